@@ -1,0 +1,1 @@
+"""Certified linear models and boosted trees for scikit-learn users, on Dask."""
