@@ -1,0 +1,92 @@
+"""Tell the user how a fit is going: the `verbose` bar and scikit-learn's callbacks.
+
+An estimator inherits `CallbackSupportMixin`, which gives it `set_callbacks`, and hands its
+driver the function that `reporting` yields. `fit` needs no decorator::
+
+    with reporting(self, self.max_iter, X, y, sample_weight) as on_round:
+        self.coef_ = solve(problem, on_round)
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from sklearn.callback import CallbackSupportMixin
+from sklearn.callback._callback_support import callback_management_context
+
+from daskml_cocoa._typing import Data
+
+__all__ = ["CallbackSupportMixin", "Reporter", "reporting"]
+
+# The bound on rounds says little about when a fit will end, so no time left is shown.
+BAR = "{desc}: round {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
+OPEN_ENDED_BAR = "{desc}: round {n_fmt} {elapsed}{postfix}"
+
+
+class Reporter:
+    """Passes each finished round on to the progress bar and the callbacks."""
+
+    def __init__(self, estimator: Any, context: Any, bar: Any, data: dict[str, Any]) -> None:
+        self._estimator = estimator
+        self._context = context
+        self._bar = bar
+        self._data = data
+
+    def __call__(
+        self, figures: dict[str, float], fitted: Callable[[], dict[str, Any]] | None = None
+    ) -> bool:
+        """Report one round, and return whether a callback asks to stop.
+
+        `fitted` returns the attributes that make the estimator predict as of this round. It
+        is called only for a callback that takes `fitted_estimator`, such as `ScoringMonitor`.
+        """
+        if self._bar is not None:
+            text = ", ".join(f"{name}={value:.4g}" for name, value in figures.items())
+            self._bar.set_postfix_str(text, refresh=False)
+            self._bar.update()
+        if self._context is None:
+            return False
+        task = self._context.subcontext("round")
+        task.figures = dict(figures)
+        task.call_on_fit_task_begin(estimator=self._estimator, **self._data)
+        return task.call_on_fit_task_end(
+            estimator=self._estimator, reconstruction_attributes=fitted, **self._data
+        )
+
+
+@contextmanager
+def reporting(
+    estimator: Any,
+    total_rounds: int | None,
+    X: Data = None,
+    y: Data = None,
+    sample_weight: Data = None,
+) -> Iterator[Reporter]:
+    """Yield `on_round(figures) -> stop` for a fit of at most `total_rounds` (None: unknown).
+
+    `X`, `y` and `sample_weight` are the arguments of `fit`, which callbacks may ask for. Given
+    them, set the fitted attributes inside the block: callbacks get the finished estimator as
+    it ends.
+    """
+    metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+    data = {"X": X, "y": y, "metadata": metadata}
+    with ExitStack() as stack:
+        bar = context = None
+        if estimator.verbose:
+            bar = stack.enter_context(_progress_bar(type(estimator).__name__, total_rounds))
+        if hasattr(estimator, "_skl_callbacks"):
+            stack.enter_context(callback_management_context(estimator))
+            context = estimator._init_callback_context(max_subtasks=total_rounds)
+            context.call_on_fit_task_begin(estimator=estimator, **data)
+        yield Reporter(estimator, context, bar, data)
+        if context is not None:
+            finished: dict[str, Any] | None = None if X is None else {}
+            context.call_on_fit_task_end(
+                estimator=estimator, reconstruction_attributes=finished, **data
+            )
+
+
+def _progress_bar(name: str, total: int | None) -> Any:
+    from tqdm.auto import tqdm  # in a notebook, importing this loads the widgets
+
+    return tqdm(desc=name, total=total, bar_format=BAR if total else OPEN_ENDED_BAR)

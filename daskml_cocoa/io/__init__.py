@@ -1,0 +1,1 @@
+"""Files: the LIBSVM reader and the model format."""

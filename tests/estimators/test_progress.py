@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.callback import ScoringMonitor
+
+from daskml_cocoa.estimators._progress import CallbackSupportMixin, reporting
+
+X, y = np.zeros((4, 1)), np.ones(4)
+
+
+class Halver(CallbackSupportMixin, RegressorMixin, BaseEstimator):
+    """Halves its distance to 1 each round."""
+
+    def __init__(self, verbose=False):
+        self.verbose = verbose
+
+    def fit(self, X, y):
+        with reporting(self, 10, X, y) as on_round:
+            for rounds in range(1, 4):
+                level = 1 - 0.5**rounds
+                if on_round({"gap": 1 - level}, lambda level=level: {"level_": level}):
+                    break
+            self.level_ = level
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.level_)
+
+
+class Recorder:
+    def __init__(self, react=lambda context: False):
+        self.react = react
+        self.events = []
+
+    def setup(self, estimator, context):
+        self.events.append("setup")
+
+    def on_fit_task_begin(self, estimator, context):
+        self.events.append(f"begin {context.task_name}")
+
+    def on_fit_task_end(self, estimator, context):
+        self.events.append(f"end {context.task_name}")
+        return context.task_name == "round" and self.react(context)
+
+    def teardown(self, estimator, context):
+        self.events.append("teardown")
+
+
+def test_the_bar_shows_round_time_and_figures_only_when_verbose(capsys):
+    Halver().fit(X, y)
+    assert capsys.readouterr().err == ""
+    Halver(verbose=True).fit(X, y)
+    last = capsys.readouterr().err.split("\r")[-1]
+    assert last.startswith("Halver: round 3/10")
+    assert last.rstrip().endswith(", gap=0.125")
+
+
+def test_a_callback_sees_each_round_and_can_stop_the_fit():
+    recorder = Recorder(lambda context: context.figures["gap"] <= 0.25)
+    assert Halver().set_callbacks(recorder).fit(X, y).level_ == 0.75
+    rounds = ["begin round", "end round"] * 2
+    assert recorder.events == ["setup", "begin fit", *rounds, "end fit", "teardown"]
+
+
+def test_callbacks_are_torn_down_after_an_error():
+    recorder = Recorder(lambda context: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        Halver().set_callbacks(recorder).fit(X, y)
+    assert recorder.events[-1] == "teardown"
+
+
+def test_scoring_monitor_scores_each_round_and_the_finished_model():
+    monitor = ScoringMonitor(scoring="neg_mean_absolute_error")
+    Halver().set_callbacks(monitor).fit(X, y)
+    scores = sorted(row["neg_mean_absolute_error"] for row in monitor.get_logs().data)
+    assert scores == [-0.5, -0.25, -0.125, -0.125]
