@@ -1,1 +1,9 @@
 """Certified linear models and boosted trees for scikit-learn users, on Dask."""
+
+from daskml_cocoa.estimators._persistence import load_model
+from daskml_cocoa.io.svmlight import read_svmlight
+
+__all__ = [
+    "load_model",
+    "read_svmlight",
+]

@@ -1,0 +1,209 @@
+"""Read LIBSVM files in parallel, by byte range."""
+
+import codecs
+import os
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from numbers import Integral
+from operator import getitem
+from typing import Any, Literal, NamedTuple
+
+import dask
+import dask.array as da
+import fsspec
+import numpy as np
+import scipy.sparse as sp
+from dask.base import tokenize
+from dask.utils import parse_bytes
+from fsspec.utils import infer_compression
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.io.svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lines of a file that begin in `start..stop`. `stop=None` is the whole file."""
+
+    filesystem: Any
+    path: str
+    start: int
+    stop: int | None
+
+    def read(self) -> bytes:
+        with self.filesystem.open(self.path, "rb", compression="infer") as file:
+            if self.stop is None:
+                text = file.read()
+            else:
+                if self.start:
+                    file.seek(self.start - 1)
+                    file.readline(self.stop - self.start + 1)
+                if file.tell() >= self.stop:
+                    return b""
+                text = file.read(self.stop - 1 - file.tell()) + file.readline()
+        return text if self.start else text.removeprefix(codecs.BOM_UTF8)
+
+
+class Summary(NamedTuple):
+    """What the first pass learns of a span."""
+
+    n_lines: int
+    n_rows: int
+    lowest: int
+    highest: int
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Summary":
+        lowest, highest = rows.indices.min(initial=MAX_INDEX), rows.indices.max(initial=-1)
+        return cls(rows.n_lines, len(rows.labels), int(lowest), int(highest))
+
+
+def read_svmlight(
+    path: PathLike | Sequence[PathLike],
+    n_features: int | None = None,
+    zero_based: bool | Literal["auto"] = "auto",
+    blocksize: int | str | None = "32 MiB",
+) -> tuple[da.Array, da.Array]:
+    """Read files in the LIBSVM (svmlight) format as Dask arrays.
+
+    The call makes one parallel pass over the files, which checks every line and finds the
+    shape and the index base. The arrays are lazy, and read the files again when computed.
+
+    Parameters
+    ----------
+    path : str, path-like or list of them
+        Files, globs or fsspec URLs that every worker can open. A glob's files are read in
+        sorted order. Names that end in ``.gz`` or ``.bz2`` are decompressed.
+    n_features : int, optional
+        The width of `X`; by default, the least that holds every file. Give the training
+        width when you read a test set.
+    zero_based : bool or "auto", default="auto"
+        Whether the first column has index 0 or 1. ``"auto"`` means 0 if any file uses index 0.
+    blocksize : int, str or None, default="32 MiB"
+        Bytes of text in a block. ``None``, like compression, makes each file one block.
+
+    Returns
+    -------
+    X : dask.array.Array of shape (n_samples, n_features)
+        Blocks of rows, each a float64 ``scipy.sparse.csr_array``.
+    y : dask.array.Array of shape (n_samples,)
+        The labels as float64, chunked like `X`.
+
+    Raises
+    ------
+    ValueError
+        For a malformed line or an index past `n_features`, naming the file and the line.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from daskml_cocoa import read_svmlight
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = pathlib.Path(folder, "train.svm").write_text("+1 1:0.5 3:2\\n-1 2:1\\n")
+    ...     X, y = read_svmlight(f"{folder}/*.svm")
+    ...     print(X.compute().toarray().tolist(), y.compute())
+    [[0.5, 0.0, 2.0], [0.0, 1.0, 0.0]] [ 1. -1.]
+    """
+    if zero_based not in (True, False, "auto"):
+        raise ValueError(f"zero_based must be True, False or 'auto', not {zero_based!r}.")
+    if n_features is not None and not (
+        isinstance(n_features, Integral) and 0 < n_features <= MAX_INDEX + 1
+    ):
+        raise ValueError(f"n_features must be from 1 to {MAX_INDEX + 1}, not {n_features!r}.")
+    spans = _spans(path, blocksize)
+
+    base = 1 if zero_based in (False, "auto") else 0
+    highest = MAX_INDEX if n_features is None else min(n_features - 1 + base, MAX_INDEX)
+    summaries = _scan(spans, 0 if zero_based else 1, highest)
+    if zero_based == "auto" and any(summary.lowest == 0 for summary in summaries):
+        base = 0
+    width = max(1, *(summary.highest + 1 - base for summary in summaries))
+    if n_features is not None and width > n_features:
+        _scan(spans, base, n_features - 1 + base)  # only now is the limit known: find the line
+
+    filled = [pair for pair in zip(spans, summaries, strict=True) if pair[1].n_rows]
+    if not filled:
+        raise ValueError(f"{path} has no rows, only blank lines and comments. Check the path.")
+    return _lazy_arrays(filled, base, int(n_features or width))
+
+
+def _spans(path: PathLike | Sequence[PathLike], blocksize: int | str | None) -> list[Span]:
+    limit = None if blocksize is None else parse_bytes(blocksize)
+    if limit is not None and limit < 1:
+        raise ValueError(f"blocksize must be at least one byte, or None, not {blocksize!r}.")
+    spans = []
+    for pattern in [path] if isinstance(path, str | os.PathLike) else path:
+        filesystem, name = fsspec.url_to_fs(os.fspath(pattern))
+        names = [name] if filesystem.isfile(name) else sorted(filesystem.glob(name))
+        if not names:
+            raise FileNotFoundError(f"No file matches {pattern}.")
+        for name in names:
+            if filesystem.isdir(name):
+                raise ValueError(f"{name} is a folder. Name its files, as in '{name}/*'.")
+            size = filesystem.size(name)
+            if limit is None or size <= limit or infer_compression(name):
+                spans.append(Span(filesystem, name, 0, None))
+            else:
+                count = -(-size // limit)
+                edges = [size * k // count for k in range(count + 1)]
+                spans += [Span(filesystem, name, *edge) for edge in pairwise(edges)]
+    if not spans:
+        raise ValueError("The list of files is empty. Give at least one path.")
+    return spans
+
+
+def _scan(spans: list[Span], lowest: int, highest: int) -> list[Summary]:
+    """Summarise each span in parallel, and raise here for the first bad line."""
+    tasks = [dask.delayed(partial(scan_svmlight, span, lowest, highest))() for span in spans]
+    summaries = dask.compute(*tasks)
+    lines_before = 0
+    for span, summary in zip(spans, summaries, strict=True):
+        if span.start == 0:
+            lines_before = 0
+        if isinstance(summary, MalformedLine):
+            line, cause = summary.args
+            raise ValueError(f"{span.path}, line {lines_before + line}: {cause}.")
+        if isinstance(summary, Exception):
+            raise ValueError(
+                f"{span.path} cannot be read ({summary}). Check that it is complete, that its "
+                "ending names its compression, and that every worker can open it."
+            ) from summary
+        lines_before += summary.n_lines
+    return list(summaries)
+
+
+def scan_svmlight(span: Span, lowest: int, highest: int) -> Summary | Exception:
+    try:
+        return Summary.of(parse(span.read(), lowest, highest))
+    except (MalformedLine, OSError, EOFError, zlib.error) as error:
+        return error
+
+
+def _lazy_arrays(
+    spans: list[tuple[Span, Summary]], base: int, width: int
+) -> tuple[da.Array, da.Array]:
+    versions = [span.filesystem.ukey(span.path) for span, _ in spans]
+    token = tokenize(versions, [(s.path, s.start, s.stop) for s, _ in spans], base, width)
+    read, X, y = (f"{name}-{token}" for name in ("read-svmlight", "svmlight-X", "svmlight-y"))
+    blocks = {(read, k): (partial(_load, *pair, base, width),) for k, pair in enumerate(spans)}
+    rows = tuple(summary.n_rows for _, summary in spans)
+    features = {(X, k, 0): (getitem, key, 0) for k, key in enumerate(blocks)}
+    labels = {(y, k): (getitem, key, 1) for k, key in enumerate(blocks)}
+    return (
+        da.Array(blocks | features, X, (rows, (width,)), meta=sp.csr_array((0, 0))),
+        da.Array(blocks | labels, y, (rows,), meta=np.empty(0)),
+    )
+
+
+def _load(span: Span, expected: Summary, base: int, width: int) -> tuple[Matrix, Array]:
+    rows = parse(span.read())
+    if Summary.of(rows) != expected:
+        raise ValueError(f"{span.path} changed after read_svmlight was called. Call it again.")
+    indptr = rows.indptr.astype(np.int32 if len(rows.values) <= MAX_INDEX else np.int64)
+    shape = (expected.n_rows, width)
+    return sp.csr_array((rows.values, rows.indices - base, indptr), shape), rows.labels
