@@ -1,0 +1,93 @@
+"""What every benchmark shares: the cluster, placing data, timing, memory and tables."""
+
+import ctypes
+import gc
+import logging
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster, wait
+
+CORES = 2
+
+
+@contextmanager
+def cluster(n_workers=CORES, memory_limit="9GB", **options):
+    """A current client on single-threaded worker processes, on loopback."""
+    with (
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            dashboard_address=None,
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.ERROR,
+            **options,
+        ) as local,
+        Client(local) as client,
+    ):
+        yield client
+
+
+def persist(client, data, axis=0, parts=None):
+    """An array or sparse matrix as a dask array, cut along `axis` and dealt out to the workers."""
+    workers = sorted(client.nthreads())
+    parts = parts or len(workers)
+    bounds = np.linspace(0, data.shape[axis], parts + 1).astype(int)
+    chunks = []
+    for part in range(parts):
+        span = slice(bounds[part], bounds[part + 1])
+        piece = data[:, span] if axis else data[span]
+        home = workers[part * len(workers) // parts]
+        (future,) = client.scatter([piece], workers=[home], hash=False, direct=True)
+        chunks.append(da.from_delayed(dask.delayed(future), piece.shape, meta=piece[:0]))
+    persisted = da.concatenate(chunks, axis).persist()
+    wait(persisted)
+    return persisted
+
+
+def best_time(function, repeats=3):
+    """The least of several wall times, which on a noisy machine is the truest, and the result."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+def _status(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def _reset_peak():
+    gc.collect()
+    ctypes.CDLL("libc.so.6").malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _status("VmRSS")
+
+
+def peak_memory(function, client=None):
+    """By how many bytes resident memory peaks above its level now (Linux only).
+
+    With a client it is the sum over workers, and without one it is this process.
+    """
+    run = client.run if client else lambda function, *args: {"client": function(*args)}
+    before = run(_reset_peak)
+    function()
+    return sum(peak - before[name] for name, peak in run(_status, "VmHWM").items())
+
+
+def print_table(header, rows):
+    """A Markdown table, with floats to three figures."""
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
+    for row in rows:
+        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
+        print("| " + " | ".join(cells) + " |", flush=True)

@@ -1,0 +1,100 @@
+"""Blocks, and the recipes from which any worker can build them again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import scipy.sparse as sp
+
+from .._typing import Array, Matrix
+from .session import Session
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    """Some rows, with all their columns. Every array is read-only."""
+
+    X: Matrix  # C-ordered or canonical CSR (int32 indices), float32 or float64
+    y: Array | None  # int32 positions in `Dataset.classes`, or float64 with one or two axes
+    weight: Array | None  # float64
+    start: int  # the first row's number
+
+
+@dataclass(frozen=True)
+class ColumnBlock:
+    """Some columns, with all their rows."""
+
+    X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
+    start: int  # the first column's number
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A rectangle of a chunk. None takes a whole axis."""
+
+    rows: tuple[int, int] | None = None
+    columns: tuple[int, int] | None = None
+
+    def __call__(self, chunk: Any) -> Any:
+        if self == WHOLE:
+            return chunk
+        if sp.issparse(chunk) and chunk.format != "csc":
+            chunk = chunk.tocsr()
+        index = tuple(slice(*(axis or (None,))) for axis in (self.rows, self.columns))
+        return getattr(chunk, "iloc", chunk)[index if self.columns else index[0]]
+
+
+WHOLE = Cut()
+
+
+class Piece(NamedTuple):
+    """Part of one of the user's chunks, which is a future or a value in this process."""
+
+    source: Any
+    cut: Cut
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Builder:
+    """A recipe without its data, to be sent to where the chunks are."""
+
+    build: Callable[[list[Any]], Any]
+    cuts: list[Cut]
+
+    def __call__(self, chunks: Sequence[Any]) -> Any:
+        return self.build([cut(chunk) for cut, chunk in zip(self.cuts, chunks, strict=True)])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A block is `build([each piece's value])`."""
+
+    build: Callable[[list[Any]], Any]
+    pieces: list[Piece]
+    span: range  # the rows of a row block, the columns of a column block
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces)
+
+    def build_here(self) -> Any:
+        return self.build([piece.cut(piece.source) for piece in self.pieces])
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks of known size, not yet built. `a + b` is a's blocks and then b's."""
+
+    session: Session
+    recipes: list[Recipe]
+
+    def __len__(self) -> int:
+        return len(self.recipes)
+
+    def __add__(self, other: "Blocks") -> "Blocks":
+        return Blocks(self.session, self.recipes + other.recipes)
+
+    @property
+    def spans(self) -> list[range]:
+        return [recipe.span for recipe in self.recipes]

@@ -1,0 +1,89 @@
+"""A fit's progress on disk, so that running the same script again resumes it."""
+
+import hashlib
+import os
+import time
+import zipfile
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._typing import Array
+from . import snapshot
+from .session import logger
+from .shards import Shards
+
+FORMAT = 1
+# The first save comes after this long, and later ones so that they take under 1/40 of the time.
+_SAVE_SECONDS = 2.0
+_SAVE_RATIO = 40
+
+
+class Resumed(NamedTuple):
+    """`model` opens in every release. `state` is None if another release wrote it."""
+
+    model: dict[str, Array]
+    state: dict[str, Array] | None
+
+
+class Checkpoint:
+    """One fit's file in a folder, named by a fingerprint of its data and parameters."""
+
+    def __init__(self, folder: str | os.PathLike[str], fingerprint: str) -> None:
+        name = hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
+        self.path = Path(folder).expanduser() / f"{name}.checkpoint.npz"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._due = time.monotonic() + _SAVE_SECONDS
+
+    def load(self) -> Resumed | None:
+        """What an unfinished fit left. If it has a `state`, call `restore` too."""
+        if not self.path.exists():
+            return None
+        try:
+            header = snapshot.read(self.path, "header/")
+            if header["format"] > FORMAT:
+                raise ValueError(f"its format {header['format']} is newer than this release's")
+            same_release = header["release"] == version("daskml-cocoa")
+            state = snapshot.read(self.path, "state/") if same_release else None
+            resumed = Resumed(snapshot.read(self.path, "model/"), state)
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise ValueError(
+                f"Cannot resume from {self.path}: {error}. Delete it to start afresh."
+            ) from error
+        logger.warning("Resuming from %s.", self.path)
+        return resumed
+
+    def restore(self, shards: Shards) -> None:
+        """Put the saved state back beside the blocks, after their `prepare` calls."""
+        shards.load(self.path.open("rb"))
+
+    def offer(
+        self,
+        shards: Shards,
+        contents: Callable[[], tuple[Mapping[str, Any], Mapping[str, Any]]],
+    ) -> None:
+        """Save the shards and `model, state = contents()`, if it is time to."""
+        began = time.monotonic()
+        if began < self._due:
+            return
+        model, state = contents()
+        header = {"format": FORMAT, "release": version("daskml-cocoa")}
+        sections = {"header": header, "model": model, "state": state}
+        arrays = {f"{s}/{name}": v for s, part in sections.items() for name, v in part.items()}
+        partial = self.path.with_suffix(f".{os.getpid()}-{id(self)}.partial")
+        try:
+            with partial.open("wb") as file:
+                shards.save(file, arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+        now = time.monotonic()
+        self._due = now + max(_SAVE_SECONDS, _SAVE_RATIO * (now - began))
+
+    def finish(self) -> None:
+        """Remove the file, and any half-written one that a killed client left."""
+        for path in (self.path, *self.path.parent.glob(f"{self.path.stem}.*.partial")):
+            path.unlink(missing_ok=True)

@@ -1,0 +1,163 @@
+"""Refusals of bad input, made on the client from the chunks' descriptions."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import dask
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
+
+from .._typing import Array, Data
+from .convert import is_frame
+from .describe import MAX_CLASSES, Features, Values
+from .schema import Schema
+
+
+def as_features(X: Data) -> Data:
+    """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
+    if not dask.is_dask_collection(X) and not is_frame(X):
+        return check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X")
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {X.ndim}D array instead. Reshape your data so that it has one "
+            "row a sample and one column a feature."
+        )
+    return X
+
+
+def as_values(values: Data, name: str) -> Data:
+    """Targets or weights as something with a shape."""
+    if sp.issparse(values):
+        raise ValueError(f"{name} is a sparse matrix, but must be dense. Use .toarray().")
+    if not dask.is_dask_collection(values) and not hasattr(values, "iloc"):
+        values = np.asarray(values)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} should be a 1d array, got {values.ndim} dimensions instead.")
+    return values
+
+
+def column_names(X: Data) -> tuple[str, ...] | None:
+    """The names that scikit-learn would keep: all of them, if all are strings."""
+    names = tuple(X.columns) if is_frame(X) else ()
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def check_columns(X: Data, width: float, schema: Schema) -> None:
+    """Refuse columns that are not those of training. An unknown width is NaN, and passes."""
+    names = column_names(X)
+    if names and schema.names and names != schema.names:
+        raise ValueError(f"X has the columns {list(names)}, but fit had {list(schema.names)}.")
+    if width != schema.n_features and not np.isnan(width):
+        raise ValueError(
+            f"X has {width} features, but the model is expecting {schema.n_features} features as "
+            "input."
+        )
+    if schema.categories and not is_frame(X):
+        raise ValueError(
+            f"Column {schema.label(min(schema.categories))} held categories in fit, so X must be "
+            "a DataFrame."
+        )
+
+
+def check_features(
+    chunks: Sequence[tuple[int, Features]], schema: Schema, raw: bool, learning: bool
+) -> None:
+    """Refuse what a model cannot read. Each chunk comes with the number of its first column."""
+    for offset, chunk in chunks:
+        if chunk.unreadable:
+            column, kind = chunk.unreadable
+            raise ValueError(
+                f"Column {schema.label(offset + column)} of X holds {kind} values, which are "
+                "neither numbers nor categories. Convert or encode it first."
+            )
+        if text := chunk.levels.keys() - (schema.categories.keys() if raw else set()):
+            remedy = (
+                "but held numbers in fit"
+                if raw
+                else "which this model cannot use. Encode it first, for example with OneHotEncoder"
+            )
+            raise ValueError(
+                f"Column {schema.label(min(text))} of X holds strings or categories, {remedy}."
+            )
+        if learning and (mixed := chunk.numeric & schema.categories.keys()):
+            raise ValueError(
+                f"Column {schema.label(min(mixed))} of X holds numbers in some partitions and "
+                "strings or categories in others. Give it one type."
+            )
+        if chunk.nan_in is not None and not raw:
+            raise ValueError(
+                f"Input X contains NaN in column {schema.label(offset + chunk.nan_in)}. Impute or "
+                "drop the missing values, or use GBDTClassifier or GBDTRegressor, which take them."
+            )
+        if chunk.infinity_in is not None:
+            raise ValueError(
+                f"Input X contains infinity in column {schema.label(offset + chunk.infinity_in)}. "
+                "Replace or drop those values."
+            )
+
+
+def check_values(chunks: Sequence[Values], name: str, n_rows: int, length: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows and "
+            f"{name} has {length}. Give one value for each row."
+        )
+    for chunk in chunks:
+        if chunk.fault == "continuous":
+            raise ValueError(
+                "Unknown label type: continuous. A classifier needs discrete classes in y; for a "
+                "real-valued target use a regressor."
+            )
+        if chunk.fault:
+            where = f" in column {chunk.fault_column}" if len(chunk.shape) > 1 else ""
+            raise ValueError(f"Input {name} contains {chunk.fault}{where}. Fix or drop those rows.")
+
+
+def check_weights(chunks: Sequence[Values]) -> None:
+    if any(len(chunk.shape) > 1 for chunk in chunks):
+        raise ValueError("Sample weights must be 1D array or scalar.")
+    if min(chunk.lowest for chunk in chunks) < 0:
+        raise ValueError("Negative values in sample_weight. Weights must be zero or more.")
+    if max(chunk.highest for chunk in chunks) == 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+
+
+def check_one_target(shape: tuple[int, int]) -> None:
+    if shape[1] != 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {shape} instead.")
+    warnings.warn(
+        "A column-vector y was passed when a 1d array was expected. Please change the shape of y "
+        "to (n_samples, ), for example using ravel().",
+        DataConversionWarning,
+        stacklevel=2,
+    )
+
+
+def merge_levels(parts: Sequence[Array], what: str) -> Array:
+    """The sorted union of labels or levels seen in different chunks."""
+    parts = [part for part in parts if len(part)] or parts
+    if len({isinstance(part[0], str) for part in parts if len(part)}) > 1:
+        raise ValueError(f"{what} mixes strings and numbers. Give it one type.")
+    return np.unique(np.concatenate(parts))
+
+
+def check_classes(classes: Array, known: Array | None) -> None:
+    if known is not None:
+        if unseen := set(classes.tolist()) - set(known.tolist()):
+            raise ValueError(
+                f"The validation y has labels that the training y lacks: {sorted(unseen)[:5]}."
+            )
+    elif len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has more than {MAX_CLASSES:,} classes. Is it a real-valued target?")
+
+
+def check_two_classes(classes: Array, totals: Any) -> None:
+    present = classes[np.asarray(totals) > 0].tolist()
+    if len(present) < 2:
+        raise ValueError(
+            "A classifier needs samples of at least 2 classes with weight above zero, but the "
+            f"data contains only one class: {present[0]!r}."
+        )

@@ -1,0 +1,243 @@
+"""Shards on a Dask cluster: one placement, from its first call until a worker is lost."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+from distributed import Future
+
+from . import worker
+from .blocks import WHOLE, Blocks, Builder, Piece
+from .fold import Node, count_partials
+from .placement import place, split_evenly
+from .session import release
+from .shard import Call, State, StateLost
+
+# Past this share of the workers' memory, blocks are left to Dask, which can spill them.
+_RESIDENT_SHARE = 0.5
+# Results come straight to the client while they are this few, or known to be this small.
+_DIRECT_PARTIALS = 2
+_DIRECT_BYTES = 1 << 20
+_FAN_IN = 8
+# How long a paused or retiring worker may hold up a call before the others take over.
+_PATIENCE_SECONDS = 10.0
+
+
+class ClusterCrew:
+    """Sends each call as one task a worker thread, pinned to where the shards are."""
+
+    def __init__(self, blocks: Blocks, seed: int) -> None:
+        self.bytes = 0
+        self._session, self._client = blocks.session, blocks.session.client
+        self._recipes, self._seed = blocks.recipes, seed
+        self._run_id = uuid.uuid4().hex
+        self._step = 0
+        self._kept: list[Any] = []
+        self._loads: dict[int, tuple[Builder, list[Any]]] = {}
+        self._reply_bytes: dict[str, float] = {}
+        self._stalled_since: float | None = None
+
+        self._workers = self._session.wait_for_workers()
+        self._holders = self._client.who_has(
+            [p.source for r in self._recipes for p in r.pieces if isinstance(p.source, Future)]
+        )
+        sizes = [recipe.nbytes for recipe in self._recipes]
+        self._homes = place(sizes, [self._held(r.pieces) for r in self._recipes], self._workers)
+        self._members: dict[str, list[int]] = {}
+        for index, address in enumerate(self._homes):
+            self._members.setdefault(address, []).append(index)
+        self._streaming = self._exceeds_memory(sum(sizes))
+        self._groups = [
+            group
+            for address, indices in self._members.items()
+            for group in split_evenly(
+                indices, len(indices) if self._streaming else self._workers[address]
+            )
+        ]
+        self._anchors = {
+            address: self._client.submit(worker.anchor, pure=False, workers=[address])
+            for address in self._members
+        }
+
+    def run(self, call: Call) -> dict[Node, Any]:
+        if call.kind == "together" and self._step == 0:
+            self._open()
+        with self._tasks() as made:
+            payload = cloudpickle.dumps(call, protocol=5)
+            shipped = self._session.ship(payload, len(payload), self._homes[0])
+            made.append(shipped)
+            submit = self._submit_together if call.kind == "together" else self._submit_map
+            futures = submit(call, shipped, made)
+            self.bytes += len(payload) * len(futures)
+            if call.combine is not None:
+                futures = self._reduce(call, futures, made)
+            replies = self._session.gather(futures, self._watch)
+        self._step += 1
+        self.bytes += sum(reply.moved + len(reply.payload) for reply in replies)
+        results = [part for reply in replies for part in reply.open().items()]
+        self._reply_bytes[call.name] = sum(len(r.payload) for r in replies) / len(results)
+        return call.collect(results, len(self._homes))
+
+    def states(self) -> Iterator[tuple[int, State]]:
+        if self._step == 0:
+            self._open()
+        for group in self._groups:  # in turn, so that the client never holds them all
+            with self._tasks() as made:
+                made += self._pinned(worker.read_states, "snapshot", [group])
+                (reply,) = self._session.gather(made, self._watch)
+            yield from reply.open().items()
+        self._step += 1
+
+    def restore(self, state_of: Callable[[int], State]) -> None:
+        if self._step == 0:
+            self._open()
+        for group in self._groups:
+            with self._tasks() as made:
+                payload = cloudpickle.dumps([state_of(index) for index in group], protocol=5)
+                made.append(self._session.ship(payload, len(payload), self._homes[group[0]]))
+                made += self._pinned(worker.write_states, "restore", [group], made[:1])
+                self._session.gather(made[1:], self._watch)
+        self._step += 1
+
+    def could_grow(self) -> bool:
+        """Whether a worker has joined, and there are blocks enough to give it some."""
+        if len(self._members) == len(self._homes):
+            return False
+        return not self._session.workers().keys() <= self._workers.keys()
+
+    def close(self) -> None:
+        release([*self._anchors.values(), *self._kept])
+
+    def _open(self) -> None:
+        self.run(Call("prepare", _load_blocks, (), round=0))
+
+    def _submit_map(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
+        groups = self._groups
+        loading = groups if self._streaming or self._step == 0 else [()] * len(groups)
+        loads = [[self._load(index, made) for index in group] for group in loading]
+        columns = [payload] * len(groups), loads, [self._streaming] * len(groups)
+        futures = self._pinned(worker.run_call, call.name, groups, *columns)
+        made += futures
+        return futures
+
+    def _submit_together(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
+        addresses = list(self._members)
+        owners = [addresses.index(address) for address in self._homes]
+        groups = [tuple(indices) for indices in self._members.values()]
+        columns = [[value] * len(groups) for value in (payload, addresses, owners)]
+        futures = self._pinned(worker.run_together, call.name, groups, *columns)
+        made += futures
+        return futures
+
+    def _pinned(
+        self, task: Callable[..., Any], name: str, groups: list[tuple[int, ...]], *columns: Any
+    ) -> list[Future]:
+        """Map `task(order, *row)` over groups of shards, each on the worker that has them."""
+        rows: dict[str, list[tuple[Any, ...]]] = {}
+        for group, *row in zip(groups, *columns, strict=True):
+            address = self._homes[group[0]]
+            anchor = self._anchors[address].key
+            order = worker.Order(
+                self._run_id, anchor, self._step, group, len(self._homes), self._seed
+            )
+            rows.setdefault(address, []).append((order, *row))
+        return [
+            future
+            for address, local in rows.items()
+            for future in self._client.map(
+                task, *zip(*local, strict=True), key=name, pure=False, workers=[address]
+            )
+        ]
+
+    def _reduce(self, call: Call, futures: list[Future], made: list[Any]) -> list[Future]:
+        """Combine on the workers, by a tree of futures, unless the client can take it all."""
+        n_blocks = len(self._homes)
+        partials = sum(count_partials(group, n_blocks) for group in self._groups)
+        expected = partials * self._reply_bytes.get(call.name, _DIRECT_BYTES / _FAN_IN)
+        if partials <= _DIRECT_PARTIALS or expected <= _DIRECT_BYTES:
+            return futures
+        while len(futures) > 1:
+            batches = [futures[i : i + _FAN_IN] for i in range(0, len(futures), _FAN_IN)]
+            futures = self._client.map(
+                worker.reduce_replies,
+                batches,
+                n_blocks=n_blocks,
+                combine=call.combine,
+                key="reduce",
+                pure=False,
+                workers=list(self._members),
+            )
+            made += futures
+        return futures
+
+    def _load(self, index: int, made: list[Any]) -> tuple[Builder, list[Any]]:
+        """How to build a block in a task, and from what, such that only its own bytes travel."""
+        if index in self._loads:
+            return self._loads[index]
+        recipe, home = self._recipes[index], self._homes[index]
+        owned = self._kept if self._streaming else made
+        cuts, inputs = [], []
+        for source, cut, nbytes in recipe.pieces:
+            if not isinstance(source, Future):
+                source, cut = self._session.ship(cut(source), nbytes, home), WHOLE
+                owned.append(source)
+            elif cut != WHOLE and home not in self._holders.get(source.key, ()):
+                source, cut = self._client.map(cut, [source], key="cut", pure=False)[0], WHOLE
+                owned.append(source)
+            cuts.append(cut)
+            inputs.append(source)
+        load = Builder(recipe.build, cuts), inputs
+        if self._streaming:
+            self._loads[index] = load
+        return load
+
+    def _held(self, pieces: list[Piece]) -> Counter[str]:
+        held: Counter[str] = Counter()
+        for piece in pieces:
+            if isinstance(piece.source, Future):
+                held.update(dict.fromkeys(self._holders.get(piece.source.key, ()), piece.nbytes))
+        return held
+
+    def _exceeds_memory(self, nbytes: int) -> bool:
+        if nbytes < 64 << 20:  # less than any worker needs to start, so not worth a question
+            return False
+        described = self._client.scheduler_info(n_workers=-1)["workers"]
+        limits = [described.get(address, {}).get("memory_limit") for address in self._members]
+        return all(limits) and nbytes > _RESIDENT_SHARE * sum(limits)
+
+    @contextmanager
+    def _tasks(self) -> Iterator[list[Any]]:
+        """A list for futures to release afterwards. Failures of a lost worker become StateLost."""
+        made: list[Any] = []
+        try:
+            yield made
+        except (CancelledError, asyncio.CancelledError) as error:
+            raise StateLost("data sent to a worker went with it") from error
+        except OSError:  # which includes timeouts
+            self._watch(patience=0)
+            raise
+        finally:
+            release(made)
+
+    def _watch(self, patience: float = _PATIENCE_SECONDS) -> None:
+        """Raise StateLost rather than wait for a pinned task that can never run."""
+        running = self._session.workers()
+        absent = self._members.keys() - running.keys()
+        if not absent:
+            self._stalled_since = None
+            return
+        if gone := absent - self._client.nthreads().keys():
+            raise StateLost(f"lost worker {', '.join(sorted(gone))}")
+        self._stalled_since = self._stalled_since or time.monotonic()
+        if not patience or (running and time.monotonic() - self._stalled_since > patience):
+            raise StateLost(f"worker {', '.join(sorted(absent))} is paused or retiring")
+
+
+def _load_blocks(_: object) -> None:
+    """Nothing: a crew's first call builds the blocks, whatever else it does."""

@@ -1,0 +1,155 @@
+"""What one look at each chunk tells. Faults are reported, and raised later on the client."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array
+from .convert import float_type, is_frame, to_matrix
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Features:
+    shape: tuple[int, int]
+    stored: int
+    dtype: np.dtype[Any]
+    sparse: bool = False
+    nan_in: int | None = None  # the first such column
+    infinity_in: int | None = None
+    levels: dict[int, Array] = field(default_factory=dict)  # of text and category columns
+    numeric: frozenset[int] = frozenset()  # a table's other columns, unless all missing
+    unreadable: tuple[int, str] | None = None  # a column and its type
+
+    @property
+    def nbytes(self) -> int:
+        return self.stored * (self.dtype.itemsize + 4 * self.sparse)
+
+
+@dataclass(frozen=True)
+class Values:
+    """A chunk of targets or of weights."""
+
+    shape: tuple[int, ...]
+    fault: str | None = None
+    fault_column: int = 0
+    labels: Array | None = None
+    counts: Array | None = None
+    lowest: float = np.inf
+    highest: float = -np.inf
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * math.prod(self.shape)
+
+
+def describe_features(chunk: Any) -> Features:
+    if is_frame(chunk):
+        return _describe_table(chunk)
+    if not sp.issparse(chunk):
+        chunk = np.asarray(chunk)
+    stored = chunk.nnz if sp.issparse(chunk) else chunk.size
+    try:
+        values = chunk if chunk.dtype.kind in "biuf" else to_matrix(chunk, np.float64, {})
+    except (TypeError, ValueError):
+        return Features(chunk.shape, stored, float_type([]), unreadable=(0, str(chunk.dtype)))
+    nan_in, infinity_in = _non_finite_columns(values)
+    dtype = float_type([values.dtype])
+    return Features(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
+
+
+def _describe_table(table: Any) -> Features:
+    from pandas.api.types import infer_dtype
+
+    levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
+    unreadable = None
+    for index, (_, column) in enumerate(table.items()):
+        present = column.dropna()
+        if len(present) < len(column):
+            nans.append(index)
+        kind = infer_dtype(present)
+        if kind == "empty" or (column.dtype.kind not in "biuf" and not len(present)):
+            continue
+        if kind in ("categorical", "string") or str(column.dtype).startswith("dictionary"):
+            levels[index] = np.asarray(present.drop_duplicates().tolist())
+        elif kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
+            dtypes.append(getattr(column.dtype, "numpy_dtype", column.dtype))
+            if len(present):
+                numeric.add(index)
+            if np.isinf(present.to_numpy(np.float64)).any():
+                infinities.append(index)
+        else:
+            unreadable = unreadable or (index, kind)
+    return Features(
+        table.shape,
+        table.size,
+        float_type(dtypes),
+        nan_in=min(nans, default=None),
+        infinity_in=min(infinities, default=None),
+        levels=levels,
+        numeric=frozenset(numeric),
+        unreadable=unreadable,
+    )
+
+
+def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
+    """The first column with NaN, and the first with infinity."""
+    if matrix.dtype.kind != "f":
+        return None, None
+    if sp.issparse(matrix) and matrix.format not in ("csr", "csc"):
+        matrix = matrix.tocoo()
+    values = matrix.data if sp.issparse(matrix) else matrix
+    with np.errstate(all="ignore"):
+        # BLAS reads memory fastest, and a finite sum of squares clears every entry at once.
+        flat = values.ravel("K") if values.flags.forc else None
+        if np.isfinite(values.sum() if flat is None else flat @ flat):
+            return None, None
+
+    def first(found: Array) -> int | None:
+        columns = matrix.tocoo().col[found] if sp.issparse(matrix) else found.nonzero()[1]
+        return int(columns.min()) if len(columns) else None
+
+    return first(np.isnan(values)), first(np.isinf(values))
+
+
+def describe_numbers(chunk: Any) -> Values:
+    """Describe real-valued targets, or weights."""
+    try:
+        values = np.asarray(to_matrix(chunk, np.float64, {}))
+    except (TypeError, ValueError):
+        return Values(chunk.shape, "values that are not numbers")
+    if not values.size:
+        return Values(values.shape)
+    lowest, highest = float(values.min()), float(values.max())
+    if np.isfinite([lowest, highest]).all():
+        return Values(values.shape, lowest=lowest, highest=highest)
+    nan_in, infinity_in = _non_finite_columns(values.reshape(len(values), -1))
+    if nan_in is not None:
+        return Values(values.shape, "NaN", nan_in)
+    return Values(values.shape, "infinity", infinity_in or 0)
+
+
+def describe_labels(chunk: Any) -> Values:
+    labels = np.asarray(chunk).ravel()
+    if hasattr(chunk, "isna") and np.any(chunk.isna()):
+        return Values(chunk.shape, "NaN")
+    if labels.dtype.kind == "O" and len(labels):
+        if any(label is None or label != label for label in labels):
+            return Values(chunk.shape, "NaN")
+        if len({isinstance(label, str) for label in labels}) > 1:
+            return Values(chunk.shape, "a mix of strings and numbers")
+        if not isinstance(labels[0], str):
+            labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f":
+        if fault := describe_numbers(labels).fault:
+            return Values(chunk.shape, fault)
+        if (labels != np.round(labels)).any():
+            return Values(chunk.shape, "continuous")
+    classes, counts = np.unique(labels, return_counts=True)
+    if len(classes) > MAX_CLASSES:
+        return Values(chunk.shape, f"more than {MAX_CLASSES:,} classes")
+    return Values(chunk.shape, labels=classes, counts=counts)

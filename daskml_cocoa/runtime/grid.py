@@ -1,0 +1,127 @@
+"""Any input as a grid of chunks, and how to cut that grid into blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from .._typing import Array, Data
+from .blocks import Cut, Piece
+from .session import Session
+
+BLOCK_BYTES = 32 << 20
+_MERGE_BELOW = 1 / 16  # of the largest block size
+
+
+def evaluate(session: Session, inputs: Sequence[Data]) -> list[Array]:
+    """Each input's chunks, as a 2-D object array of futures or values.
+
+    All inputs are computed in one unoptimised graph. Optimising would fuse the tasks that they
+    share into each of them, and so run those tasks once an input.
+    """
+    grids, graphs = [], []
+    lazy: list[tuple[Any, Any]] = []
+    for data in inputs:
+        if dask.is_dask_collection(data):
+            delayed = data.to_delayed(optimize_graph=False)  # a list, or an array of them
+            grid = np.fromiter(getattr(delayed, "flat", delayed), object).reshape(len(delayed), -1)
+            graphs.append(grid[0, 0].dask)
+            lazy += [(grid, index) for index in np.ndindex(grid.shape)]
+        else:
+            grid = np.empty((1, 1), object)
+            grid[0, 0] = data
+        grids.append(grid)
+    if lazy:
+        keys = [grid[index].key for grid, index in lazy]
+        chunks = session.evaluate(HighLevelGraph.merge(*graphs), keys)
+        for (grid, index), chunk in zip(lazy, chunks, strict=True):
+            grid[index] = chunk
+    return grids
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Chunks whose sizes are known."""
+
+    chunks: Array
+    heights: list[int]
+    widths: list[int]
+    nbytes: Array  # of each chunk, once converted
+
+    @classmethod
+    def measure(cls, chunks: Array, described: Sequence[Any]) -> "Grid":
+        """From a description of each chunk, row by row."""
+        shapes = np.reshape([(*chunk.shape, 1)[:2] for chunk in described], (*chunks.shape, 2))
+        heights, widths = shapes[:, 0, 0], shapes[shapes[:, 0, 0].argmax(), :, 1]
+        filled = shapes[heights > 0]
+        if (shapes[..., 0] != heights[:, None]).any() or (filled[..., 1] != widths).any():
+            raise ValueError("The input's chunks differ in width or height, and form no matrix.")
+        nbytes = np.reshape([chunk.nbytes for chunk in described], chunks.shape)
+        return cls(chunks, heights.tolist(), widths.tolist(), nbytes)
+
+    def pieces(self, rows: range | None = None, columns: range | None = None) -> list[list[Piece]]:
+        """What covers these rows and columns, as bands from top to bottom."""
+        return [
+            [
+                Piece(self.chunks[i, j], Cut(rows_of, columns_of), int(self.nbytes[i, j] * a * b))
+                for j, columns_of, b in _overlaps(self.widths, columns)
+            ]
+            for i, rows_of, a in _overlaps(self.heights, rows)
+        ]
+
+    def spans(self, axis: int, n_blocks: int | None, block_bytes: int) -> list[range]:
+        """Where blocks begin and end. This depends on sizes alone, never on the workers."""
+        lengths = self.widths if axis else self.heights
+        sizes = self.nbytes.sum(axis=1 - axis)
+        bands = [(n, int(size)) for n, size in zip(lengths, sizes, strict=True) if n]
+        if n_blocks is None:
+            lengths = _resize(bands, block_bytes)
+        elif n_blocks == len(bands):
+            lengths = [length for length, _ in bands]  # the chunks as they are: nothing is copied
+        elif n_blocks <= sum(lengths):
+            lengths = _divide(sum(lengths), n_blocks)
+        else:
+            raise ValueError(
+                f"n_blocks={n_blocks} is more than the {sum(lengths)} "
+                f"{'features' if axis else 'rows'} there are to divide. Use fewer blocks."
+            )
+        return [range(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
+
+
+def _overlaps(
+    lengths: list[int], wanted: range | None
+) -> list[tuple[int, tuple[int, int] | None, float]]:
+    """For each chunk that `wanted` meets: its index, the part (None for all), and that share."""
+    found = []
+    for index, (first, end) in enumerate(pairwise(accumulate(lengths, initial=0))):
+        start = first if wanted is None else max(first, wanted.start)
+        stop = end if wanted is None else min(end, wanted.stop)
+        if start < stop:
+            part = None if (start, stop) == (first, end) else (start - first, stop - first)
+            found.append((index, part, (stop - start) / (end - first)))
+    return found
+
+
+def _resize(bands: list[tuple[int, int]], block_bytes: int) -> list[int]:
+    """Merge tiny bands, and halve huge ones, so that they divide evenly among workers."""
+    merged: list[tuple[int, int]] = []
+    for length, size in bands:
+        if merged and max(merged[-1][1], size) < block_bytes * _MERGE_BELOW:
+            merged[-1] = (merged[-1][0] + length, merged[-1][1] + size)
+        else:
+            merged.append((length, size))
+    lengths = []
+    for length, size in merged:
+        parts = 1
+        while size > parts * block_bytes and 2 * parts <= length:
+            parts *= 2
+        lengths += _divide(length, parts)
+    return lengths
+
+
+def _divide(length: int, parts: int) -> list[int]:
+    return [length * (part + 1) // parts - length * part // parts for part in range(parts)]

@@ -1,0 +1,43 @@
+"""Which worker holds which block."""
+
+from collections.abc import Mapping, Sequence
+
+
+def place(
+    sizes: Sequence[int], held: Sequence[Mapping[str, int]], workers: Mapping[str, int]
+) -> list[str]:
+    """Give each block a worker: where its bytes are, as far as a fair share by threads allows.
+
+    `held[k]` is how many of block k's bytes each worker has already. The rest are dealt out in
+    runs, because neighbours combine before anything is sent.
+    """
+    sizes = [max(size, 1) for size in sizes]
+    per_thread = sum(sizes) / sum(workers.values())
+    room = {address: per_thread * threads for address, threads in workers.items()}
+    owners: dict[int, str] = {}
+
+    def has_room(address: str, size: int) -> bool:
+        # An empty worker takes any block, so that a lone block stays where it is.
+        return room[address] >= size / 2 or room[address] == per_thread * workers[address]
+
+    for index, size in enumerate(sizes):
+        for address in sorted(held[index], key=held[index].__getitem__, reverse=True):
+            if address in room and has_room(address, size):
+                owners[index] = address
+                room[address] -= size
+                break
+    current = None
+    for index, size in enumerate(sizes):
+        if index not in owners:
+            if current is None or not has_room(current, size):
+                current = max(room, key=room.__getitem__)
+            owners[index] = current
+            room[current] -= size
+    return [owners[index] for index in range(len(sizes))]
+
+
+def split_evenly(indices: Sequence[int], parts: int) -> list[tuple[int, ...]]:
+    """At most `parts` consecutive runs, of nearly equal length."""
+    parts = min(parts, len(indices))
+    bounds = [len(indices) * part // parts for part in range(parts + 1)]
+    return [tuple(indices[bounds[part] : bounds[part + 1]]) for part in range(parts)]

@@ -1,0 +1,94 @@
+"""Prediction: a function of rows, applied lazily to Dask input and at once to any other."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.system import CPU_COUNT
+
+from .._typing import Array, Data, Matrix
+from . import checks
+from .blas import serial_blas
+from .blocks import Cut
+from .convert import Layout, build_rows, float_type, is_frame
+from .describe import describe_features
+from .schema import Schema
+
+_ROWS_A_THREAD = 1 << 15
+
+
+@dataclass(frozen=True)
+class _OnRows:
+    function: Callable[[Matrix], Array]
+    schema: Schema
+    raw: bool
+
+    def __call__(self, band: list[Any]) -> Array:
+        """Check and convert side-by-side chunks, as training did, and apply the function."""
+        if not band[0].shape[0]:
+            return self.nothing()
+        described = [describe_features(chunk) for chunk in band]
+        offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
+        checks.check_columns(band[0], offsets.pop(), self.schema)
+        placed = list(zip(offsets, described, strict=True))
+        checks.check_features(placed, self.schema, self.raw, learning=False)
+        dtype = float_type(chunk.dtype for chunk in described)
+        sparse = any(chunk.sparse for chunk in described)
+        layout = Layout(dtype, sparse, self.schema.categories, None, True)
+        with serial_blas():
+            return self.function(build_rows(layout, [[len(band)], [], []], 0, band).X)
+
+    def nothing(self) -> Array:
+        """No rows of the result, which shows its type and trailing shape."""
+        row = np.zeros((1, self.schema.n_features))
+        row.flags.writeable = False
+        return self.function(row)[:0]
+
+
+def map_rows(
+    function: Callable[[Matrix], Array],
+    X: Data,
+    schema: Schema,
+    *,
+    raw: bool = False,
+    threads: int | None = None,
+) -> Any:
+    """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given."""
+    X = checks.as_features(X)
+    width = len(X.columns) if is_frame(X) else X.shape[1]
+    checks.check_columns(X, width, schema)
+    on_rows = _OnRows(function, schema, raw)
+    if dask.is_dask_collection(X):
+        return _lazily(on_rows, X)
+    n_rows = X.shape[0]
+    if n_rows <= _ROWS_A_THREAD:
+        return on_rows([X])
+    X = X.tocsr() if sp.issparse(X) else X
+    cuts = [Cut((start, start + _ROWS_A_THREAD)) for start in range(0, n_rows, _ROWS_A_THREAD)]
+    with ThreadPoolExecutor(threads or CPU_COUNT) as pool:
+        return np.concatenate(list(pool.map(lambda cut: on_rows([cut(X)]), cuts)))
+
+
+def _lazily(on_rows: _OnRows, X: Data) -> da.Array:
+    meta = on_rows.nothing()
+    model = dask.delayed(on_rows, traverse=False)  # one copy in the graph, not one a chunk
+    if is_frame(X):
+        bands, heights = [[part] for part in X.to_delayed()], (np.nan,) * X.npartitions
+    else:
+        bands, heights = X.to_delayed().tolist(), X.chunks[0]
+    parts = [
+        da.from_delayed(
+            dask.delayed(predict)(model, band), (height, *meta.shape[1:]), meta.dtype, meta=meta
+        )
+        for band, height in zip(bands, heights, strict=True)
+    ]
+    return da.concatenate(parts)
+
+
+def predict(on_rows: _OnRows, band: list[Any]) -> Array:
+    return on_rows(band)

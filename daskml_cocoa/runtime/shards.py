@@ -1,0 +1,219 @@
+"""State beside the blocks, which survives the workers that hold it.
+
+Every call is a deterministic function of a shard and its arguments. So it is enough to keep a
+snapshot of the shards' state and a log of the calls since: after a loss, a new crew builds the
+blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the log.
+"""
+
+import pickle
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import IO, Any, Self, TypeVar
+
+import cloudpickle
+
+from . import snapshot
+from .blocks import Blocks
+from .cluster import ClusterCrew
+from .fold import Combine, Node, add
+from .session import logger
+from .shard import Call, Crew, StateLost
+from .threads import ThreadCrew
+
+T = TypeVar("T")
+
+# A loss repeats at most this much work, or as much as keeps snapshots under 1/40 of the time.
+_SNAPSHOT_SECONDS = 5.0
+_SNAPSHOT_RATIO = 40
+# Workers that join are looked for this often, and less where a rebuild takes long.
+_JOIN_SECONDS = 1.0
+_JOIN_RATIO = 4
+_MAX_LOSSES_A_CALL = 5
+_SPOOL_BYTES = 8 << 20
+
+
+class Shards:
+    """A context in which functions run on every block, beside state of their own.
+
+    A function must give the same result, and leave the same state, wherever and however often it
+    runs. It must not change its arguments.
+
+    Parameters
+    ----------
+    blocks : Blocks
+    seed : int
+        The root of every `Shard.rng()`.
+    threads : int, optional
+        How many local threads to use when there is no client. All cores by default.
+
+    Attributes
+    ----------
+    round : int
+        The number of calls so far, not counting `prepare`.
+    """
+
+    def __init__(self, blocks: Blocks, seed: int = 0, threads: int | None = None) -> None:
+        self.blocks = blocks
+        self.round = 0
+        self._seed, self._threads = seed, threads
+        self._can_lose = blocks.session.client is not None
+        self._crew: Crew | None = None
+        self._past_bytes = 0
+        self._prepares: list[bytes] = []
+        self._prepared_before = 0  # how many of them came before the snapshot
+        self._log = _spool()
+        self._snapshot: IO[bytes] | None = None
+        self._logged_seconds = self._snapshot_seconds = self._rebuild_seconds = 0.0
+        self._looked_for_joiners = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._dismiss()
+        self._log.close()
+        if self._snapshot:
+            self._snapshot.close()
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def bytes(self) -> int:
+        """The size of all arguments, results and messages so far. On local threads, none move."""
+        return self._past_bytes + (self._crew.bytes if self._crew else 0)
+
+    def prepare(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Like `map`, for a function that fills `shard.cache`.
+
+        After a loss it runs again before state is restored, so it must not read `shard.state`.
+        """
+        return self._by_block(self._call(Call("prepare", function, args, self.round)))
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """`function(shard, *args)` for every shard, in block order."""
+        return self._by_block(self._call(Call("map", function, args, self.round)))
+
+    def map_reduce(self, function: Callable[..., T], *args: Any, combine: Combine = add) -> T:
+        """The results of `map`, combined pairwise in an order that placement cannot change."""
+        (result,) = self._call(Call("map", function, args, self.round, combine)).values()
+        return result
+
+    def together(self, function: Callable[..., T], *args: Any) -> T:
+        """Run `function(team, *args)` once on each worker, and return the first one's result."""
+        (result,) = self._call(Call("together", function, args, self.round)).values()
+        return result
+
+    def save(self, file: IO[Any], arrays: Mapping[str, Any]) -> None:
+        """Write every shard's state, and these arrays."""
+
+        def write(crew: Crew) -> None:
+            file.seek(0)
+            file.truncate()
+            snapshot.write(file, crew.states(), {**arrays, "shards/round": self.round})
+
+        self._surviving(write)
+
+    def load(self, file: IO[Any]) -> None:
+        """Go back to what `save` wrote. The file is this object's from now on."""
+        self.round = int(snapshot.read(file, "shards/")["round"])
+        self._adopt(file)
+        self._surviving(lambda crew: crew.restore(partial(snapshot.read_state, file)))
+
+    def _by_block(self, results: dict[Node, T]) -> list[T]:
+        return [results[0, index] for index in range(len(self))]
+
+    def _call(self, call: Call) -> dict[Node, Any]:
+        if self._can_lose:
+            self._stay_ready()
+        fresh, began = self._crew is None, time.monotonic()
+        results = self._surviving(lambda crew: crew.run(call))
+        seconds = time.monotonic() - began
+        if call.kind != "prepare":
+            self.round += 1
+        if self._can_lose:
+            self._record(call, seconds, fresh)
+        return results
+
+    def _record(self, call: Call, seconds: float, fresh: bool) -> None:
+        if call.kind == "prepare":
+            self._prepares.append(cloudpickle.dumps(call))
+        cloudpickle.dump(call, self._log, protocol=5)
+        if call.kind == "prepare" or fresh:
+            self._rebuild_seconds += seconds
+        else:
+            self._logged_seconds += seconds
+
+    def _stay_ready(self) -> None:
+        """Between calls: keep the log short, and share the work with workers that have joined."""
+        grow, now = False, time.monotonic()
+        if now - self._looked_for_joiners > max(_JOIN_SECONDS, _JOIN_RATIO * self._rebuild_seconds):
+            self._looked_for_joiners = now
+            grow = self._crew is not None and self._crew.could_grow()
+        due = max(_SNAPSHOT_SECONDS, _SNAPSHOT_RATIO * self._snapshot_seconds)
+        if grow or self._logged_seconds > due:
+            file = _spool()
+            self.save(file, {})
+            self._adopt(file)
+            self._snapshot_seconds = time.monotonic() - now
+        if grow:
+            logger.info("A worker has joined: spreading the blocks again.")
+            self._dismiss()
+
+    def _adopt(self, file: IO[Any]) -> None:
+        """Make this the snapshot that recovery starts from."""
+        if self._snapshot:
+            self._snapshot.close()
+        self._snapshot = file
+        self._log.seek(0)
+        self._log.truncate()
+        self._prepared_before = len(self._prepares)
+        self._logged_seconds = 0.0
+
+    def _surviving(self, action: Callable[[Crew], T]) -> T:
+        for _ in range(_MAX_LOSSES_A_CALL):
+            try:
+                return action(self._crew or self._assemble())
+            except StateLost as loss:
+                cause = str(loss)
+                logger.warning(
+                    "Round %d: %s. Rebuilding from the last snapshot.", self.round, cause
+                )
+                self._dismiss()
+        raise RuntimeError(
+            f"One step of the fit failed {_MAX_LOSSES_A_CALL} times in a row ({cause}): it keeps "
+            "killing workers, or outlasts them. If they run out of memory, use smaller chunks or "
+            "give them more."
+        )
+
+    def _assemble(self) -> Crew:
+        if not self._can_lose:
+            self._crew = ThreadCrew(self.blocks, self._seed, self._threads)
+            return self._crew
+        self._crew = crew = ClusterCrew(self.blocks, self._seed)
+        if self._snapshot:
+            for prepare in self._prepares[: self._prepared_before]:
+                crew.run(pickle.loads(prepare))
+            crew.restore(partial(snapshot.read_state, self._snapshot))
+        for call in self._logged():
+            crew.run(call)
+        self._looked_for_joiners = time.monotonic()
+        return crew
+
+    def _logged(self) -> Iterator[Call]:
+        end = self._log.seek(0, 2)
+        self._log.seek(0)
+        while self._log.tell() < end:
+            yield pickle.load(self._log)
+
+    def _dismiss(self) -> None:
+        if self._crew:
+            self._past_bytes += self._crew.bytes
+            self._crew.close()
+            self._crew = None
+
+
+def _spool() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_SPOOL_BYTES)

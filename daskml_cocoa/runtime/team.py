@@ -1,0 +1,85 @@
+"""Collective steps inside one call, for loops too tight to pass through the scheduler."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, Protocol
+
+from .fold import add
+from .shard import Call, Shard
+
+
+class Link(Protocol):
+    """Ordered delivery between the members of a team."""
+
+    def send(self, ranks: Sequence[int], message: Any) -> None: ...
+    def receive(self, rank: int) -> Any: ...
+
+
+class Team:
+    """One worker's view of a `Shards.together` call.
+
+    Every member must take the same collective steps in the same order. How blocks are spread over
+    members varies, so a result must not depend on it: reduce integers, or key by block index.
+
+    Attributes
+    ----------
+    shards : list of Shard
+        This member's shards, in index order.
+    rank, size : int
+        This member's number, and how many there are. Rank 0 holds block 0.
+    owners : list of int
+        The rank that holds each block.
+    """
+
+    def __init__(
+        self,
+        shards: list[Shard],
+        map_on_threads: Callable[..., Iterable[Any]],
+        owners: list[int],
+        link: Link | None = None,
+    ) -> None:
+        self.shards = shards
+        self.owners = owners
+        self.rank = owners[shards[0].index]
+        self.size = max(owners) + 1
+        self._map = map_on_threads
+        self._link = link
+        self._others = [rank for rank in range(self.size) if rank != self.rank]
+
+    def play(self, call: Call) -> Any:
+        for shard in self.shards:
+            shard.round = call.round
+        return call.function(self, *call.args)
+
+    def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """Run `function(shard, *args)` on this member's shards, using its threads."""
+        return list(self._map(lambda shard: function(shard, *args), self.shards))
+
+    def allgather(self, value: Any) -> list[Any]:
+        """Every member's value, by rank."""
+        if self._link is not None:
+            self._link.send(self._others, value)
+        return self._receive_all(own=value)
+
+    def allreduce(self, value: Any) -> Any:
+        """The sum of every member's value. Only integers sum alike on every placement."""
+        return reduce(add, self.allgather(value))
+
+    def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
+        """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""
+        by_rank: list[dict[int, Any]] = [{} for _ in range(self.size)]
+        for index, value in outbox.items():
+            by_rank[self.owners[index]][index] = value
+        if self._link is not None:
+            for rank in self._others:
+                self._link.send([rank], by_rank[rank])
+        parcels = self._receive_all(own=by_rank[self.rank])
+        return {
+            shard.index: [parcel[shard.index] for parcel in parcels if shard.index in parcel]
+            for shard in self.shards
+        }
+
+    def _receive_all(self, own: Any) -> list[Any]:
+        if self._link is None:
+            return [own]
+        return [own if rank == self.rank else self._link.receive(rank) for rank in range(self.size)]

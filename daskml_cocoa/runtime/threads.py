@@ -1,0 +1,45 @@
+"""Shards on this process's threads, for when there is no client."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from .blocks import Blocks
+from .fold import Node
+from .shard import Call, Shard, State
+from .team import Team
+
+
+class ThreadCrew:
+    """Nothing is pickled here and nothing is lost, so calls simply run."""
+
+    bytes = 0
+
+    def __init__(self, blocks: Blocks, seed: int, threads: int | None) -> None:
+        self._pool = ThreadPoolExecutor(threads or dask.config.get("num_workers", 0) or CPU_COUNT)
+        self._map: Callable[..., Iterable[Any]] = self._pool.map if len(blocks) > 1 else map
+        built = self._map(lambda recipe: recipe.build_here(), blocks.recipes)
+        self._shards = [Shard(index, seed, block) for index, block in enumerate(built)]
+
+    def run(self, call: Call) -> dict[Node, Any]:
+        if call.kind == "together":
+            team = Team(self._shards, self._map, owners=[0] * len(self._shards))
+            return {(0, 0): team.play(call)}
+        return call.collect(self._map(call.on, self._shards), len(self._shards))
+
+    def states(self) -> Iterable[tuple[int, State]]:
+        return ((shard.index, shard.state) for shard in self._shards)
+
+    def restore(self, state_of: Callable[[int], State]) -> None:
+        for shard in self._shards:
+            shard.state = state_of(shard.index)
+
+    def could_grow(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._shards = []

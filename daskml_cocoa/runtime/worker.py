@@ -1,0 +1,163 @@
+"""The workers' side of `Shards`: where state lives, and the tasks that act on it.
+
+State is not a future's value, because a value changed in place is silently stale once Dask has
+spilled, copied or recomputed it. It lives in a registry on the worker, under a run id, for as long
+as an empty *anchor* task stays there. So it is freed even when the client is killed.
+"""
+
+import asyncio
+import pickle
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import cloudpickle
+from distributed import get_worker, secede
+
+from .blas import serial_blas
+from .blocks import Builder
+from .fold import Combine, Node, fold
+from .link import Mailbox, WorkerLink
+from .shard import Call, Shard, State, StateLost
+from .team import Team
+
+_REAP_SECONDS = 0.1
+_install = threading.Lock()
+
+
+class Order(NamedTuple):
+    """Which shards a task is for, and how many calls they must have seen."""
+
+    run_id: str
+    anchor: str
+    step: int
+    indices: tuple[int, ...]
+    n_blocks: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Results by tree node, pickled here so that they arrive aligned and can be counted."""
+
+    payload: bytes
+    moved: int = 0  # bytes that travelled between workers to make it
+
+    @classmethod
+    def of(cls, results: Any, moved: int = 0) -> "Reply":
+        return cls(cloudpickle.dumps(results, protocol=5), moved)
+
+    def open(self) -> Any:
+        return pickle.loads(self.payload)
+
+    def __sizeof__(self) -> int:
+        return len(self.payload)
+
+
+@dataclass
+class _Run:
+    pool: ThreadPoolExecutor
+    shards: dict[int, Shard] = field(default_factory=dict)
+    steps: dict[int, int] = field(default_factory=dict)
+    mailbox: Mailbox = field(default_factory=Mailbox)
+
+    def claim(self, order: Order) -> list[Shard]:
+        """The order's shards, provided that each has seen exactly the calls before this one."""
+        for index in order.indices:
+            if self.steps.get(index, 0) != order.step:
+                raise StateLost(f"block {index} is out of step")
+            self.steps[index] = order.step + 1
+        return [self.shards.setdefault(i, Shard(i, order.seed)) for i in order.indices]
+
+
+class _Registry:
+    """The runs on one worker."""
+
+    def __init__(self, worker: Any) -> None:
+        self.worker = worker
+        self.runs: dict[str, _Run] = {}
+        worker.handlers["cocoa_deliver"] = self._deliver
+
+    def open(self, order: Order) -> _Run:
+        if order.run_id not in self.runs:
+            self.runs[order.run_id] = _Run(ThreadPoolExecutor(self.worker.state.nthreads))
+            self.worker.loop.add_callback(self._reap, order)
+        return self.runs[order.run_id]
+
+    def _deliver(self, run_id: str, label: Sequence[int], payload: bytes) -> None:
+        self.runs[run_id].mailbox.slot(label).put(payload)
+
+    async def _reap(self, order: Order) -> None:
+        await asyncio.sleep(_REAP_SECONDS)
+        while order.anchor in self.worker.state.tasks:
+            await asyncio.sleep(_REAP_SECONDS)
+        run = self.runs.pop(order.run_id)
+        run.mailbox.closed = True
+        run.pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _run_for(order: Order) -> _Run:
+    worker = get_worker()
+    with _install:
+        if "daskml_cocoa" not in worker.extensions:
+            worker.extensions["daskml_cocoa"] = _Registry(worker)
+        return worker.extensions["daskml_cocoa"].open(order)
+
+
+def anchor() -> None:
+    """The task whose presence on a worker keeps a run's state there."""
+
+
+def run_call(
+    order: Order, payload: bytes, loads: list[tuple[Builder, list[Any]]], streaming: bool
+) -> Reply:
+    """Run a call on some shards, first building their blocks if told how."""
+    call: Call = pickle.loads(payload)
+    shards = _run_for(order).claim(order)
+
+    def results() -> Iterator[tuple[Node, Any]]:
+        for position, shard in enumerate(shards):
+            if loads:
+                builder, chunks = loads[position]
+                shard.block = builder(chunks)
+            yield call.on(shard)
+            if streaming:
+                shard.block = None
+
+    with serial_blas():
+        return Reply.of(call.collect(results(), order.n_blocks))
+
+
+def run_together(order: Order, payload: bytes, addresses: list[str], owners: list[int]) -> Reply:
+    """Play this worker's part in a team."""
+    # Two teams that each held one worker's only thread would wait for each other for ever.
+    secede()
+    worker, run = get_worker(), _run_for(order)
+    shards = run.claim(order)
+    link = WorkerLink(worker, order.run_id, order.step, addresses, run.mailbox)
+    threaded = min(worker.state.nthreads, len(shards)) > 1
+    on_threads: Callable[..., Iterable[Any]] = run.pool.map if threaded else map
+    team = Team(shards, on_threads, owners, link)
+    with serial_blas():
+        result = team.play(pickle.loads(payload))
+    link.flush()
+    return Reply.of({(0, 0): result} if team.rank == 0 else {}, link.bytes)
+
+
+def reduce_replies(replies: list[Reply], n_blocks: int, combine: Combine) -> Reply:
+    parts = (part for reply in replies for part in reply.open().items())
+    moved = sum(reply.moved + len(reply.payload) for reply in replies)
+    with serial_blas():
+        return Reply.of(fold(parts, n_blocks, combine), moved)
+
+
+def read_states(order: Order) -> Reply:
+    return Reply.of({shard.index: shard.state for shard in _run_for(order).claim(order)})
+
+
+def write_states(order: Order, payload: bytes) -> None:
+    states: list[State] = pickle.loads(payload)
+    for shard, state in zip(_run_for(order).claim(order), states, strict=True):
+        shard.state = state

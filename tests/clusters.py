@@ -1,0 +1,45 @@
+"""Real worker processes on loopback."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import contextmanager
+
+from distributed import Client, LocalCluster
+
+
+def local_cluster(n_workers, threads=1, **options):
+    return LocalCluster(
+        n_workers=n_workers,
+        threads_per_worker=threads,
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+        **{"memory_limit": "6GB", **options},
+    )
+
+
+@contextmanager
+def start_cluster(n_workers=2, threads=1, **options):
+    """A current client on a cluster of its own, whose nannies restart workers that are killed."""
+    with local_cluster(n_workers, threads, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def worker_pids(client):
+    return dict(sorted(client.run(os.getpid).items()))
+
+
+def kill(*pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)

@@ -1,0 +1,49 @@
+import sys
+
+import cloudpickle
+import pytest
+from distributed import Client
+from hypothesis import HealthCheck, settings
+
+from tests.clusters import local_cluster
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _send_test_functions_by_value(request):
+    """Workers cannot import test modules."""
+    module = getattr(request, "module", None)
+    if (
+        module is not None
+        and module.__name__.startswith("tests")
+        and module.__name__ in sys.modules
+    ):
+        cloudpickle.register_pickle_by_value(module)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with local_cluster(n_workers=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    """A client on two worker processes, current for this test only."""
+    with Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def backend(request):
+    """Run a test without a client, and again with one."""
+    return request.getfixturevalue("client") if request.param == "cluster" else None
