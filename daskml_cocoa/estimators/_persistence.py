@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from daskml_cocoa.io import model_file
-from daskml_cocoa.io.values import Decoder, Encoder, Unsaved
+from ..io import model_file
+from ..io.values import Decoder, Encoder, Unsaved
 
 # The only classes that a file can name. The names are part of the format; the modules are not.
 ESTIMATORS = {

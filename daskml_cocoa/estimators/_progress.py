@@ -14,22 +14,19 @@ from typing import Any
 from sklearn.callback import CallbackSupportMixin
 from sklearn.callback._callback_support import callback_management_context
 
-from daskml_cocoa._typing import Data
+from .._typing import Data
+from ..runtime.progress import progress_bar
 
 __all__ = ["CallbackSupportMixin", "Reporter", "reporting"]
-
-# The bound on rounds says little about when a fit will end, so no time left is shown.
-BAR = "{desc}: round {n_fmt}/{total_fmt} |{bar}| {elapsed}{postfix}"
-OPEN_ENDED_BAR = "{desc}: round {n_fmt} {elapsed}{postfix}"
 
 
 class Reporter:
     """Passes each finished round on to the progress bar and the callbacks."""
 
-    def __init__(self, estimator: Any, context: Any, bar: Any, data: dict[str, Any]) -> None:
+    def __init__(self, estimator: Any, context: Any, show: Any, data: dict[str, Any]) -> None:
         self._estimator = estimator
         self._context = context
-        self._bar = bar
+        self._show = show
         self._data = data
 
     def __call__(
@@ -40,10 +37,8 @@ class Reporter:
         `fitted` returns the attributes that make the estimator predict as of this round. It
         is called only for a callback that takes `fitted_estimator`, such as `ScoringMonitor`.
         """
-        if self._bar is not None:
-            text = ", ".join(f"{name}={value:.4g}" for name, value in figures.items())
-            self._bar.set_postfix_str(text, refresh=False)
-            self._bar.update()
+        if self._show is not None:
+            self._show(figures)
         if self._context is None:
             return False
         task = self._context.subcontext("round")
@@ -71,22 +66,16 @@ def reporting(
     metadata = None if sample_weight is None else {"sample_weight": sample_weight}
     data = {"X": X, "y": y, "metadata": metadata}
     with ExitStack() as stack:
-        bar = context = None
+        show = context = None
         if estimator.verbose:
-            bar = stack.enter_context(_progress_bar(type(estimator).__name__, total_rounds))
+            show = stack.enter_context(progress_bar(type(estimator).__name__, total_rounds))
         if hasattr(estimator, "_skl_callbacks"):
             stack.enter_context(callback_management_context(estimator))
             context = estimator._init_callback_context(max_subtasks=total_rounds)
             context.call_on_fit_task_begin(estimator=estimator, **data)
-        yield Reporter(estimator, context, bar, data)
+        yield Reporter(estimator, context, show, data)
         if context is not None:
             finished: dict[str, Any] | None = None if X is None else {}
             context.call_on_fit_task_end(
                 estimator=estimator, reconstruction_attributes=finished, **data
             )
-
-
-def _progress_bar(name: str, total: int | None) -> Any:
-    from tqdm.auto import tqdm  # in a notebook, importing this loads the widgets
-
-    return tqdm(desc=name, total=total, bar_format=BAR if total else OPEN_ENDED_BAR)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
+from .._typing import Array
 
 FORMAT = "daskml-cocoa model"
 VERSION = 1

@@ -20,8 +20,8 @@ from dask.base import tokenize
 from dask.utils import parse_bytes
 from fsspec.utils import infer_compression
 
-from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.io.svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
+from .._typing import Array, Matrix
+from .svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
 
 PathLike = str | os.PathLike[str]
 

@@ -1,0 +1,140 @@
+import bz2
+import gzip
+
+import dask
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file, load_svmlight_files
+
+from daskml_cocoa import read_svmlight
+
+CLEAN = b"1 1:0.5 3:-2\n-1 2:1e-3\n1\n-1 1:7 4:0.125\n"
+DENSE = [[0.5, 0, -2, 0], [0, 1e-3, 0, 0], [0, 0, 0, 0], [7, 0, 0, 0.125]]
+FORMS = {
+    "clean": CLEAN,
+    "zero-based": b"1 0:0.5 2:-2\n-1 1:1e-3\n1\n-1 0:7 3:0.125\n",
+    "qid": CLEAN.replace(b"1 ", b"1 qid:12 "),
+    "comments": b"# 9:9\n" + CLEAN.replace(b"\n", "# é 9:9\n".encode()),
+    "blank lines": b"\n" + CLEAN.replace(b"\n", b" \n \t\n\n"),
+    "CRLF": CLEAN.replace(b"\n", b"\r\n"),
+    "CR": CLEAN.replace(b"\n", b" # note\r"),
+    "tabs": CLEAN.replace(b" ", b"\t"),
+    "plus": b"+" + CLEAN.replace(b"\n1", b"\n+1"),
+    "no final newline": CLEAN.rstrip(),
+    "byte-order mark": b"\xef\xbb\xbf" + CLEAN,
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "data[1].svm"
+
+
+def read_dense(*args, **kwargs):
+    X, y = dask.compute(*read_svmlight(*args, **kwargs))
+    return X.toarray(), y
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_reads_the_same_wherever_the_file_is_cut(file, form):
+    file.write_bytes(FORMS[form])
+    for blocksize in [None, 1, 2, 7, 13, "1 kB"]:
+        X, y = read_dense(file, blocksize=blocksize)
+        assert_array_equal(X, DENSE)
+        assert_array_equal(y, [1, -1, 1, -1])
+
+
+def test_a_glob_of_plain_and_compressed_files_has_one_width_and_base(tmp_path, backend):
+    rng = np.random.default_rng(0)
+    paths = [tmp_path / name for name in ("part-0.svm", "part-1.svm.gz", "part-2.svm.bz2")]
+    for path, opener, width in zip(paths, [open, gzip.open, bz2.open], [9, 30, 4], strict=True):
+        X = sp.random_array((200, width), density=0.3, rng=rng, format="csr")
+        with opener(path, "wb") as file:
+            dump_svmlight_file(X, rng.normal(size=200), file, zero_based=width == 4)
+    expected = load_svmlight_files(paths)
+    for source in (tmp_path / "part-*", paths):
+        X, y = read_svmlight(source, blocksize=2000)
+        assert X.numblocks[0] > 3
+        assert X.chunks[0] == y.chunks[0]
+        assert X.blocks[0].compute().format == "csr"
+        assert_array_equal(X.compute().toarray(), sp.vstack(expected[::2]).toarray())
+        assert_array_equal(y.compute(), np.concatenate(expected[1::2]))
+
+
+@pytest.mark.parametrize("options", [{"n_features": 9}, {"zero_based": True}, {"n_features": 4}])
+def test_options_mean_what_they_do_in_scikit_learn(file, options):
+    file.write_bytes(CLEAN)
+    expected, _ = load_svmlight_file(file, **options)
+    assert_array_equal(read_dense(file, **options)[0], expected.toarray())
+
+
+def test_an_empty_file_does_not_shift_the_columns_of_the_others(tmp_path):
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "part-0").write_bytes(CLEAN)
+    assert_array_equal(read_dense(tmp_path / "*")[0], DENSE)
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "cause"),
+    [
+        (b"1 2:x", {}, "'x' is not a number"),
+        (b"1 2: 3:1", {}, "'' is not a number"),
+        (b"1 2:1,5", {}, "'1,5' is not a number"),
+        (b"1,2 2:1", {}, "one numeric label"),
+        (b"2:1 3:1", {}, "one numeric label"),
+        (b"1 2", {}, "not index:value"),
+        (b"1 -2:1", {}, "not index:value"),
+        (b"1 3:1 2:1", {}, "'2:1' is out of order"),
+        (b"1 2:1 2:1", {}, "not repeat"),
+        (b"1 0:1", {"zero_based": False}, "zero_based=True"),
+        (b"1 5:1", {"n_features": 4}, "above 4, the highest that n_features allows"),
+        (b"1 0:1 5:1", {"n_features": 5}, "above 4"),
+        (b"1 99999999999999999999:1", {}, "above 2147483646"),
+    ],
+)
+def test_a_bad_line_is_refused_by_file_and_line(tmp_path, line, options, cause):
+    (tmp_path / "a.svm").write_bytes(CLEAN)
+    (tmp_path / "b.svm").write_bytes(FORMS["CRLF"] * 2 + b"\n# note\n" + line + b"\n" + CLEAN)
+    for blocksize in (None, 5, 40):
+        with pytest.raises(ValueError, match=rf"b\.svm, line 11: .*{cause}"):
+            read_svmlight(tmp_path / "*.svm", blocksize=blocksize, **options)
+
+
+def test_a_bad_line_is_refused_on_the_client(file, client):
+    file.write_bytes(CLEAN * 50 + b"oops\n")
+    with pytest.raises(ValueError, match="line 201: 'oops'"):
+        read_svmlight(file, blocksize=300)
+
+
+def test_unreadable_sources_are_refused(tmp_path):
+    with pytest.raises(FileNotFoundError, match="No file matches"):
+        read_svmlight(tmp_path / "*.svm")
+    with pytest.raises(ValueError, match="is a folder"):
+        read_svmlight(tmp_path)
+    with pytest.raises(ValueError, match="list of files is empty"):
+        read_svmlight([])
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(CLEAN)[:-12])
+    with pytest.raises(ValueError, match=r"cut\.gz cannot be read"):
+        read_svmlight(tmp_path / "cut.gz")
+    (tmp_path / "empty").write_bytes(b"# nothing\n")
+    with pytest.raises(ValueError, match="no rows"):
+        read_svmlight(tmp_path / "empty")
+
+
+@pytest.mark.parametrize(
+    "option", [{"n_features": 0}, {"n_features": 2.5}, {"zero_based": "yes"}, {"blocksize": 0}]
+)
+def test_bad_options_are_refused(file, option):
+    file.write_bytes(CLEAN)
+    with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
+        read_svmlight(file, **option)
+
+
+def test_a_file_that_changes_cannot_give_indices_past_the_width(file):
+    file.write_bytes(CLEAN)
+    X, _ = read_svmlight(file)
+    file.write_bytes(CLEAN.replace(b"4:", b"9:"))
+    with pytest.raises(ValueError, match="changed after"):
+        X.compute()
