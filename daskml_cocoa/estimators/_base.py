@@ -66,7 +66,6 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
             )
         before = dict(vars(self))
         try:
-            X = as_features(X)
             with Dataset(X, y, sample_weight, task=task, raw=self._raw, like=like) as data:
                 self._check_columns(X, reset=True)
                 self.n_features_in_, self._schema = data.n_features, data.schema
@@ -79,9 +78,9 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
 
     def _map_rows(self, function: Predictor, X: Data) -> Any:
         check_is_fitted(self)
-        X = as_features(X)
+        features = as_features(X)
         self._check_columns(X, reset=False)
-        return map_rows(function, X, self._schema, raw=self._raw, threads=self._threads())
+        return map_rows(function, features, self._schema, raw=self._raw, threads=self._threads())
 
     def _check_columns(self, X: Data, reset: bool) -> None:
         """scikit-learn's check of column names and number, which must not see a lazy X."""
@@ -161,5 +160,6 @@ class Regressor(RegressorMixin, Estimator):
 
 def _scoring(estimator: Estimator, X: Data, y: Data, weight: Data, task: Any) -> Dataset:
     check_is_fitted(estimator)
-    estimator._check_columns(as_features(X), reset=False)
-    return Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._schema)
+    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._schema)
+    estimator._check_columns(X, reset=False)
+    return data

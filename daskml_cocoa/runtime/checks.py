@@ -11,15 +11,18 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from .._typing import Array, Data
-from .convert import is_frame
+from .convert import is_frame, unwrap_sparse
 from .describe import MAX_CLASSES, Features, Values
 from .schema import Schema
 
 
 def as_features(X: Data) -> Data:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
+    _check_collection(X, "X")
     if not dask.is_dask_collection(X) and not is_frame(X):
-        return check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X")
+        options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False, "input_name": "X"}
+        # Text and objects are left as they are, so that a refusal can name their column.
+        return check_array(unwrap_sparse(X), dtype=None, **options)
     if X.ndim != 2:
         raise ValueError(
             f"Expected 2D array, got {X.ndim}D array instead. Reshape your data so that it has one "
@@ -30,6 +33,7 @@ def as_features(X: Data) -> Data:
 
 def as_values(values: Data, name: str) -> Data:
     """Targets or weights as something with a shape."""
+    _check_collection(values, name)
     if sp.issparse(values):
         raise ValueError(f"{name} is a sparse matrix, but must be dense. Use .toarray().")
     if not dask.is_dask_collection(values) and not hasattr(values, "iloc"):
@@ -37,6 +41,16 @@ def as_values(values: Data, name: str) -> Data:
     if values.ndim not in (1, 2):
         raise ValueError(f"{name} should be a 1d array, got {values.ndim} dimensions instead.")
     return values
+
+
+def _check_collection(data: Data, name: str) -> None:
+    if dask.is_dask_collection(data) and not (
+        hasattr(type(data), "to_delayed") and hasattr(type(data), "ndim")
+    ):
+        raise ValueError(
+            f"{name} is a {type(data).__name__}, but lazy input must be a Dask array, DataFrame "
+            "or Series. Convert it, for example with dask.array.from_delayed."
+        )
 
 
 def column_names(X: Data) -> tuple[str, ...] | None:
@@ -69,15 +83,18 @@ def check_features(
     for offset, chunk in chunks:
         if chunk.unreadable:
             column, kind = chunk.unreadable
+            found = f"Column {schema.label(offset + column)} of X holds {kind} values"
+            if kind == "object":  # the type and words that scikit-learn's checks demand
+                raise TypeError(f"{found}, but each argument must be a string or a number.")
+            otherwise = ", or give strings and categories in a DataFrame" if raw else ""
             raise ValueError(
-                f"Column {schema.label(offset + column)} of X holds {kind} values, which are "
-                "neither numbers nor categories. Convert or encode it first."
+                f"{found}, which this model cannot use. Convert or encode it first{otherwise}."
             )
         if text := chunk.levels.keys() - (schema.categories.keys() if raw else set()):
             remedy = (
                 "but held numbers in fit"
                 if raw
-                else "which this model cannot use. Encode it first, for example with OneHotEncoder"
+                else "which this model cannot use: encode it first, for example with OneHotEncoder"
             )
             raise ValueError(
                 f"Column {schema.label(min(text))} of X holds strings or categories, {remedy}."
@@ -87,6 +104,16 @@ def check_features(
                 f"Column {schema.label(min(mixed))} of X holds numbers in some partitions and "
                 "strings or categories in others. Give it one type."
             )
+        for column, levels in schema.categories.items():
+            seen = chunk.levels.get(column, ())
+            if column in chunk.numeric or len(seen):
+                was_text, is_text = _is_text(levels), _is_text(seen)
+                if was_text != is_text:
+                    kinds = ("numbers", "strings")
+                    raise ValueError(
+                        f"Column {schema.label(column)} of X holds {kinds[is_text]}, but held "
+                        f"{kinds[was_text]} in fit. Give it the type it had then."
+                    )
         if chunk.nan_in is not None and not raw:
             raise ValueError(
                 f"Input X contains NaN in column {schema.label(offset + chunk.nan_in)}. Impute or "
@@ -139,9 +166,13 @@ def check_one_target(shape: tuple[int, int]) -> None:
 def merge_levels(parts: Sequence[Array], what: str) -> Array:
     """The sorted union of labels or levels seen in different chunks."""
     parts = [part for part in parts if len(part)] or parts
-    if len({isinstance(part[0], str) for part in parts if len(part)}) > 1:
+    if len({_is_text(part) for part in parts}) > 1:
         raise ValueError(f"{what} mixes strings and numbers. Give it one type.")
     return np.unique(np.concatenate(parts))
+
+
+def _is_text(levels: Any) -> bool:
+    return len(levels) > 0 and isinstance(levels[0], str)
 
 
 def check_classes(classes: Array, known: Array | None) -> None:

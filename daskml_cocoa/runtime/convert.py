@@ -11,9 +11,27 @@ import scipy.sparse as sp
 from .._typing import Array, Matrix
 from .blocks import ColumnBlock, RowBlock
 
+# pandas.NA, known by name because pandas is optional.
+_is_na = np.frompyfunc(lambda value: type(value).__name__ == "NAType", 1, 1)
+
 
 def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "iloc")
+
+
+def is_plain(table: Any) -> bool:
+    """Whether all of a table's columns are NumPy numbers."""
+    return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in set(table.dtypes))
+
+
+def unwrap_sparse(chunk: Any) -> Any:
+    """SciPy's form of a pydata/sparse array or a pandas sparse table. Any other chunk as it is."""
+    if hasattr(chunk, "to_scipy_sparse"):
+        return sp.csr_array(chunk.to_scipy_sparse())
+    kinds = set(chunk.dtypes) if is_frame(chunk) else set()
+    if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
+        return sp.csr_array(chunk.sparse.to_coo())
+    return chunk
 
 
 def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
@@ -24,15 +42,18 @@ def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
 
 def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix:
     """Numbers of this type, with each category as its level's position, and gaps as NaN."""
+    chunk = unwrap_sparse(chunk)
+    if not is_frame(chunk) and np.iscomplexobj(chunk):
+        raise ValueError("Complex data not supported")
     if sp.issparse(chunk):
         return chunk.astype(dtype, copy=False)
     if not hasattr(chunk, "iloc"):
-        if np.iscomplexobj(chunk):
-            raise ValueError("Complex data not supported")
+        if chunk.dtype.kind == "O":  # as `df.values` is for nullable columns
+            chunk = np.where(_is_na(chunk).astype(bool), np.nan, chunk)
         return np.asarray(chunk, dtype)
     if not is_frame(chunk):
         return chunk.to_numpy(dtype, na_value=np.nan)
-    if not categories and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in chunk.dtypes):
+    if not categories and is_plain(chunk):
         return chunk.to_numpy(dtype)
     matrix = np.empty(chunk.shape, dtype, order="F")
     for index, (_, column) in enumerate(chunk.items()):
@@ -43,11 +64,35 @@ def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix
     return matrix
 
 
+def as_levels(values: list[Any]) -> Array:
+    """Categories as numbers if all are, and otherwise as text, which sorts and saves."""
+    numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
+    return np.array(values) if numeric else np.array([str(value) for value in values], object)
+
+
+def factorize(labels: Any) -> tuple[Array, Array]:
+    """Each row's position among the distinct labels, and those. A gap's position is -1."""
+    if hasattr(labels, "iloc") and labels.ndim == 1:
+        codes, seen = labels.factorize()
+        return codes, np.asarray(seen)
+    labels = np.asarray(labels).ravel()
+    if labels.dtype.kind != "O":
+        seen, codes = np.unique(labels, return_inverse=True)
+        return codes, seen
+    # Hashing is far quicker than sorting Python objects, and takes mixed types.
+    positions: dict[Any, int] = {}
+    codes = np.array([positions.setdefault(label, len(positions)) for label in labels], np.intp)
+    seen = np.fromiter(positions, object)
+    gaps = np.array([s is None or _is_na(s) or s != s for s in seen], bool)
+    return np.where(gaps[codes], -1, codes), seen
+
+
 def _encode(column: Any, levels: Array) -> Array:
     import pandas as pd
 
     codes, seen = column.factorize()  # a gap's code is -1, which picks the NaN appended below
-    positions = pd.Index(levels).get_indexer(pd.Index(seen.tolist()))
+    keys = [str(level) for level in seen] if levels.dtype.kind in "OU" else seen.tolist()
+    positions = pd.Index(levels).get_indexer(pd.Index(keys))
     return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
 
 
@@ -111,8 +156,9 @@ class Layout:
     def target(self, bands: list[list[Any]]) -> Array | None:
         if not bands or self.classes is None:
             return numbers(bands, self.flat_target)
-        labels = np.concatenate([np.asarray(chunk).ravel() for (chunk,) in bands])
-        return frozen(np.searchsorted(self.classes, labels).astype(np.int32))
+        factors = (factorize(chunk) for (chunk,) in bands)
+        parts = [np.searchsorted(self.classes, seen)[codes] for codes, seen in factors]
+        return frozen(np.concatenate(parts, dtype=np.int32))
 
 
 def numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:

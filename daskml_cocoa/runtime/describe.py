@@ -1,14 +1,14 @@
 """What one look at each chunk tells. Faults are reported, and raised later on the client."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array
-from .convert import float_type, is_frame, to_matrix
+from .convert import as_levels, factorize, float_type, is_frame, is_plain, to_matrix, unwrap_sparse
 
 MAX_CLASSES = 100_000
 
@@ -48,7 +48,12 @@ class Values:
 
 
 def describe_features(chunk: Any) -> Features:
+    chunk = unwrap_sparse(chunk)
     if is_frame(chunk):
+        if is_plain(chunk):  # one look at all columns, as there may be thousands
+            matrix = describe_features(chunk.to_numpy(float_type(set(chunk.dtypes))))
+            if matrix.nan_in is None:
+                return replace(matrix, numeric=frozenset(range(chunk.shape[1])))
         return _describe_table(chunk)
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
@@ -56,10 +61,21 @@ def describe_features(chunk: Any) -> Features:
     try:
         values = chunk if chunk.dtype.kind in "biuf" else to_matrix(chunk, np.float64, {})
     except (TypeError, ValueError):
-        return Features(chunk.shape, stored, float_type([]), unreadable=(0, str(chunk.dtype)))
+        return Features(chunk.shape, stored, float_type([]), unreadable=_first_unreadable(chunk))
     nan_in, infinity_in = _non_finite_columns(values)
     dtype = float_type([values.dtype])
     return Features(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
+
+
+def _first_unreadable(matrix: Any) -> tuple[int, str]:
+    for column in range(matrix.shape[1] if matrix.dtype.kind in "OSUT" else 0):
+        try:
+            to_matrix(matrix[:, column], np.float64, {})
+        except ValueError:
+            return column, "text"
+        except TypeError:
+            return column, "object"
+    return 0, str(matrix.dtype)
 
 
 def _describe_table(table: Any) -> Features:
@@ -75,7 +91,7 @@ def _describe_table(table: Any) -> Features:
         if kind == "empty" or (column.dtype.kind not in "biuf" and not len(present)):
             continue
         if kind in ("categorical", "string") or str(column.dtype).startswith("dictionary"):
-            levels[index] = np.asarray(present.drop_duplicates().tolist())
+            levels[index] = as_levels(present.drop_duplicates().tolist())
         elif kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
             dtypes.append(getattr(column.dtype, "numpy_dtype", column.dtype))
             if len(present):
@@ -134,22 +150,19 @@ def describe_numbers(chunk: Any) -> Values:
 
 
 def describe_labels(chunk: Any) -> Values:
-    labels = np.asarray(chunk).ravel()
-    if hasattr(chunk, "isna") and np.any(chunk.isna()):
+    codes, labels = factorize(chunk)
+    if (codes < 0).any():
         return Values(chunk.shape, "NaN")
     if labels.dtype.kind == "O" and len(labels):
-        if any(label is None or label != label for label in labels):
-            return Values(chunk.shape, "NaN")
         if len({isinstance(label, str) for label in labels}) > 1:
             return Values(chunk.shape, "a mix of strings and numbers")
         if not isinstance(labels[0], str):
             labels = np.array(labels.tolist())
-    if labels.dtype.kind == "f":
+    if labels.dtype.kind in "fc":
         if fault := describe_numbers(labels).fault:
             return Values(chunk.shape, fault)
         if (labels != np.round(labels)).any():
             return Values(chunk.shape, "continuous")
-    classes, counts = np.unique(labels, return_counts=True)
-    if len(classes) > MAX_CLASSES:
+    if len(labels) > MAX_CLASSES:
         return Values(chunk.shape, f"more than {MAX_CLASSES:,} classes")
-    return Values(chunk.shape, labels=classes, counts=counts)
+    return Values(chunk.shape, labels=labels, counts=np.bincount(codes))
