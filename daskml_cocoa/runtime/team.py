@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Protocol
 
+from .._typing import Array
 from .fold import add
 from .shard import Call, Shard
 
@@ -29,6 +30,8 @@ class Team:
         This member's number, and how many there are. Rank 0 holds block 0.
     owners : list of int
         The rank that holds each block.
+    threads : int
+        How many calls `map` and `spread` run at a time.
     """
 
     def __init__(
@@ -36,8 +39,10 @@ class Team:
         shards: list[Shard],
         map_on_threads: Callable[..., Iterable[Any]],
         owners: list[int],
+        threads: int,
         link: Link | None = None,
     ) -> None:
+        self.threads = threads
         self.shards = shards
         self.owners = owners
         self.rank = owners[shards[0].index]
@@ -53,7 +58,11 @@ class Team:
 
     def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
         """Run `function(shard, *args)` on this member's shards, using its threads."""
-        return list(self._map(lambda shard: function(shard, *args), self.shards))
+        return self.spread(lambda shard: function(shard, *args), self.shards)
+
+    def spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Run `function(item)` for each item, using this member's threads."""
+        return list((self._map if min(self.threads, len(items)) > 1 else map)(function, items))
 
     def allgather(self, value: Any) -> list[Any]:
         """Every member's value, by rank."""
@@ -64,6 +73,12 @@ class Team:
     def allreduce(self, value: Any) -> Any:
         """The sum of every member's value. Only integers sum alike on every placement."""
         return reduce(add, self.allgather(value))
+
+    def allreduce_into(self, array: Array) -> None:
+        """`allreduce` for a large contiguous array of integers, in place."""
+        for rank, other in enumerate(self.allgather(array)):
+            if rank != self.rank:
+                array += other
 
     def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
         """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""

@@ -19,14 +19,15 @@ class ThreadCrew:
     bytes = 0
 
     def __init__(self, blocks: Blocks, seed: int, threads: int | None) -> None:
-        self._pool = ThreadPoolExecutor(threads or dask.config.get("num_workers", 0) or CPU_COUNT)
+        self._threads = threads or dask.config.get("num_workers", 0) or CPU_COUNT
+        self._pool = ThreadPoolExecutor(self._threads)
         self._map: Callable[..., Iterable[Any]] = self._pool.map if len(blocks) > 1 else map
         built = self._map(lambda recipe: recipe.build_here(), blocks.recipes)
         self._shards = [Shard(index, seed, block) for index, block in enumerate(built)]
 
     def run(self, call: Call) -> dict[Node, Any]:
         if call.kind == "together":
-            team = Team(self._shards, self._map, owners=[0] * len(self._shards))
+            team = Team(self._shards, self._map, [0] * len(self._shards), self._threads)
             return {(0, 0): team.play(call)}
         return call.collect(self._map(call.on, self._shards), len(self._shards))
 

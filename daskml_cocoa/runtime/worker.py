@@ -8,7 +8,7 @@ as an empty *anchor* task stays there. So it is freed even when the client is ki
 import asyncio
 import pickle
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -137,9 +137,7 @@ def run_together(order: Order, payload: bytes, addresses: list[str], owners: lis
     worker, run = get_worker(), _run_for(order)
     shards = run.claim(order)
     link = WorkerLink(worker, order.run_id, order.step, addresses, run.mailbox)
-    threaded = min(worker.state.nthreads, len(shards)) > 1
-    on_threads: Callable[..., Iterable[Any]] = run.pool.map if threaded else map
-    team = Team(shards, on_threads, owners, link)
+    team = Team(shards, run.pool.map, owners, worker.state.nthreads, link)
     with serial_blas():
         result = team.play(pickle.loads(payload))
     link.flush()
