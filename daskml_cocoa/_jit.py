@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,3 +31,19 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return cast(F, dispatcher)
 
     return compile_lazily if function is None else compile_lazily(function)
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """In a kernel, start loading `array.flat[position]` into the cache. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), byte)
+        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        for_reading, keep_close, is_data = word(0), word(3), word(1)
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return numba.void(array, numba.intp), generate
