@@ -1,14 +1,17 @@
 """Prediction: a function of rows, applied lazily to Dask input and at once to any other."""
 
+import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import call
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
 from .._typing import Array, Data, Matrix
@@ -76,19 +79,16 @@ def map_rows(
 
 def _lazily(on_rows: _OnRows, X: Data) -> da.Array:
     meta = on_rows.nothing()
-    model = dask.delayed(on_rows, traverse=False)  # one copy in the graph, not one a chunk
+    token = uuid.uuid4().hex
+    name = f"predict-{token}"
+    model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
     if is_frame(X):
         bands, heights = [[part] for part in X.to_delayed()], (np.nan,) * X.npartitions
     else:
         bands, heights = X.to_delayed().tolist(), X.chunks[0]
-    parts = [
-        da.from_delayed(
-            dask.delayed(predict)(model, band), (height, *meta.shape[1:]), meta.dtype, meta=meta
-        )
-        for band, height in zip(bands, heights, strict=True)
-    ]
-    return da.concatenate(parts)
-
-
-def predict(on_rows: _OnRows, band: list[Any]) -> Array:
-    return on_rows(band)
+    tasks = {
+        (name, index, *(0,) * (meta.ndim - 1)): (call, model.key, [chunk.key for chunk in band])
+        for index, band in enumerate(bands)
+    }
+    graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0]])
+    return da.Array(graph, name, (heights, *((size,) for size in meta.shape[1:])), meta=meta)
