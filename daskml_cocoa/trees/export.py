@@ -1,0 +1,114 @@
+"""A forest in XGBoost's JSON model format."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._typing import Array
+from .forest import Forest
+
+_LARGEST = float(np.finfo(np.float32).max)
+_NO_PARENT = 2**31 - 1
+_INT64 = 15  # XGBoost's code for the type of integer categories
+# The base_score whose margin is zero. The true start is added to the first trees' leaves, since
+# a probability near 1 in float32 would lose it.
+_NEUTRAL = {"binary:logistic": "0.5", "reg:logistic": "0.5", "count:poisson": "1"}
+
+
+def to_xgboost(
+    forest: Forest,
+    objective: dict[str, Any],
+    names: Sequence[str] | None,
+    categories: Mapping[int, Array],
+) -> dict[str, Any]:
+    """The JSON document, given XGBoost's description of the objective."""
+    numeric = np.isfinite(forest.threshold)
+    with np.errstate(over="ignore"):
+        too_fine = numeric & (forest.threshold.astype(np.float32) != forest.threshold)
+    if too_fine.any():
+        feature = forest.feature[too_fine.argmax()]
+        raise ValueError(
+            f"XGBoost compares in float32, which cannot separate the values of column "
+            f"{names[feature] if names else feature} around {forest.threshold[too_fine.argmax()]}. "
+            "Subtract an offset from that column or cast X to float32, and fit again."
+        )
+    n_outputs, classifies = forest.n_outputs, objective["name"].startswith("multi:")
+    types = ["c" if j in categories else "float" for j in range(forest.n_features)]
+    model = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
+        "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
+        "tree_info": [tree % n_outputs for tree in range(forest.n_trees)],
+        "trees": [_tree(forest, tree) for tree in range(forest.n_trees)],
+        **_encoding(categories, forest.n_features),
+    }
+    learner = {
+        "attributes": {},
+        "feature_names": list(names or ()),
+        "feature_types": types if categories else [],
+        "gradient_booster": {"name": "gbtree", "model": model},
+        "learner_model_param": {
+            "base_score": _NEUTRAL.get(objective["name"], "0"),
+            "boost_from_average": "0",
+            "num_class": str(n_outputs if classifies else 0),
+            "num_feature": str(forest.n_features),
+            "num_target": str(1 if classifies else n_outputs),
+        },
+        "objective": objective,
+    }
+    return {"learner": learner, "version": [3, 1, 0]}
+
+
+def _tree(forest: Forest, tree: int) -> dict[str, Any]:
+    first, stop = forest.tree_starts[tree : tree + 2]
+    own, sets = slice(first, stop), forest.category_starts[first : stop + 1]
+    left, sizes = forest.left[own], np.diff(sets)
+    splits = left > 0
+    value = forest.value[own] + (forest.base[tree] if tree < forest.n_outputs else 0.0)
+    threshold = np.nan_to_num(forest.threshold[own], posinf=_LARGEST)
+    return {
+        "id": tree,
+        "left_children": np.where(splits, left, -1).tolist(),
+        "right_children": np.where(splits, left + 1, -1).tolist(),
+        "parents": [_NO_PARENT, *np.flatnonzero(splits).repeat(2).tolist()],
+        "split_indices": np.where(splits, forest.feature[own], 0).tolist(),
+        "split_conditions": _floats(np.where(splits, threshold, value)),
+        "split_type": (sizes > 0).astype(int).tolist(),
+        "default_left": (splits & ~forest.missing_right[own]).astype(int).tolist(),
+        "base_weights": _floats(value),
+        "loss_changes": _floats(forest.gain[own]),
+        "sum_hessian": _floats(forest.cover[own]),
+        "categories": forest.categories[sets[0] : sets[-1]].tolist(),
+        "categories_nodes": np.flatnonzero(sizes).tolist(),
+        "categories_segments": (sets[:-1] - sets[0])[sizes > 0].tolist(),
+        "categories_sizes": sizes[sizes > 0].tolist(),
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(forest.n_features),
+            "num_nodes": str(len(left)),
+            "size_leaf_vector": "1",
+        },
+    }
+
+
+def _floats(values: Array) -> list[float]:
+    # XGBoost's parser rounds correctly only what has no more digits than a float32 needs.
+    return [float(str(value)) for value in values.clip(-_LARGEST, _LARGEST).astype(np.float32)]
+
+
+def _encoding(categories: Mapping[int, Array], n_features: int) -> dict[str, Any]:
+    """The levels, from which XGBoost recodes a frame. It can hold integers and ASCII text."""
+    levels = [categories[j].tolist() if j in categories else [] for j in range(n_features)]
+    columns: list[dict[str, Any]] = []
+    for own in levels:
+        if all(isinstance(level, str) and level.isascii() for level in own):
+            offsets = np.cumsum([0, *map(len, own)]).tolist() if own else []
+            columns.append({"offsets": offsets, "values": list("".join(own).encode())})
+        elif all(type(level) is int for level in own):
+            columns.append({"type": _INT64, "values": own})
+        else:
+            return {}
+    segments = np.cumsum([0, *map(len, levels)]).tolist()
+    order = [position for own in levels for position in range(len(own))]  # they are sorted
+    cats = {"enc": columns, "feature_segments": segments, "sorted_idx": order}
+    return {"cats": cats} if categories else {}

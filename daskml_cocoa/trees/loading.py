@@ -1,0 +1,164 @@
+"""From a `Dataset` to shards that hold binned or sorted features, targets and margins."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from .._typing import Array, Matrix
+from ..runtime import Blocks, Dataset, Shard, Shards, Team
+from ..runtime.disk import DiskBlocks
+from .binning import Bins
+from .columns import blank_missing
+from .forest import Forest
+from .layout import ColumnLayout, Layout, RowLayout
+from .parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
+from .rows import Rows, training_weight
+from .settings import Settings
+from .sketch import Sketch
+from .split import Features
+
+# Data is wide when histograms, which grow with features, outweigh the work that grows with rows.
+_WIDE_FEATURES = 256
+_WIDE_ROWS_A_FEATURE = 500
+_WIDE_ENTRIES_A_FEATURE = 8192
+_LEAST_COLUMNS = 64  # each dense column block sorts all rows by node, so it should not be thin
+_BLOCKS, _LEAST_BYTES, _MOST_BYTES = 8, 4 << 20, 32 << 20
+
+
+@dataclass(frozen=True)
+class Training:
+    """Loaded shards, and what `rounds.boost_rounds` must be told about them."""
+
+    shards: Shards
+    layout: type[Layout]
+    total_weight: float
+
+
+def is_wide(data: Dataset) -> bool:
+    return data.n_features >= _WIDE_FEATURES and (
+        data.n_rows <= _WIDE_ROWS_A_FEATURE * data.n_features
+        or data.nnz <= _WIDE_ENTRIES_A_FEATURE * data.n_features
+    )
+
+
+def row_blocks(data: Dataset) -> Blocks:
+    return data.row_blocks(block_bytes=_block_bytes(data))
+
+
+@contextmanager
+def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[Training]:
+    layout: type[Layout]
+    by_columns = settings.tree_method == "exact" or is_wide(data)
+    blocks = _column_blocks(data, settings) if by_columns else row_blocks(data)
+    with Shards(blocks, threads=threads) as shards:
+        if by_columns:
+            y, weight = data.targets()
+            layout, total = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[0]
+        else:
+            merge = partial(_merge, settings.sketch_size)
+            whole = shards.map_reduce(sketch_rows, settings, combine=merge)
+            bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
+            layout, total = RowLayout, sum(shards.prepare(load_rows, settings, bins))
+        if not total > 0:
+            raise ValueError(
+                "No row with any weight is left to train on. Check class_weight and "
+                "scale_pos_weight, or lower validation_fraction."
+            )
+        yield Training(shards, layout, total)
+
+
+def start_from(forest: Forest, training: Training, data: Dataset, threads: int | None) -> None:
+    """Set the training rows' margins to a forest's."""
+    if not forest.n_trees:
+        training.shards.together(set_margin, forest.base[:, None])
+    elif training.layout is RowLayout:
+        training.shards.map(predict_margin, forest)
+    else:
+        with Shards(row_blocks(data), threads=threads) as rows:
+            margin = np.hstack(rows.map(margin_of_rows, forest))
+        training.shards.together(set_margin, margin)
+
+
+def _block_bytes(data: Dataset) -> int:
+    return min(max(data.nbytes // _BLOCKS, _LEAST_BYTES), _MOST_BYTES)
+
+
+def _column_blocks(data: Dataset, settings: Settings) -> Blocks:
+    size = _block_bytes(data)
+    if data.sparse or settings.tree_method == "exact":
+        size //= 4  # a scan takes longer for each byte than a histogram
+    else:
+        size = max(size, _LEAST_COLUMNS * data.nbytes // data.n_features)
+    return data.column_blocks(block_bytes=size)
+
+
+def _merge(size: int, left: Sketch, right: Sketch) -> Sketch:
+    return left.merge(right).prune(size)
+
+
+def _store(shard: Shard, settings: Settings) -> Store:
+    if settings.folders:
+        return partial(DiskBlocks, settings.folders, first_folder=shard.index)
+    return list
+
+
+def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix:
+    return blank_missing(shard.block.X, settings.missing, features.n_levels > 0)
+
+
+def sketch_rows(shard: Shard, settings: Settings) -> Sketch:
+    block = shard.block
+    weight = training_weight(block.y, block.weight, block.start, settings)
+    return sketch_matrix(_features_of(shard, settings.features(), settings), weight, settings)
+
+
+def load_rows(shard: Shard, settings: Settings, bins: Bins) -> float:
+    block, features = shard.block, settings.features()
+    X, store = _features_of(shard, features, settings), _store(shard, settings)
+    weight = training_weight(block.y, block.weight, block.start, settings)
+    shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
+    shard.cache["rows"] = rows = Rows(block.y, weight, block.start)
+    return rows.total_weight
+
+
+def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> float:
+    start = shard.block.start
+    features = settings.features(range(start, start + shard.block.X.shape[1]))
+    X, store = _features_of(shard, features, settings), _store(shard, settings)
+    weight = training_weight(y, weight, 0, settings)
+    scanned = np.full(X.shape[1], sparse.issparse(X) or settings.tree_method == "exact")
+    scanned &= features.n_levels == 0
+    parts: list[Part] = []
+    if scanned.any():
+        parts.append(SortedPart(*_subset(X, features, scanned), weight, settings, store))
+    if not scanned.all():
+        X, features = _subset(X, features, ~scanned)
+        bins = Bins.of(sketch_matrix(X, weight, settings), features.n_levels, settings.max_bin)
+        parts.append(BinnedPart(X, features, bins, settings, store))
+    shard.cache["parts"] = parts
+    shard.cache["rows"] = rows = Rows(y, weight, 0)
+    return rows.total_weight
+
+
+def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Features]:
+    if chosen.all():
+        return X, features
+    return X[:, chosen], Features(*(array[chosen] for array in features))
+
+
+def set_margin(team: Team, margin: Array) -> None:
+    for shard in team.shards:
+        shape = len(margin), len(shard.cache["rows"].y)
+        shard.state["margin"] = np.broadcast_to(margin, shape).copy()
+
+
+def margin_of_rows(shard: Shard, forest: Forest) -> Array:
+    return forest.margin(shard.block.X)
+
+
+def predict_margin(shard: Shard, forest: Forest) -> None:
+    shard.state["margin"] = margin_of_rows(shard, forest)

@@ -1,0 +1,220 @@
+"""Binned rows in pages small enough for the cache, and the two loops that read them.
+
+`route` moves each row from its node to a child. `accumulate` adds rows' gradient pairs to their
+nodes' histograms. Between them they take most of a fit's time.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._jit import kernel
+from .._typing import Array, Matrix
+from ._lowlevel import add_pair, prefetch, readonly
+from .binning import GROUP, Bins
+from .split import Features, Level
+
+PAGE_ROWS = 1 << 16
+_AHEAD = 16  # rows between a prefetch and its use
+
+
+class Routes(NamedTuple):
+    """A row of node n with bin b of `column[n]` goes to `child[n] + table[start[n] + b]`."""
+
+    child: Array
+    column: Array
+    start: Array
+    table: Array
+
+    @classmethod
+    def of(cls, level: Level, positions: Array, bins: Bins, features: Features) -> "Routes":
+        """The splits of `level.nodes[positions]`. Rows of every other node stay where they are."""
+        nodes = level.nodes[positions]
+        columns = features.ids.searchsorted(nodes["feature"])
+        routes = _numeric_routes(level.n_grown, level.first + positions, nodes, columns, bins)
+        for position in level.categories.keys() & positions.tolist() if level.categories else ():
+            start = routes.start[level.first + position]
+            routes.table[start + level.categories[position]] = 1
+        return routes
+
+
+class Selection(NamedTuple):
+    """Rows in order of their histograms: histogram k has `rows[bounds[k] : bounds[k + 1]]`."""
+
+    rows: Array
+    pairs: Array
+    bounds: Array
+
+
+class Selector:
+    """One thread's buffers for selections. Fresh ones would cost more in page faults than use."""
+
+    def __init__(self) -> None:
+        self._live, self._rows = np.zeros((2, PAGE_ROWS + _AHEAD), np.uint32)
+        self._pairs = np.empty((PAGE_ROWS, 2), np.int64)
+
+    def __call__(self, node: Array, pairs: Array, histogram_of: Array, count: int) -> Selection:
+        """The rows that count, of the nodes whose `histogram_of` is below `count`."""
+        selection = Selection(self._rows, self._pairs, np.zeros(count + 1, np.int64))
+        _select(node, pairs, histogram_of, self._live, selection)
+        return selection
+
+
+class DensePage(NamedTuple):
+    rows: slice
+    codes: Array
+
+    def route(self, routes: Routes, node: Array, out: Array) -> None:
+        _route_dense(readonly(self.codes), routes, node, out)
+
+    def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
+        _accumulate_dense(readonly(self.codes), bins.offsets, selection, histograms)
+
+
+class SparsePage(NamedTuple):
+    """Stored entries only. The rest of a node's sums belongs to each feature's `absent` cell."""
+
+    rows: slice
+    indptr: Array
+    cells: Array
+    offsets: Array
+    absent: Array
+
+    def route(self, routes: Routes, node: Array, out: Array) -> None:
+        _route_sparse(*map(readonly, self[1:]), routes, node, out)
+
+    def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
+        _accumulate_sparse(readonly(self.indptr), readonly(self.cells), selection, histograms)
+
+
+Page = DensePage | SparsePage
+
+
+def absent_cells(bins: Bins, absent: float) -> Array:
+    n_features = len(bins.offsets) - 1
+    return bins.cells(np.arange(n_features), np.full(n_features, absent))
+
+
+def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
+    size = -(-X.shape[0] // -(-X.shape[0] // PAGE_ROWS))
+    implied = absent_cells(bins, absent) if sparse.issparse(X) else None
+    for first in range(0, X.shape[0], size):
+        rows = slice(first, min(first + size, X.shape[0]))
+        part = X[rows]
+        if implied is None:
+            yield DensePage(rows, bins.encode_dense(part))
+        else:
+            cells = bins.cells(part.indices, part.data)
+            yield SparsePage(rows, part.indptr.astype(np.int64), cells, bins.offsets, implied)
+
+
+@kernel
+def _numeric_routes(n_grown: int, ids: Array, nodes: Array, columns: Array, bins: Bins) -> Routes:
+    child = np.arange(n_grown).astype(np.uint32)
+    column, start = np.zeros(n_grown, np.uint32), np.zeros(n_grown, np.uint32)
+    size = n_zeros = bins.offsets[1]  # nodes that do not split look up feature 0 and find zeros
+    for j in columns:
+        size += bins.offsets[j + 1] - bins.offsets[j]
+    table, used = np.zeros(size, np.uint8), n_zeros
+    for i in range(len(nodes)):
+        node, upper = nodes[i], bins.upper[bins.offsets[columns[i]] : bins.offsets[columns[i] + 1]]
+        child[ids[i]], column[ids[i]], start[ids[i]] = node.left, columns[i], used
+        for edge in upper:
+            table[used] = node.missing_right != 0 if np.isnan(edge) else edge > node.threshold
+            used += 1
+    return Routes(child, column, start, table)
+
+
+@kernel
+def _route_dense(codes: Array, routes: Routes, node: Array, out: Array) -> None:
+    child, column, start, table = routes
+    flat, origin = codes.reshape(-1), np.empty(len(column), np.uint64)
+    for n in range(len(column)):
+        origin[n] = column[n] // GROUP * codes.shape[1] * GROUP + column[n] % GROUP
+    for row in range(len(node)):
+        n = node[row]
+        out[row] = child[n] + table[start[n] + flat[origin[n] + np.uint64(row * GROUP)]]
+
+
+@kernel
+def _route_sparse(
+    indptr: Array,
+    cells: Array,
+    offsets: Array,
+    absent: Array,
+    routes: Routes,
+    node: Array,
+    out: Array,
+) -> None:
+    for row in range(len(node)):
+        n = node[row]
+        j = routes.column[n]
+        e, span = indptr[row], indptr[row + 1] - indptr[row]
+        while span > 1:
+            half = span // 2
+            e += half * (cells[e + half - 1] < offsets[j])
+            span -= half
+        cell = cells[e] if span and offsets[j] <= cells[e] < offsets[j + 1] else absent[j]
+        out[row] = routes.child[n] + routes.table[routes.start[n] + cell - offsets[j]]
+
+
+@kernel
+def _select(node: Array, pairs: Array, histogram_of: Array, live: Array, out: Selection) -> None:
+    """A filter without branches, then a counting sort of what it lets through."""
+    rows, chosen, bounds = out
+    count, n = len(bounds) - 1, np.uint64(0)
+    for row in range(len(node)):
+        live[n] = row
+        n += np.uint64((histogram_of[node[row]] < count) & (pairs[row, 1] > 0))
+    if count == 1:
+        bounds[1] = n
+        for i in range(n):
+            row = rows[i] = live[i]
+            chosen[i, 0], chosen[i, 1] = pairs[row, 0], pairs[row, 1]
+        return
+    cursor = np.zeros(count, np.uint32)
+    for i in range(n):
+        cursor[histogram_of[node[live[i]]]] += 1
+    for k in range(count):
+        bounds[k + 1], cursor[k] = bounds[k] + cursor[k], bounds[k]
+    for i in range(n):
+        row = live[i]
+        k = histogram_of[node[row]]
+        place = cursor[k]
+        cursor[k] += 1
+        rows[place], chosen[place, 0], chosen[place, 1] = row, pairs[row, 0], pairs[row, 1]
+
+
+@kernel
+def _accumulate_dense(codes: Array, offsets: Array, selection: Selection, out: Array) -> None:
+    rows, pairs, bounds = selection
+    for group in range(len(codes)):
+        slab, starts = codes[group], offsets[group * GROUP :]
+        width = min(len(starts) - 1, GROUP)
+        # In a tuple these stay in registers; in an array, any store might have changed them.
+        at = (
+            starts[0], starts[min(1, width)], starts[min(2, width)], starts[min(3, width)],
+            starts[min(4, width)], starts[min(5, width)], starts[min(6, width)], starts[width - 1],
+        )  # fmt: skip
+        for k in range(len(out)):
+            cells = out[k]
+            for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
+                prefetch(slab, rows[i + np.uint64(_AHEAD)] * GROUP)
+                row, grad, hess = rows[i], pairs[i, 0], pairs[i, 1]
+                for j in range(GROUP):
+                    if j < width:
+                        add_pair(cells, at[j] + slab[row, j], grad, hess)
+
+
+@kernel
+def _accumulate_sparse(indptr: Array, cells: Array, selection: Selection, out: Array) -> None:
+    rows, pairs, bounds = selection
+    for k in range(len(out)):
+        histogram = out[k]
+        for i in range(bounds[k], bounds[k + 1]):
+            prefetch(cells, indptr[min(rows[i + _AHEAD], len(indptr) - 1)])
+            grad, hess = pairs[i, 0], pairs[i, 1]
+            for e in range(np.uint64(indptr[rows[i]]), np.uint64(indptr[rows[i] + 1])):
+                add_pair(histogram, cells[e], grad, hess)

@@ -1,0 +1,104 @@
+"""The boosting loop, which stays on the workers for many rounds at a time."""
+
+import numpy as np
+
+from .._typing import Array
+from ..runtime import Team
+from .forest import Forest
+from .gradients import Scale
+from .grower import grow
+from .layout import Layout
+from .losses import Custom, Loss
+from .quantiles import residual_quantiles
+from .rows import Rows
+from .settings import Settings
+from .split import Rule
+
+_ROWS, _FEATURES = range(2)  # labels of a tree's random choices
+_MOST = 1e120  # gains square the sums of gradients
+
+
+def boost_rounds(
+    team: Team, kind: type[Layout], settings: Settings, total_weight: float, rounds: range
+) -> Forest:
+    """Grow one tree for each output in each round, and add it to the margins."""
+    layout = kind(team, settings)
+    monotone = settings.features().monotone
+    trees = [
+        _boost(layout, total_weight, monotone, number, output)
+        for number in rounds
+        for output in range(settings.loss.n_outputs)
+    ]
+    return trees[0].extended(trees[1:])
+
+
+def best_constant(team: Team, kind: type[Layout], settings: Settings, total_weight: float) -> Array:
+    """The weighted mean of y, or the quantiles that the loss starts at. Margins must be zero."""
+    layout = kind(team, settings)
+    mean = -_mean_gradient(layout, Loss(), total_weight)  # which leaves the weights in the pairs
+    if alphas := settings.loss.start_quantiles():
+        everyone = np.zeros(1, np.int64)
+        return np.hstack([residual_quantiles(layout, 0, everyone, alpha, 8) for alpha in alphas])
+    if isinstance(settings.loss, Custom):
+        # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
+        slope_at_zero = _mean_gradient(layout, settings.loss, total_weight)
+        layout.each(Rows.add_tree, 0, np.array([mean]))
+        with np.errstate(all="ignore"):
+            slope_at_mean = _mean_gradient(layout, settings.loss, total_weight)
+        mean = mean if abs(slope_at_mean) <= abs(slope_at_zero) else 0.0
+    return np.array([mean])
+
+
+def _mean_gradient(layout: Layout, loss: Loss, total_weight: float) -> float:
+    grad_peak, _ = _differentiate(layout, loss, 0)
+    if not grad_peak < _MOST:
+        return np.inf
+    layout.each(Rows.flatten)
+    scale = Scale.of(grad_peak, 1.0, total_weight)
+    grad, hess, _ = layout.total(layout.each(Rows.quantise, scale, 1.0, layout.settings.key()))
+    return grad * scale.grad_unit / (hess * scale.hess_unit)
+
+
+def _boost(
+    layout: Layout, total_weight: float, monotone: Array, number: int, output: int
+) -> Forest:
+    settings, loss = layout.settings, layout.settings.loss
+    grad_peak, hess_peak = _differentiate(layout, loss, output)
+    if not grad_peak < _MOST:
+        raise ValueError(
+            f"The objective's gradient or Hessian is NaN or above {_MOST}. Rescale y, lower "
+            "learning_rate, set max_delta_step or, if the objective is your own, correct it."
+        )
+    scale = Scale.of(grad_peak, hess_peak, total_weight)
+    sample = settings.subsample, settings.key(number, output, _ROWS)
+    grad, hess, square = layout.total(layout.each(Rows.quantise, scale, *sample))
+    if settings.resketches:
+        layout.resketch()
+    rule = Rule(
+        scale.grad_unit,
+        scale.hess_unit,
+        l2=settings.reg_lambda,
+        l1=settings.reg_alpha,
+        max_step=settings.max_delta_step or np.inf,
+        min_child_weight=settings.min_child_weight,
+        noise=square * scale.square_unit / (max(hess, 1) * scale.hess_unit),
+    )
+    rng = np.random.default_rng(settings.key(number, output, _FEATURES))
+    tree = grow(layout, rule, grad, hess, monotone, rng)
+
+    nodes = tree.nodes
+    weight = nodes["weight"]
+    if loss.leaf_quantiles() and hess:
+        leaves, leaf_of_node = np.unique(tree.stand_in, return_inverse=True)
+        found = residual_quantiles(layout, output, leaf_of_node, loss.leaf_quantiles()[output], 4)
+        weight[leaves] = np.where(nodes["left"][leaves], 0.0, found)
+        weight = weight.clip(-rule.max_step, rule.max_step).clip(nodes["lower"], nodes["upper"])
+    value = settings.learning_rate * weight
+    layout.each(Rows.add_tree, output, value[tree.stand_in])
+    return tree.as_forest(value, rule, settings)
+
+
+def _differentiate(layout: Layout, loss: Loss, output: int) -> tuple[float, float]:
+    """Work out every row's derivatives, and return the peaks that set their scale."""
+    layout.each(Rows.differentiate, loss, output)
+    return loss.peaks or np.max(layout.gather(layout.each(Rows.peaks)), axis=0).tolist()

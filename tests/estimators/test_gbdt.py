@@ -1,0 +1,242 @@
+"""The boosted trees' parameters and methods, without a cluster."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.utils.class_weight import compute_sample_weight
+
+from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
+from daskml_cocoa.trees import loading
+from tests.trees.helpers import assert_same_forest, frame, labels, table
+
+X, y = table()
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.5, 0.93])
+def test_quantile_leaves_are_weighted_quantiles(alpha):
+    weight = np.random.default_rng(0).uniform(0, 2, len(y))
+    model = GBDTRegressor(objective="reg:quantileerror", quantile_alpha=alpha, learning_rate=1)
+    model.set_params(n_estimators=1, max_depth=3).fit(X, y, weight)
+
+    def quantile(rows):
+        return np.quantile(y[rows], alpha, weights=weight[rows], method="inverted_cdf")
+
+    assert model._forest.base[0] == quantile(...)
+    leaves = model.apply(X)[:, 0]
+    for leaf in np.unique(leaves):
+        np.testing.assert_allclose(
+            model.predict(X[leaves == leaf]), quantile(leaves == leaf), atol=1e-5
+        )
+
+
+def test_several_quantiles_cover_their_share():
+    model = GBDTRegressor(objective="reg:quantileerror", quantile_alpha=[0.1, 0.9], max_depth=3)
+    covered = (y[:, None] <= model.fit(X, y).predict(X)).mean(axis=0)
+    np.testing.assert_allclose(covered, [0.1, 0.9], atol=0.02)
+
+
+def test_absolute_error_ignores_outliers():
+    spoiled = np.where(np.arange(len(y)) % 50, y, 1e9)
+    model = GBDTRegressor(objective="reg:absoluteerror", min_child_weight=20, n_estimators=50)
+    assert model.fit(X, spoiled).score(X, y) > 0.6
+
+
+def test_a_callable_objective_equals_the_one_it_copies():
+    def softmax(labels, margin):
+        p = np.exp(margin) / np.exp(margin).sum(axis=1, keepdims=True)
+        return p - np.eye(3)[labels], 2 * p * (1 - p)
+
+    model = GBDTRegressor(n_estimators=5)
+    copy = clone(model).set_params(objective=lambda y, margin: (margin - y, np.ones_like(y)))
+    assert_same_forest(model.fit(X, y), copy.fit(X, y))
+    model = GBDTClassifier(n_estimators=5, max_depth=2).fit(X, labels(y, 3))
+    copy = clone(model).set_params(objective=softmax).fit(X, labels(y, 3))
+    np.testing.assert_allclose(copy.predict_proba(X), model.predict_proba(X), atol=1e-9)
+
+
+def test_a_callable_objective_may_have_its_own_link():
+    counts = 1000 * np.exp(y / 4)
+    model = GBDTRegressor(objective=lambda y, m: (np.exp(m) - y, np.exp(m)), max_delta_step=1)
+    margin = model.set_params(learning_rate=0.5, n_estimators=30).fit(X, counts).predict(X)
+    assert np.exp(margin).mean() == pytest.approx(counts.mean(), rel=0.01)
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
+@pytest.mark.parametrize("method", ["hist", "exact"])
+@pytest.mark.parametrize("given", [{"a": 1, "c": -1}, "(1,0,-1,0,0)", np.array([1, 0, -1, 0, 0])])
+def test_monotone_constraints_hold_everywhere(objective, method, given):
+    df, target = frame()
+    model = GBDTRegressor(n_estimators=10, objective=objective, tree_method=method)
+    model.set_params(monotone_constraints=given).fit(df, target)
+    for column, sign in (("a", 1), ("c", -1)):
+        curves = [model.predict(df[:100].assign(**{column: v})) for v in np.linspace(-3, 3, 9)]
+        assert (sign * np.diff(curves, axis=0) >= 0).all()
+        assert np.ptp(curves, axis=0).any()
+
+
+def test_rows_and_columns_are_sampled():
+    wide, target = table(n_features=20, missing=0)
+
+    def forest(**options):
+        return GBDTRegressor(n_estimators=6, **options).fit(wide, target)._forest
+
+    def used(forest):
+        return [frozenset(forest.rounds(k, k + 1).feature) - {-1} for k in range(6)]
+
+    by_tree = used(forest(colsample_bytree=0.2))
+    assert {len(features) for features in by_tree} == {4}
+    assert len(set(by_tree)) > 1
+    assert max(map(len, used(forest(colsample_bylevel=0.05, max_depth=3)))) == 3
+    assert max(map(len, used(forest(colsample_bynode=0.05, max_depth=3)))) > 3
+    sampled = forest(subsample=0.3)
+    covers = sampled.cover[sampled.tree_starts[:-1]]
+    np.testing.assert_allclose(covers, 0.3 * len(wide), rtol=0.15)
+    assert len(set(covers)) > 1
+    assert not np.array_equal(forest(subsample=0.3, random_state=1).value[:1], sampled.value[:1])
+
+
+@pytest.mark.parametrize("given", ["balanced", {"b": 4.0}])
+def test_class_weights_are_sample_weights(given):
+    target = np.where(y > 1, "b", np.where(y > 0, "c", "a"))
+    model = GBDTClassifier(n_estimators=5, max_depth=2)
+    expected = clone(model).fit(X, target, compute_sample_weight(given, target)).predict_proba(X)
+    found = model.set_params(class_weight=given).fit(X, target).predict_proba(X)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("metric", "best"), [("logloss", np.argmin), ("auc", np.argmax)])
+def test_early_stopping(metric, best):
+    target = labels(y)
+    model = GBDTClassifier(
+        learning_rate=0.5, early_stopping_rounds=4, eval_metric=["error", metric]
+    )
+    model.fit(X[:700], target[:700], eval_set=[(X[:700], target[:700]), (X[700:], target[700:])])
+    curve = model.evals_result_["validation_1"][metric]
+    assert model.best_iteration_ == best(curve)
+    assert len(curve) == model.n_iter_ == model.best_iteration_ + 5
+    shorter = GBDTClassifier(learning_rate=0.5, n_estimators=model.best_iteration_ + 1)
+    shorter.fit(X[:700], target[:700])
+    np.testing.assert_array_equal(model.predict_proba(X), shorter.predict_proba(X))
+    np.testing.assert_array_equal(model.feature_importances_, shorter.feature_importances_)
+
+
+@pytest.mark.parametrize("method", ["hist", "exact"])
+def test_held_out_rows_are_not_trained_on(method):
+    noise = np.random.default_rng(0).normal(size=len(y))
+    model = GBDTRegressor(validation_fraction=0.25, max_depth=0, tree_method=method)
+    model.set_params(n_estimators=1, learning_rate=1, reg_lambda=0).fit(X, noise)
+    assert model._forest.cover[0] == pytest.approx(0.75 * len(y), rel=0.05)
+    assert model.evals_result_["validation_0"]["rmse"][0] > 1.2
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+def test_a_warm_start_equals_one_longer_fit(method):
+    df, target = frame()
+    whole = GBDTClassifier(n_estimators=7, tree_method=method, subsample=0.7, colsample_bytree=0.8)
+    whole.set_params(validation_fraction=0.2).fit(df, labels(target, 3))
+    parts = clone(whole).set_params(warm_start=True)
+    for total in (3, 7, 7):
+        parts.set_params(n_estimators=total).fit(df, labels(target, 3))
+    assert_same_forest(parts, whole)
+    assert parts.evals_result_ == whole.evals_result_
+    with pytest.raises(ValueError, match="the classes"):
+        parts.fit(df, labels(target, 3) + 1)
+    with pytest.raises(ValueError, match="at least the 7 rounds"):
+        parts.set_params(n_estimators=5).fit(df, labels(target, 3))
+    assert_same_forest(parts, whole)
+
+
+@pytest.mark.parametrize("given", [X, da.from_array(X, (400, -1))], ids=["numpy", "dask"])
+def test_stages_are_the_shorter_fits(given):
+    target = np.array(["no", "yes"])[labels(y)]
+    model = GBDTClassifier(n_estimators=3).fit(X, target)
+    stages = list(zip(model.staged_predict(given), model.staged_predict_proba(given), strict=True))
+    assert len(stages) == 3
+    for n_rounds, (predicted, probabilities) in enumerate(stages, 1):
+        shorter = GBDTClassifier(n_estimators=n_rounds).fit(X, target)
+        assert type(predicted) is type(given)
+        np.testing.assert_array_equal(predicted, shorter.predict(X))
+        np.testing.assert_array_equal(probabilities, shorter.predict_proba(X))
+
+
+@pytest.mark.parametrize("kind", ["weight", "gain", "cover", "total_gain", "total_cover"])
+def test_importances_are_xgboosts(kind, tmp_path):
+    import xgboost
+
+    model = GBDTRegressor(n_estimators=5, importance_type=kind).fit(X, y)
+    model.to_xgboost(tmp_path / "model.json")
+    scores = xgboost.Booster(model_file=tmp_path / "model.json").get_score(importance_type=kind)
+    expected = np.array([scores[f"f{j}"] for j in range(X.shape[1])])
+    np.testing.assert_allclose(model.feature_importances_, expected / expected.sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["hist", "approx", "exact"])
+def test_useless_columns_change_nothing(method):
+    useless = np.tile(np.float32([np.nan, 0, 7]), (len(X), 1))
+    padded = np.hstack([useless, X, X])
+    model = GBDTClassifier(n_estimators=5, tree_method=method)
+    expected = clone(model).fit(X, labels(y)).decision_function(X)
+    np.testing.assert_array_equal(model.fit(padded, labels(y)).decision_function(padded), expected)
+    assert not model.fit(useless, labels(y)).feature_importances_.any()
+
+
+def test_nan_first_seen_in_predict_follows_most_rows():
+    x = np.arange(100.0)[:, None]
+    for cut in (20, 80):
+        model = GBDTRegressor(max_depth=1).fit(x, x[:, 0] > cut)
+        assert model.predict([[np.nan]]) == model.predict([[50]])
+
+
+def test_chunking_changes_nothing_while_bins_hold_every_value(monkeypatch):
+    model = GBDTRegressor(n_estimators=5, subsample=0.8)
+    expected = clone(model).fit(X, y)
+    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    assert_same_forest(model.fit(da.from_array(X, ((1, 0, 900, 599), 4)), y), expected)
+
+
+def test_saved_and_pickled_models_predict_alike(tmp_path):
+    df, target = frame()
+    model = GBDTClassifier(n_estimators=5, validation_fraction=0.2).fit(df, labels(target, 3))
+    model.save_model(tmp_path / "model")
+    for copy in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(df), model.predict_proba(df))
+        assert copy.evals_result_ == model.evals_result_
+
+
+@pytest.mark.parametrize(
+    ("model", "fit", "message"),
+    [
+        (GBDTRegressor(early_stopping_rounds=3), {}, "needs an eval_set"),
+        (GBDTRegressor(), {"eval_set": (X, y)}, "list of .X, y. pairs"),
+        (GBDTRegressor(), {"eval_set": [(X[:, :2], y)]}, "2 features"),
+        (GBDTRegressor(), {"eval_set": [(X, y)], "sample_weight_eval_set": []}, "one entry"),
+        (GBDTRegressor(eval_metric="auc"), {}, "unknown for this model"),
+        (GBDTRegressor(objective="count:poisson"), {}, r"needs y within \[0, inf\]"),
+        (GBDTRegressor(objective="reg:quantileerror", quantile_alpha=[2]), {}, "quantile_alpha"),
+        (GBDTRegressor(objective=lambda y, m: (y[:3], y)), {}, "margin's shape"),
+        (GBDTRegressor(objective=lambda y, m: (np.nan * y, y)), {}, "gradient or Hessian is NaN"),
+        (GBDTRegressor(monotone_constraints=[1]), {}, "has 1 entries"),
+        (GBDTRegressor(monotone_constraints={"z": 1}), {}, "not a column"),
+        (GBDTRegressor(monotone_constraints={0: 2}), {}, "only -1, 0 and 1"),
+        (GBDTRegressor(monotone_constraints={"city": 1}), {"X": frame()[0]}, "has no order"),
+        (GBDTRegressor(enable_categorical=False), {"X": frame()[0]}, "'city'.*Encode it"),
+        (GBDTRegressor(validation_fraction=1 - 1e-12), {}, "No row with any weight"),
+        (GBDTRegressor(validation_fraction=1e-12, early_stopping_rounds=1), {}, "undefined"),
+        (GBDTClassifier(base_score=1.5), {"y": labels(y)}, r"must be in \(0, 1\)"),
+        (GBDTClassifier(scale_pos_weight=2), {"y": labels(y, 3)}, "Use class_weight"),
+        (GBDTClassifier(class_weight={0: -1}), {"y": labels(y)}, "not negative"),
+        (
+            GBDTRegressor(),
+            {"X": pd.DataFrame({"id": pd.Categorical(range(70_000))}), "y": np.ones(70_000)},
+            "'id' of X has 70000 categories",
+        ),
+    ],
+)
+def test_refusals_name_their_cause(model, fit, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(**{"X": X, "y": y} | fit)
+    assert not hasattr(model, "n_features_in_")
