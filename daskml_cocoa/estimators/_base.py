@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._typing import Array, Data, Matrix
 from ..runtime import Checkpoint, Dataset, Schema, map_rows
-from ..runtime.checks import as_features
+from ..runtime.checks import as_features, check_label_type
 from . import _score
 from ._persistence import SavableEstimator
 from ._progress import CallbackSupportMixin
@@ -146,6 +146,7 @@ class Classifier(ClassifierMixin, Estimator):
         if not dask.is_dask_collection(X):
             return float(super().score(X, *dask.compute(y, sample_weight)))
         with _scoring(self, X, y, sample_weight, "classification") as data:
+            check_label_type(data.classes, self.classes_)
             return _score.accuracy(data, self._predictor())
 
 

@@ -15,6 +15,8 @@ from .convert import is_frame, unwrap_sparse
 from .describe import MAX_CLASSES, Features, Values
 from .schema import Schema
 
+_SPARSE_VALUES = "{} is a sparse matrix, but must be dense. Use .toarray()."
+
 
 def as_features(X: Data) -> Data:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
@@ -35,7 +37,7 @@ def as_values(values: Data, name: str) -> Data:
     """Targets or weights as something with a shape."""
     _check_collection(values, name)
     if sp.issparse(values):
-        raise ValueError(f"{name} is a sparse matrix, but must be dense. Use .toarray().")
+        raise ValueError(_SPARSE_VALUES.format(name))
     if not dask.is_dask_collection(values) and not hasattr(values, "iloc"):
         values = np.asarray(values)
     if values.ndim not in (1, 2):
@@ -76,6 +78,17 @@ def check_columns(X: Data, width: float, schema: Schema) -> None:
         )
 
 
+def check_same_columns(chunks: Sequence[Features], X: Data) -> None:
+    """Dask trusts a table's metadata, though files may each order their columns differently."""
+    expected = tuple(X.columns) if is_frame(X) else None
+    for chunk in chunks:
+        if expected and chunk.columns and chunk.columns != expected:
+            raise ValueError(
+                f"X has the columns {list(expected)}, but one of its partitions has "
+                f"{list(chunk.columns)}. Give every partition the same columns in the same order."
+            )
+
+
 def check_features(
     chunks: Sequence[tuple[int, Features]], schema: Schema, raw: bool, learning: bool
 ) -> None:
@@ -86,11 +99,13 @@ def check_features(
             found = f"Column {schema.label(offset + column)} of X holds {kind} values"
             if kind == "object":  # the type and words that scikit-learn's checks demand
                 raise TypeError(f"{found}, but each argument must be a string or a number.")
-            otherwise = ", or give strings and categories in a DataFrame" if raw else ""
+            in_array = raw and kind == "text"
+            otherwise = ", or give strings and categories in a DataFrame" if in_array else ""
             raise ValueError(
                 f"{found}, which this model cannot use. Convert or encode it first{otherwise}."
             )
-        if text := chunk.levels.keys() - (schema.categories.keys() if raw else set()):
+        coded = {column for column, levels in chunk.levels.items() if len(levels)}
+        if text := coded - (schema.categories.keys() if raw else set()):
             remedy = (
                 "but held numbers in fit"
                 if raw
@@ -106,7 +121,7 @@ def check_features(
             )
         for column, levels in schema.categories.items():
             seen = chunk.levels.get(column, ())
-            if column in chunk.numeric or len(seen):
+            if len(levels) and (column in chunk.numeric or len(seen)):
                 was_text, is_text = _is_text(levels), _is_text(seen)
                 if was_text != is_text:
                     kinds = ("numbers", "strings")
@@ -133,6 +148,8 @@ def check_values(chunks: Sequence[Values], name: str, n_rows: int, length: int) 
             f"{name} has {length}. Give one value for each row."
         )
     for chunk in chunks:
+        if chunk.fault == "sparse":
+            raise ValueError(_SPARSE_VALUES.format(name))
         if chunk.fault == "continuous":
             raise ValueError(
                 "Unknown label type: continuous. A classifier needs discrete classes in y; for a "
@@ -161,6 +178,14 @@ def check_one_target(shape: tuple[int, int]) -> None:
         DataConversionWarning,
         stacklevel=2,
     )
+
+
+def check_label_type(labels: Any, classes: Array) -> None:
+    if _is_text(labels) != _is_text(classes):
+        raise ValueError(
+            f"y has labels such as {labels.tolist()[0]!r}, but the model predicts "
+            f"{classes.tolist()[0]!r} and the like. Give y the type it had in fit."
+        )
 
 
 def merge_levels(parts: Sequence[Array], what: str) -> Array:

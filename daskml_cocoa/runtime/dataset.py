@@ -188,6 +188,7 @@ class Dataset:
         offsets = list(accumulate(X.widths[:-1], initial=0)) * len(X.heights)
         placed = [(at, chunk) for at, chunk in zip(offsets, chunks, strict=True) if chunk.shape[0]]
         chunks = [chunk for _, chunk in placed]
+        checks.check_same_columns(chunks, self._given["X"])
         self.sparse = any(chunk.sparse for chunk in chunks)
         self.nnz = sum(chunk.stored for chunk in chunks)
         self.dtype = float_type(chunk.dtype for chunk in chunks)
@@ -202,7 +203,10 @@ class Dataset:
         schema = Schema(self.n_features, checks.column_names(self._given["X"]))
         for column in sorted({column for chunk in chunks for column in chunk.levels}):
             seen = [chunk.levels[column] for chunk in chunks if column in chunk.levels]
-            schema.categories[column] = checks.merge_levels(seen, f"Column {schema.label(column)}")
+            levels = checks.merge_levels(seen, f"Column {schema.label(column)}")
+            # A partition in which a column is all missing may have guessed its type wrongly.
+            if len(levels) or not any(column in chunk.numeric for chunk in chunks):
+                schema.categories[column] = levels
         return schema
 
     def _read_target(self, chunks: list[describe.Values]) -> None:

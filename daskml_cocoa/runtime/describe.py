@@ -24,6 +24,7 @@ class Features:
     levels: dict[int, Array] = field(default_factory=dict)  # of text and category columns
     numeric: frozenset[int] = frozenset()  # a table's other columns, unless all missing
     unreadable: tuple[int, str] | None = None  # a column and its type
+    columns: tuple[Any, ...] | None = None  # a table's labels
 
     @property
     def nbytes(self) -> int:
@@ -50,11 +51,8 @@ class Values:
 def describe_features(chunk: Any) -> Features:
     chunk = unwrap_sparse(chunk)
     if is_frame(chunk):
-        if is_plain(chunk):  # one look at all columns, as there may be thousands
-            matrix = describe_features(chunk.to_numpy(float_type(set(chunk.dtypes))))
-            if matrix.nan_in is None:
-                return replace(matrix, numeric=frozenset(range(chunk.shape[1])))
-        return _describe_table(chunk)
+        table = _describe_plain_table(chunk) if is_plain(chunk) else _describe_table(chunk)
+        return replace(table, columns=tuple(chunk.columns))
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
     stored = chunk.nnz if sp.issparse(chunk) else chunk.size
@@ -78,28 +76,38 @@ def _first_unreadable(matrix: Any) -> tuple[int, str]:
     return 0, str(matrix.dtype)
 
 
+def _describe_plain_table(table: Any) -> Features:
+    """One look at all the columns, as there may be thousands."""
+    values = table.to_numpy(float_type(set(table.dtypes)))
+    matrix = describe_features(values)
+    filled = np.ones(table.shape[1]) if matrix.nan_in is None else ~np.isnan(values).all(axis=0)
+    return replace(matrix, numeric=frozenset(np.flatnonzero(filled).tolist()))
+
+
 def _describe_table(table: Any) -> Features:
     from pandas.api.types import infer_dtype
 
     levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
     unreadable = None
     for index, (_, column) in enumerate(table.items()):
-        present = column.dropna()
-        if len(present) < len(column):
-            nans.append(index)
+        gaps = np.asarray(column.isna())
+        present = column[~gaps] if gaps.any() else column
         kind = infer_dtype(present)
-        if kind == "empty" or (column.dtype.kind not in "biuf" and not len(present)):
-            continue
         if kind in ("categorical", "string") or str(column.dtype).startswith("dictionary"):
-            levels[index] = as_levels(present.drop_duplicates().tolist())
+            levels[index] = as_levels(present.unique().tolist())
         elif kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
             dtypes.append(getattr(column.dtype, "numpy_dtype", column.dtype))
-            if len(present):
+            values = present.to_numpy(np.float64)
+            if len(values):
                 numeric.add(index)
-            if np.isinf(present.to_numpy(np.float64)).any():
+            if np.isinf(values).any():
                 infinities.append(index)
-        else:
+            if np.isnan(values).any():  # which Arrow and nullable columns hold apart from gaps
+                nans.append(index)
+        elif len(present):
             unreadable = unreadable or (index, kind)
+        if gaps.any():
+            nans.append(index)
     return Features(
         table.shape,
         table.size,
@@ -134,6 +142,8 @@ def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
 
 def describe_numbers(chunk: Any) -> Values:
     """Describe real-valued targets, or weights."""
+    if sp.issparse(chunk):
+        return Values(chunk.shape, "sparse")
     try:
         values = np.asarray(to_matrix(chunk, np.float64, {}))
     except (TypeError, ValueError):
@@ -150,6 +160,8 @@ def describe_numbers(chunk: Any) -> Values:
 
 
 def describe_labels(chunk: Any) -> Values:
+    if sp.issparse(chunk):
+        return Values(chunk.shape, "sparse")
     codes, labels = factorize(chunk)
     if (codes < 0).any():
         return Values(chunk.shape, "NaN")
