@@ -1,0 +1,11 @@
+"""A parameter server on Dask: a sharded, replicated table that workers push to and pull from.
+
+After Li et al., "Scaling Distributed Machine Learning with the Parameter Server", OSDI 2014.
+"""
+
+from .filters import KKTFilter, Push, ThresholdFilter
+from .layout import TableLost
+from .table import Table
+from .worker import Worker
+
+__all__ = ["KKTFilter", "Push", "Table", "TableLost", "ThresholdFilter", "Worker"]

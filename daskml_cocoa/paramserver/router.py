@@ -1,0 +1,99 @@
+"""Gets a worker's requests to the right servers, however often the layout changes under them."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..runtime.actors import ActorLost, Address, Caller
+from .layout import RETRY_SECONDS, Layout, Moved, SessionOver, TableLost
+from .wire import KeyList, Packed, UnknownKeys
+
+# Rounds of asking in which no server answers, before all are taken for dead.
+_SILENT_ROUNDS = 3
+
+
+class Router:
+    """All of its methods run on the caller's event loop."""
+
+    def __init__(self, caller: Caller, layout: Layout) -> None:
+        self._caller, self._layout, self._session = caller, layout, layout.session
+        self._news: asyncio.Task[None] | None = None
+
+    async def request(self, method: str, keys: dict[int, KeyList], *args: Any) -> dict[int, Packed]:
+        """Ask the primaries of these ranges, until all have answered under one layout.
+
+        Arguments that are dicts are by range, and each server is sent its part.
+        """
+        while True:
+            layout, news = self._current()
+            calls = [
+                asyncio.create_task(self._ask(layout, name, indices, method, keys, args))
+                for name, indices in layout.by_primary(keys).items()
+            ]
+            replies: asyncio.Future[Any] = asyncio.gather(*calls)
+            try:
+                # A call to a dead server can hang, so news of the death must be able to end it.
+                await asyncio.wait([replies, news], return_when=asyncio.FIRST_COMPLETED)
+                if replies.done():
+                    return {i: part for reply in replies.result() for i, part in reply.items()}
+            except (ActorLost, Moved):
+                await asyncio.wait([news], timeout=RETRY_SECONDS)
+            finally:
+                _abandon([replies, *calls])
+
+    async def close(self) -> None:
+        _abandon([self._news] if self._news else [])
+
+    def _current(self) -> tuple[Layout, asyncio.Task[None]]:
+        if self._news is not None and self._news.done():
+            self._news.result()
+            self._news = None
+        if self._layout.failure is not None:
+            raise TableLost(self._layout.failure)
+        if self._layout.session != self._session:
+            raise SessionOver("The run that this worker belongs to has ended.")
+        self._news = self._news or asyncio.create_task(self._await_next_layout())
+        return self._layout, self._news
+
+    async def _ask(
+        self,
+        layout: Layout,
+        name: int,
+        indices: list[int],
+        method: str,
+        keys: dict[int, KeyList],
+        args: tuple[Any, ...],
+    ) -> dict[int, Packed]:
+        server = layout.servers[name]
+        own = [{i: arg[i] for i in indices} if isinstance(arg, dict) else arg for arg in args]
+        with suppress(UnknownKeys):
+            digests = {index: keys[index].abridged() for index in indices}
+            return await self._caller.call(server, method, layout.epoch, digests, *own)
+        in_full = {index: keys[index] for index in indices}
+        return await self._caller.call(server, method, layout.epoch, in_full, *own)
+
+    async def _await_next_layout(self) -> None:
+        for _ in range(_SILENT_ROUNDS):
+            polls = [asyncio.create_task(self._poll(at)) for at in self._layout.servers.values()]
+            try:
+                for poll in asyncio.as_completed(polls):
+                    if (layout := await poll) is not None:
+                        self._layout = layout
+                        return
+            finally:
+                _abandon(polls)
+            await asyncio.sleep(RETRY_SECONDS)
+        raise TableLost("None of the table's servers answers.")
+
+    async def _poll(self, server: Address) -> Layout | None:
+        with suppress(ActorLost):
+            return await self._caller.call(server, "layout_after", self._layout.epoch)
+        return None
+
+
+def _abandon(waits: Iterable[asyncio.Future[Any]]) -> None:
+    """Cancel these, and keep asyncio from logging errors that nobody is left to care about."""
+    for wait in waits:
+        wait.cancel()
+        wait.add_done_callback(lambda done: done.cancelled() or done.exception())
