@@ -189,7 +189,7 @@ def test_killing_servers_loses_no_push_and_applies_none_twice():
 
 
 def test_a_worker_that_joins_gets_a_server_at_the_next_run():
-    with start_cluster(1, processes=False) as client, Table(1000) as table:
+    with start_cluster(1, processes=False, protocol="tcp") as client, Table(1000) as table:
         table.run(add_ones, [1])
         client.cluster.scale(2)
         client.wait_for_workers(2)
