@@ -1,0 +1,259 @@
+"""The driver: lays a graph out, has the workers run supersteps, and collects the result."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Literal
+
+import dask
+import numpy as np
+
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.graph import layout
+from daskml_cocoa.graph.adjacency import PARTITION_BYTES, opened
+from daskml_cocoa.graph.edges import COMBINERS
+from daskml_cocoa.graph.program import Totals, VertexProgram
+from daskml_cocoa.graph.superstep import Progress, advance, collect
+from daskml_cocoa.runtime import Checkpoint, Dataset, Shards
+from daskml_cocoa.runtime.disk import Folder
+from daskml_cocoa.runtime.progress import progress_bar
+
+# Workers run supersteps for about this long before they report. Results do not depend on it.
+_CALL_SECONDS = 1.0
+_GUESSED_EDGES_A_SECOND = 1e8
+_MAX_SUPERSTEPS_A_CALL = 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` returns. Its docstring describes the fields."""
+
+    data: dict[str, Array]
+    totals: Totals
+    converged: bool
+    n_supersteps: int
+    n_updates: int
+    n_edge_visits: int
+    bytes: int
+    replication: float
+    colour: Array | None
+
+
+def run(
+    program: VertexProgram,
+    A: Data,
+    data: Mapping[str, Any] | None = None,
+    *,
+    consistency: Literal["vertex", "edge", "full"] | None = None,
+    max_supersteps: int | None = 10_000,
+    n_partitions: int | None = None,
+    external_memory: Folder | Sequence[Folder] | None = None,
+    checkpoint_dir: Folder | None = None,
+    verbose: bool = False,
+    callback: Callable[[dict[str, float]], bool | None] | None = None,
+) -> Result:
+    """Run a vertex program until no vertex is active, or its `finished` says so.
+
+    The same chunks and `n_partitions` give the same result, bit for bit, on threads, on any
+    number of workers, and after losing some.
+
+    Parameters
+    ----------
+    program : VertexProgram
+    A : sparse matrix or dask array of shape (n_vertices, n_vertices)
+        Each stored entry `A[i, j]` is an edge from i to j, with that weight.
+    data : dict of array-like, optional
+        Vertex data to start from, one row a vertex, beside what `program.initial` adds.
+    consistency : {None, "vertex", "edge", "full"}
+        None runs synchronous supersteps. The others schedule dynamically: after a first sweep
+        over all vertices, only those that `program.wakes` picks run, on fresh mail. Under "edge"
+        no two neighbours run at once. Under "full" nor do two with an edge to the same vertex,
+        and a graph that then needs more than 256 colours is refused.
+    max_supersteps : int or None, default=10000
+        Stop here, with `converged` false. A sweep of a dynamic schedule counts as one.
+    n_partitions : int, optional
+        By default one a chunk of A, after merging tiny chunks and halving those above 128 MB.
+    external_memory : path or list of paths, optional
+        Folders on each worker from which to stream the edges. Vertex data stays in memory.
+    checkpoint_dir : path, optional
+        Where to save progress, so that the same call resumes. The file is named by the graph,
+        the data, these options and the program's class name and attributes.
+    verbose : bool, default=False
+        Show a progress bar.
+    callback : callable, optional
+        Gets the totals and the number of `updates` after each superstep; True stops the run.
+        Each superstep then costs a round through the scheduler.
+
+    Returns
+    -------
+    result
+        With the fields `data` (a dict of arrays, one row a vertex), `totals`, `converged`,
+        `n_supersteps`, `n_updates` (of vertices), `n_edge_visits`, `bytes` (of messages between
+        partitions), `replication` (partitions that a vertex is on, on average) and `colour`
+        (under a dynamic schedule: vertices run in the order of their colours).
+
+    See Also
+    --------
+    VertexProgram : Has an example.
+    """
+    with opened(A) as graph:
+        return run_on(
+            graph,
+            program,
+            data,
+            consistency=consistency,
+            max_supersteps=max_supersteps,
+            n_partitions=n_partitions,
+            external_memory=external_memory,
+            checkpoint_dir=checkpoint_dir,
+            verbose=verbose,
+            callback=callback and (lambda figures, _: callback(figures)),
+        )
+
+
+def run_on(
+    graph: Dataset,
+    program: VertexProgram,
+    data: Mapping[str, Any] | None = None,
+    *,
+    consistency: str | None = None,
+    max_supersteps: int | None = None,
+    n_partitions: int | None = None,
+    external_memory: Folder | Sequence[Folder] | None = None,
+    checkpoint_dir: Folder | None = None,
+    verbose: bool = False,
+    callback: Callable[[dict[str, float], Callable[[], Result]], bool | None] | None = None,
+) -> Result:
+    """`run` on an open graph. The callback also gets a function for the result so far."""
+    _check_program(program, consistency)
+    check_count("max_supersteps", max_supersteps)
+    check_count("n_partitions", n_partitions)
+    data = {name: per_vertex(name, values, graph.n_rows) for name, values in (data or {}).items()}
+    cut = graph.column_blocks if program.reverse else graph.row_blocks
+    blocks = cut(n_partitions and min(n_partitions, graph.n_rows), PARTITION_BYTES)
+    bounds = np.array([span.start for span in blocks.spans] + [graph.n_rows])
+    folders = _as_folders(external_memory)
+    plan = layout.Plan(bounds, program.reverse, program.self_loops, consistency, folders)
+    checkpoint = None
+    if checkpoint_dir is not None:
+        identity = type(program).__qualname__, vars(program), data, bounds, consistency
+        token = dask.base.tokenize(identity, max_supersteps)
+        checkpoint = Checkpoint(checkpoint_dir, graph.fingerprint() + token)
+
+    with Shards(blocks) as shards, ExitStack() as stack:
+        _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
+        progress = _resume(checkpoint, shards) if checkpoint else None
+        show = None
+        if verbose:
+            show = stack.enter_context(progress_bar(type(program).__name__, max_supersteps))
+        limit = max_supersteps or np.inf
+        stride = _CALL_SECONDS * _GUESSED_EDGES_A_SECOND / (graph.nnz + graph.n_rows)
+        stopped = False
+        while not (stopped or (progress and (progress.converged or progress.superstep >= limit))):
+            at = progress or Progress()
+            count = int(max(1, min(stride, _MAX_SUPERSTEPS_A_CALL, limit - at.superstep)))
+            began = time.monotonic()
+            history = shards.together(advance, program, progress or data, 1 if callback else count)
+            stride = min(4 * stride + 1, _CALL_SECONDS * count / (time.monotonic() - began))
+            for progress in history:
+                if progress.superstep > at.superstep:
+                    figures = {"updates": progress.updates - at.updates, **progress.totals}
+                    if show:
+                        show(figures)
+                    if callback:
+                        stopped = bool(callback(figures, partial(_collect, shards, progress)))
+                at = progress
+            if checkpoint:
+                checkpoint.offer(shards, partial(_contents, at))
+        assert progress is not None
+        result = _collect(shards, progress)
+    if checkpoint:
+        checkpoint.finish()
+    return result
+
+
+def check_count(name: str, value: Any) -> None:
+    if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+        raise ValueError(f"{name} must be a positive integer or None, not {value!r}.")
+
+
+def per_vertex(name: str, values: Any, n_vertices: int) -> Array:
+    array = np.asarray(values)
+    if array.shape[:1] != (n_vertices,) or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must hold numbers, one row for each of the {n_vertices} vertices, but has "
+            f"shape {array.shape} and type {array.dtype}."
+        )
+    return array
+
+
+def _check_program(program: VertexProgram, consistency: str | None) -> None:
+    if not isinstance(program, VertexProgram):
+        raise ValueError(f"program must be an instance of a VertexProgram, not {program!r}.")
+    if consistency is not None and consistency not in layout.DISTANCE:
+        raise ValueError(
+            f'consistency must be None, "vertex", "edge" or "full", not {consistency!r}.'
+        )
+    if program.combine not in COMBINERS:
+        raise ValueError(
+            f"combine must be np.add, np.minimum or np.maximum, not {program.combine!r}. For any "
+            'other rule, define `edit` and run with consistency="full".'
+        )
+    if program.edit and consistency != "full":
+        raise ValueError('A program that edits its neighbours needs consistency="full".')
+
+
+def _check_weights(lightest: float, program: VertexProgram) -> None:
+    if np.isnan(lightest):
+        raise ValueError("The graph has an edge whose weight is NaN. Fix or drop it.")
+    if lightest < 0 and not program.negative_weights:
+        raise ValueError(
+            f"Negative values in data: the graph has a negative weight ({lightest:g}), which this "
+            "algorithm cannot use. Make all weights zero or more."
+        )
+
+
+def _as_folders(external_memory: Any) -> list[Folder] | None:
+    if external_memory is None:
+        return None
+    folders = external_memory if isinstance(external_memory, list | tuple) else [external_memory]
+    if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise ValueError(
+            f"external_memory must be a folder or a list of folders, not {external_memory!r}."
+        )
+    return list(folders)
+
+
+def _contents(progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a checkpoint's model and state. Only the same release can use a program's data."""
+    fields = asdict(progress)
+    totals = fields.pop("totals")
+    return {}, {**fields, "names": np.array(list(totals), str), "totals": list(totals.values())}
+
+
+def _resume(checkpoint: Checkpoint, shards: Shards) -> Progress | None:
+    resumed = checkpoint.load()
+    if resumed is None or resumed.state is None:
+        return None
+    checkpoint.restore(shards)
+    fields = {name: value.tolist() for name, value in resumed.state.items()}
+    totals = dict(zip(fields.pop("names"), fields.pop("totals"), strict=True))
+    return Progress(totals=totals, **fields)
+
+
+def _collect(shards: Shards, progress: Progress) -> Result:
+    parts, colours, replicas = zip(*shards.map(collect), strict=True)
+    return Result(
+        data={name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
+        totals=progress.totals,
+        converged=progress.converged,
+        n_supersteps=progress.superstep,
+        n_updates=progress.updates,
+        n_edge_visits=progress.edge_visits,
+        bytes=progress.bytes,
+        replication=sum(replicas) / shards.blocks.spans[-1].stop,
+        colour=None if colours[0] is None else np.concatenate(colours),
+    )

@@ -1,0 +1,164 @@
+import dask.array as da
+import dask.dataframe as dd
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csgraph
+from sklearn.exceptions import ConvergenceWarning
+
+from daskml_cocoa import graph
+from daskml_cocoa.graph.ranking import PageRank
+from tests.graph.graphs import edge_lists, skewed
+
+SCHEDULES = st.sampled_from([None, "vertex", "edge", "full"])
+
+
+def networkx_pagerank(G, **options):
+    ranks = nx.pagerank(G, tol=1e-14, max_iter=5000, **options)
+    return np.array([ranks[vertex] for vertex in range(len(G))])
+
+
+def multigraph(n, *columns):
+    G = nx.MultiDiGraph()
+    G.add_nodes_from(range(n))
+    G.add_weighted_edges_from(zip(*columns, strict=True))
+    return G
+
+
+@given(edge_lists(), st.integers(1, 4), SCHEDULES, st.booleans())
+def test_pagerank_is_within_tol_of_networkx(edges, n_partitions, consistency, personal):
+    n, *columns = edges
+    jumps = {0: 1.0, n // 2: 3.0} if personal else None
+    A = graph.from_edges(*columns, n_vertices=n)
+    rank = graph.pagerank(A, 0.8, jumps, n_partitions=n_partitions, consistency=consistency)
+    expected = networkx_pagerank(multigraph(*edges), alpha=0.8, personalization=jumps)
+    assert np.abs(rank - expected).sum() <= 1e-8
+
+
+@given(edge_lists(), st.integers(1, 4), SCHEDULES)
+def test_shortest_paths_equal_networkx_and_scipy(edges, n_partitions, consistency):
+    n, *columns = edges
+    A = graph.from_edges(*columns, n_vertices=n, duplicates="min")
+    found = graph.shortest_paths(A, 0, n_partitions=n_partitions, consistency=consistency)
+    lengths = nx.single_source_dijkstra_path_length(multigraph(*edges), 0)
+    assert_array_equal(found, [lengths.get(vertex, np.inf) for vertex in range(n)])
+    assert_array_equal(found, csgraph.dijkstra(A, indices=0))
+
+
+@given(edge_lists())
+def test_components_equal_scipy(edges):
+    n, *columns = edges
+    A = graph.from_edges(*columns, n_vertices=n)
+    expected = csgraph.connected_components(A, connection="weak")[1]
+    assert_array_equal(graph.connected_components(A), expected)
+
+
+def test_components_merge_across_blocks(backend, monkeypatch):
+    monkeypatch.setattr(graph.components, "PARTITION_BYTES", 4096)
+    chain = np.random.default_rng(0).permutation(2000)
+    kept = np.arange(1999) % 300 > 0
+    A = graph.from_edges(chain[:-1][kept], chain[1:][kept], n_vertices=2010)
+    expected = csgraph.connected_components(A, connection="weak")[1]
+    assert_array_equal(graph.connected_components(da.from_array(A, (300, 700))), expected)
+
+
+@pytest.mark.parametrize("weighted", [True, False])
+def test_a_graph_with_hubs_in_dask_chunks(backend, weighted):
+    A = skewed(weighted=weighted)
+    chunked = da.from_array(A, (90, 250))
+    expected = networkx_pagerank(nx.from_scipy_sparse_array(A, create_using=nx.DiGraph))
+    assert_allclose(graph.pagerank(chunked, n_partitions=3), expected, atol=1e-8)
+    assert_array_equal(
+        graph.shortest_paths(chunked, 5, n_partitions=3), csgraph.dijkstra(A, indices=5)
+    )
+
+
+@pytest.mark.parametrize("convert", [sp.coo_matrix, sp.csc_array, sp.lil_array, np.asarray])
+def test_any_format_and_type_of_matrix(convert):
+    A = skewed(weighted=False)
+    assert_array_equal(graph.pagerank(convert(A.toarray() > 0)), graph.pagerank(A))
+
+
+def supersteps(G, accelerate):
+    A = nx.to_scipy_sparse_array(G)
+    return graph.run(PageRank(len(G), 0.85, 1e-8, accelerate), A).n_supersteps
+
+
+def test_momentum_halves_the_supersteps_on_a_tree():
+    G = nx.random_labeled_tree(200, seed=0)
+    assert supersteps(G, True) < supersteps(G, False) / 2
+
+
+def test_momentum_is_dropped_where_it_would_diverge():
+    G = nx.cycle_graph(4, nx.DiGraph)
+    G.add_edge(4, 0)
+    assert supersteps(G, True) <= supersteps(G, False) + 10
+
+
+def test_pagerank_warns_when_it_stops_short():
+    with pytest.warns(ConvergenceWarning, match="after 3 supersteps"):
+        rank = graph.pagerank(skewed(), max_iter=3)
+    assert rank.sum() == pytest.approx(1)
+
+
+SQUARE = sp.csr_array(np.ones((3, 3)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: graph.pagerank(SQUARE[:2]), r"square.*\(2, 3\)"),
+        (lambda: graph.connected_components(da.from_array(SQUARE[:2])), "square"),
+        (lambda: graph.shortest_paths(SQUARE[:2], 0), "square"),
+        (lambda: graph.pagerank(-SQUARE), "negative weight"),
+        (lambda: graph.shortest_paths(np.diag([1, 1, -2]), 0, n_partitions=3), r"weight \(-2\)"),
+        (lambda: graph.pagerank(np.diag([1, np.nan])), "NaN"),
+        (lambda: graph.pagerank(np.diag([1, np.inf])), "infinity"),
+        (lambda: graph.shortest_paths(SQUARE, 3), "source names 3.*from 0 to 2"),
+        (lambda: graph.shortest_paths(SQUARE, -1), "not a vertex"),
+        (lambda: graph.shortest_paths(SQUARE, "a"), "not a vertex"),
+        (lambda: graph.pagerank(SQUARE, alpha=1), "alpha"),
+        (lambda: graph.pagerank(SQUARE, max_iter=0), "max_iter"),
+        (lambda: graph.pagerank(SQUARE, personalization=[1, 2]), "3 vertices"),
+        (lambda: graph.pagerank(SQUARE, personalization=[0, 0, 0]), "not all zero"),
+        (lambda: graph.pagerank(SQUARE, personalization={}), "not all zero"),
+        (lambda: graph.pagerank(SQUARE, personalization={7: 1}), "not a vertex"),
+        (lambda: graph.from_edges([0], [1, 2]), "equally long"),
+        (lambda: graph.from_edges([-1], [1]), "negative or fractional"),
+        (lambda: graph.from_edges([0], [1.5]), "negative or fractional"),
+        (lambda: graph.from_edges(["a"], ["b"]), "factorize"),
+        (lambda: graph.from_edges([0], [2**40]), "at most"),
+        (lambda: graph.from_edges([0], [5], n_vertices=5), "above the highest vertex, 5"),
+        (lambda: graph.from_edges([0], [1], da.from_array(np.array([np.nan]))), "weight.*NaN"),
+        (lambda: graph.from_edges([], []), "n_vertices"),
+        (lambda: graph.from_edges([0], [1], duplicates="max"), "duplicates"),
+    ],
+)
+def test_bad_input_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("duplicates", ["sum", "min"])
+def test_from_edges_reads_a_filtered_dask_table(backend, duplicates):
+    table = pd.DataFrame(np.random.default_rng(0).integers(9, size=(200, 3)), columns=list("stw"))
+    table["row"] = table.index
+    lazy = dd.from_pandas(table, npartitions=4).query("row >= 60")  # empties the first partition
+    A = graph.from_edges(lazy.s, lazy.t, lazy.w, n_vertices=11, duplicates=duplicates)
+    assert isinstance(A, da.Array)
+    found = A.compute().tocoo()
+    expected = table[60:].groupby(["s", "t"]).w.agg(duplicates).to_dict()
+    assert dict(zip(zip(*found.coords, strict=True), found.data, strict=True)) == expected
+    assert_array_equal(graph.pagerank(A), graph.pagerank(found))
+
+
+def test_from_edges_aligns_columns_that_are_chunked_differently():
+    source, target, weight = np.random.default_rng(0).integers(20, size=(3, 50))
+    unknown = da.from_array(source, 7)
+    A = graph.from_edges(unknown[unknown >= 0], dd.from_array(target, chunksize=30), weight)
+    assert_array_equal(A.compute().toarray(), sp.coo_array((weight, (source, target))).toarray())
