@@ -1,8 +1,11 @@
 """Collective steps inside one call, for loops too tight to pass through the scheduler."""
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Protocol
+
+import numpy as np
 
 from .._typing import Array
 from .fold import add
@@ -12,8 +15,8 @@ from .shard import Call, Shard
 class Link(Protocol):
     """Ordered delivery between the members of a team."""
 
-    def send(self, ranks: Sequence[int], message: Any) -> None: ...
-    def receive(self, rank: int) -> Any: ...
+    def swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
+        """Send bytes by rank, and return a message from each source, valid until the next swap."""
 
 
 class Team:
@@ -66,35 +69,53 @@ class Team:
 
     def allgather(self, value: Any) -> list[Any]:
         """Every member's value, by rank."""
-        if self._link is not None:
-            self._link.send(self._others, value)
-        return self._receive_all(own=value)
+        return self._trade(dict.fromkeys(self._others, _dump(value)) if self._others else {}, value)
 
     def allreduce(self, value: Any) -> Any:
         """The sum of every member's value. Only integers sum alike on every placement."""
         return reduce(add, self.allgather(value))
 
     def allreduce_into(self, array: Array) -> None:
-        """`allreduce` for a large contiguous array of integers, in place."""
-        for rank, other in enumerate(self.allgather(array)):
-            if rank != self.rank:
-                array += other
+        """`allreduce` for a large contiguous array of integers, in place and without pickle.
+
+        By recursive doubling, a member sends it log2(size) times. Members beyond the largest
+        power of two go through a partner.
+        """
+        if self._link is None or self.size == 1:
+            return
+        swap, flat = self._link.swap, array.reshape(-1)
+        own, core = flat.data.cast("B"), 1 << self.size.bit_length() - 1
+        if self.rank >= core:
+            own[:] = swap({self.rank - core: own}, [self.rank - core])[0]
+            return
+        guests = range(self.rank + core, self.size, core)
+        for theirs in swap({}, guests) if guests else ():
+            flat += np.frombuffer(theirs, flat.dtype)
+        for step in range(core.bit_length() - 1):
+            partner = self.rank ^ (1 << step)
+            flat += np.frombuffer(swap({partner: own}, [partner])[0], flat.dtype)
+        for guest in guests:
+            swap({guest: own}, [])
 
     def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
         """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""
         by_rank: list[dict[int, Any]] = [{} for _ in range(self.size)]
         for index, value in outbox.items():
             by_rank[self.owners[index]][index] = value
-        if self._link is not None:
-            for rank in self._others:
-                self._link.send([rank], by_rank[rank])
-        parcels = self._receive_all(own=by_rank[self.rank])
+        outgoing = {rank: _dump(by_rank[rank]) for rank in self._others}
+        parcels = self._trade(outgoing, by_rank[self.rank])
         return {
             shard.index: [parcel[shard.index] for parcel in parcels if shard.index in parcel]
             for shard in self.shards
         }
 
-    def _receive_all(self, own: Any) -> list[Any]:
-        if self._link is None:
-            return [own]
-        return [own if rank == self.rank else self._link.receive(rank) for rank in range(self.size)]
+    def _trade(self, outgoing: Mapping[int, memoryview], own: Any) -> list[Any]:
+        """Send to every other member, and return what each sent, by rank, with our `own`."""
+        messages = self._link.swap(outgoing, self._others) if self._link and outgoing else []
+        values = [pickle.loads(message) for message in messages]
+        values.insert(self.rank, own)
+        return values
+
+
+def _dump(value: Any) -> memoryview:
+    return memoryview(pickle.dumps(value, protocol=5))

@@ -8,7 +8,7 @@ as an empty *anchor* task stays there. So it is freed even when the client is ki
 import asyncio
 import pickle
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from distributed import get_worker, secede
 from .blas import serial_blas
 from .blocks import Builder
 from .fold import Combine, Node, fold
-from .link import Mailbox, WorkerLink
+from .link import Mailbox, WorkerLink, detach, open_link
 from .shard import Call, Shard, State, StateLost
 from .team import Team
 
@@ -62,6 +62,7 @@ class _Run:
     shards: dict[int, Shard] = field(default_factory=dict)
     steps: dict[int, int] = field(default_factory=dict)
     mailbox: Mailbox = field(default_factory=Mailbox)
+    link: WorkerLink | None = None
 
     def claim(self, order: Order) -> list[Shard]:
         """The order's shards, provided that each has seen exactly the calls before this one."""
@@ -79,6 +80,7 @@ class _Registry:
         self.worker = worker
         self.runs: dict[str, _Run] = {}
         worker.handlers["cocoa_deliver"] = self._deliver
+        worker.handlers["cocoa_adopt"] = self._adopt
 
     def open(self, order: Order) -> _Run:
         if order.run_id not in self.runs:
@@ -86,8 +88,12 @@ class _Registry:
             self.worker.loop.add_callback(self._reap, order)
         return self.runs[order.run_id]
 
-    def _deliver(self, run_id: str, label: Sequence[int], payload: bytes) -> None:
-        self.runs[run_id].mailbox.slot(label).put(payload)
+    def _deliver(self, run_id: str, rank: int, payload: Any) -> None:
+        if run_id in self.runs:
+            self.runs[run_id].mailbox.of(rank).put(payload)
+
+    def _adopt(self, comm: Any, run_id: str, rank: int) -> None:
+        self._deliver(run_id, rank, detach(comm))
 
     async def _reap(self, order: Order) -> None:
         await asyncio.sleep(_REAP_SECONDS)
@@ -95,6 +101,8 @@ class _Registry:
             await asyncio.sleep(_REAP_SECONDS)
         run = self.runs.pop(order.run_id)
         run.mailbox.closed = True
+        if run.link:
+            run.link.close()
         run.pool.shutdown(wait=False, cancel_futures=True)
 
 
@@ -136,11 +144,11 @@ def run_together(order: Order, payload: bytes, addresses: list[str], owners: lis
     secede()
     worker, run = get_worker(), _run_for(order)
     shards = run.claim(order)
-    link = WorkerLink(worker, order.run_id, order.step, addresses, run.mailbox)
+    link = run.link = run.link or open_link(worker, order.run_id, addresses, run.mailbox)
+    link.bytes = 0
     team = Team(shards, run.pool.map, owners, worker.state.nthreads, link)
     with serial_blas():
         result = team.play(pickle.loads(payload))
-    link.flush()
     return Reply.of({(0, 0): result} if team.rank == 0 else {}, link.bytes)
 
 
