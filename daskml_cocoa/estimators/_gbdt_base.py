@@ -81,6 +81,7 @@ class BoostedTrees(Estimator):
         -------
         self
         """
+        self._validate_params()
         evaluations = _evaluations(eval_set, sample_weight_eval_set)
         if self.early_stopping_rounds and not (evaluations or self.validation_fraction):
             raise ValueError("early_stopping_rounds needs an eval_set or a validation_fraction.")

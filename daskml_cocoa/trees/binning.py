@@ -10,7 +10,7 @@ from ._lowlevel import readonly
 from .sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
-GROUP = 8  # features whose bins lie side by side; their histograms together fit the L1 cache
+GROUP = 4  # features whose bins lie side by side; their histograms together fit the L1 cache
 _TILE = 512
 
 

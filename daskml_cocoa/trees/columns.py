@@ -27,10 +27,6 @@ class Columns(NamedTuple):
     absent: float
     longest: int
 
-    def readonly(self) -> "Columns":
-        starts, values, rows = map(readonly, (self.starts, self.values, self.rows))
-        return self._replace(starts=starts, values=values, rows=rows)
-
 
 def blank_missing(X: Matrix, missing: float, categorical: Array) -> Matrix:
     """`X` with NaN in place of `missing`, which does not apply to the codes of categories."""

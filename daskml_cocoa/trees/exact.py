@@ -8,23 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from .._jit import kernel
+from .._jit import kernel, prefetch
 from .._typing import Array
-from ._lowlevel import prefetch
 from .binning import Bins, threshold_between
 from .columns import Columns
-from .split import Features, Rule, bar_of, cut_may_reach, is_allowed, offer_cut
+from .split import Features, Rule, bar_of, cut_may_reach, is_allowed, may_reach, offer_cut
 
 NO_BINS = Bins(np.empty(0, np.int64), np.empty(0)).readonly()
 _AHEAD = 24  # entries between a prefetch and its use
 
 # A row as the scan needs it, in one cache line. `position` is its node's in the level, or -1.
 ROW = np.dtype([("grad", np.int64), ("hess", np.int64), ("position", np.int64), ("key", float)])
-# One node's sums in the feature being scanned.
+# One node's sums in the feature being scanned: of its entries, its missing values, and so far.
 _TALLY = np.dtype(
     [
-        *((name, np.int64) for name in ("grad", "hess", "missing_grad", "missing_hess")),
-        *((name, np.int64) for name in ("left_grad", "left_hess")),
+        *((name, np.int64) for name in ("grad", "hess", "absolute_grad")),
+        *((name, np.int64) for name in ("missing_grad", "missing_hess", "left_grad", "left_hess")),
         ("last_key", np.float64),
     ]
 )
@@ -49,31 +48,55 @@ def scan(
     entries: Array,
 ) -> None:
     """Offer every cut of a strip's features. `entries` has room for a column, and 2 a node."""
-    tallies, touched = np.zeros(len(nodes), _TALLY), np.empty(len(nodes) + 1, np.int64)
-    for column in range(len(strip.starts) - 1):
+    starts, row_of = strip.starts, strip.rows
+    # The last tally collects the rows that do not count, which saves a branch.
+    tallies, touched = np.zeros(len(nodes) + 1, _TALLY), np.empty(len(nodes) + 2, np.int64)
+    for column in range(len(starts) - 1):
         j = strip.first + column
         if len(allowed) == 1 and not allowed[0, j]:
             continue
-        n, n_touched = 0, 0
-        for e in range(strip.starts[column], strip.starts[column + 1]):
-            prefetch(rows, strip.rows[min(e + _AHEAD, len(strip.rows) - 1)])
-            row = rows[strip.rows[e]]
-            if row.position < 0 or not is_allowed(allowed, row.position, j):
-                continue
+        n_touched = n_hopeful = 0
+        for e in range(starts[column], starts[column + 1]):
+            prefetch(rows, row_of[np.uint64(min(e + _AHEAD, len(row_of) - 1))])
+            row = rows[row_of[np.uint64(e)]]
             tally = tallies[row.position]
-            touched[n_touched] = row.position
-            n_touched += tally.hess == 0
+            touched[np.uint64(n_touched)] = row.position
+            n_touched += (tally.hess == 0) & (row.position >= 0)
             tally.grad += row.grad
             tally.hess += row.hess
-            if np.isnan(strip.values[e]):
-                tally.missing_grad += row.grad
-                tally.missing_hess += row.hess
+            tally.absolute_grad += abs(row.grad)
+        for i in range(n_touched):
+            position = touched[i]
+            tally = tallies[position]
+            if _is_hopeful(rule, nodes[position], tally) and is_allowed(allowed, position, j):
+                touched[n_hopeful] = position
+                n_hopeful += 1
             else:
-                _put(entries[n], row.position, strip.values[e], row.grad, row.hess)
-                n += 1
-        _scan_column(
-            rule, nodes, tallies, touched[:n_touched], entries, n, strip, bins, features, j
-        )
+                tally.grad = tally.hess = tally.absolute_grad = 0
+        tallies[-1].hess = 0
+        if n_hopeful:
+            hopeful = touched[:n_hopeful]
+            ends = _line_up(nodes, rows, tallies, hopeful, strip, column, entries)
+            _try_cuts(rule, nodes, tallies, entries, ends, bins, features, j)
+            for position in hopeful:
+                tally = tallies[position]
+                tally.grad = tally.hess = tally.absolute_grad = 0
+                tally.missing_grad = tally.missing_hess = tally.left_grad = tally.left_hess = 0
+
+
+@kernel(inline="always")
+def _is_hopeful(rule: Rule, node: Any, tally: Any) -> bool:
+    """Whether a bound on the gain leaves room for a best split. For most rare features it does not.
+
+    The child without the absent rows has only stored entries, so at most the positive or the
+    negative gradients among them.
+    """
+    if tally.hess * rule.hess_unit < rule.min_child_weight:
+        return False
+    most = (tally.absolute_grad + abs(tally.grad)) // 2 + 1
+    least_hess = np.int64(rule.min_child_weight / rule.hess_unit)
+    rest, rest_hess = abs(node.grad) + most, node.hess - tally.hess
+    return may_reach(rule, bar_of(node), most, least_hess, rest, rest_hess)
 
 
 @kernel(inline="always")
@@ -81,22 +104,36 @@ def _put(entry: Any, position: int, key: float, grad: int, hess: int) -> None:
     entry.position, entry.key, entry.grad, entry.hess = position, key, grad, hess
 
 
-@kernel(inline="always")
-def _scan_column(
-    rule: Rule,
+@kernel
+def _line_up(
     nodes: Array,
+    rows: Array,
     tallies: Array,
-    touched: Array,
-    entries: Array,
-    n: int,
+    hopeful: Array,
     strip: Columns,
-    bins: Bins,
-    features: Features,
-    j: int,
-) -> None:
-    """Walk up through `entries[:n]`, with each node's absent rows as one more entry at zero."""
+    column: int,
+    entries: Array,
+) -> tuple[int, int, int, int]:
+    """List the hopeful nodes' values, then their absent rows as zeros, then a NaN for each.
+
+    Returns where the negative values, the other values, the zeros and the NaNs end.
+    """
+    values, row_of = strip.values, strip.rows
+    n = n_negative = 0
+    for e in range(np.uint64(strip.starts[column]), np.uint64(strip.starts[column + 1])):
+        prefetch(rows, row_of[min(e + np.uint64(_AHEAD), np.uint64(len(row_of) - 1))])
+        row = rows[row_of[e]]
+        tally = tallies[row.position]
+        counts = tally.hess != 0
+        if not np.isnan(values[e]):
+            _put(entries[np.uint64(n)], row.position, values[e], row.grad, row.hess)
+            n += counts
+            n_negative += counts & (values[e] < 0)
+        elif counts:
+            tally.missing_grad += row.grad
+            tally.missing_hess += row.hess
     zeros_end = n
-    for position in touched:
+    for position in hopeful:
         node, tally = nodes[position], tallies[position]
         grad, hess = node.grad - tally.grad, node.hess - tally.hess
         if np.isnan(strip.absent):
@@ -105,45 +142,56 @@ def _scan_column(
         elif hess:
             _put(entries[zeros_end], position, 0.0, grad, hess)
             zeros_end += 1
-    end = zeros_end
-    for position in touched:  # past the last value lies the cut between present and missing
-        _put(entries[end], position, np.nan, 0, 0)
-        end += 1
-    negatives = 0
-    while negatives < n and entries[negatives].key < 0:
-        negatives += 1
+    for i in range(len(hopeful)):  # past the last value lies the cut between present and missing
+        _put(entries[zeros_end + i], hopeful[i], np.nan, 0, 0)
+    return n_negative, n, zeros_end, zeros_end + len(hopeful)
 
+
+@kernel
+def _try_cuts(
+    rule: Rule,
+    nodes: Array,
+    tallies: Array,
+    entries: Array,
+    ends: tuple[int, int, int, int],
+    bins: Bins,
+    features: Features,
+    j: int,
+) -> None:
+    """Walk up through the entries, offering a cut wherever a node's key changes.
+
+    The key is the value or, given bins, its bin's upper edge.
+    """
+    feature, sign, upper = features.ids[j], features.monotone[j], bins.upper
     binned = len(bins.offsets) > 0
     cell = bins.offsets[j] if binned else 0
-    for start, stop in ((0, negatives), (n, zeros_end), (negatives, n), (zeros_end, end)):
-        for i in range(start, stop):
+    negatives, values, zeros, end = ends
+    for start, stop in ((0, negatives), (values, zeros), (negatives, values), (zeros, end)):
+        for i in range(np.uint64(start), np.uint64(stop)):
             entry = entries[i]
-            node, tally, key = nodes[entry.position], tallies[entry.position], entry.key
+            position, key = np.uint64(entry.position), entry.key
+            node, tally = nodes[position], tallies[position]
             if binned and not np.isnan(key):
-                while bins.upper[cell] <= key:
+                while upper[cell] <= key:
                     cell += 1
-                key = bins.upper[cell]
+                key = upper[cell]
             below = tally.left_grad, tally.left_hess
             missing = tally.missing_grad, tally.missing_hess
             if (
                 cut_may_reach(rule, bar_of(node), (node.grad, node.hess), below, missing)
                 and key != tally.last_key
                 and tally.left_hess
-                and offer_cut(rule, node, features.ids[j], features.monotone[j], below, missing)
+                and offer_cut(rule, node, feature, sign, below, missing)
             ):
-                if binned:
-                    node.threshold = tally.last_key
-                else:
-                    node.threshold = (
-                        np.inf if np.isnan(key) else threshold_between(tally.last_key, key)
-                    )
+                node.threshold = tally.last_key if binned else _between(tally.last_key, key)
             tally.left_grad += entry.grad
             tally.left_hess += entry.hess
             tally.last_key = key
-    for position in touched:
-        tally = tallies[position]
-        tally.grad = tally.hess = tally.missing_grad = tally.missing_hess = 0
-        tally.left_grad = tally.left_hess = 0
+
+
+@kernel(inline="always")
+def _between(low: float, high: float) -> float:
+    return np.inf if np.isnan(high) else threshold_between(low, high)
 
 
 @kernel

@@ -138,8 +138,8 @@ class RowLayout(Layout):
             lane = self._lanes[k]
             own = lane.histograms_like(out) if k else out
             own.fill(0)
-            for page, node, pairs in self._routed(k):
-                page.accumulate(bins, lane.select(node, pairs, histogram_of, len(own)), own)
+            for page, rows in self._routed(k):
+                page.accumulate(bins, lane.select(rows, page.rows, histogram_of, len(own)), own)
             return own
 
         for other in self.team.spread(run_lane, range(len(self._lanes)))[1:]:
@@ -147,15 +147,15 @@ class RowLayout(Layout):
         self._pending = None
         self.team.allreduce_into(out)
 
-    def _routed(self, lane: int) -> Iterator[tuple[Page, Array, Array]]:
-        """A lane's pages with their rows' nodes, brought up to date, and pairs."""
+    def _routed(self, lane: int) -> Iterator[tuple[Page, Rows]]:
+        """A lane's pages and their rows, whose nodes are brought up to date."""
         step = len(self._lanes)
         blocks = zip(self._parts[lane::step], self.rows[lane::step], strict=True)
         for page, rows in self._read((page, rows) for part, rows in blocks for page in part.pages):
-            node = rows.node[page.rows]
             if self._pending is not None:
+                node = rows.node[page.rows]
                 page.route(self._pending, node, node)
-            yield page, node, rows.pairs[page.rows]
+            yield page, rows
 
 
 class ColumnLayout(Layout):

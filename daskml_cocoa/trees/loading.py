@@ -46,7 +46,7 @@ def is_wide(data: Dataset) -> bool:
 
 
 def row_blocks(data: Dataset) -> Blocks:
-    return data.row_blocks(block_bytes=_block_bytes(data))
+    return data.row_blocks(block_bytes=_block_bytes(data, _LEAST_BYTES))
 
 
 @contextmanager
@@ -83,16 +83,16 @@ def start_from(forest: Forest, training: Training, data: Dataset, threads: int |
         training.shards.together(set_margin, margin)
 
 
-def _block_bytes(data: Dataset) -> int:
-    return min(max(data.nbytes // _BLOCKS, _LEAST_BYTES), _MOST_BYTES)
+def _block_bytes(data: Dataset, least: int) -> int:
+    return min(max(data.nbytes // _BLOCKS + 1, least), _MOST_BYTES)
 
 
 def _column_blocks(data: Dataset, settings: Settings) -> Blocks:
-    size = _block_bytes(data)
     if data.sparse or settings.tree_method == "exact":
-        size //= 4  # a scan takes longer for each byte than a histogram
+        size = _block_bytes(data, _LEAST_BYTES // 4)  # a scan takes longer for each byte
     else:
-        size = max(size, _LEAST_COLUMNS * data.nbytes // data.n_features)
+        thin = _LEAST_COLUMNS * data.nbytes // data.n_features
+        size = max(_block_bytes(data, _LEAST_BYTES), thin)
     return data.column_blocks(block_bytes=size)
 
 

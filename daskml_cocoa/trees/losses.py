@@ -1,5 +1,6 @@
 """The objectives: derivatives with respect to the margin, and the link to predictions."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,6 +12,8 @@ from .._jit import kernel
 from .._typing import Array
 
 _MIN_HESSIAN = 1e-16
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class Logistic(Loss):
     constant_hessian = False
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        _logistic(y, margin[0], out)
+        _logistic(y, margin[0], out.reshape(-1))
         yield
 
     def predict(self, margin: Array) -> Array:
@@ -146,11 +149,9 @@ class Softmax(Loss):
     constant_hessian = False
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        top = margin.max(axis=0)
-        normaliser = top + np.log(sum(np.exp(own - top) for own in margin))
+        normaliser = _log_sum_exp(margin)
         for label, own in enumerate(margin):
-            p = np.exp(own - normaliser)
-            out[:, 0], out[:, 1] = p - (y == label), 2 * p * (1 - p)
+            _softmax(y, label, own, normaliser, out.reshape(-1))
             yield
 
     def predict(self, margin: Array) -> Array:
@@ -190,8 +191,41 @@ class Custom(Loss):
         return self.like.link(prediction)
 
 
+@kernel(inline="always")
+def _exp(x: float) -> float:
+    """exp to 13 digits. Unlike the C library's it vectorises, and is the same on every machine."""
+    x = min(max(x, -700.0), 700.0)
+    rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
+    rest = x - (rounded - _ROUNDER) * math.log(2)
+    series = 0.0
+    for coefficient in _TAYLOR:
+        series = series * rest + coefficient
+    return series * np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+
+
 @kernel
 def _logistic(y: Array, margin: Array, out: Array) -> None:
     for i in range(len(y)):
-        p = 1 / (1 + np.exp(-margin[i]))
-        out[i, 0], out[i, 1] = p - y[i], p * (1 - p)
+        p = 1 / (1 + _exp(-margin[i]))
+        out[2 * i], out[2 * i + 1] = p - y[i], p * (1 - p)
+
+
+@kernel
+def _log_sum_exp(margin: Array) -> Array:
+    top, total = margin[0].copy(), np.zeros(margin.shape[1])
+    for own in margin:
+        for i in range(len(own)):
+            top[i] = max(top[i], own[i])
+    for own in margin:
+        for i in range(len(own)):
+            total[i] += _exp(own[i] - top[i])
+    for i in range(len(top)):
+        top[i] += np.log(total[i])
+    return top
+
+
+@kernel
+def _softmax(y: Array, label: int, margin: Array, normaliser: Array, out: Array) -> None:
+    for i in range(len(y)):
+        p = _exp(margin[i] - normaliser[i])
+        out[2 * i], out[2 * i + 1] = p - (y[i] == label), 2 * p * (1 - p)

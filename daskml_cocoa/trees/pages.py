@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._jit import kernel
+from .._jit import kernel, prefetch
 from .._typing import Array, Matrix
-from ._lowlevel import add_pair, prefetch, readonly
+from ._lowlevel import add_pair, readonly
 from .binning import GROUP, Bins
+from .rows import Rows
 from .split import Features, Level
 
 PAGE_ROWS = 1 << 16
-_AHEAD = 16  # rows between a prefetch and its use
+_AHEAD = 48  # rows between a prefetch and its use
 
 
 class Routes(NamedTuple):
@@ -55,10 +56,11 @@ class Selector:
         self._live, self._rows = np.zeros((2, PAGE_ROWS + _AHEAD), np.uint32)
         self._pairs = np.empty((PAGE_ROWS, 2), np.int64)
 
-    def __call__(self, node: Array, pairs: Array, histogram_of: Array, count: int) -> Selection:
-        """The rows that count, of the nodes whose `histogram_of` is below `count`."""
+    def __call__(self, rows: Rows, page: slice, histogram_of: Array, count: int) -> Selection:
+        """A page's rows that count, of the nodes whose `histogram_of` is below `count`."""
         selection = Selection(self._rows, self._pairs, np.zeros(count + 1, np.int64))
-        _select(node, pairs, histogram_of, self._live, selection)
+        node, pairs = rows.node[page], rows.pairs[page]
+        _select(node, pairs, rows.some_idle, histogram_of, self._live, selection)
         return selection
 
 
@@ -67,10 +69,10 @@ class DensePage(NamedTuple):
     codes: Array
 
     def route(self, routes: Routes, node: Array, out: Array) -> None:
-        _route_dense(readonly(self.codes), routes, node, out)
+        _route_dense(self.codes, routes, node, out)
 
     def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
-        _accumulate_dense(readonly(self.codes), bins.offsets, selection, histograms)
+        _accumulate_dense(self.codes, bins.offsets, selection, histograms)
 
 
 class SparsePage(NamedTuple):
@@ -83,10 +85,10 @@ class SparsePage(NamedTuple):
     absent: Array
 
     def route(self, routes: Routes, node: Array, out: Array) -> None:
-        _route_sparse(*map(readonly, self[1:]), routes, node, out)
+        _route_sparse(*self[1:], routes, node, out)
 
     def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
-        _accumulate_sparse(readonly(self.indptr), readonly(self.cells), selection, histograms)
+        _accumulate_sparse(self.indptr, self.cells, selection, histograms)
 
 
 Page = DensePage | SparsePage
@@ -107,7 +109,7 @@ def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
             yield DensePage(rows, bins.encode_dense(part))
         else:
             cells = bins.cells(part.indices, part.data)
-            yield SparsePage(rows, part.indptr.astype(np.int64), cells, bins.offsets, implied)
+            yield SparsePage(rows, readonly(part.indptr, np.int64), cells, bins.offsets, implied)
 
 
 @kernel
@@ -161,18 +163,19 @@ def _route_sparse(
 
 
 @kernel
-def _select(node: Array, pairs: Array, histogram_of: Array, live: Array, out: Selection) -> None:
+def _select(
+    node: Array, pairs: Array, some_idle: bool, histogram_of: Array, live: Array, out: Selection
+) -> None:
     """A filter without branches, then a counting sort of what it lets through."""
     rows, chosen, bounds = out
     count, n = len(bounds) - 1, np.uint64(0)
     for row in range(len(node)):
         live[n] = row
-        n += np.uint64((histogram_of[node[row]] < count) & (pairs[row, 1] > 0))
+        n += np.uint64((histogram_of[node[row]] < count) & (not some_idle or pairs[row, 1] > 0))
     if count == 1:
         bounds[1] = n
         for i in range(n):
-            row = rows[i] = live[i]
-            chosen[i, 0], chosen[i, 1] = pairs[row, 0], pairs[row, 1]
+            _gather(pairs, live[i], rows, chosen, i)
         return
     cursor = np.zeros(count, np.uint32)
     for i in range(n):
@@ -184,28 +187,36 @@ def _select(node: Array, pairs: Array, histogram_of: Array, live: Array, out: Se
         k = histogram_of[node[row]]
         place = cursor[k]
         cursor[k] += 1
-        rows[place], chosen[place, 0], chosen[place, 1] = row, pairs[row, 0], pairs[row, 1]
+        _gather(pairs, row, rows, chosen, place)
+
+
+@kernel(inline="always")
+def _gather(pairs: Array, row: int, rows: Array, chosen: Array, place: int) -> None:
+    prefetch(pairs, 2 * row + 256)
+    rows[place], chosen[place, 0], chosen[place, 1] = row, pairs[row, 0], pairs[row, 1]
 
 
 @kernel
 def _accumulate_dense(codes: Array, offsets: Array, selection: Selection, out: Array) -> None:
     rows, pairs, bounds = selection
     for group in range(len(codes)):
-        slab, starts = codes[group], offsets[group * GROUP :]
-        width = min(len(starts) - 1, GROUP)
-        # In a tuple these stay in registers; in an array, any store might have changed them.
-        at = (
-            starts[0], starts[min(1, width)], starts[min(2, width)], starts[min(3, width)],
-            starts[min(4, width)], starts[min(5, width)], starts[min(6, width)], starts[width - 1],
-        )  # fmt: skip
+        slab, starts = codes[group].reshape(-1), offsets[group * GROUP :]
+        last = min(len(starts) - 1, GROUP) - 1
         for k in range(len(out)):
-            cells = out[k]
+            # Unrolled, with every load ahead of the stores that the compiler fears might change it.
+            first, second = out[k, starts[0] :], out[k, starts[min(1, last)] :]
+            third, fourth = out[k, starts[min(2, last)] :], out[k, starts[last] :]
             for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
                 prefetch(slab, rows[i + np.uint64(_AHEAD)] * GROUP)
-                row, grad, hess = rows[i], pairs[i, 0], pairs[i, 1]
-                for j in range(GROUP):
-                    if j < width:
-                        add_pair(cells, at[j] + slab[row, j], grad, hess)
+                at, grad, hess = rows[i] * GROUP, pairs[i, 0], pairs[i, 1]
+                a, b, c, d = slab[at], slab[at + 1], slab[at + 2], slab[at + 3]
+                add_pair(first, a, grad, hess)
+                if last >= 1:
+                    add_pair(second, b, grad, hess)
+                if last >= 2:
+                    add_pair(third, c, grad, hess)
+                if last >= 3:
+                    add_pair(fourth, d, grad, hess)
 
 
 @kernel

@@ -9,7 +9,7 @@ from scipy import sparse
 from .._typing import Array, Matrix
 from . import exact
 from .binning import Bins
-from .columns import Columns, absent_value, sort_columns
+from .columns import absent_value, sort_columns
 from .histogram import Histograms
 from .pages import Page, Routes, Selector, absent_cells, make_pages
 from .rows import Rows
@@ -41,8 +41,7 @@ class BinnedPart:
         self._encode(X, bins)
 
     def sketch(self, weight: Array) -> Sketch:
-        strips = map(Columns.readonly, self._strips)
-        return Sketch.of(strips, weight, len(weight), self._settings.sketch_size)
+        return Sketch.of(self._strips, weight, len(weight), self._settings.sketch_size)
 
     def rebin(self, bins: Bins) -> None:
         self._encode(self._source[0], bins)
@@ -61,8 +60,9 @@ class BinnedPart:
         def fill(histogram_of: Array, out: Array) -> None:
             out.fill(0)
             for page in read(self.pages):
-                node, pairs = rows.node[page.rows], rows.pairs[page.rows]
-                page.accumulate(self.bins, self._select(node, pairs, histogram_of, len(out)), out)
+                page.accumulate(
+                    self.bins, self._select(rows, page.rows, histogram_of, len(out)), out
+                )
 
         self._histograms.search(level, rule, self.bins, fill, self.absent)
 
@@ -90,15 +90,14 @@ class SortedPart:
             self.rebin(Bins.of(self.sketch(weight), features.n_levels, settings.max_bin))
 
     def sketch(self, weight: Array | None) -> Sketch:
-        strips = map(Columns.readonly, self._strips)
-        return Sketch.of(strips, weight, self._n_rows, self._settings.sketch_size)
+        return Sketch.of(self._strips, weight, self._n_rows, self._settings.sketch_size)
 
     def rebin(self, bins: Bins) -> None:
         self._bins = bins
 
     def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
         described, allowed = rows.for_scan(level), level.allows(self.features)
-        for strip in map(Columns.readonly, read(self._strips)):
+        for strip in read(self._strips):
             room = np.empty(strip.longest + 2 * len(level.nodes), exact.ROW)
             exact.scan(
                 rule, level.nodes, described, strip, self._bins, self.features, allowed, room
@@ -112,7 +111,7 @@ class SortedPart:
         missing = np.isnan(absent_value(self._settings.missing))
         absent_right[ids] = splits["missing_right"] if missing else splits["threshold"] <= 0
         right, columns = absent_right.take(node), np.unique(column_of[ids])
-        for strip in map(Columns.readonly, self._strips):
+        for strip in self._strips:
             own = columns[
                 (strip.first <= columns) & (columns < strip.first + len(strip.starts) - 1)
             ]

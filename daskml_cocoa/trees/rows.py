@@ -47,9 +47,12 @@ class Rows:
         The quantised gradient and Hessian for the tree being grown.
     node : ndarray of shape (n_rows,)
         Where each row is in that tree.
+    some_idle : bool
+        Whether any row may have been left out of that tree, with a pair of zeros.
     """
 
     margin: Array
+    some_idle: bool
 
     def __init__(self, y: Array, weight: Array | None, start: int) -> None:
         self.y, self.start = readonly(y), start
@@ -82,6 +85,7 @@ class Rows:
         if share < 1:
             chosen = _draw(key, self.start, len(self.y), share)
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
+        self.some_idle = len(weight) > 0
         self._scanned = self._scanned and (-1, self._scanned[1])
         return gradients.quantise(self.pairs, weight, scale)
 

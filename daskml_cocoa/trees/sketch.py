@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._jit import kernel
+from .._jit import kernel, prefetch
 from .._typing import Array
-from ._lowlevel import prefetch, readonly
+from ._lowlevel import readonly
 from .columns import Columns
 
 # An entry is a value, an upper bound on the weight strictly below it, a lower bound on the weight
