@@ -29,6 +29,11 @@ class Reporter:
         self._show = show
         self._data = data
 
+    def show(self, figures: dict[str, float]) -> None:
+        """Move the bar alone, for a step that yields no model for callbacks to see."""
+        if self._show is not None:
+            self._show(figures)
+
     def __call__(
         self, figures: dict[str, float], fitted: Callable[[], dict[str, Any]] | None = None
     ) -> bool:
@@ -37,8 +42,7 @@ class Reporter:
         `fitted` returns the attributes that make the estimator predict as of this round. It
         is called only for a callback that takes `fitted_estimator`, such as `ScoringMonitor`.
         """
-        if self._show is not None:
-            self._show(figures)
+        self.show(figures)
         if self._context is None:
             return False
         task = self._context.subcontext("round")

@@ -119,6 +119,14 @@ class Dataset:
         with Shards(self._rows(spans, ("y", "sample_weight"))) as shards:
             return shards.map_reduce(_weigh_classes, len(self.classes))
 
+    @cached_property
+    def total_weight(self) -> float:
+        if not self.weighted:
+            return float(self.n_rows)
+        spans = self._grids["sample_weight"].spans(0, None, BLOCK_BYTES)
+        with Shards(self._rows(spans, ("sample_weight",))) as shards:
+            return shards.map_reduce(_sum_weights)
+
     def fingerprint(self) -> str:
         """A hash of all the values and of how they are chunked."""
         with Shards(self.row_blocks()) as shards:
@@ -229,6 +237,10 @@ class Dataset:
             self._class_counts[np.searchsorted(self.classes, labels)] += counts
         if self._like is None:
             checks.check_two_classes(self.classes, self.class_totals)
+
+
+def _sum_weights(shard: Shard) -> float:
+    return float(shard.block.weight.sum())
 
 
 def _weigh_classes(shard: Shard, n_classes: int) -> Array:

@@ -51,14 +51,16 @@ class Shards:
     Attributes
     ----------
     round : int
-        The number of calls so far, not counting `prepare`.
+        The number of calls so far, not counting `prepare` and `peek`.
+    remote : bool
+        Whether the shards are on a cluster.
     """
 
     def __init__(self, blocks: Blocks, seed: int = 0, threads: int | None = None) -> None:
         self.blocks = blocks
         self.round = 0
         self._seed, self._threads = seed, threads
-        self._can_lose = blocks.session.client is not None
+        self.remote = blocks.session.client is not None
         self._crew: Crew | None = None
         self._past_bytes = 0
         self._prepares: list[bytes] = []
@@ -96,6 +98,11 @@ class Shards:
         """`function(shard, *args)` for every shard, in block order."""
         return self._by_block(self._call(Call("map", function, args, self.round)))
 
+    def peek(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Like `map`, for a function that changes nothing. Later rounds do not feel it."""
+        call = Call("map", function, args, self.round)
+        return self._by_block(self._surviving(lambda crew: crew.run(call)))
+
     def map_reduce(self, function: Callable[..., T], *args: Any, combine: Combine = add) -> T:
         """The results of `map`, combined pairwise in an order that placement cannot change."""
         (result,) = self._call(Call("map", function, args, self.round, combine)).values()
@@ -126,14 +133,14 @@ class Shards:
         return [results[0, index] for index in range(len(self))]
 
     def _call(self, call: Call) -> dict[Node, Any]:
-        if self._can_lose:
+        if self.remote:
             self._stay_ready()
         fresh, began = self._crew is None, time.monotonic()
         results = self._surviving(lambda crew: crew.run(call))
         seconds = time.monotonic() - began
         if call.kind != "prepare":
             self.round += 1
-        if self._can_lose:
+        if self.remote:
             self._record(call, seconds, fresh)
         return results
 
@@ -189,7 +196,7 @@ class Shards:
         )
 
     def _assemble(self) -> Crew:
-        if not self._can_lose:
+        if not self.remote:
             self._crew = ThreadCrew(self.blocks, self._seed, self._threads)
             return self._crew
         self._crew = crew = ClusterCrew(self.blocks, self._seed)

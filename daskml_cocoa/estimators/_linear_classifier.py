@@ -1,0 +1,63 @@
+"""What LinearSVC and LogisticRegression share."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from .._typing import Array, Data, Matrix
+from ..runtime import Dataset
+from ._base import Classifier, Predictor
+from ._linear import LinearModel
+
+CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
+
+
+class LinearClassifier(LinearModel, Classifier):
+    _task = "classification"
+    class_weight: Any
+
+    def decision_function(self, X: Data) -> Any:
+        """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
+        check_is_fitted(self)
+        return self._map_rows(self._margins(), X)
+
+    def _predictor(self) -> Predictor:
+        return partial(_likeliest, self._margins(), self.classes_)
+
+    def _outputs(self) -> tuple[int, ...]:
+        """The class that each row of `coef_` stands for."""
+        return (1,) if len(self.classes_) == 2 else tuple(range(len(self.classes_)))
+
+    def _class_weights(self, data: Dataset) -> Array | None:
+        if self.class_weight is None:
+            return None
+        totals = data.class_totals
+        if self.class_weight == "balanced":
+            return np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
+        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if (
+            not (np.isfinite(weights) & (weights >= 0)).all()
+            or np.count_nonzero(weights * totals) < 2
+        ):
+            raise ValueError(
+                "class_weight must be finite and not negative, and leave at least two classes "
+                f"with weight above zero. Got {self.class_weight}."
+            )
+        return weights
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        return coef, intercept
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if len(self.coef_) != len(self._outputs()):
+            raise ValueError("coef_ does not have one row a class")
+
+
+def _likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:
+    scores = margins(X)
+    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]

@@ -1,0 +1,1 @@
+"""Linear models: one `Problem`, several solvers, and one driver that certifies them all."""

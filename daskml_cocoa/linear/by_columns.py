@@ -1,0 +1,111 @@
+"""What solvers on column blocks share. The driver holds y and the margins, so it has the loss."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array, Matrix
+from ..objectives import Penalty
+from ..runtime import ColumnBlock, Shard, Shards
+from .local.lines import combine
+from .problem import Problem, Rows
+from .solver import Run
+
+
+class Columns:
+    """A block's columns. After the last feature comes the intercept's, if that is penalised."""
+
+    def __init__(self, block: ColumnBlock, problem: Problem, n_features: int) -> None:
+        self._X, self._bias = block.X, problem.bias
+        self._width = block.X.shape[1]
+        is_last = block.start + self._width == n_features
+        self.size = self._width + (is_last and problem.penalise_intercept)
+        self.span = slice(block.start, block.start + self.size)
+
+    def correlations(self, weights: Array) -> Array:
+        products = combine(self._X, weights)
+        if self.size == self._width:
+            return products
+        return np.hstack([products, self._bias * weights.sum(axis=1, keepdims=True)])
+
+    def take(self, indices: Array) -> Matrix:
+        """The columns with these sorted indices, as the rows of a matrix."""
+        own = indices[indices < self._width]
+        taken = self._X.T if len(own) == self._width else self._X.T[own]
+        if len(own) == len(indices):
+            return taken
+        return stack([taken, np.full((1, self._X.shape[0]), self._bias)])
+
+    def new_ones_allowed(self, wanted: int, budget: float) -> int:
+        """`wanted`, or as many average columns as hold about `budget` entries."""
+        return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 10)
+
+
+def stack(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if sp.issparse(parts[0]):
+        return sp.vstack([sp.csr_array(part) for part in parts], "csr")
+    return np.vstack(parts)
+
+
+def excesses(penalties: tuple[Penalty, ...], correlations: Array) -> Array:
+    """For each column, how hard any output pulls it away from zero."""
+    return np.max([g.excess(v) for g, v in zip(penalties, correlations, strict=True)], axis=0)
+
+
+def choose(excess: Array, used: Array, extra: int) -> Array:
+    """The sorted indices of the columns in use, and of so many others with the largest excess."""
+    size = np.count_nonzero(used) + extra
+    if size >= len(excess):
+        return np.arange(len(excess))
+    return np.sort(np.argpartition(np.where(used, -np.inf, -excess), size)[:size])
+
+
+def start_margins(run: Run, shards: Shards) -> None:
+    """Put into the state the starting point's `margins`, and the intercept's `offsets` to them."""
+    problem, state, rows = run.problem, run.state, run.rows()
+    coef = state["coef"]
+    state["margins"] = np.zeros(rows.y.shape)
+    if coef[:, problem.penalised].any():
+        state["margins"] = shards.map_reduce(margins_of, problem, sp.csc_array(coef))
+    state["offsets"] = best_intercepts(problem, rows, state["margins"], problem.bias * coef[:, -1:])
+    if problem.free_intercept:
+        coef[:, -1:] = state["offsets"] / problem.bias
+
+
+def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
+    """The block's part of the margins, for sparse `coef`."""
+    columns = Columns(shard.block, problem, coef.shape[1] - 1)
+    own = coef[:, columns.span].toarray()
+    used = np.flatnonzero(own.any(axis=0))
+    return combine(columns.take(used), own[:, used])
+
+
+def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) -> Array:
+    """What a free intercept adds to the margins, as a column. There the duals sum to zero."""
+    if not problem.free_intercept:
+        return np.zeros((problem.n_outputs, 1))
+    loss, offsets, reach = problem.loss, guess.copy(), np.inf if problem.loss.quadratic else 4.0
+    for _ in range(200):
+        duals = loss.dual(rows.y, margins + offsets)
+        pull = np.vecdot(rows.cost, duals)
+        if (np.abs(pull) <= 1e-14 * np.vecdot(rows.cost, np.abs(duals))).all():
+            break
+        hessian = np.diag(np.vecdot(rows.cost, loss.curvature(rows.y, margins + offsets)))
+        if loss.coupled:
+            p = rows.y - duals
+            cross = (rows.cost * p) @ p.T
+            hessian -= cross - np.diag(np.diagonal(cross))
+        hessian += 1e-12 * rows.cost[0].sum() * np.eye(len(pull))
+        step = np.linalg.solve(hessian, pull)[:, None]
+        largest = np.abs(step).max()
+        if largest > 0.1 and not loss.quadratic:  # far off, Newton's method can overshoot
+            step *= min(1, reach / largest)
+            before = problem.loss_value(rows, margins + offsets).sum() * (1 + 1e-12)
+            while problem.loss_value(rows, margins + offsets + step).sum() > before:
+                step /= 2
+            reach = 4 * np.abs(step).max()
+        offsets += step
+        if largest <= 1e-15 * np.abs(offsets).max():
+            break
+    return offsets

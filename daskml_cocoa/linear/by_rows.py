@@ -1,0 +1,95 @@
+"""What solvers on row blocks share: implicit centring, and a dual bound with a free intercept."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from ..runtime import RowBlock, Shard, Shards
+from .local.lines import combine, multiply
+from .problem import Feasibility, Problem, Rows
+from .solver import Run
+
+
+class Frame(NamedTuple):
+    """A problem, and the origin that its features are measured from.
+
+    With a free intercept, moving the origin changes nothing but that intercept. Dense features
+    are measured from their means, which makes them nearly orthogonal to it and saves their digits.
+    """
+
+    problem: Problem
+    origin: Array | None
+
+    def rows(self, block: RowBlock) -> Rows:
+        assert block.y is not None
+        return self.problem.rows(block.y, block.weight, block.start)
+
+    def margins(self, block: RowBlock, coef: Array) -> Array:
+        products = multiply(block.X, coef[:, :-1], self.origin) if coef[:, :-1].any() else 0.0
+        margins = np.empty((len(coef), block.X.shape[0]))
+        return np.add(products, self.problem.bias * coef[:, -1:], out=margins)
+
+    def correlations(self, block: RowBlock, weights: Array) -> Array:
+        """Σ weights · x, the intercept's column included."""
+        last = self.problem.bias * weights.sum(axis=1, keepdims=True)
+        return np.hstack([combine(block.X, weights, self.origin), last])
+
+    def moved(self, coef: Array, direction: int) -> Array:
+        """Coefficients taken into this frame (+1) or out of it (-1)."""
+        coef = coef.copy()
+        if self.origin is not None:
+            coef[:, -1] += direction * (coef[:, :-1] @ self.origin) / self.problem.bias
+        return coef
+
+
+class Repair(NamedTuple):
+    """Turns duals into feasible ones: `(1 - share) * dual + share * y - shift`, perhaps shrunk."""
+
+    share: float
+    shift: Any
+    feasibility: Feasibility
+
+    def dual_loss(self, problem: Problem, rows: Rows, duals: Array) -> Array:
+        if problem.free_intercept:
+            duals = (1 - self.share) * duals + self.share * rows.y - self.shift
+        return problem.dual_loss(rows, duals, self.feasibility)
+
+
+def enter_frame(run: Run, shards: Shards) -> Frame:
+    """The run's frame. The first time, this surveys the data and moves `state["coef"]` into it."""
+    problem, state = run.problem, run.state
+    if not problem.free_intercept:
+        return Frame(problem, None)
+    fresh = "total_cost" not in state
+    if fresh:
+        sums = shards.map_reduce(survey, Frame(problem, None))
+        state["total_cost"] = sums[0, -1] / problem.bias
+        means = sums / state["total_cost"]
+        state["mean_x"], state["mean_y"] = means[0, :-1], means[1:, -1] / problem.bias
+        state["covariance"] = means[1:, :-1] - state["mean_y"][:, None] * state["mean_x"]
+    frame = Frame(problem, None if run.shape.sparse else state["mean_x"])
+    if fresh:
+        if not state["coef"].any():
+            state["coef"][:, -1] = problem.loss.best_constant(state["mean_y"]) / problem.bias
+        state["coef"] = frame.moved(state["coef"], +1)
+    return frame
+
+
+def survey(shard: Shard, frame: Frame) -> Array:
+    rows = frame.rows(shard.block)
+    return frame.correlations(shard.block, np.vstack([rows.cost[:1], rows.cost * rows.y]))
+
+
+def repair(run: Run, frame: Frame, correlations: Array) -> Repair:
+    """From Σ cost · dual · x, without a look at the duals themselves."""
+    problem, state = run.problem, run.state
+    if not problem.free_intercept:
+        return Repair(0.0, 0.0, problem.feasibility(correlations[:, problem.penalised]))
+    total, mean_y = state["total_cost"], state["mean_y"]
+    mean_dual = correlations[:, -1] / (problem.bias * total)
+    share, shift = problem.loss.rebalance(mean_dual, mean_y)
+    repaired = (1 - share) * correlations[:, :-1] + (share * total) * state["covariance"]
+    if frame.origin is None:
+        repaired -= ((1 - share) * total * mean_dual)[:, None] * state["mean_x"]
+    return Repair(share, shift[:, None], problem.feasibility(repaired))

@@ -1,0 +1,42 @@
+"""The stopping rule."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from ..runtime import Shards
+from .solver import Run, Solver
+
+# An objective this far below its first value counts as zero, where a relative gap means nothing.
+_FLOOR = 1e-8
+
+
+class Report(NamedTuple):
+    primal: float
+    dual: float  # the best bound so far; NaN without a penalty
+    converged: bool
+    coef: Callable[[], Array]
+
+
+def certified(solver: Solver, run: Run, shards: Shards) -> Iterator[Report]:
+    """The solver's rounds, up to the first whose gap is within `tol` of its objective."""
+    state = run.state
+    for found in solver.iterate(run, shards):
+        primal = float(found.primal.sum())
+        if not np.isfinite(primal):
+            raise ValueError(
+                f"The objective overflowed with solver={solver.name!r}. Scale X and y down, or if "
+                "you set the solver's step (such as sigma), make it more cautious."
+            )
+        state["best_dual"] = np.fmax(state.get("best_dual", 0.0), found.dual)
+        size = max(primal, _FLOOR * float(state.setdefault("first_primal", primal)))
+        if run.problem.has_gap:
+            dual = min(float(state["best_dual"].sum()), primal)
+            converged = primal - dual <= run.tol * size
+        else:
+            dual, converged = np.nan, found.gain <= run.tol * max(run.tol * primal, _FLOOR * size)
+        yield Report(primal, dual, bool(converged), found.coef)
+        if converged:
+            return

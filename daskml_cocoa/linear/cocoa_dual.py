@@ -1,0 +1,220 @@
+"""CoCoA's dual form: blocks of samples, which share v = Σ cost · dual · x.
+
+As published, blocks see the model that v implies. Damped, the model z only moves towards it, by a
+primal-dual step τ of each feature's own:
+
+    z ← prox(z + τ · (2 v′ - v), τ)
+
+A frequent feature gets a small τ, so blocks need not fear one another's changes to it.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array
+from ..objectives.pointer import address
+from ..runtime import RowBlock, Shard, Shards
+from .by_rows import Frame, Repair, enter_frame, repair
+from .cocoa_settings import Settings, stalled
+from .local.ascent import ascend, ascend_coupled
+from .local.lines import dot_squares, rows_of, shift_for, sum_squares
+from .problem import Problem, Rows
+from .solver import Round, Run
+from .subproblem import DualLoss, Subproblem, solved_by
+
+_ENTRIES_A_ROUND = 1 << 20  # work that takes about as long as a round's messages
+_MOST_PASSES = 10
+
+
+class _Update(NamedTuple):
+    shared: Array  # the change in v
+    loss: Array  # at the model that was sent
+    dual_loss: Array  # of the duals before this round's steps
+
+
+def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
+    problem, state = run.problem, run.state
+    frame = enter_frame(run, shards)
+    if "shared" not in state:
+        _start(run, shards, frame, settings)
+    while True:
+        coef, shared = state["coef"], state["shared"]
+        fix = repair(run, frame, shared)
+        update = shards.map_reduce(cocoa_dual, frame, settings, coef, fix)
+        state["shared"] = shared + update.shared
+        state["coef"] = _next_model(problem, state, update.shared)
+
+        primal = update.loss + problem.penalty_value(coef[:, problem.penalised])
+        dual = problem.dual_objective(update.dual_loss, fix.feasibility)
+        better = primal < state.get("best_primal", np.inf)
+        state["best_primal"] = np.fmin(primal, state.get("best_primal", np.inf))
+        state["best"] = (
+            coef if better.all() else np.where(better[:, None], coef, state.get("best", coef))
+        )
+        gap = (state["best_primal"] - np.fmax(dual, state.get("best_dual", 0))).sum()
+        if state["damped"] and stalled(state, gap):
+            _set_steps(run, shards, frame, settings, damped=False)
+            state["coef"] = _next_model(problem, state, np.zeros_like(shared))
+        yield Round(state["best_primal"], dual, partial(frame.moved, state["best"], -1))
+
+
+def _next_model(problem: Problem, state: dict[str, Array], change: Array) -> Array:
+    shared, tau, part = state["shared"], state["tau"], problem.penalised
+    coef = state["coef"] + tau * (shared + change)
+    for output, penalty in enumerate(problem.penalties):
+        if state["damped"]:
+            coef[output, part] = penalty.prox(coef[output, part], tau[output, part])
+        else:  # the gradient of the penalty's conjugate, as the limit of an endless step
+            coef[output, part] = penalty.prox(1e30 * shared[output, part], 1e30)
+    return coef
+
+
+def _start(run: Run, shards: Shards, frame: Frame, settings: Settings) -> None:
+    state = run.state
+    warm = state["coef"] if state["coef"][:, :-1].any() else None
+    state["shared"], state["norms"], state["squares"], cost, count = shards.map_reduce(
+        start_duals, frame, warm
+    )
+    state["mean_cost"] = cost / count
+    if warm is None:
+        state["shared"] = np.zeros_like(state["coef"])
+    _set_steps(run, shards, frame, settings, settings.damped)
+    if not settings.damped:
+        state["coef"] = _next_model(run.problem, state, np.zeros_like(state["coef"]))
+
+
+def _set_steps(run: Run, shards: Shards, frame: Frame, settings: Settings, damped: bool) -> None:
+    problem, state = run.problem, run.state
+    l2 = np.array([[penalty.l2] for penalty in problem.penalties])
+    # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
+    weight = problem.loss.typical_curvature / l2 / np.sqrt(np.maximum(state["mean_cost"] / l2, 1))
+    tau = (1 + weight * state["squares"]) ** -0.75 / l2
+    if not damped:
+        tau[:, problem.penalised] = 1 / l2  # a free intercept has no other way to move
+    state["tau"], state["damped"] = tau, damped
+    alike = (l2 == l2[0]).all()
+    scale = tau * (state["norms"] if damped else settings.safety(len(shards)))
+    shards.map(set_curvature, frame, scale[:1] if alike else scale, damped)
+
+
+def start_duals(
+    shard: Shard, frame: Frame, warm: Array | None
+) -> tuple[Array | None, Array, Array, float, int]:
+    block, rows = shard.block, frame.rows(shard.block)
+    duals, shared = np.zeros(rows.y.shape), None
+    if warm is not None:
+        duals = frame.problem.loss.dual(rows.y, frame.margins(block, warm))
+        shared = frame.correlations(block, rows.cost * duals)
+    lines, cost = rows_of(block.X), rows.cost.mean(axis=0)
+    squares = sum_squares(lines, shift_for(lines, frame.origin), cost)
+    squares = np.append(squares, frame.problem.bias**2 * cost.sum())
+    shard.state = {"duals": duals, "norms": np.sqrt(squares)}
+    return shared, shard.state["norms"], squares, cost.sum(), int(np.count_nonzero(cost))
+
+
+def set_curvature(shard: Shard, frame: Frame, scale: Array, damped: bool) -> None:
+    """Damped, blocks divide each feature's caution by their norms: a rare one needs little."""
+    curvature, norms = scale, shard.state["norms"]
+    if damped:
+        curvature = np.divide(scale, norms, out=np.ones_like(scale), where=norms > 0)
+    lines = rows_of(shard.block.X)
+    shift = shift_for(lines, frame.origin)
+    stiffness = [dot_squares(lines, shift, c) + frame.problem.bias**2 * c[-1] for c in curvature]
+    shard.state.update(curvature=curvature.copy(), stiffness=np.array(stiffness))
+
+
+def cocoa_dual(shard: Shard, frame: Frame, settings: Settings, coef: Array, fix: Repair) -> _Update:
+    """The local solve, and on the way, this block's part of the gap."""
+    problem, block, duals = frame.problem, shard.block, shard.state["duals"]
+    rows, margins = frame.rows(block), frame.margins(block, coef)
+    loss, dual_loss = problem.loss_value(rows, margins), fix.dual_loss(problem, rows, duals)
+    before = duals.copy() if settings.gamma < 1 else duals
+    if settings.local_solver:
+        change = _solve_by_user(shard, frame, settings, rows, coef)
+    elif problem.loss.coupled:
+        change = _solve_coupled(shard, frame, settings, rows, margins)
+    else:
+        change = _solve_apart(shard, frame, settings, rows, margins)
+    if settings.gamma < 1:
+        duals += (1 - settings.gamma) * (before - duals)
+        change *= settings.gamma
+    return _Update(change, loss, dual_loss)
+
+
+def _steps(block: RowBlock, settings: Settings) -> int:
+    passes = min(max(_ENTRIES_A_ROUND // max(block.X.size, 1), 1), _MOST_PASSES)
+    return int(settings.local_steps or passes * block.X.shape[0])
+
+
+def _order(active: Array, steps: int, rng: np.random.Generator) -> Array:
+    """Shuffled passes over the active rows."""
+    passes = min(-(-steps // max(len(active), 1)), 10_000)
+    return np.concatenate([rng.permutation(active) for _ in range(passes)])[:steps]
+
+
+def _solve_apart(
+    shard: Shard, frame: Frame, settings: Settings, rows: Rows, margins: Array
+) -> Array:
+    loss, lines, rng = frame.problem.loss, rows_of(shard.block.X), shard.rng()
+    shift, step = shift_for(lines, frame.origin), address(type(loss).dual_step)
+    duals, curvatures, stiffnesses = (shard.state[k] for k in ("duals", "curvature", "stiffness"))
+    change = np.zeros((len(duals), lines.length + 1))
+    for output, (y, margin, dual) in enumerate(zip(rows.y, margins, duals, strict=True)):
+        cost, own = rows.cost[output].copy(), output % len(curvatures)
+        # A row whose dual already suits its margin is at a bound, and can sit the round out.
+        active = np.flatnonzero((loss.dual(y, margin) != dual) & (cost > 0))
+        steps = _steps(shard.block, settings)
+        steps = steps if settings.local_steps else min(steps, _MOST_PASSES * len(active))
+        if len(active):
+            ascend(
+                lines, shift, float(frame.problem.bias), _order(active, steps, rng), step, loss.parameter,
+                y, cost, margin, curvatures[own], stiffnesses[own], dual, change[output],
+            )  # fmt: skip
+            np.divide(change[output], curvatures[own], out=change[output])
+    return change
+
+
+def _solve_coupled(
+    shard: Shard, frame: Frame, settings: Settings, rows: Rows, margins: Array
+) -> Array:
+    lines, duals, cost = rows_of(shard.block.X), shard.state["duals"], rows.cost[0].copy()
+    (curvature,), (stiffness,) = shard.state["curvature"], shard.state["stiffness"]
+    moved, by_row = np.zeros((lines.length + 1, len(duals))), duals.T.copy()
+    ascend_coupled(
+        lines, shift_for(lines, frame.origin), float(frame.problem.bias),
+        _order(np.flatnonzero(cost), _steps(shard.block, settings), shard.rng()),
+        address(type(frame.problem.loss).dual_step),
+        rows.y.T.copy(), cost, margins.T.copy(), curvature, stiffness, by_row, moved,
+    )  # fmt: skip
+    duals[:] = by_row.T
+    return np.divide(moved.T, curvature, order="C")
+
+
+def _solve_by_user(
+    shard: Shard, frame: Frame, settings: Settings, rows: Rows, coef: Array
+) -> Array:
+    assert settings.local_solver is not None
+    X, curvatures, rng = shard.block.X, shard.state["curvature"], shard.rng()
+    constant = np.full((X.shape[0], 1), float(frame.problem.bias))
+    if sp.issparse(X):
+        X = sp.hstack([X, sp.csr_array(constant)], "csr")
+    else:
+        X = np.hstack([X if frame.origin is None else X - frame.origin, constant])
+    change, steps = np.zeros(coef.shape), _steps(shard.block, settings)
+    for output, dual in enumerate(shard.state["duals"]):
+        used = np.flatnonzero(rows.cost[output])
+        if len(used):
+            cost, block = rows.cost[output, used], X[used]
+            separable = DualLoss(frame.problem.loss, rows.y[output, used], cost)
+            curvature = curvatures[output % len(curvatures)]
+            subproblem = Subproblem(
+                block, cost * dual[used], coef[output].copy(), curvature.copy(), separable, steps
+            )
+            new = solved_by(settings.local_solver, subproblem, rng)
+            change[output] = (new - cost * dual[used]) @ block
+            dual[used] = new / cost
+    return change

@@ -1,0 +1,65 @@
+"""Cross-validation folds as row weights, so that no fold copies the data."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import KFold, check_cv
+
+from .._typing import Array
+from ..runtime import Dataset
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Consecutive rows, or all the others. It takes no memory, however many rows there are."""
+
+    span: range
+    inside: bool
+
+    def __call__(self, start: int, stop: int) -> Array:
+        rows = np.arange(start, stop)
+        return ((rows >= self.span.start) & (rows < self.span.stop)) == self.inside
+
+
+@dataclass(frozen=True, eq=False)
+class _Counted:
+    """Any rows, each as often as it was drawn."""
+
+    counts: Array
+
+    @classmethod
+    def of(cls, indices: Any, n_rows: int) -> "_Counted":
+        counts = np.bincount(np.arange(n_rows)[indices], minlength=n_rows)
+        return cls(counts.astype(np.min_scalar_type(counts.max())))
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return self.counts[start:stop]
+
+
+class Fold(NamedTuple):
+    """Each side is a function `(start, stop) -> how often each of those rows counts`."""
+
+    train: _Run | _Counted
+    test: _Run | _Counted
+
+
+class Folds(NamedTuple):
+    splits: list[Fold]
+    partition: bool  # whether each row is tested once, and trained on in every other fold
+
+
+def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
+    splitter, n = check_cv(cv), data.n_rows
+    if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:
+        ends = [part * (n // k) + min(part, n % k) for part in range(k + 1)]
+        spans = map(range, ends, ends[1:])
+        return Folds([Fold(_Run(span, False), _Run(span, True)) for span in spans], True)
+    pairs = splitter.split(np.empty((n, 0)), data.targets()[0], groups)
+    sides = [(_Counted.of(train, n), _Counted.of(test, n)) for train, test in pairs]
+    if not sides:
+        raise ValueError("cv gave no splits. A generator is used up by one fit: pass a list.")
+    tested = sum(test.counts.astype(int) for _, test in sides)
+    complete = all((train.counts + test.counts == 1).all() for train, test in sides)
+    partition = complete and bool(np.all(tested == 1)) and len(sides) > 1
+    return Folds([Fold(*pair) for pair in sides], partition)

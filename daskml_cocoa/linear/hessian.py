@@ -1,0 +1,136 @@
+"""A block's Hessians, and the Newton direction that their sum gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._typing import Array, Matrix
+from .by_rows import Frame
+from .local.outer_products import outer_products
+from .local.quadratic import inverse_of, minimise
+from .problem import Problem, Rows
+
+_MOST_COUPLED = 1200  # unknowns; with more, each class gets a Hessian of its own
+_MEMORY = 10
+
+
+class Effort(NamedTuple):
+    share: float  # of the rows, at most
+    dtype: Any
+
+
+def couples_outputs(problem: Problem, coef: Array) -> bool:
+    return problem.loss.coupled and coef.size <= _MOST_COUPLED
+
+
+def hessians(
+    X: Matrix,
+    frame: Frame,
+    coef: Array,
+    rows: Rows,
+    duals: Array,
+    curvature: Array,
+    effort: Effort,
+    rng: np.random.Generator,
+) -> Array:
+    """One matrix for each output or one for all, each as its upper triangle, to halve the bytes."""
+    constant = np.full((1, X.shape[0]), float(frame.problem.bias))
+
+    def products(scales: Array, dtype: Any) -> Array:
+        return outer_products(X, frame.origin, constant, scales, dtype)
+
+    weights = rows.cost * curvature
+    if couples_outputs(frame.problem, coef):
+        size = coef.shape[1]
+        boost = _sample(weights.sum(axis=0), effort.share, rng)
+        whole = -products(np.sqrt(boost * rows.cost) * (rows.y - duals), np.float64)
+        for output, weight in enumerate(weights):
+            own = slice(output * size, (output + 1) * size)
+            whole[own, own] = products(np.sqrt(boost * weight)[None], np.float64)
+        return whole[_upper(len(whole))][None]
+    upper = _upper(coef.shape[1])
+    sampled = (np.sqrt(weight * _sample(weight, effort.share, rng)) for weight in weights)
+    return np.array([products(scale[None], effort.dtype)[upper] for scale in sampled], effort.dtype)
+
+
+def _upper(size: int) -> Array:
+    return ~np.tri(size, k=-1, dtype=bool)
+
+
+def _sample(weights: Array, share: float, rng: np.random.Generator) -> Any:
+    """Factors that keep about a share of the rows, the heavy ones by preference, without bias."""
+    budget = share * len(weights)
+    if np.count_nonzero(weights) <= budget:
+        return 1.0
+    chance = weights * (budget / weights.sum())
+    for _ in range(3):  # what the sure rows cannot use goes to the others
+        chance *= budget / np.minimum(chance, 1).sum()
+    chance = np.minimum(chance, 1)
+    return (rng.random(len(chance)) < chance) / np.maximum(chance, 1e-300)
+
+
+def directions(
+    problem: Problem,
+    coef: Array,
+    correlations: Array,
+    triangles: Array,
+    state: dict[str, Any],
+    rough: bool,
+) -> Array:
+    """The step to the optimum of the quadratic model. `state` remembers earlier steps."""
+    free = np.zeros(coef.shape, bool)
+    free[:, -1] = not problem.penalise_intercept
+    free, starts, pulls = (a.reshape(len(triangles), -1) for a in (free, coef, correlations))
+    matrices = (_unpack(triangle, free.shape[1]) for triangle in triangles)
+    models = zip(matrices, pulls, starts, problem.penalties, free, strict=False)
+    if problem.kinked:
+        solved = [minimise(_firm(H), pull, start, g, f) for H, pull, start, g, f in models]
+        return np.reshape(solved, coef.shape) - coef
+
+    inverses, downhill = [], []
+    for matrix, pull, start, penalty, unpenalised in models:
+        _firm(matrix)[np.diag_indices_from(matrix)] += penalty.l2 * ~unpenalised
+        inverses.append(inverse_of(matrix))
+        downhill.append(pull - penalty.slope(start) * ~unpenalised)
+
+    def solve(vectors: Array) -> Array:
+        parts = vectors.reshape(len(inverses), -1)
+        return np.reshape([f(part) for f, part in zip(inverses, parts, strict=True)], coef.shape)
+
+    descent = np.reshape(downhill, coef.shape)
+    if not rough:
+        return solve(descent)
+    state["points"] = np.array([*state.get("points", ()), (coef, descent)][-_MEMORY - 1 :])
+    return _with_memory(problem, solve, state["points"])
+
+
+def _unpack(triangle: Array, size: int) -> Array:
+    matrix, upper = np.empty((size, size)), _upper(size)
+    matrix[upper] = matrix.T[upper] = triangle
+    return matrix
+
+
+def _firm(matrix: Array) -> Array:
+    """In place, make a little dearer the directions that cost nothing, and so have no optimum."""
+    matrix[np.diag_indices_from(matrix)] *= 1 + 2e-15
+    return matrix
+
+
+def _with_memory(problem: Problem, solve: Callable[[Array], Array], points: Array) -> Array:
+    """Correct a rough Hessian by how the gradient really changed in the last steps (L-BFGS)."""
+
+    def dot(a: Array, b: Array) -> Array:
+        return problem.total(np.vecdot(a, b))[:, None]
+
+    pairs, vector = [], points[-1, 1].copy()
+    for step, fall in np.diff(points, axis=0)[::-1]:
+        curvature = -dot(step, fall)
+        inverse = np.divide(1, curvature, out=np.zeros_like(curvature), where=curvature > 1e-300)
+        along = inverse * dot(step, vector)
+        vector += along * fall
+        pairs.append((step, fall, inverse, along))
+    direction = solve(vector)
+    for step, fall, inverse, along in reversed(pairs):
+        direction += (along + inverse * dot(fall, direction)) * step
+    return direction

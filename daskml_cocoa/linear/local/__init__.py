@@ -1,0 +1,1 @@
+"""Single-machine kernels. They take arrays, and know nothing of Dask."""

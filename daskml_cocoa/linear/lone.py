@@ -1,0 +1,61 @@
+"""With one block there is nothing to reduce, so the solver's loop goes to the block's worker."""
+
+import copy
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, cast
+
+from .._typing import Array
+from ..runtime import Shard, Shards, Team
+from .certify import Report, certified
+from .solver import Run, Solver
+
+_ENTRIES_A_VISIT = 1 << 26  # about a second's work
+_MOST_ROUNDS_A_VISIT = 200
+
+
+class _OneShard:
+    """`Shards`, for a shard in this process. It counts rounds alike, so the seeds are the same."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard, self.round = shard, shard.round
+
+    def __len__(self) -> int:
+        return 1
+
+    def peek(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        return [function(self._shard, *args)]
+
+    def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        self._shard.round, self.round = self.round, self.round + 1
+        return self.peek(function, *args)
+
+    def map_reduce(self, function: Callable[..., Any], *args: Any, combine: Any = None) -> Any:
+        return self.map(function, *args)[0]
+
+    def together(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self.map(lambda shard: function(Team([shard], map, owners=[0], threads=1), *args))[0]
+
+
+def visits(solver: Solver, run: Run, shards: Shards, rounds: int) -> Iterator[list[Report]]:
+    """`certified` for at most so many rounds, several a call. The model is the same."""
+    work = max(run.shape.nnz * run.problem.n_outputs, 1)
+    at_most = min(max(_ENTRIES_A_VISIT // work, 1), _MOST_ROUNDS_A_VISIT)
+    while rounds > 0:
+        asked = min(rounds, at_most)
+        ((figures, coef, run.state, shards.round),) = shards.map(solve_alone, solver, run, asked)
+        if figures:
+            yield [Report(*row, coef.copy) for row in figures]
+        if len(figures) < asked or figures[-1][-1]:
+            return
+        rounds -= asked
+
+
+def solve_alone(
+    shard: Shard, solver: Solver, run: Run, rounds: int
+) -> tuple[list[tuple[float, float, bool]], Array | None, dict[str, Any], int]:
+    shards, run = _OneShard(shard), copy.copy(run)
+    run.state = copy.deepcopy(run.state)
+    reports = list(islice(certified(solver, run, cast(Shards, shards)), rounds))
+    coef = reports[-1].coef() if reports else None
+    return [report[:3] for report in reports], coef, run.state, shards.round

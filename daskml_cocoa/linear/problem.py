@@ -1,0 +1,120 @@
+"""The objective that every linear solver minimises, and the dual that bounds it from below.
+
+    P(w, b) = Σ_i cost_i · loss(y_i, x_i·w + bias·b) + penalty(w)
+    D(a)    = Σ_i cost_i · loss.dual_value(y_i, a_i) - penalty*(Σ_i cost_i · a_i · x_i)
+
+Arrays have one row an *output*: a target, or a class against the rest. Coefficients have one more
+column than X, for the intercept. Objectives have one entry for each output, or a single entry if
+the loss couples the outputs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Array
+from ..objectives import Loss, Penalty
+
+
+class Rows(NamedTuple):
+    y: Array  # (outputs, rows)
+    cost: Array  # the same shape
+
+
+class Feasibility(NamedTuple):
+    """Two ways to make duals feasible, for each output: pay the penalty's conjugate, or shrink."""
+
+    conjugate: Array
+    shrinkage: Array
+
+    def merge(self, other: "Feasibility") -> "Feasibility":
+        """For the union of two sets of columns."""
+        shrinkage = np.minimum(self.shrinkage, other.shrinkage)
+        return Feasibility(self.conjugate + other.conjugate, shrinkage)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    loss: Loss
+    penalties: tuple[Penalty, ...]  # one an output
+    scale: float  # a row's cost is this times its weight
+    bias: float = 1.0  # the value in the intercept's column; 0 for a model without one
+    penalise_intercept: bool = False
+    classes: tuple[int, ...] | None = None  # the class that each output stands for
+    class_weight: Array | None = None
+    weigh_rest: bool = True  # if not, class weights apply only where a row's class is the output's
+    fold: Callable[[int, int], Array] | None = None  # (start, stop) -> a factor on those weights
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.penalties)
+
+    @property
+    def free_intercept(self) -> bool:
+        return bool(self.bias) and not self.penalise_intercept
+
+    @property
+    def penalised(self) -> slice:
+        """The columns of the coefficients that the penalty applies to."""
+        return slice(None) if self.penalise_intercept else slice(-1)
+
+    @property
+    def kinked(self) -> bool:
+        return any(penalty.kinked for penalty in self.penalties)
+
+    @property
+    def has_gap(self) -> bool:
+        return all(penalty.bounding for penalty in self.penalties)
+
+    def rows(self, y: Array, weight: Array | None, start: int = 0) -> Rows:
+        cost = np.full(len(y), self.scale) if weight is None else self.scale * weight
+        if self.fold is not None:
+            cost *= self.fold(start, start + len(y))
+        if self.classes is None:
+            targets = np.array(y.reshape(len(y), -1).T, order="C")
+        else:
+            own = y == np.array(self.classes)[:, None]
+            targets = np.where(own, 1.0, float(self.loss.negative or 0))
+            if self.class_weight is not None:
+                factor = self.class_weight[y]
+                cost = cost * (factor if self.weigh_rest else np.where(own, factor, 1))
+        return Rows(targets, np.broadcast_to(cost, targets.shape))
+
+    def total(self, by_output: Array) -> Array:
+        """Sum the last axis if the outputs are coupled."""
+        return by_output.sum(axis=-1, keepdims=True) if self.loss.coupled else by_output
+
+    def weigh(self, rows: Rows, values: Array) -> Array:
+        """Σ cost · values over the rows."""
+        return self.total(np.vecdot(rows.cost, values))
+
+    def loss_value(self, rows: Rows, margins: Array) -> Array:
+        return self.weigh(rows, self.loss.value(rows.y, margins))
+
+    def penalty_value(self, penalised: Array) -> Array:
+        return self.total(np.array([g.value(w) for g, w in self._paired(penalised)]))
+
+    def feasibility(self, correlations: Array) -> Feasibility:
+        """From Σ cost · dual · x, for any of the penalised columns."""
+        pairs = [(g.conjugate(v), g.shrinkage(v)) for g, v in self._paired(correlations)]
+        return Feasibility(*np.transpose(pairs))
+
+    def dual_loss(self, rows: Rows, duals: Array, feasibility: Feasibility) -> Array:
+        """These rows' part of the dual objective, for each of the two ways to be feasible."""
+        conjugate, shrinkage = feasibility
+        shrinkage = shrinkage.min(keepdims=True) if self.loss.coupled else shrinkage
+        parts = np.zeros((2, len(shrinkage)))
+        if np.isfinite(conjugate).any():
+            parts[0] = self.weigh(rows, self.loss.dual_value(rows.y, duals))
+        if shrinkage.any():
+            parts[1] = self.weigh(rows, self.loss.dual_value(rows.y, shrinkage[:, None] * duals))
+        return parts
+
+    def dual_objective(self, dual_loss: Array, feasibility: Feasibility) -> Array:
+        """A lower bound on the optimum. With a free intercept, Σ cost · dual must be zero."""
+        return np.maximum(dual_loss[0] - self.total(feasibility.conjugate), dual_loss[1])
+
+    def _paired(self, by_output: Array) -> "zip[tuple[Penalty, Array]]":
+        return zip(self.penalties, by_output, strict=True)

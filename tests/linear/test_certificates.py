@@ -1,0 +1,118 @@
+"""Every model by every solver that can take it: the right optimum, and a true bound on the error."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from daskml_cocoa.solvers import CoCoA
+from tests.linear.reference import make_data, objective, optimum, ours
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SOLVERS = {
+    "g": "gram",
+    "n": "newton",
+    "w": "working_set",
+    "p": CoCoA(form="primal", n_blocks=3),
+    "d": CoCoA(form="dual", n_blocks=3),
+}
+WEIGHTS = {0: 0.5, 1: 2.0}
+# name: (estimator, parameters, target, the solvers that can)
+MODELS = {
+    "lasso": ("Lasso", {"alpha": 0.02}, "real", "gnwp"),
+    "lasso-positive": ("Lasso", {"alpha": 0.01, "positive": True}, "real", "gnwp"),
+    "lasso-targets": ("Lasso", {"alpha": 0.02}, "targets", "gnwp"),
+    "lasso-origin": ("Lasso", {"alpha": 0.02, "fit_intercept": False}, "real", "gnwp"),
+    "net": ("ElasticNet", {"alpha": 0.03}, "real", "gnwpd"),
+    "net-positive": ("ElasticNet", {"alpha": 0.03, "positive": True}, "targets", "gnwpd"),
+    "ridge": ("Ridge", {"alpha": 3.0}, "real", "gnpd"),
+    "ridge-alphas": ("Ridge", {"alpha": np.array([2.0, 30.0])}, "targets", "gnpd"),
+    "ridge-positive": ("Ridge", {"alpha": 3.0, "positive": True}, "real", "gnwpd"),
+    "svc": ("LinearSVC", {"C": 0.3, "class_weight": WEIGHTS}, "binary", "npd"),
+    "svc-hinge": ("LinearSVC", {"loss": "hinge", "intercept_scaling": 3}, "binary", "nd"),
+    "svc-hinge-classes": ("LinearSVC", {"loss": "hinge", "C": 0.3}, "classes", "nd"),
+    "svc-classes": ("LinearSVC", {"C": 0.3, "class_weight": WEIGHTS}, "classes", "npd"),
+    "svc-l1": ("LinearSVC", {"penalty": "l1", "C": 0.1}, "binary", "nwp"),
+    "svc-origin": ("LinearSVC", {"C": 0.3, "fit_intercept": False}, "binary", "npd"),
+    "svr": ("LinearSVR", {"C": 0.3}, "real", "nd"),
+    "svr-epsilon": ("LinearSVR", {"epsilon": 0.3}, "real", "nd"),
+    "svr-squared": (
+        "LinearSVR", {"epsilon": 0.3, "C": 0.2, "loss": "squared_epsilon_insensitive"}, "real", "npd"
+    ),
+    "logistic": ("LogisticRegression", {"class_weight": WEIGHTS}, "binary", "npd"),
+    "logistic-l1": ("LogisticRegression", {"l1_ratio": 1.0, "C": 0.3}, "binary", "nwp"),
+    "logistic-net": ("LogisticRegression", {"l1_ratio": 0.5}, "binary", "nwpd"),
+    "softmax": ("LogisticRegression", {"class_weight": WEIGHTS}, "classes", "npd"),
+    "softmax-l1": ("LogisticRegression", {"l1_ratio": 1.0, "C": 0.3}, "classes", "nwp"),
+    "softmax-net": ("LogisticRegression", {"l1_ratio": 0.5}, "classes", "nwpd"),
+}  # fmt: skip
+ABLE = [(model, solver) for model, (*_, able) in MODELS.items() for solver in able]
+UNABLE = [(m, s) for m, (*_, able) in MODELS.items() for s in SOLVERS if s not in able]
+
+
+@cache
+def case(model):
+    name, parameters, kind, _ = MODELS[model]
+    X, y, weight = make_data(kind)
+    reference = optimum(name, parameters, X, y, weight)
+    return X, y, weight, reference, objective(reference, X, y, weight)
+
+
+def fit(model, solver, layout=np.asarray, **settings):
+    X, y, weight, *_ = case(model)
+    estimator = ours(*MODELS[model][:2]).set_params(solver=solver, **settings)
+    return estimator.fit(layout(X), y, sample_weight=weight)
+
+
+def check_bounds(model, fitted):
+    X, y, weight, _, best = case(model)
+    reached = objective(fitted, X, y, weight)
+    assert fitted.history_["primal"][-1] == pytest.approx(reached, rel=1e-9)
+    assert reached - best <= fitted.dual_gap_ + 1e-11 * best
+    assert fitted.history_["dual"].max() <= best * (1 + 1e-11)
+    return reached
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize(("model", "solver"), ABLE)
+def test_the_optimum_is_reached_and_certified(model, solver, layout):
+    fitted = fit(model, SOLVERS[solver], layout, tol=1e-6, max_iter=3000)
+    reference = case(model)[3]
+    assert fitted.dual_gap_ <= 1e-6 * check_bounds(model, fitted)
+    assert np.shape(fitted.coef_) == np.shape(reference.coef_)
+    assert np.shape(fitted.intercept_) == np.shape(reference.intercept_)
+    np.testing.assert_allclose(fitted.coef_, reference.coef_, atol=0.02)
+    assert {len(column) for column in fitted.history_.values()} == {fitted.n_iter_}
+
+
+@pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])
+def test_a_fit_cut_short_warns_and_its_gap_still_holds(model, solver):
+    with pytest.warns(ConvergenceWarning, match="duality gap of"):
+        fitted = fit(model, SOLVERS[solver], tol=1e-12, max_iter=1)
+    check_bounds(model, fitted)
+
+
+@pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] in "pd"])
+def test_the_published_algorithm_converges_too(model, solver):
+    published = CoCoA(**SOLVERS[solver].get_params() | {"damping": None, "n_blocks": 2})
+    check_bounds(model, fit(model, published, tol=1e-3, max_iter=3000))
+
+
+@pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])
+def test_a_warm_start_from_the_optimum_is_no_slower(model, solver):
+    X, y, weight, *_ = case(model)
+    cold = fit(model, SOLVERS[solver]).n_iter_
+    warm = fit(model, "auto", tol=1e-10).set_params(solver=SOLVERS[solver], tol=1e-4)
+    warm.set_params(warm_start=True).fit(X, y, sample_weight=weight)
+    check_bounds(model, warm)
+    has_kink = "hinge" in model or model in ("svr", "svr-epsilon")  # its duals must be found again
+    assert warm.n_iter_ <= (2 * cold if has_kink else 1)
+
+
+@pytest.mark.parametrize(("model", "solver"), UNABLE)
+def test_a_solver_that_cannot_lists_those_that_can(model, solver):
+    with pytest.raises(ValueError, match=r"cannot fit this model: .* These can: 'auto', 'cocoa'"):
+        fit(model, SOLVERS[solver])
