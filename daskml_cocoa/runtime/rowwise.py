@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
+from dask.task_spec import List, Task, TaskRef
 
 from .._typing import Array, Data, Matrix
 from . import checks
@@ -86,9 +87,10 @@ def _lazily(on_rows: _OnRows, X: Data) -> da.Array:
         bands, heights = [[part] for part in X.to_delayed()], (np.nan,) * X.npartitions
     else:
         bands, heights = X.to_delayed().tolist(), X.chunks[0]
-    tasks = {
-        (name, index, *(0,) * (meta.ndim - 1)): (call, model.key, [chunk.key for chunk in band])
-        for index, band in enumerate(bands)
-    }
+    tasks = {}
+    for index, band in enumerate(bands):
+        key = (name, index, *(0,) * (meta.ndim - 1))
+        # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
+        tasks[key] = Task(key, call, TaskRef(model.key), List(*(TaskRef(c.key) for c in band)))
     graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0]])
     return da.Array(graph, name, (heights, *((size,) for size in meta.shape[1:])), meta=meta)
