@@ -220,12 +220,12 @@ class ClusterCrew:
         except (CancelledError, asyncio.CancelledError) as error:
             raise StateLost("data sent to a worker went with it") from error
         except OSError:  # which includes timeouts
-            self._watch(patience=0)
+            self._watch(patient=False)
             raise
         finally:
             release(made)
 
-    def _watch(self, patience: float = _PATIENCE_SECONDS) -> None:
+    def _watch(self, patient: bool = True) -> None:
         """Raise StateLost rather than wait for a pinned task that can never run."""
         running = self._session.workers()
         absent = self._members.keys() - running.keys()
@@ -235,7 +235,8 @@ class ClusterCrew:
         if gone := absent - self._client.nthreads().keys():
             raise StateLost(f"lost worker {', '.join(sorted(gone))}")
         self._stalled_since = self._stalled_since or time.monotonic()
-        if not patience or (running and time.monotonic() - self._stalled_since > patience):
+        overdue = time.monotonic() - self._stalled_since > _PATIENCE_SECONDS
+        if not patient or (running and overdue):
             raise StateLost(f"worker {', '.join(sorted(absent))} is paused or retiring")
 
 

@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv. Python 3.11 or newer is all that must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+EXTRAS := .[dataframe,plot,hpc]
+
+.PHONY: demo test test-chaos test-slurm lint bench
+
+demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
+	$(BIN)/python examples/demo.py $(SCHEDULER)
+
+test: .venv/.test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-chaos: .venv/.test  ## FITS=50 fits while workers are killed, retired and added
+	$(BIN)/python -m tests.chaos $(or $(FITS),50)
+
+test-slurm: .venv/.test  ## needs root: starts a one-node SLURM on loopback
+	ci/with-slurm.sh $(BIN)/pytest -q tests/slurm/check_slurm.py
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.bench  ## the others are listed in docs/benchmarks/README.md
+	$(BIN)/python -m benchmarks.linear
+	$(BIN)/python -m benchmarks.linear_costs
+	$(BIN)/python -m benchmarks.trees
+
+.venv/.package: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.%: .venv/.package
+	$(BIN)/python -m pip install --quiet --editable "$(EXTRAS)" --group $*
+	touch $@

@@ -1,0 +1,199 @@
+"""Workers are really killed here, and each model must equal its undisturbed twin bit for bit."""
+
+import gc
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import wait
+
+from daskml_cocoa import Lasso, LinearSVC
+from daskml_cocoa.runtime import Dataset, Shards
+from daskml_cocoa.solvers import CoCoA
+from tests.clusters import eventually, kill, start_cluster, worker_pids
+from tests.disturbance import MODELS, disturbed, lazy_data, signature
+
+X, y = lazy_data()
+
+
+@pytest.fixture(scope="module")
+def twins():
+    return {name: signature(make().fit(X, y)) for name, make in MODELS.items()}
+
+
+@pytest.fixture(scope="module")
+def mortal_cluster(twins):
+    with start_cluster(n_workers=2, threads=2) as client:
+        yield client
+
+
+@pytest.fixture
+def mortal(mortal_cluster, caplog):
+    caplog.set_level("INFO", "daskml_cocoa")
+    mortal_cluster.cluster.scale(2)
+    eventually(lambda: len(mortal_cluster.nthreads()) == 2, 60)
+    return mortal_cluster
+
+
+def runs(dask_worker):
+    return len(getattr(dask_worker.extensions.get("daskml_cocoa"), "runs", ()))
+
+
+def kill_holders(client, count):
+    pids = worker_pids(client)
+    holders = [address for address, held in client.run(runs).items() if held]
+    kill(*(pids[address] for address in holders[:count]))
+
+
+def die_once(marker):
+    """Kill the worker that first gets here."""
+    try:
+        marker.touch(exist_ok=False)
+    except FileExistsError:
+        return
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def tasks(client):
+    return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+
+@pytest.mark.parametrize("name", ["dual", "primal", "newton", "working_set"])
+def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypatch):
+    if name != "dual":  # recover from a snapshot, and not only by repeating everything
+        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_SECONDS", 0)
+        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_RATIO", 1)
+    at = 2 if name == "working_set" else 9
+    model = disturbed(MODELS[name](), X, y, {at - 1: lambda: kill_holders(mortal, 1)})
+    assert signature(model) == twins[name]
+    assert "Rebuilding from the last snapshot" in caplog.text
+
+
+def test_all_workers_are_killed(mortal, twins, caplog):
+    model = disturbed(MODELS["dual"](), X, y, {5: lambda: kill_holders(mortal, 2)})
+    assert signature(model) == twins["dual"]
+    assert "no running workers: waiting" in caplog.text
+
+
+def test_a_worker_dies_while_loading(mortal, twins, tmp_path):
+    dying = X.map_blocks(lambda chunk: die_once(tmp_path / "died") or chunk, meta=X._meta)
+    assert signature(MODELS["primal"]().fit(dying, y)) == twins["primal"]
+    assert (tmp_path / "died").exists()
+
+
+def test_a_worker_dies_in_a_reduce(mortal, tmp_path):
+    def step(shard):
+        shard.state["count"] = shard.state.get("count", 0) + np.ones(50_000)
+        return shard.state["count"]
+
+    def combine(left, right):
+        if left[0] + right[0] == 3 * 13:  # the root of the third round's tree
+            die_once(tmp_path / "died")
+        return left + right
+
+    with Dataset(X) as data, Shards(data.row_blocks(13)) as shards:
+        totals = [shards.map_reduce(step, combine=combine)[0] for _ in range(4)]
+    assert totals == [13, 26, 39, 52]
+    assert (tmp_path / "died").exists()
+
+
+def test_one_worker_retires_and_another_joins_and_gets_blocks(mortal, twins, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.shards._JOIN_SECONDS", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.shards._JOIN_RATIO", 0)
+
+    def resize(size):
+        mortal.cluster.scale(size)
+        eventually(lambda: len(mortal.nthreads()) == size, 60)
+
+    def both_work():
+        assert all(mortal.run(runs).values())
+
+    actions = {2: lambda: resize(1), 4: lambda: resize(2), 7: both_work}
+    assert signature(disturbed(MODELS["dual"](), X, y, actions)) == twins["dual"]
+
+
+def test_a_paused_worker_is_left_out(mortal, twins, caplog, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster._PATIENCE_SECONDS", 0.5)
+    chosen = list(mortal.nthreads())[:1]
+
+    def pause_at(fraction):
+        def apply(dask_worker):
+            dask_worker.memory_manager.memory_pause_fraction = fraction
+
+        mortal.run(apply, workers=chosen)
+        eventually(lambda: len(mortal.sync(mortal.scheduler.ncores_running)) == 1 + (fraction > 0.1))
+
+    model = disturbed(MODELS["dual"](), X, y, {3: lambda: pause_at(1e-9), 6: lambda: pause_at(0.8)})
+    assert signature(model) == twins["dual"]
+    assert "paused or retiring" in caplog.text
+
+
+def test_blocks_stream_when_they_exceed_memory_and_may_be_spilled(mortal, twins, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.ClusterCrew._exceeds_memory", lambda *_: True)
+
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+        return len(dask_worker.data.slow)
+
+    def spill_all():
+        assert any(mortal.run(spill).values())
+
+    for name in ("dual", "primal", "working_set", "trees"):
+        assert signature(disturbed(MODELS[name](), X, y, {1: spill_all})) == twins[name]
+
+
+def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
+    rows, labels = dask.compute(X, y)
+    (future,) = mortal.scatter([rows], hash=False)
+    fragile = da.from_delayed(dask.delayed(future), rows.shape, rows.dtype)
+    with pytest.raises(RuntimeError, match="cannot be rebuilt"):
+        disturbed(MODELS["dual"](), fragile, labels, {2: lambda: kill_holders(mortal, 2)})
+
+
+def test_in_memory_data_outlives_the_workers_it_was_sent_to(mortal, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.session._INLINE_BYTES", 1000)
+    rows, labels = dask.compute(X, y)
+    twin = MODELS["dual"]().fit(rows, labels)
+    model = disturbed(MODELS["dual"](), rows, labels, {3: lambda: kill_holders(mortal, 1)})
+    assert signature(model) == signature(twin)
+
+
+def test_a_step_that_keeps_killing_workers_gives_a_clear_error(mortal, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.shards._MAX_LOSSES_A_CALL", 2)
+    deadly = CoCoA(n_blocks=1, local_solver=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.raises(RuntimeError, match="keeps killing workers"):
+        Lasso(solver=deadly).fit(X, y)
+
+
+def test_ctrl_c_and_twenty_fits_leave_nothing_behind(mortal):
+    def interrupt():
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    def endless():
+        return LinearSVC(loss="hinge", tol=0, max_iter=10**6, solver=CoCoA(n_blocks=2))
+
+    gc.collect()
+    eventually(lambda: tasks(mortal) == 0)
+    with pytest.raises(KeyboardInterrupt):
+        disturbed(endless(), X, y, {2: interrupt})
+    persisted = dask.persist(X, y)
+    wait(persisted)
+    eventually(lambda: not any(mortal.run(runs).values()))
+    before = tasks(mortal), sum(mortal.run(lambda dask_worker: len(dask_worker.data)).values())
+    for _ in range(20):
+        Lasso(alpha=0.1).fit(*persisted)
+    eventually(lambda: tasks(mortal) == before[0] and not any(mortal.run(runs).values()))
+    assert len({key for keys in mortal.has_what().values() for key in keys}) == 16 <= before[1]
+
+
+def test_fits_at_once_on_one_client_all_finish(mortal, twins):
+    names = ["dual", "working_set", "trees", "folds"]
+    with ThreadPoolExecutor(len(names)) as pool:
+        models = pool.map(lambda name: MODELS[name]().fit(X, y), names)
+    assert [signature(model) for model in models] == [twins[name] for name in names]
