@@ -84,7 +84,7 @@ class Team:
         if self._link is None or self.size == 1:
             return
         swap, flat = self._link.swap, array.reshape(-1)
-        own, core = flat.data.cast("B"), 1 << self.size.bit_length() - 1
+        own, core = _raw(flat), 1 << self.size.bit_length() - 1
         if self.rank >= core:
             own[:] = swap({self.rank - core: own}, [self.rank - core])[0]
             return
@@ -96,6 +96,14 @@ class Team:
             flat += np.frombuffer(swap({partner: own}, [partner])[0], flat.dtype)
         for guest in guests:
             swap({guest: own}, [])
+
+    def reduce_scatter(self, pieces: Sequence[Array]) -> None:
+        """Add to `pieces[rank]` that of every other member. They are contiguous and of integers."""
+        if self._link is not None:
+            own = pieces[self.rank].reshape(-1)
+            outgoing = {rank: _raw(pieces[rank]) for rank in self._others if pieces[rank].size}
+            for theirs in self._link.swap(outgoing, self._others if own.size else []):
+                own += np.frombuffer(theirs, own.dtype)
 
     def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
         """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""
@@ -115,6 +123,10 @@ class Team:
         values = [pickle.loads(message) for message in messages]
         values.insert(self.rank, own)
         return values
+
+
+def _raw(array: Array) -> memoryview:
+    return array.reshape(-1).data.cast("B")
 
 
 def _dump(value: Any) -> memoryview:

@@ -10,7 +10,7 @@ from ._lowlevel import readonly
 from .sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
-GROUP = 4  # features whose bins lie side by side; their histograms together fit the L1 cache
+GROUP = 4  # bytes of a row that lie side by side; their histograms together fit the L1 cache
 _TILE = 512
 
 
@@ -20,10 +20,14 @@ class Bins(NamedTuple):
     Feature j has the cells `offsets[j]:offsets[j + 1]`. A value belongs to the first one whose
     `upper` edge exceeds it. The last edge is infinite. If the feature has missing values, one more
     cell follows for them, marked by NaN. Level c of a categorical feature is its cell c.
+
+    In a dense row, its bin number is at byte `place[j]`. Features of more than 256 bins take two
+    bytes, and come last, in groups of their own.
     """
 
     offsets: Array
     upper: Array
+    place: Array
 
     @classmethod
     def of(cls, sketch: Sketch, n_levels: Array, max_bin: int) -> "Bins":
@@ -32,15 +36,23 @@ class Bins(NamedTuple):
         upper = np.empty(room + 2 * len(n_levels))
         has_missing, n_levels = readonly(sketch.has_missing), readonly(n_levels)
         offsets = _place_edges(*sketch.arrays(), has_missing, n_levels, max_bin, upper)
-        return cls(offsets, upper[: offsets[-1]].copy()).readonly()
+        wide = np.diff(offsets) > 256
+        first_wide = -(-np.count_nonzero(~wide) // GROUP) * GROUP
+        place = np.where(wide, first_wide + 2 * (wide.cumsum() - 1), (~wide).cumsum() - 1)
+        return cls(offsets, upper[: offsets[-1]].copy(), place).readonly()
+
+    def between(self, first: int, stop: int) -> "Bins":
+        """The bins of some adjacent features."""
+        offsets = self.offsets[first : stop + 1]
+        upper = self.upper[offsets[0] : offsets[-1]]
+        return Bins(offsets - offsets[0], upper, self.place[first:stop]).readonly()
 
     def readonly(self) -> "Bins":
         return Bins(*map(readonly, self))
 
     def encode_dense(self, X: Array) -> Array:
-        """Bin numbers, of shape (groups of features, rows, `GROUP`)."""
-        dtype = np.uint8 if np.diff(self.offsets).max() <= 256 else np.uint16
-        codes = np.zeros((-(-X.shape[1] // GROUP), len(X), GROUP), dtype)
+        """Bin numbers, of shape (groups, rows, `GROUP`)."""
+        codes = np.zeros((self.place.max() // GROUP + 1, len(X), GROUP), np.uint8)
         _encode_dense(readonly(X), self, codes)
         return readonly(codes)
 
@@ -129,9 +141,12 @@ def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
                 for i in range(len(tile)):
                     found[i] += half * np.uint32(edges[found[i]] <= values[i])
                 span -= half
-            out = codes[j // GROUP, first:, j % GROUP]
+            out, byte = codes[bins.place[j] // GROUP, first:], np.uint64(bins.place[j] % GROUP)
             for i in range(len(tile)):
-                out[i] = len(upper) - 1 if np.isnan(values[i]) else np.int64(found[i])
+                code = len(upper) - 1 if np.isnan(values[i]) else np.int64(found[i])
+                out[i, byte] = code & 255
+                if len(upper) > 256:
+                    out[i, byte + np.uint64(1)] = code >> 8
 
 
 @kernel

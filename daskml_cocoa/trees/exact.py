@@ -14,7 +14,7 @@ from .binning import Bins, threshold_between
 from .columns import Columns
 from .split import Features, Rule, bar_of, cut_may_reach, is_allowed, may_reach, offer_cut
 
-NO_BINS = Bins(np.empty(0, np.int64), np.empty(0)).readonly()
+NO_BINS = Bins(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)).readonly()
 _AHEAD = 24  # entries between a prefetch and its use
 
 # A row as the scan needs it, in one cache line. `position` is its node's in the level, or -1.

@@ -16,36 +16,37 @@ BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
 Fill = Callable[[Array, Array], None]
 
 
+def capacity(budget: int, bins: Bins) -> int:
+    """How many histograms fit in so many bytes."""
+    return min(max(budget // (16 * len(bins.upper)), 1), 1 << 16)
+
+
 class Histograms:
     """A pool in which the larger of two siblings takes over its parent's histogram.
 
     Only the smaller is built from rows. A level too wide for the pool is built in batches.
     """
 
-    def __init__(self, features: Features, budget: int) -> None:
-        self._features, self._budget = features, budget
-        self._pool = np.empty((0, 0, 2), np.int64)
+    def __init__(self, features: Features, bins: Bins, absent: Array | None, capacity: int) -> None:
+        """Sparse data gives the cell of each feature's `absent` entries."""
+        self._features, self._bins, self._absent = features, bins, absent
+        self._most_levels = int(features.n_levels.max(initial=0))
+        self._pool = np.empty((capacity, len(bins.upper), 2), np.int64)  # committed as it is used
         self._slots: Array | None = None  # where each node of the last level has its histogram
         self._used = 0
 
-    def search(
-        self, level: Level, rule: Rule, bins: Bins, fill: Fill, absent: Array | None = None
-    ) -> None:
-        """Record each node's best split. Sparse data gives the cells of its `absent` entries."""
-        n_cells, nodes = len(bins.upper), level.nodes
-        if self._pool.shape[1] != n_cells:
-            # Memory is committed only as slots are used.
-            capacity = min(max(self._budget // (16 * n_cells), 1), 1 << 16)
-            self._pool = np.empty((capacity, n_cells, 2), np.int64)
-        pool, everyone = self._pool, np.arange(len(nodes))
+    def search(self, level: Level, rule: Rule, fill: Fill) -> None:
+        """Record each node's best split."""
+        nodes, pool, everyone = level.nodes, self._pool, np.arange(len(level.nodes))
 
         def build(positions: Array, first_slot: int) -> None:
             histogram_of = np.full(level.n_grown, len(positions), np.uint32)
             histogram_of[level.first + positions] = everyone[: len(positions)]
             self._used = first_slot + len(positions)
-            fill(histogram_of, pool[first_slot : self._used])
-            if absent is not None:
-                _add_absent(pool[first_slot : self._used], nodes[positions], bins.offsets, absent)
+            built = pool[first_slot : self._used]
+            fill(histogram_of, built)
+            if self._absent is not None:
+                _add_absent(built, nodes[positions], self._bins.offsets, self._absent)
 
         if level.first and self._slots is not None and self._used + len(nodes) // 2 <= len(pool):
             smaller = everyone[::2] + (nodes["hess"][1::2] < nodes["hess"][::2])
@@ -53,22 +54,20 @@ class Histograms:
             slots[smaller] = self._used + everyone[: len(smaller)]
             build(smaller, self._used)
             _subtract(pool, slots[smaller ^ 1], slots[smaller])
-            self._best_splits(level, rule, bins, everyone, slots)
+            self._best_splits(level, rule, everyone, slots)
         else:
             slots = everyone % len(pool)
             for batch in np.split(everyone, everyone[len(pool) :: len(pool)]):
                 build(batch, 0)
-                self._best_splits(level, rule, bins, batch, slots)
+                self._best_splits(level, rule, batch, slots)
         self._slots = slots if len(nodes) <= len(pool) else None
 
-    def _best_splits(
-        self, level: Level, rule: Rule, bins: Bins, positions: Array, slots: Array
-    ) -> None:
-        nodes, features = level.nodes, self._features
+    def _best_splits(self, level: Level, rule: Rule, positions: Array, slots: Array) -> None:
+        nodes, features, bins = level.nodes, self._features, self._bins
         problem = rule, nodes, positions, self._pool, slots, bins, features, level.allows(features)
         search_numeric(*problem)
-        if most_levels := features.n_levels.max():
-            goes_right = np.zeros((len(nodes), most_levels), np.bool_)
+        if self._most_levels:
+            goes_right = np.zeros((len(nodes), self._most_levels), np.bool_)
             search_categorical(*problem, goes_right)
             for position in np.flatnonzero(goes_right.any(axis=1)).tolist():
                 level.categories[position] = np.flatnonzero(goes_right[position])

@@ -1,14 +1,16 @@
 """How a team of workers finds and applies one level's splits, by rows or by features.
 
-By rows, each worker fills histograms for its own rows, and the team adds them up. By features,
-each worker has every row of some columns, so that only the best splits and one bit a row travel.
-Either way every worker ends with the same splits, and so grows the same tree.
+By rows, each worker fills histograms for its own rows, and gets the team's sum of them for its
+share of the features. By features, each worker has every row of some columns, and one bit a row
+travels instead of histograms. Either way the workers then compare their best splits, and so all
+grow the same tree.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,13 +20,13 @@ from ..runtime import Team
 from ..runtime.disk import prefetched
 from ..runtime.fold import add, fold
 from .binning import Bins
-from .histogram import BUDGET_BYTES, Histograms
+from .histogram import BUDGET_BYTES, Histograms, capacity
 from .pages import Page, Routes, Selector
 from .parts import BinnedPart, Part
 from .rows import Rows
 from .settings import Settings
 from .sketch import Sketch
-from .split import Level, Rule
+from .split import NODE, Level, Rule
 
 T = TypeVar("T")
 
@@ -68,18 +70,52 @@ class Layout(ABC):
     def settle(self) -> None:
         """Bring every row's `node` up to date."""
 
+    def _agree(self, level: Level) -> None:
+        """Give each node the best of the splits that the members found among their features."""
+        found = self.team.allgather((bytearray(level.nodes), level.categories))
+        for rank, (nodes, categories) in enumerate(found):
+            if rank != self.team.rank:
+                level.adopt(np.frombuffer(nodes, NODE), categories)
 
-class _Lane:
-    """What one thread needs to fill histograms."""
+
+class _Buffer:
+    """Room for histograms that is reused, because fresh pages cost more than filling them."""
 
     def __init__(self) -> None:
-        self.select = Selector()
-        self._histograms = np.empty(0, np.int64)
+        self._cells = np.empty((0, 2), np.int64)
 
-    def histograms_like(self, out: Array) -> Array:
-        if self._histograms.size < out.size:
-            self._histograms = np.empty(out.size, np.int64)
-        return self._histograms[: out.size].reshape(out.shape)
+    def of_size(self, n_cells: int) -> Array:
+        if len(self._cells) < n_cells:
+            self._cells = np.empty((n_cells, 2), np.int64)
+        return self._cells[:n_cells]
+
+
+class _Share:
+    """The features that one member of a team searches, given everyone's histograms of them."""
+
+    def __init__(self, team: Team, part: BinnedPart) -> None:
+        offsets = part.bins.offsets
+        middles = (offsets[:-1] + offsets[1:]) / 2
+        cuts = middles.searchsorted(np.linspace(0, offsets[-1], team.size + 1))
+        first, stop = cuts[team.rank : team.rank + 2]
+        self.bins, self._outbox = part.bins, _Buffer()
+        self._cells: list[int] = offsets[cuts].tolist()
+        self.histograms = Histograms(
+            part.features.take(slice(first, stop)),
+            part.bins.between(first, stop),
+            None if part.absent is None else part.absent[first:stop] - offsets[first],
+            capacity(BUDGET_BYTES, part.bins),
+        )
+
+    def collect(self, team: Team, local: Array, out: Array) -> None:
+        """Set `out` to this member's cells of the sum of every member's `local` histograms."""
+        count, pieces = len(local), []
+        outbox = self._outbox.of_size(count * local.shape[1])
+        for rank, (first, stop) in enumerate(pairwise(self._cells)):
+            piece = outbox[count * first : count * stop].reshape(count, stop - first, 2)
+            pieces.append(out if rank == team.rank else piece)
+            pieces[-1][:] = local[:, first:stop]
+        team.reduce_scatter(pieces)
 
 
 class RowLayout(Layout):
@@ -89,11 +125,11 @@ class RowLayout(Layout):
         self._parts: list[BinnedPart] = [shard.cache["parts"][0] for shard in team.shards]
         for rows, shard in zip(self.rows, team.shards, strict=True):
             rows.margin = shard.state["margin"]
-        cache = team.shards[0].cache  # buffers outlive the call, to keep their pages mapped
-        if "lanes" not in cache:
-            cache["lanes"] = [_Lane() for _ in range(min(team.threads, len(team.shards)))]
-            cache["histograms"] = Histograms(self._parts[0].features, BUDGET_BYTES)
-        self._lanes, self._histograms = cache["lanes"], cache["histograms"]
+        self._kept = team.shards[0].cache  # buffers outlive the call, to keep their pages mapped
+        if "lanes" not in self._kept:
+            n_lanes = min(team.threads, len(team.shards))
+            self._kept["lanes"] = [(Selector(), _Buffer()) for _ in range(n_lanes)]
+        self._lanes = self._kept["lanes"]
         # Rows descend during the next pass over the pages, so that a level reads each page once.
         self._pending: Routes | None = None
 
@@ -119,8 +155,11 @@ class RowLayout(Layout):
         self.team.spread(lambda part: part.rebin(bins), self._parts)
 
     def search(self, level: Level, rule: Rule) -> None:
-        part = self._parts[0]
-        self._histograms.search(level, rule, part.bins, self._fill, part.absent)
+        share = self._kept.get("share")
+        if share is None or share.bins is not self._parts[0].bins:
+            share = self._kept["share"] = _Share(self.team, self._parts[0])
+        share.histograms.search(level, rule, partial(self._fill, share))
+        self._agree(level)
 
     def descend(self, level: Level) -> None:
         part = self._parts[0]
@@ -131,21 +170,24 @@ class RowLayout(Layout):
             self.team.spread(lambda k: sum(1 for _ in self._routed(k)), range(len(self._lanes)))
             self._pending = None
 
-    def _fill(self, histogram_of: Array, out: Array) -> None:
-        bins = self._parts[0].bins
+    def _fill(self, share: _Share, histogram_of: Array, out: Array) -> None:
+        bins, count, alone = share.bins, len(out), self.team.size == 1
 
         def run_lane(k: int) -> Array:
-            lane = self._lanes[k]
-            own = lane.histograms_like(out) if k else out
+            select, buffer = self._lanes[k]
+            own = out if alone and not k else buffer.of_size(count * len(bins.upper))
+            own = own.reshape(count, -1, 2)
             own.fill(0)
             for page, rows in self._routed(k):
-                page.accumulate(bins, lane.select(rows, page.rows, histogram_of, len(own)), own)
+                page.accumulate(bins, select(rows, page.rows, histogram_of, count), own)
             return own
 
-        for other in self.team.spread(run_lane, range(len(self._lanes)))[1:]:
-            out += other
+        local, *others = self.team.spread(run_lane, range(len(self._lanes)))
         self._pending = None
-        self.team.allreduce_into(out)
+        for other in others:
+            local += other
+        if not alone:
+            share.collect(self.team, local, out)
 
     def _routed(self, lane: int) -> Iterator[tuple[Page, Rows]]:
         """A lane's pages and their rows, whose nodes are brought up to date."""
@@ -154,7 +196,7 @@ class RowLayout(Layout):
         for page, rows in self._read((page, rows) for part, rows in blocks for page in part.pages):
             if self._pending is not None:
                 node = rows.node[page.rows]
-                page.route(self._pending, node, node)
+                page.route(self._parts[0].bins, self._pending, node, node)
             yield page, rows
 
 
@@ -184,13 +226,14 @@ class ColumnLayout(Layout):
         self.team.spread(place_bins, self._parts)
 
     def search(self, level: Level, rule: Rule) -> None:
-        def best_in(part: Part) -> Splits:
+        def best_in(part: Part) -> Level:
             own = replace(level, nodes=level.nodes.copy(), categories={})
             part.search(own, rule, self.rows[0], BUDGET_BYTES // len(self._parts), self._read)
-            return own.nodes, own.categories
+            return own
 
-        best_here = reduce(_better, self.team.spread(best_in, self._parts))
-        level.nodes[:], level.categories = reduce(_better, self.team.allgather(best_here))
+        for found in self.team.spread(best_in, self._parts):
+            level.adopt(found.nodes, found.categories)
+        self._agree(level)
 
     def descend(self, level: Level) -> None:
         node, splitting = self.rows[0].node, level.splitting
@@ -209,16 +252,3 @@ class ColumnLayout(Layout):
 
     def settle(self) -> None:
         """Rows have descended already."""
-
-
-Splits = tuple[Array, dict[int, Array]]
-
-
-def _better(one: Splits, other: Splits) -> Splits:
-    """Node by node, the split of higher gain, or else of lower feature number."""
-    a, b = one[0], other[0]
-    takes_b = (b["gain"] > a["gain"]) | ((b["gain"] == a["gain"]) & (b["feature"] < a["feature"]))
-    nodes = a.copy()
-    nodes[takes_b] = b[takes_b]
-    categories = {position: levels for position, levels in one[1].items() if not takes_b[position]}
-    return nodes, categories | {p: levels for p, levels in other[1].items() if takes_b[p]}

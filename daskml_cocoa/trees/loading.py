@@ -147,7 +147,7 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
 def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Features]:
     if chosen.all():
         return X, features
-    return X[:, chosen], Features(*(array[chosen] for array in features))
+    return X[:, chosen], features.take(chosen)
 
 
 def set_margin(team: Team, margin: Array) -> None:

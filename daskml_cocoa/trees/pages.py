@@ -53,7 +53,8 @@ class Selector:
     """One thread's buffers for selections. Fresh ones would cost more in page faults than use."""
 
     def __init__(self) -> None:
-        self._live, self._rows = np.zeros((2, PAGE_ROWS + _AHEAD), np.uint32)
+        self._live = np.empty(PAGE_ROWS + 1, np.uint32)
+        self._rows = np.empty(PAGE_ROWS + _AHEAD, np.uint32)
         self._pairs = np.empty((PAGE_ROWS, 2), np.int64)
 
     def __call__(self, rows: Rows, page: slice, histogram_of: Array, count: int) -> Selection:
@@ -68,11 +69,11 @@ class DensePage(NamedTuple):
     rows: slice
     codes: Array
 
-    def route(self, routes: Routes, node: Array, out: Array) -> None:
-        _route_dense(self.codes, routes, node, out)
+    def route(self, bins: Bins, routes: Routes, node: Array, out: Array) -> None:
+        _route_dense(self.codes, bins, routes, node, out)
 
     def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
-        _accumulate_dense(self.codes, bins.offsets, selection, histograms)
+        _accumulate_dense(self.codes, bins, selection, histograms)
 
 
 class SparsePage(NamedTuple):
@@ -81,11 +82,10 @@ class SparsePage(NamedTuple):
     rows: slice
     indptr: Array
     cells: Array
-    offsets: Array
     absent: Array
 
-    def route(self, routes: Routes, node: Array, out: Array) -> None:
-        _route_sparse(*self[1:], routes, node, out)
+    def route(self, bins: Bins, routes: Routes, node: Array, out: Array) -> None:
+        _route_sparse(self.indptr, self.cells, bins.offsets, self.absent, routes, node, out)
 
     def accumulate(self, bins: Bins, selection: Selection, histograms: Array) -> None:
         _accumulate_sparse(self.indptr, self.cells, selection, histograms)
@@ -109,7 +109,7 @@ def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
             yield DensePage(rows, bins.encode_dense(part))
         else:
             cells = bins.cells(part.indices, part.data)
-            yield SparsePage(rows, readonly(part.indptr, np.int64), cells, bins.offsets, implied)
+            yield SparsePage(rows, readonly(part.indptr, np.int64), cells, implied)
 
 
 @kernel
@@ -130,14 +130,27 @@ def _numeric_routes(n_grown: int, ids: Array, nodes: Array, columns: Array, bins
 
 
 @kernel
-def _route_dense(codes: Array, routes: Routes, node: Array, out: Array) -> None:
+def _route_dense(codes: Array, bins: Bins, routes: Routes, node: Array, out: Array) -> None:
     child, column, start, table = routes
-    flat, origin = codes.reshape(-1), np.empty(len(column), np.uint64)
+    flat, any_wide = codes.reshape(-1), False
+    origin, wide = np.empty(len(column), np.uint64), np.empty(len(column), np.uint64)
     for n in range(len(column)):
-        origin[n] = column[n] // GROUP * codes.shape[1] * GROUP + column[n] % GROUP
+        place = bins.place[column[n]]
+        origin[n] = place // GROUP * codes.shape[1] * GROUP + place % GROUP
+        wide[n] = _is_wide(bins, column[n])
+        any_wide |= wide[n] > 0
     for row in range(len(node)):
         n = node[row]
-        out[row] = child[n] + table[start[n] + flat[origin[n] + np.uint64(row * GROUP)]]
+        at = origin[n] + np.uint64(row * GROUP)
+        code = np.uint64(flat[at])
+        if any_wide:
+            code += flat[at + wide[n]] * wide[n] * np.uint64(256)
+        out[row] = child[n] + table[start[n] + code]
+
+
+@kernel(inline="always")
+def _is_wide(bins: Bins, j: int) -> bool:
+    return bins.offsets[j + 1] - bins.offsets[j] > 256
 
 
 @kernel
@@ -197,26 +210,43 @@ def _gather(pairs: Array, row: int, rows: Array, chosen: Array, place: int) -> N
 
 
 @kernel
-def _accumulate_dense(codes: Array, offsets: Array, selection: Selection, out: Array) -> None:
+def _accumulate_dense(codes: Array, bins: Bins, selection: Selection, out: Array) -> None:
     rows, pairs, bounds = selection
+    starts, counts = np.zeros((len(codes), GROUP), np.int64), np.zeros(len(codes), np.int64)
+    is_wide = np.zeros(len(codes), np.bool_)
+    for j in range(len(bins.place)):
+        group = bins.place[j] // GROUP
+        starts[group, counts[group]], is_wide[group] = bins.offsets[j], _is_wide(bins, j)
+        counts[group] += 1
     for group in range(len(codes)):
-        slab, starts = codes[group].reshape(-1), offsets[group * GROUP :]
-        last = min(len(starts) - 1, GROUP) - 1
+        slab, count, wide = codes[group].reshape(-1), counts[group], is_wide[group]
         for k in range(len(out)):
             # Unrolled, with every load ahead of the stores that the compiler fears might change it.
-            first, second = out[k, starts[0] :], out[k, starts[min(1, last)] :]
-            third, fourth = out[k, starts[min(2, last)] :], out[k, starts[last] :]
-            for i in range(np.uint64(bounds[k]), np.uint64(bounds[k + 1])):
-                prefetch(slab, rows[i + np.uint64(_AHEAD)] * GROUP)
-                at, grad, hess = rows[i] * GROUP, pairs[i, 0], pairs[i, 1]
-                a, b, c, d = slab[at], slab[at + 1], slab[at + 2], slab[at + 3]
-                add_pair(first, a, grad, hess)
-                if last >= 1:
+            first, second = out[k, starts[group, 0] :], out[k, starts[group, 1] :]
+            third, fourth = out[k, starts[group, 2] :], out[k, starts[group, 3] :]
+            span = range(np.uint64(bounds[k]), np.uint64(bounds[k + 1]))
+            if count == GROUP:
+                for i in span:
+                    a, b, c, d, grad, hess = _read(slab, rows, pairs, i)
+                    add_pair(first, a, grad, hess)
                     add_pair(second, b, grad, hess)
-                if last >= 2:
                     add_pair(third, c, grad, hess)
-                if last >= 3:
                     add_pair(fourth, d, grad, hess)
+                continue
+            for i in span:
+                a, b, c, d, grad, hess = _read(slab, rows, pairs, i)
+                add_pair(first, a + 256 * b if wide else a, grad, hess)
+                if count > 1:
+                    add_pair(second, c + 256 * d if wide else b, grad, hess)
+                if count > 2:
+                    add_pair(third, c, grad, hess)
+
+
+@kernel(inline="always")
+def _read(slab: Array, rows: Array, pairs: Array, i: np.uint64) -> tuple[int, ...]:
+    prefetch(slab, rows[i + np.uint64(_AHEAD)] * GROUP)
+    at = rows[i] * GROUP
+    return slab[at], slab[at + 1], slab[at + 2], slab[at + 3], pairs[i, 0], pairs[i, 1]
 
 
 @kernel

@@ -10,7 +10,7 @@ from .._typing import Array, Matrix
 from . import exact
 from .binning import Bins
 from .columns import absent_value, sort_columns
-from .histogram import Histograms
+from .histogram import Histograms, capacity
 from .pages import Page, Routes, Selector, absent_cells, make_pages
 from .rows import Rows
 from .settings import Settings
@@ -34,7 +34,7 @@ class BinnedPart:
     ) -> None:
         self.features = features
         self._settings, self._store = settings, store
-        self._histograms: Histograms | None = None
+        self._select = Selector()
         if settings.resketches:
             self._source = store([X])
             self._strips = store(sort_columns(X, settings.missing))
@@ -50,12 +50,14 @@ class BinnedPart:
         absent = absent_value(self._settings.missing)
         self.bins = bins = bins.readonly()
         self.absent = absent_cells(bins, absent) if sparse.issparse(X) else None
+        self._histograms: Histograms | None = None
         self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent))
 
     def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
-            self._histograms, self._select = Histograms(self.features, budget), Selector()
+            room = capacity(budget, self.bins)
+            self._histograms = Histograms(self.features, self.bins, self.absent, room)
 
         def fill(histogram_of: Array, out: Array) -> None:
             out.fill(0)
@@ -64,7 +66,7 @@ class BinnedPart:
                     self.bins, self._select(rows, page.rows, histogram_of, len(out)), out
                 )
 
-        self._histograms.search(level, rule, self.bins, fill, self.absent)
+        self._histograms.search(level, rule, fill)
 
     def sides(self, level: Level, positions: Array, node: Array) -> Array:
         """For each row, whether it is in one of these nodes and goes right."""
@@ -72,7 +74,7 @@ class BinnedPart:
         routes.child.fill(0)
         right = np.empty_like(node)
         for page in self.pages:
-            page.route(routes, node[page.rows], right[page.rows])
+            page.route(self.bins, routes, node[page.rows], right[page.rows])
         return right.astype(np.bool_)
 
 

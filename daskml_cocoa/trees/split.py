@@ -41,6 +41,9 @@ class Features(NamedTuple):
     n_levels: Array  # 0 if numeric
     monotone: Array  # -1, 0 or 1
 
+    def take(self, chosen: Array | slice) -> "Features":
+        return Features(*(array[chosen] for array in self))
+
 
 @dataclass
 class Level:
@@ -62,11 +65,31 @@ class Level:
         """The positions of the nodes that have children."""
         return np.flatnonzero(self.nodes["left"])
 
+    def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
+        """Take the splits of another search that have a higher gain, or else a lower feature."""
+        taken = _adopt(self.nodes, nodes)
+        self.categories = {p: levels for p, levels in self.categories.items() if not taken[p]}
+        self.categories |= {p: levels for p, levels in categories.items() if taken[p]}
+
     def allows(self, features: Features) -> Array:
         """`allowed` for some features. It has no rows if all are allowed."""
         if self.allowed is None:
             return np.empty((0, 0), np.bool_)
         return self.allowed.take(features.ids, axis=1)
+
+
+@kernel(inline="always")
+def _beats(gain: float, feature: int, node: Any) -> bool:
+    return gain > node.gain or (gain == node.gain and feature < node.feature)
+
+
+@kernel
+def _adopt(nodes: Array, others: Array) -> Array:
+    taken = np.zeros(len(nodes), np.bool_)
+    for i in range(len(nodes)):
+        if _beats(others[i].gain, others[i].feature, nodes[i]):
+            nodes[i], taken[i] = others[i], True
+    return taken
 
 
 @kernel(inline="always")
@@ -136,8 +159,7 @@ def offer(
     left_weight, left_score = _solve(rule, node, grad, hess)
     right_weight, right_score = _solve(rule, node, node.grad - grad, node.hess - hess)
     gain = (left_score + right_score - node.score) * trust
-    better = gain > node.gain or (gain == node.gain and feature < node.feature)
-    if not better or sign * (right_weight - left_weight) < 0:
+    if not _beats(gain, feature, node) or sign * (right_weight - left_weight) < 0:
         return False
     node.gain, node.feature, node.left_grad, node.left_hess = gain, feature, grad, hess
     node.missing_right = node.hess - hess > hess

@@ -17,6 +17,9 @@ def talk(team):
         array = np.arange(size) * (team.rank + 1)
         team.allreduce_into(array)
         sums.append(np.array_equal(array, np.arange(size) * sum(range(team.size + 1))))
+    pieces = [np.full((rank, BIG // 16), team.rank + 1) for rank in range(team.size)]
+    team.reduce_scatter(pieces)
+    sums.append((pieces[team.rank] == sum(range(team.size + 1))).all())
     inbox = team.exchange({k: np.full(BIG // 8, team.rank) for k in range(len(team.owners))})
     senders = [[int(parcel[-1]) for parcel in parcels] for parcels in inbox.values()]
     return team.allgather((all(sums), senders[0]))

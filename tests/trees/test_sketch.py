@@ -79,12 +79,13 @@ def test_a_heavy_value_takes_only_one_bin(sign):
 def test_codes_are_what_searchsorted_gives(seed, max_bin):
     X, weight = awkward(seed)
     bins = Bins.of(sketch_of(X, weight, 8 * max_bin), np.zeros(4, int), max_bin)
-    codes = bins.encode_dense(X)[0]
+    codes = np.hstack(bins.encode_dense(X)).astype(int)
     for j, column in enumerate(X.T):
         upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
         expected = np.minimum(upper.searchsorted(column, "right"), len(upper) - 1)
         assert len(upper) <= max_bin
-        np.testing.assert_array_equal(codes[:, j], expected)
+        high = codes[:, bins.place[j] + 1] if len(upper) > 256 else 0
+        np.testing.assert_array_equal(codes[:, bins.place[j]] + 256 * high, expected)
         np.testing.assert_array_equal(bins.cells([j] * len(X), column), bins.offsets[j] + expected)
 
 
