@@ -13,7 +13,7 @@ from .problem import Problem
 from .solver import Round, Run, Shape, Solver
 from .subproblem import LocalSolver
 
-_AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
+AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
 
 
 class CoCoA(Solver):
@@ -57,10 +57,10 @@ class CoCoA(Solver):
     name = "cocoa"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "form": [StrOptions({"auto", "primal", "dual"})],
-        "n_blocks": _AUTO_OR_COUNT,
+        "n_blocks": AUTO_OR_COUNT,
         "gamma": [Interval(Real, 0, 1, closed="right")],
         "sigma": [Interval(Real, 0, None, closed="neither"), None],
-        "local_steps": _AUTO_OR_COUNT,
+        "local_steps": AUTO_OR_COUNT,
         "local_solver": [callable, None],
         "damping": [StrOptions({"auto"}), None],
     }

@@ -70,7 +70,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         if tau < 1 and stalled(state, gap if problem.has_gap else update.gain):
             state.update(tau=1.0, seen=margins, seen_offsets=state["offsets"])
         gain = update.gain if update.feasibility else np.inf
-        yield Round(primal, dual, partial(_collect, run, shards), gain)
+        yield Round(primal, dual, partial(collect_coefficients, run, shards), gain)
 
 
 def _start(run: Run, shards: Shards, settings: Settings) -> None:
@@ -82,7 +82,7 @@ def _start(run: Run, shards: Shards, settings: Settings) -> None:
     state.update(seen=state["margins"], seen_offsets=state["offsets"], tau=tau, rounds=0)
 
 
-def _collect(run: Run, shards: Shards) -> Array:
+def collect_coefficients(run: Run, shards: Shards) -> Array:
     coef = sp.hstack(shards.peek(send_coefficients)).toarray()
     if run.problem.penalise_intercept:
         return coef

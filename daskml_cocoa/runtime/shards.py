@@ -113,6 +113,23 @@ class Shards:
         (result,) = self._call(Call("together", function, args, self.round)).values()
         return result
 
+    def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[Any, ...]]) -> T:
+        """Like `together`, for a function whose state is kept elsewhere than in the shards.
+
+        It is not repeated after a later loss, and each attempt gets arguments of its own.
+        """
+        if self.remote:
+            self._stay_ready()
+        (result,) = self._surviving(
+            lambda crew: crew.run(Call("together", function, make_args(), self.round))
+        ).values()
+        return result
+
+    def count_bytes(self, nbytes: int) -> None:
+        """Add to `bytes` the messages that a function sent by other means."""
+        if self.remote:
+            self._past_bytes += nbytes
+
     def save(self, file: IO[Any], arrays: Mapping[str, Any]) -> None:
         """Write every shard's state, and these arrays."""
 

@@ -45,7 +45,7 @@ def descend(
     `decrease` times what the first did.
     """
     lines = rows_of(columns)
-    centring = Centring(*_measure(lines, curvature, centre))
+    centring = Centring(*measure(lines, curvature, centre))
     coef, residual = coef.copy(), residual.copy()
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
     prox = address(type(penalty).prox_step)
@@ -96,7 +96,7 @@ def _extrapolate(
 
 
 @kernel(fastmath=REORDER)
-def _measure(lines: Lines, weights: Array, centre: bool) -> tuple[Array, Array, Array, float]:
+def measure(lines: Lines, weights: Array, centre: bool) -> tuple[Array, Array, Array, float]:
     shifts, means, norms = np.zeros(lines.n_lines), np.zeros(lines.n_lines), np.zeros(lines.n_lines)
     total = weights.sum()
     for i in range(lines.n_lines):
