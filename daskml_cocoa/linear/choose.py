@@ -3,11 +3,15 @@
 from .cocoa import CoCoA
 from .gram import Gram
 from .newton import Newton
+from .parameter_server import ParameterServer
 from .problem import Problem
 from .solver import Shape, Solver
+from .strads import Shotgun, Strads
 from .working_set import WorkingSet
 
-SOLVERS: dict[str, type[Solver]] = {kind.name: kind for kind in (CoCoA, Gram, Newton, WorkingSet)}
+SOLVERS: dict[str, type[Solver]] = {
+    kind.name: kind for kind in (CoCoA, Gram, Newton, WorkingSet, Strads, Shotgun, ParameterServer)
+}
 
 # Up to this many features, a matrix of their products is cheap to make, send and factorise.
 _NARROW = 2048

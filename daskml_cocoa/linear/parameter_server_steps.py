@@ -1,0 +1,225 @@
+"""The workers' side of delayed block proximal gradient: a round's steps, and its duality gap.
+
+Nothing here has the model's width: a block keeps, pushes and pulls only the columns that it uses.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array, Matrix
+from ..paramserver import TableLost, Worker
+from ..paramserver.store import Store, match, sum_by_key
+from ..paramserver.worker import Session
+from ..runtime import Shard, Team
+from ..runtime.shard import StateLost
+from .by_columns import stack
+from .by_rows import Frame, Repair
+from .curvature import step_curvature
+from .local.lines import combine, dot_squares, multiply, rows_of, shift_for
+from .parameter_server_update import KeySpace
+from .problem import Feasibility, Problem, Rows
+
+# A zero weight is near to moving if its gradient is this share of what would move it.
+_NEAR = 0.9
+
+
+class Task(NamedTuple):
+    problem: Problem
+    space: KeySpace
+    n_steps: int
+    caution: float  # a factor on the curvature
+
+
+class Outcome(NamedTuple):
+    loss: Array
+    dual: Array
+    watched: Array  # the keys that the KKT filter could misjudge
+    keys_offered: int
+    keys_sent: int
+
+
+class _Part(NamedTuple):
+    """The columns of one feature block that a row block uses."""
+
+    columns: Array
+    matrix: Matrix  # a row for each
+
+
+def split_columns(shard: Shard, frame: Frame, space: KeySpace) -> None:
+    X = shard.block.X
+    if sp.issparse(X):
+        used, indices = np.unique(X.indices, return_inverse=True)
+        matrix = sp.csr_array((X.data, indices, X.indptr), (X.shape[0], len(used))).T.tocsr()
+    else:
+        used, matrix = np.arange(X.shape[1]), X.T
+    if frame.problem.penalise_intercept:
+        used = np.append(used, X.shape[1])
+        matrix = stack([matrix, np.full((1, X.shape[0]), frame.problem.bias)])
+    parts = []
+    for block in range(space.n_blocks):
+        own = np.flatnonzero(used % space.n_blocks == block)
+        taken = matrix[own]
+        if frame.origin is not None:
+            taken = taken - frame.origin[own, None]
+        if sp.issparse(taken):  # once, rather than by `rows_of` at every step
+            taken.indices, taken.indptr = sp.safely_cast_index_arrays(taken, np.int32)
+        parts.append(_Part(used[own], taken if sp.issparse(taken) else np.ascontiguousarray(taken)))
+    shard.cache.update(parts=parts, rows=frame.rows(shard.block))
+
+
+class _Learner:
+    """One row block's copy of the weights that it uses, and its margins under them."""
+
+    def __init__(self, shard: Shard, task: Task, pull: Callable[[Array], Array]) -> None:
+        self._task = task
+        self.rows: Rows = shard.cache["rows"]
+        self._parts: list[_Part] = shard.cache["parts"]
+        self.margins = np.zeros(self.rows.y.shape)
+        self._keys = [
+            np.append(first, task.space.keys(output, part.columns))
+            for first, (output, part) in zip(task.space.intercept_keys, self._ranges(), strict=True)
+        ]
+        self._weights = [np.zeros(len(keys)) for keys in self._keys]
+        cuts = np.cumsum([len(keys) for keys in self._keys])[:-1]
+        for index, weights in enumerate(np.split(pull(np.concatenate(self._keys)), cuts)):
+            self._receive(index, weights)
+
+    def step(self, worker: Worker, index: int) -> None:
+        """Push the gradient of one range, at margins that are as fresh as the staleness demands."""
+        worker.wait()
+        problem = self._task.problem
+        output, block = divmod(index, len(self._parts))
+        span = slice(None) if problem.loss.coupled else slice(output, output + 1)
+        rows, margins = Rows(self.rows.y[span], self.rows.cost[span]), self.margins[span]
+        own = output if problem.loss.coupled else 0
+        residual = rows.cost[own] * problem.loss.dual(rows.y, margins)[own]
+        curvature = self._task.caution * step_curvature(problem.loss, rows, margins)[own]
+
+        matrix = self._parts[block].matrix
+        lines, pushed = rows_of(matrix), np.zeros((1 + matrix.shape[0], 3))
+        pushed[1:, 1] = dot_squares(lines, shift_for(lines, None), curvature)
+        if problem.free_intercept:
+            pushed[0, :2] = residual.sum(), curvature.sum()
+        pushed[1:, ::2] = multiply(matrix, np.array([residual, curvature])).T
+        then = partial(self._receive, index)
+        worker.push(self._keys[index], pushed, ranges=[index], then=then)
+
+    def correlations(self, duals: Array) -> tuple[Array, Array]:
+        """The keys of all the columns in use, and Σ cost · dual · x for each."""
+        weights = self.rows.cost * duals
+        products = [multiply(part.matrix, weights[[output]])[0] for output, part in self._ranges()]
+        return np.concatenate([keys[1:] for keys in self._keys]), np.concatenate(products)
+
+    def _ranges(self) -> list[tuple[int, _Part]]:
+        return [(output, part) for output in range(len(self.margins)) for part in self._parts]
+
+    def _receive(self, index: int, weights: Array) -> None:
+        output, block = divmod(index, len(self._parts))
+        change, self._weights[index] = weights - self._weights[index], weights
+        self.margins[output] += combine(self._parts[block].matrix, change[None, 1:])[0] + change[0]
+
+
+def loss_at(shard: Shard, task: Task, keys: Array, weights: Array) -> Array:
+    store = Store(1)
+    store.write(keys, weights[:, None])
+    learner = _Learner(shard, task, lambda asked: store.read(asked)[:, 0])
+    return task.problem.loss_value(learner.rows, learner.margins)
+
+
+def take_steps(team: Team, session: Session, task: Task) -> Outcome:
+    try:
+        with ExitStack() as exits:
+            workers = [exits.enter_context(Worker(session, shard.index)) for shard in team.shards]
+            learners = [
+                _Learner(shard, task, worker.pull)
+                for shard, worker in zip(team.shards, workers, strict=True)
+            ]
+            # A push does not block, so blocks that share a thread can take turns without deadlock.
+            for step in range(task.n_steps):
+                index = step % task.space.n_ranges
+                turns = zip(learners, workers, repeat(index), strict=False)
+                team.spread(lambda turn: _Learner.step(*turn), list(turns))
+            for worker in workers:
+                worker.flush()
+    except TableLost as loss:
+        raise StateLost(str(loss)) from loss
+    return _certify(team, learners, workers, task)
+
+
+def _certify(team: Team, learners: list[_Learner], workers: list[Worker], task: Task) -> Outcome:
+    """The exact duality gap, from the few correlations that can affect it.
+
+    Only those past the penalty's threshold do, and then some block's part is past its share of the
+    threshold. So the blocks name such keys, and then add up their parts of those alone.
+    """
+    problem, n_blocks = task.problem, len(team.owners)
+    rows = [learner.rows for learner in learners]
+    duals = [problem.loss.dual(each.rows.y, each.margins) for each in learners]
+    share, shift = 0.0, np.zeros(1)
+    if problem.free_intercept:
+        sums = [
+            np.vecdot(r.cost, [d, r.y, np.ones_like(d)]) for r, d in zip(rows, duals, strict=True)
+        ]
+        dual_sum, y_sum, total = _agree(team, sums, sum)
+        share, shift = problem.loss.rebalance(dual_sum / total, y_sum / total)
+    repaired = [
+        (1 - share) * d + share * r.y - shift[:, None] for r, d in zip(rows, duals, strict=True)
+    ]
+    local = [learner.correlations(d) for learner, d in zip(learners, repaired, strict=True)]
+
+    threshold = kkt_threshold(problem)
+    loud = [np.abs(values) > threshold / n_blocks for _, values in local]
+    named = [
+        (keys[mask], values[mask, None]) for (keys, values), mask in zip(local, loud, strict=True)
+    ]
+    suspects = _agree(team, [keys for keys, _ in named], lambda all: np.unique(np.concatenate(all)))
+    parts = []
+    for (keys, values), mask in zip(local, loud, strict=True):
+        own = match(keys, suspects)[0]
+        parts.append((keys[own], np.column_stack([values[own], (values * mask)[own]])))
+    feasibility, watched = _agree(team, parts, partial(_judge, task))
+
+    repair = Repair(share, shift[:, None], feasibility)
+    figures = [
+        (
+            problem.loss_value(each.rows, each.margins),
+            repair.dual_loss(problem, each.rows, d),
+            worker.keys_offered,
+            worker.keys_sent,
+        )
+        for each, worker, d in zip(learners, workers, duals, strict=True)
+    ]
+    loss, dual_loss, offered, sent = _agree(
+        team, figures, lambda all: [*map(sum, zip(*all, strict=True))]
+    )
+    return Outcome(loss, problem.dual_objective(dual_loss, feasibility), watched, offered, sent)
+
+
+def kkt_threshold(problem: Problem) -> float:
+    """A correlation no larger than this holds a zero at zero, in every output."""
+    return -max(float(penalty.excess(np.zeros(1))[0]) for penalty in problem.penalties)
+
+
+def _judge(task: Task, parts: list[tuple[Array, Array]]) -> tuple[Feasibility, Array]:
+    """From each key's whole correlation, and the part of it that the KKT filter lets through."""
+    keys, sums = sum_by_key(parts)
+    outputs = task.space.locate(keys)[0]
+    by_output = [sums[outputs == output, 0] for output in range(task.space.n_outputs)]
+    threshold = kkt_threshold(task.problem)
+    near = np.abs(sums).max(axis=1, initial=0) > (_NEAR * threshold or np.inf)
+    return task.problem.feasibility(by_output), keys[near]  # type: ignore[arg-type]
+
+
+def _agree(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
+    """Combine every block's value in block order on one worker, and tell all the result."""
+    inbox = team.exchange({0: own})
+    if team.rank != 0:
+        return team.allgather(None)[0]
+    by_rank = [iter(values) for values in inbox[0]]
+    return team.allgather(combine_all([next(by_rank[rank]) for rank in team.owners]))[0]
