@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 import tempfile
+import time
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -15,8 +17,8 @@ from daskml_cocoa import graph
 from daskml_cocoa.graph.paths import ShortestPaths
 from daskml_cocoa.graph.ranking import PageRank
 
-GRAPHS = ("wordnet", "power_law")
-ALPHA, TOL = 0.85, 1e-8
+REPEATS = {"wordnet": 5, "power_law": 2}
+ALPHA, TOL = 0.85, 1e-8  # the defaults of pagerank
 
 
 def power_iteration(A, n_steps, transpose=False):
@@ -59,21 +61,25 @@ def time_peers(name, A, exact, error):
         if distance(rank, exact) <= error:
             break
     for transpose in (False, True):
-        seconds, rank = best_time(lambda t=transpose: last(power_iteration(A, steps, t)), 2)
+        seconds, rank = best_time(
+            lambda t=transpose: last(power_iteration(A, steps, t)), REPEATS[name]
+        )
         yield f"SciPy, {'transposed' if transpose else 'as given'}", seconds, rank
     if name == "wordnet":
         G = nx.from_scipy_sparse_array(A, create_using=nx.DiGraph)
         tol = 1.001 * change / len(G)
-        seconds, ranks = best_time(lambda: nx.pagerank(G, ALPHA, max_iter=1000, tol=tol))
+        seconds, ranks = best_time(
+            lambda: nx.pagerank(G, ALPHA, max_iter=1000, tol=tol), REPEATS[name]
+        )
         yield "networkx", seconds, np.array(list(ranks.values()))
 
 
 def speed(client):
     rows = []
-    for name in GRAPHS:
+    for name in REPEATS:
         A = load(name)
         placed, exact = persist(client, A), exact_pagerank(A)
-        ours, rank = best_time(lambda placed=placed: graph.pagerank(placed, ALPHA, tol=TOL), 4)
+        ours, rank = best_time(lambda placed=placed: graph.pagerank(placed), REPEATS[name])
         error = distance(rank, exact)
         rows.append([name, "daskml-cocoa", ours, error, 1.0])
         for peer, seconds, rank in time_peers(name, A, exact, error):
@@ -83,7 +89,7 @@ def speed(client):
 
 def others(client):
     rows = []
-    for name in GRAPHS:
+    for name in REPEATS:
         A = load(name)
         placed, source = persist(client, A), int(np.diff(A.indptr).argmax())
         jobs = {
@@ -97,27 +103,30 @@ def others(client):
             ),
         }
         for job, functions in jobs.items():
-            (ours, found), (theirs, expected) = (best_time(f, 2) for f in functions)
+            (ours, found), (theirs, expected) = (best_time(f, REPEATS[name]) for f in functions)
             rows.append([name, job, ours, theirs, theirs / ours, np.array_equal(found, expected)])
     print_table(["graph", "job", "seconds", "csgraph", "times ours", "equal"], rows)
 
 
 def scheduling(client):
     rows = []
-    for name in GRAPHS:
+    for name in REPEATS:
         A = load(name)
-        placed, n = persist(client, A), A.shape[0]
-        for program in (PageRank(n, ALPHA, TOL), ShortestPaths(int(np.diff(A.indptr).argmax()))):
-            for consistency in (None, "vertex", "edge"):
-                seconds, result = best_time(
-                    lambda p=program, c=consistency, A=placed: graph.run(p, A, consistency=c),
-                    repeats=2 if name == "wordnet" else 1,
-                )
-                if consistency is None:
-                    baseline = result.n_updates
-                label = [name, type(program).__name__, consistency or "supersteps"]
-                work = [result.n_updates / n, result.n_updates / baseline]
-                rows.append([*label, *work, result.n_edge_visits / A.nnz, seconds])
+        n, source = A.shape[0], int(np.diff(A.indptr).argmax())
+        run = partial(graph.run, A=persist(client, A))
+        for program in (PageRank(n, ALPHA, TOL), ShortestPaths(source)):
+            jobs = {
+                consistency or "supersteps": partial(run, program, consistency=consistency)
+                for consistency in (None, "vertex", "edge")
+            }
+            if isinstance(program, PageRank):
+                jobs["accelerated supersteps"] = partial(run, PageRank(n, ALPHA, TOL, True))
+            results = {label: best_time(job, REPEATS[name] // 2) for label, job in jobs.items()}
+            baseline = results["supersteps"][1].n_updates
+            for label, (seconds, result) in results.items():
+                updates = result.n_updates / n, result.n_updates / baseline
+                visits = result.n_edge_visits / A.nnz
+                rows.append([name, type(program).__name__, label, *updates, visits, seconds])
     header = ["graph", "program", "schedule", "updates a vertex", "share", "visits an edge"]
     print_table([*header, "seconds"], rows)
 
@@ -135,7 +144,7 @@ class Broadcast(graph.VertexProgram):
 def partitioning(client, n_partitions=8):
     """Hashing is charged for its values alone, and vertex cuts for their addresses too."""
     rows = []
-    for name in GRAPHS:
+    for name in REPEATS:
         A = load(name)
         n = A.shape[0]
         cut = graph.run(
@@ -162,8 +171,9 @@ def memory(client):
     with tempfile.TemporaryDirectory() as folder:
         for label, where in (("in memory", None), ("external_memory", folder)):
             graph.pagerank(persist(client, load("wordnet")), n_partitions=2, external_memory=where)
-            peak = peak_memory(lambda w=where: graph.pagerank(placed, external_memory=w), client)
-            seconds, _ = best_time(lambda w=where: graph.pagerank(placed, external_memory=w), 1)
+            began = time.perf_counter()
+            peak = peak_memory(partial(graph.pagerank, placed, external_memory=where), client)
+            seconds = time.perf_counter() - began
             rows.append([label, size / 1e6, peak / 1e6, peak / size, 1 + peak / size, seconds])
     print_table(["edges", "input MB", "added MB", "added", "with the input", "seconds"], rows)
 
@@ -171,7 +181,7 @@ def memory(client):
 def recovery(client):
     """The graph goes in as a SciPy matrix: scattered chunks would die with their worker."""
     A = load("power_law")
-    program = PageRank(A.shape[0], ALPHA, TOL)
+    program = PageRank(A.shape[0], ALPHA, TOL, accelerate=True)
     victim, steps = min(client.run(os.getpid).values()), []
 
     def kill_at_tenth(figures):

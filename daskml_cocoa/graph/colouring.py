@@ -4,12 +4,12 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
-from daskml_cocoa.graph.edges import frozen
 
 PALETTE = 64  # colours tried in one pass over the graph: the bits of a word
 UNCOLOURED = -1
 
 
+@kernel
 def colour_block(
     indptr: Array,
     target: Array,
@@ -25,20 +25,6 @@ def colour_block(
     same vertex. The palette starts at `lowest`. `colour` and `taken` (zero at the start of a
     pass) cover the whole graph and go from block to block, so a block needs only its out-edges.
     """
-    indptr, target = frozen(indptr, np.int32), frozen(target, np.int32)
-    _colour(indptr, target, start, distance, lowest, colour, taken)
-
-
-@kernel
-def _colour(
-    indptr: Array,
-    target: Array,
-    start: int,
-    distance: int,
-    lowest: int,
-    colour: Array,
-    taken: Array,
-) -> None:
     # Bit c of taken[v] says that v, or a vertex with an edge to v, has colour lowest + c.
     one = np.uint64(1)
     for row in range(len(indptr) - 1):

@@ -18,7 +18,6 @@ BLANK = {SUM: 0.0, MIN: np.inf, MAX: -np.inf}  # what each combiner makes of no 
 Gather = Callable[[Array, Array], Array]
 
 _TILE, _LANES, _LOOK_AHEAD = 1 << 14, 8, 48  # in edges
-_EDGES_KEPT_LISTED = 1 << 19  # a list costs 8 bytes an edge, and pays while it stays in the cache
 
 
 def frozen(array: Array, dtype: type | np.dtype) -> Array:
@@ -39,12 +38,16 @@ class Edges:
     end: Array
     slot: Array
     weight: Array
+    keeps_list: bool = False  # for when every source speaks, at 8 bytes an edge
     _all_tiles: list[tuple[Array, Array]] | None = None
 
     def __post_init__(self) -> None:
         self.begin, self.end = frozen(self.begin, np.int32), frozen(self.end, np.int32)
         self.slot = frozen(self.slot, np.uint32)
         self.weight = frozen(self.weight, self.weight.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Edges, (self.begin, self.end, self.slot, self.weight)  # frozen again on arrival
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -83,7 +86,7 @@ class Edges:
 
         Most rows are short, and a loop over each would spend its time on mispredicted branches.
         """
-        if len(sources) < len(self) or len(self.slot) > _EDGES_KEPT_LISTED:
+        if len(sources) < len(self) or not self.keeps_list:
             return self._list(sources)
         if self._all_tiles is None:
             self._all_tiles = [(a.copy(), b.copy()) for a, b in self._list(sources)]

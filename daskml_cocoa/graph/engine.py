@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, Literal
 
 import dask
@@ -16,7 +17,7 @@ from daskml_cocoa.graph import layout
 from daskml_cocoa.graph.adjacency import PARTITION_BYTES, opened
 from daskml_cocoa.graph.edges import COMBINERS
 from daskml_cocoa.graph.program import Totals, VertexProgram
-from daskml_cocoa.graph.superstep import Progress, advance, collect
+from daskml_cocoa.graph.superstep import Part, Progress, advance, collect
 from daskml_cocoa.runtime import Checkpoint, Dataset, Shards
 from daskml_cocoa.runtime.disk import Folder
 from daskml_cocoa.runtime.progress import progress_bar
@@ -143,36 +144,50 @@ def run_on(
         token = dask.base.tokenize(identity, max_supersteps)
         checkpoint = Checkpoint(checkpoint_dir, graph.fingerprint() + token)
 
-    with Shards(blocks) as shards, ExitStack() as stack:
+    bar = progress_bar(type(program).__name__, max_supersteps) if verbose else nullcontext()
+    with Shards(blocks) as shards, bar as show:
+
+        def report(before: Progress, after: Progress) -> bool:
+            figures = {"updates": after.updates - before.updates, **after.totals}
+            if show:
+                show(figures)
+            return bool(callback and callback(figures, partial(_collect, shards, after)))
+
         _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
-        progress = _resume(checkpoint, shards) if checkpoint else None
-        show = None
-        if verbose:
-            show = stack.enter_context(progress_bar(type(program).__name__, max_supersteps))
-        limit = max_supersteps or np.inf
-        stride = _CALL_SECONDS * _GUESSED_EDGES_A_SECOND / (graph.nnz + graph.n_rows)
-        stopped = False
-        while not (stopped or (progress and (progress.converged or progress.superstep >= limit))):
-            at = progress or Progress()
-            count = int(max(1, min(stride, _MAX_SUPERSTEPS_A_CALL, limit - at.superstep)))
-            began = time.monotonic()
-            history = shards.together(advance, program, progress or data, 1 if callback else count)
-            stride = min(4 * stride + 1, _CALL_SECONDS * count / (time.monotonic() - began))
-            for progress in history:
-                if progress.superstep > at.superstep:
-                    figures = {"updates": progress.updates - at.updates, **progress.totals}
-                    if show:
-                        show(figures)
-                    if callback:
-                        stopped = bool(callback(figures, partial(_collect, shards, progress)))
-                at = progress
-            if checkpoint:
-                checkpoint.offer(shards, partial(_contents, at))
-        assert progress is not None
-        result = _collect(shards, progress)
+        start = (checkpoint and _resume(checkpoint, shards)) or data
+        size = None if callback else graph.nnz + graph.n_rows
+        result = _drive(shards, program, start, max_supersteps or np.inf, size, report, checkpoint)
     if checkpoint:
         checkpoint.finish()
     return result
+
+
+def _drive(
+    shards: Shards,
+    program: VertexProgram,
+    start: Progress | Mapping[str, Array],
+    limit: float,
+    size: int | None,
+    report: Callable[[Progress, Progress], bool],
+    checkpoint: Checkpoint | None,
+) -> Result:
+    """Run supersteps in batches, first sized by the graph's `size`, or singly without one."""
+    at = start if isinstance(start, Progress) else Progress()
+    batch = _CALL_SECONDS * _GUESSED_EDGES_A_SECOND / size if size else 1
+    stopped, parts = False, None
+    while not (stopped or at.converged or at.superstep >= limit):
+        count = int(max(1, min(batch, _MAX_SUPERSTEPS_A_CALL, limit - at.superstep)))
+        began = time.perf_counter()
+        history, parts = shards.together(advance, program, start, count)
+        if size:
+            batch = count * min(4, _CALL_SECONDS / (time.perf_counter() - began))
+        for before, after in pairwise([at, *history]):
+            if after.superstep > before.superstep:
+                stopped = report(before, after)
+        start = at = history[-1]
+        if checkpoint:
+            checkpoint.offer(shards, partial(_contents, at))
+    return _collect(shards, at, parts)
 
 
 def check_count(name: str, value: Any) -> None:
@@ -244,10 +259,10 @@ def _resume(checkpoint: Checkpoint, shards: Shards) -> Progress | None:
     return Progress(totals=totals, **fields)
 
 
-def _collect(shards: Shards, progress: Progress) -> Result:
-    parts, colours, replicas = zip(*shards.map(collect), strict=True)
+def _collect(shards: Shards, progress: Progress, parts: list[Part] | None = None) -> Result:
+    data, colours, replicas = zip(*parts or shards.map(collect), strict=True)
     return Result(
-        data={name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
+        data={name: np.concatenate([part[name] for part in data]) for name in data[0]},
         totals=progress.totals,
         converged=progress.converged,
         n_supersteps=progress.superstep,

@@ -3,8 +3,9 @@
 All of this lives in `shard.cache`, so after a lost worker it is simply done again.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +13,9 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.graph.colouring import PALETTE, UNCOLOURED, colour_block
-from daskml_cocoa.graph.edges import Edges, frozen
+from daskml_cocoa.graph.edges import frozen
 from daskml_cocoa.graph.partition import Cut, Share
-from daskml_cocoa.graph.storage import StoredEdges
+from daskml_cocoa.graph.storage import EdgeShards
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.disk import DiskBlocks, Folder
 
@@ -44,16 +45,15 @@ def cut(shard: Shard, plan: Plan) -> float:
         rows = _without_loops(rows, shard.block.start)
     shard.block = None  # lets go of it, if it was a copy of the user's chunks
 
-    def keep(blocks: Any) -> Any:
-        return DiskBlocks(plan.folders, blocks, shard.index) if plan.folders else list(blocks)
-
     made = Cut(rows, shard.index, plan.bounds)
-    n_partitions = len(plan.bounds) - 1
-    others = [(shard.index + shift) % n_partitions for shift in range(1, n_partitions)]
-    shard.cache.update(plan=plan, partition=made.partition, shares=keep(map(made.share, others)))
-    made.partition.edges = _place(made.edges, shard)
-    if plan.consistency in ("edge", "full"):
-        shard.cache["rows"] = keep([(rows.indptr, rows.indices)])
+    shares: Iterable[Share] = made.shares()
+    structure: Any = [(rows.indptr, rows.indices)] if plan.consistency in ("edge", "full") else []
+    if plan.folders:
+        shares, structure = DiskBlocks(plan.folders, shares), DiskBlocks(plan.folders, structure)
+        made.partition.edges = stored = EdgeShards(plan.folders, shard.index)
+        for edges in made.own_shards():
+            stored.append(edges)
+    shard.cache.update(plan=plan, partition=made.partition, shares=iter(shares), rows=structure)
     return made.lightest
 
 
@@ -61,8 +61,7 @@ def connect(team: Team) -> int:
     """Finish what `cut` began, unless that is done, and return the number of colours."""
     cache = team.shards[0].cache
     if "members" not in cache:
-        for shift in range(1, len(team.owners)):  # in turn, so that few edges are in flight
-            _trade(team, shift)
+        _trade(team, cache["plan"])
         n_colours = _colour(team, cache["plan"])
         team.map(_group_by_colour, n_colours)
     return len(cache["members"])
@@ -93,32 +92,30 @@ def _without_loops(rows: Matrix, start: int) -> Matrix:
     return sp.csr_array((rows.data[kept], rows.indices[kept], indptr), rows.shape)
 
 
-def _place(edges: Edges, shard: Shard, turn: int = 0) -> Edges | StoredEdges:
-    folders = shard.cache["plan"].folders
-    return StoredEdges(edges, folders, shard.index + turn) if folders else edges
+def _trade(team: Team, plan: Plan) -> None:
+    """Pass the shares on, one from each shard at a time, so that few edges are in flight."""
 
-
-def _trade(team: Team, shift: int) -> None:
     def give(shard: Shard) -> dict[int, Share]:
-        shares = shard.cache["shares"]
-        share = shares.pop(0) if isinstance(shares, list) else shares[shift - 1]
-        return {(shard.index + shift) % len(team.owners): share}
+        return {share.receiver: share for share in islice(shard.cache["shares"], 1)}
 
     def take(shard: Shard) -> None:
-        ((sender, (indptr, slot, weight, mirrored)),) = arrived[shard.index]
-        edges, partition = Edges(indptr[:-1], indptr[1:], slot, weight), shard.cache["partition"]
-        partition.hub_edges[sender] = _place(edges, shard, shift)
-        partition.mirrored[sender] = frozen(mirrored, np.uint32)
+        partition = shard.cache["partition"]
+        for sender, share in arrived[shard.index]:
+            if share.mirrored is not None:
+                partition.mirrored[sender] = frozen(share.mirrored, np.uint32)
+                partition.hub_edges[sender] = EdgeShards(plan.folders, sender)
+            partition.hub_edges[sender].append(share.edges)
 
-    arrived = post(team, team.map(give))
-    team.map(take)
+    while team.allreduce(sum(map(len, outboxes := team.map(give)))):
+        arrived = post(team, outboxes)
+        team.map(take)
 
 
 def _colour(team: Team, plan: Plan) -> int:
     """Put each shard's colours in its cache, and return how many the graph has."""
     if plan.consistency in (None, "vertex"):
         for shard in team.shards:
-            ids = shard.cache["partition"].ids
+            ids = np.arange(*plan.bounds[shard.index : shard.index + 2], dtype=np.int32)
             shard.cache["colour"] = ids % VERTEX_COLOURS if plan.consistency else None
         return VERTEX_COLOURS if plan.consistency else 0
 
@@ -133,7 +130,7 @@ def _colour(team: Team, plan: Plan) -> int:
             outbox = {}
             if index in local:
                 cache, (first, last) = local[index].cache, plan.bounds[index : index + 2]
-                indptr, target = cache["rows"][0]
+                indptr, target = (frozen(array, np.int32) for array in cache["rows"][0])
                 colour_block(indptr, target, first, distance, lowest, colour, taken)
                 cache["colour"] = colour[first:last].copy()
                 outbox = {

@@ -23,7 +23,7 @@ class Packet(NamedTuple):
         if len(self.values) == len(entries):
             return entries
         if self.which.dtype == np.uint8:
-            return entries[np.unpackbits(self.which, count=len(entries)).view(bool)]
+            return entries.compress(np.unpackbits(self.which, count=len(entries)).view(bool))
         return entries[self.which]
 
 

@@ -7,6 +7,7 @@ of any degree costs at most one message a partition in each direction. This is t
 PowerLyra; with sorted rows and owners in ranges, it moves slices and sorts nothing.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,51 +16,51 @@ import numpy as np
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.graph.edges import Edges, frozen
-from daskml_cocoa.graph.storage import StoredEdges
+from daskml_cocoa.graph.storage import EdgeShards, shard_ranges
 
 # A hub's mirror costs one message, so it should stand in for several edges.
 HUB_EDGES_A_PARTITION = 4
+_FEW_EDGES = 1 << 19  # a list of these stays in the cache
 
 
 @dataclass
 class Partition:
     """The edges that one shard walks. Its mailbox has a slot a vertex, then a slot a mirror."""
 
-    ids: Array  # of its own vertices
+    vertices: range  # its own
     out_weight: Array
     out_degree: Array
-    edges: Edges | StoredEdges  # from its own vertices, to any slot
+    edges: Edges | EdgeShards  # from its own vertices, to any slot
     mirror_bounds: Array  # slots [p] to [p + 1] mirror vertices of partition p
     hubs: Array  # its vertices whose edges are spread over the partitions
     hub_reaches: Array  # [p, hub]: whether partition p holds edges of that hub
     # By the partition at the other end:
-    hub_edges: dict[int, Edges | StoredEdges] = field(default_factory=dict)  # from its hubs
+    hub_edges: dict[int, EdgeShards] = field(default_factory=dict)  # from its hubs
     mirrored: dict[int, Array] = field(default_factory=dict)  # our vertices that it mirrors
 
     def count_replicas(self) -> int:
         """Count its vertices, and the other partitions that mirror each: as target, hub or both."""
-        count = len(self.ids)
+        count = len(self.vertices)
         for other, mirrored in self.mirrored.items():
-            there = np.zeros(len(self.ids), bool)
+            there = np.zeros(len(self.vertices), bool)
             there[mirrored] = there[self.hubs[self.hub_reaches[other]]] = True
             count += int(np.count_nonzero(there))
         return count
 
 
 class Share(NamedTuple):
-    """The edges from one partition's hubs to another's vertices, and who of those it mirrors."""
+    """Part of what one partition gives another."""
 
-    indptr: Array
-    slot: Array
-    weight: Array
-    mirrored: Array
+    receiver: int
+    edges: Edges  # from a range of the giver's hubs
+    mirrored: Array | None  # with the first part: the receiver's vertices that the giver mirrors
 
 
 class Cut:
     """Splits a block of canonical CSR rows between its owner and the other partitions."""
 
     def __init__(self, rows: Matrix, index: int, bounds: Array) -> None:
-        self._bounds = bounds
+        self._index, self._bounds = index, bounds
         self._target = frozen(rows.indices, np.int32)
         self._weight = frozen(rows.data, rows.dtype)
         if _all_equal(self._weight):
@@ -78,42 +79,57 @@ class Cut:
         begin, end = indptr[:-1].copy(), indptr[1:].copy()
         begin[hubs], end[hubs] = self._splits[index : index + 2]
         if n_partitions == 1:
-            slot, self._mirrors = self._target.view(np.uint32), np.empty(0, np.int64)
+            slot, self._mirrors = self._target.view(np.uint32), np.empty(0, np.int32)
         else:
             # Laid out like the block, so that its weights serve as they are.
             slot = np.zeros(len(self._target), np.uint32)
             self._mirrors = _assign_slots(begin, end, self._target, first, last, bounds[-1], slot)
         self._mirror_splits = np.searchsorted(self._mirrors, bounds)
-        self.edges = Edges(begin, end, slot, self._weight)
+        self._edges = Edges(begin, end, slot, self._weight)
+        self._edges.keeps_list = n_partitions == 1 and len(slot) <= _FEW_EDGES
         self.partition = Partition(
-            ids=frozen(np.arange(first, last), np.int64),
+            vertices=range(first, last),
             out_weight=frozen(self._row_sums(indptr, degree), np.float64),
             out_degree=frozen(degree, np.int32),
-            edges=self.edges,
+            edges=self._edges,
             mirror_bounds=last - first + self._mirror_splits,
             hubs=hubs.astype(np.int32),
             hub_reaches=np.diff(self._splits, axis=0) > 0,
         )
 
-    def share(self, other: int) -> Share:
-        """Return what another partition gets from this one."""
-        begin, end = self._splits[other : other + 2]
-        indptr = np.append(0, np.cumsum(end - begin)).astype(np.int32)
-        slot = np.empty(indptr[-1], np.int32)
-        _copy_slices(self._target, begin, end, slot)
-        offset = int(self._bounds[other])
-        slot -= offset
-        weight = self._weight
-        if len(weight) > 1:
-            weight = np.empty(indptr[-1], weight.dtype)
-            _copy_slices(self._weight, begin, end, weight)
-        mirrors = self._mirrors[slice(*self._mirror_splits[other : other + 2])]
-        return Share(indptr, slot.view(np.uint32), weight, (mirrors - offset).astype(np.uint32))
+    def shares(self) -> Iterator[Share]:
+        """Yield all that other partitions get from this one, a shard of edges at a time."""
+        n_partitions = len(self._bounds) - 1
+        for shift in range(1, n_partitions):
+            other = (self._index + shift) % n_partitions
+            begin, end = self._splits[other : other + 2]
+            offset = int(self._bounds[other])
+            mirrors = self._mirrors[slice(*self._mirror_splits[other : other + 2])]
+            for hubs in shard_ranges(end - begin):
+                edges = _packed(begin[hubs], end[hubs], self._target, self._weight, offset)
+                yield Share(other, edges, None if hubs.start else mirrors - offset)
+
+    def own_shards(self) -> Iterator[Edges]:
+        """Yield the edges that stay here, without the gaps that hubs leave."""
+        begin, end, slot = self._edges.begin, self._edges.end, self._edges.slot.view(np.int32)
+        for rows in shard_ranges(end - begin):
+            yield _packed(begin[rows], end[rows], slot, self._weight, 0)
 
     def _row_sums(self, indptr: Array, degree: Array) -> Array:
         if len(self._weight) == 1:
             return degree * np.float64(self._weight[0])
         return _sum_slices(indptr, self._weight)
+
+
+def _packed(begin: Array, end: Array, target: Array, weight: Array, offset: int) -> Edges:
+    """Copy slices of the edges side by side, numbering their targets from `offset`."""
+    begin, end = frozen(begin, np.int32), frozen(end, np.int32)
+    indptr = np.append(0, np.cumsum(end - begin)).astype(np.int32)
+    slot = _join_slices(target, begin, end, indptr[-1])
+    slot -= offset
+    if len(weight) > 1:
+        weight = _join_slices(weight, begin, end, indptr[-1])
+    return Edges(indptr[:-1], indptr[1:], slot.view(np.uint32), weight)
 
 
 @kernel
@@ -149,7 +165,7 @@ def _assign_slots(
     for row in range(len(begin)):
         for edge in range(np.uint64(begin[row]), np.uint64(end[row])):
             slot_of[np.uint32(target[edge])] = 1
-    mirrors = np.empty(n_vertices - (last - first) + 1, np.int64)
+    mirrors = np.empty(n_vertices - (last - first) + 1, np.int32)
     count = 0
     for vertex in range(n_vertices):
         if first <= vertex < last:
@@ -166,12 +182,14 @@ def _assign_slots(
 
 
 @kernel
-def _copy_slices(source: Array, begin: Array, end: Array, out: Array) -> None:
+def _join_slices(source: Array, begin: Array, end: Array, size: int) -> Array:
+    out = np.empty(size, source.dtype)
     filled = np.uint64(0)
     for i in range(len(begin)):
         for edge in range(np.uint64(begin[i]), np.uint64(end[i])):
             out[filled] = source[edge]
             filled += np.uint64(1)
+    return out
 
 
 @kernel

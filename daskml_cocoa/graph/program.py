@@ -44,7 +44,10 @@ class Vertices:
 
     @property
     def id(self) -> Array:
-        return self._partition.ids[self._rows]
+        own = self._partition.vertices
+        if isinstance(self._rows, slice):
+            return np.arange(own.start, own.stop)
+        return own.start + self._rows
 
     @property
     def out_degree(self) -> Array:
@@ -55,7 +58,7 @@ class Vertices:
         return self._partition.out_weight[self._rows]
 
     def __len__(self) -> int:
-        return len(self._partition.ids if isinstance(self._rows, slice) else self._rows)
+        return len(self._partition.vertices if isinstance(self._rows, slice) else self._rows)
 
     def __contains__(self, name: str) -> bool:
         return DATA + name in self._state

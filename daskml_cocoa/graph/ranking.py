@@ -19,6 +19,9 @@ from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
 _SLOW = 0.7
 # and dropped for good if the residual is this many times what it would have been without.
 _SETBACK = 2.0
+# A vertex waits while its residual is below this much of its share, by cost, of the whole.
+_PATIENCE = 0.5
+_EDGES_A_VERTEX = 8  # updating a vertex costs as much as visiting these
 
 
 class PageRank(VertexProgram):
@@ -28,8 +31,9 @@ class PageRank(VertexProgram):
     set to the rank that follows no edge, which makes a superstep one step of power iteration.
     Vertices send only the change in their rank, so that a silent one still counts.
 
-    `accelerate`, for supersteps only, tries Chebyshev's momentum where they converge slowly. That
-    is optimal if the walk's eigenvalues are real, as on an undirected graph.
+    A dynamic schedule wakes only vertices whose residual is worth their edges. `accelerate` is for
+    supersteps: it keeps the others silent too, and where convergence is slow it tries Chebyshev's
+    momentum instead, which is optimal if the walk's eigenvalues are real (an undirected graph).
     """
 
     negative_weights = False
@@ -41,21 +45,25 @@ class PageRank(VertexProgram):
         self.accelerate = accelerate
 
     def initial(self, v: Vertices) -> Mapping[str, Array]:
-        return {name: np.zeros(len(v)) for name in ("rank", "_inflow", "_sent")}
+        zeros = {name: np.zeros(len(v)) for name in ("rank", "_inflow", "_sent")}
+        return {**zeros, "_cost": (v.out_degree + _EDGES_A_VERTEX).astype(np.float32)}
 
     def apply(self, v: Vertices, inbox: Array) -> Array:
-        momentum = 0.0
+        momentum = price = 0.0
         if 0 < self._allowance(v) < np.inf:
             momentum = 2 / (1 + np.sqrt(1 - self.alpha**2)) - 1
-        _update(v["_sent"], momentum, *self._terms(v, inbox))
-        return np.ones(len(v), bool)
+        elif self.accelerate:
+            price = self._price(v)
+        _update(v["_sent"], v["_cost"], price, momentum, *self._terms(v, inbox))
+        # Picking out the few that happen not to move would cost more than it saves.
+        return v["_sent"] if price else np.ones(len(v), bool)
 
     def scatter(self, v: Vertices, change: Array) -> Array:
         return v["_sent"]
 
     def wakes(self, v: Vertices, inbox: Array) -> Array:
         target = self.alpha * (v["_inflow"] + inbox) + self._jump(v) * self._teleport(v)
-        return np.abs(target - v["rank"]) >= 0.5 * v.totals["residual"] / self.n_vertices
+        return np.abs(target - v["rank"]) >= np.float64(self._price(v)) * v["_cost"]
 
     def aggregate(self, v: Vertices, inbox: Array) -> Totals:
         rank, dangling, residual = _measure(*self._terms(v, inbox))
@@ -63,6 +71,7 @@ class PageRank(VertexProgram):
             "residual": residual,
             "rank": rank,
             "dangling": dangling,
+            "cost": v["_cost"].sum(),
             "last_residual": v.totals.get("residual", 0),
             "allowance": self._allowance(v),
         }
@@ -85,6 +94,10 @@ class PageRank(VertexProgram):
             return self.alpha * allowance if residual <= allowance else 0.0
         return _SETBACK * residual if residual > _SLOW * v.totals["last_residual"] else np.inf
 
+    def _price(self, v: Vertices) -> float:
+        """The residual that is worth one unit of cost."""
+        return _PATIENCE * v.totals["residual"] / v.totals["cost"] if v.superstep else 0.0
+
     def _terms(self, v: Vertices, inbox: Array) -> tuple[Any, ...]:
         arrays = v["rank"], v["_inflow"], inbox, self._teleport(v), frozen(v.out_weight, float)
         return *arrays, self.alpha, self._jump(v)
@@ -101,6 +114,8 @@ class PageRank(VertexProgram):
 @kernel
 def _update(
     sent: Array,
+    cost: Array,
+    price: float,
     momentum: float,
     rank: Array,
     inflow: Array,
@@ -117,6 +132,7 @@ def _update(
         residual = alpha * inflow[i] + jump * (teleport[i] if personal else uniform) - rank[i]
         units = out_weight[i] if out_weight[i] > 0 else 1.0
         change = (1 + momentum) * residual + momentum * sent[i] * units
+        change *= abs(residual) >= price * cost[i]
         rank[i] += change
         sent[i] = change / units
 

@@ -21,6 +21,7 @@ from daskml_cocoa.graph.program import DATA, Totals, VertexProgram, Vertices
 from daskml_cocoa.runtime import Shard, Team
 
 EVERY = slice(None)
+Part = tuple[dict[str, Array], Array | None, int]
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,11 @@ def advance(
     program: VertexProgram,
     progress: Progress | Mapping[str, Array],
     n_supersteps: int,
-) -> list[Progress]:
-    """Run on from `progress`, or start from the vertices' data. Return each point reached."""
+) -> tuple[list[Progress], list[Part] | None]:
+    """Run on from `progress`, or start from the vertices' data, and return each point reached.
+
+    A lone worker that finishes returns its results as well, which saves a small graph a round.
+    """
     n_colours = layout.connect(team)
     runners = {shard.index: Runner(shard, program) for shard in team.shards}
     history = []
@@ -73,7 +77,7 @@ def advance(
             converged=idle or bool(program.finished(totals)),
         )
         history.append(progress)
-    return history
+    return history, team.map(collect) if progress.converged and team.size == 1 else None
 
 
 def _run_phase(team: Team, runners: dict[int, "Runner"], colour: int | None, at: Progress) -> None:
@@ -103,7 +107,7 @@ class Runner:
         self._program, self._state = program, shard.state
         self._partition: Partition = shard.cache["partition"]
         self._members: list[Array] = shard.cache["members"]
-        self._size = len(self._partition.ids)
+        self._size = len(self._partition.vertices)
         self._rows = np.arange(self._size, dtype=np.int32)
         # Full consistency leaves one message a vertex in a phase, which a maximum passes intact.
         self._combiner = MAX if program.edit else COMBINERS[program.combine]
@@ -113,16 +117,16 @@ class Runner:
         self._spare = np.empty((self._size, *program.message_shape))
 
     def start(self, data: Mapping[str, Array]) -> None:
-        ids, state = self._partition.ids, self._state
+        own, state = self._partition.vertices, self._state
         width = int(np.prod(self._program.message_shape))
         state["mail"] = np.full((self._partition.mirror_bounds[-1], width), self._blank)
         state["active"] = np.ones(self._size, bool)
         for name, values in data.items():
-            state[DATA + name] = values[ids[0] : ids[-1] + 1].copy()
+            state[DATA + name] = values[own.start : own.stop].copy()
         for name, values in self._program.initial(self._batch(EVERY, Progress())).items():
-            if np.shape(values)[:1] != ids.shape:
+            if np.shape(values)[:1] != (len(own),):
                 raise ValueError(
-                    f"initial returned {name!r} of shape {np.shape(values)} for {len(ids)} "
+                    f"initial returned {name!r} of shape {np.shape(values)} for {len(own)} "
                     "vertices. Return one row a vertex."
                 )
             state[DATA + name] = np.array(values, order="C")
@@ -222,7 +226,7 @@ class Runner:
         return mail.reshape(len(mail), *self._program.message_shape)
 
 
-def collect(shard: Shard) -> tuple[dict[str, Array], Array | None, int]:
+def collect(shard: Shard) -> Part:
     """Return a partition's public data, its vertices' colours and the number of their replicas."""
     data = {
         name.removeprefix(DATA): values

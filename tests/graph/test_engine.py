@@ -260,6 +260,14 @@ def test_a_faulty_program_or_option_is_refused(program, options, message):
         graph.run(program, skewed(), **{"data": {"value": np.ones(400)}, **options})
 
 
+def test_an_error_on_one_worker_reaches_the_caller(client):
+    def apply(v, inbox):
+        return v["misspelt" if v.id[0] else "value"]
+
+    with pytest.raises(KeyError, match="no 'misspelt'"):
+        graph.run(Echo(apply=apply), skewed(), {"value": np.ones(400)}, n_partitions=2)
+
+
 def test_the_example_finds_the_core_that_networkx_does():
     example = runpy.run_path("examples/vertex_program.py")
     G = nx.gnm_random_graph(300, 750, seed=0)
