@@ -146,7 +146,7 @@ class Lasso(ElasticNet):
         "alpha": [NON_NEGATIVE],
     }
     l1_ratio = 1.0
-    path = staticmethod(lasso_path)  # type: ignore[assignment]
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,

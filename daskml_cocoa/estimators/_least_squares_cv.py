@@ -202,7 +202,7 @@ class LassoCV(ElasticNetCV):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = _CV_CONSTRAINTS
     l1_ratio = 1.0
-    path = staticmethod(lasso_path)  # type: ignore[assignment]
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,

@@ -113,7 +113,7 @@ class CoCoA(Solver):
             damped=self.damping == "auto" and self.gamma == 1 and self.sigma is None,
         )
         form = cocoa_primal if self.by_columns(run.problem, run.shape) else cocoa_dual
-        return form.iterate(run, shards, settings)  # type: ignore[no-any-return]
+        return form.iterate(run, shards, settings)
 
     def _dual_obstacle(self, problem: Problem) -> str | None:
         if not all(penalty.l2 > 0 for penalty in problem.penalties):

@@ -171,8 +171,9 @@ def _solve_apart(
         steps = steps if settings.local_steps else min(steps, _MOST_PASSES * len(active))
         if len(active):
             ascend(
-                lines, shift, float(frame.problem.bias), _order(active, steps, rng), step, loss.parameter,
-                y, cost, margin, curvatures[own], stiffnesses[own], dual, change[output],
+                lines, shift, float(frame.problem.bias), _order(active, steps, rng), step,
+                loss.parameter, y, cost, margin, curvatures[own], stiffnesses[own], dual,
+                change[output],
             )  # fmt: skip
             np.divide(change[output], curvatures[own], out=change[output])
     return change

@@ -139,7 +139,7 @@ def cocoa_primal(shard: Shard, task: _Task, residuals: Array, scan: bool) -> _Up
 
 def _shortlist(shard: Shard, task: _Task, columns: Columns, correlations: Array) -> None:
     """Choose the columns to work on until the next scan."""
-    used, extra = shard.state["coef"].any(axis=0), columns.size
+    used, extra = np.count_nonzero(shard.state["coef"], axis=0) > 0, columns.size
     if task.problem.kinked and not task.settings.local_solver:
         wanted = max(columns.size // 100, 500)
         extra = max(columns.new_ones_allowed(wanted, SMALL_ENTRIES), int(used.sum()))

@@ -81,9 +81,9 @@ def directions(
     """The step to the optimum of the quadratic model. `state` remembers earlier steps."""
     free = np.zeros(coef.shape, bool)
     free[:, -1] = not problem.penalise_intercept
-    free, starts, pulls = (a.reshape(len(triangles), -1) for a in (free, coef, correlations))
-    matrices = (_unpack(triangle, free.shape[1]) for triangle in triangles)
-    models = zip(matrices, pulls, starts, problem.penalties, free, strict=False)
+    frees, starts, pulls = (a.reshape(len(triangles), -1) for a in (free, coef, correlations))
+    matrices = (_unpack(triangle, starts.shape[1]) for triangle in triangles)
+    models = zip(matrices, pulls, starts, problem.penalties, frees, strict=False)
     if problem.kinked:
         solved = [minimise(_firm(H), pull, start, g, f) for H, pull, start, g, f in models]
         return np.reshape(solved, coef.shape) - coef

@@ -44,7 +44,7 @@ def visits(solver: Solver, run: Run, shards: Shards, rounds: int) -> Iterator[li
     while rounds > 0:
         asked = min(rounds, at_most)
         ((figures, coef, run.state, shards.round),) = shards.map(solve_alone, solver, run, asked)
-        if figures:
+        if coef is not None:
             yield [Report(*row, coef.copy) for row in figures]
         if len(figures) < asked or figures[-1][-1]:
             return

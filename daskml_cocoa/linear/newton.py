@@ -110,8 +110,8 @@ def _search(
     # Past a whole step, a coefficient that it sets to zero would change sign.
     grid = _LENGTHS[_LENGTHS <= 1] if problem.kinked else _LENGTHS
     grid = np.tile(grid[:, None], (1, len(problem.total(coef[:, 0]))))
-    each, first = np.arange(grid.shape[1]), None
-    for _ in range(_REFINEMENTS):
+    each, first = np.arange(grid.shape[1]), np.zeros(grid.shape[1])
+    for refinement in range(_REFINEMENTS):
         slopes, dual_loss = probe(grid)
         inside = np.clip(grid, 1e-12, 1 - 1e-9) if problem.kinked else grid
         for slope, lengths in zip(slopes, inside, strict=True):
@@ -120,7 +120,7 @@ def _search(
                 [g.slope(w) for g, w in zip(problem.penalties, trial, strict=True)]
             )
             slope += problem.total(np.vecdot(penalties, direction[:, part]))
-        first = slopes[0] if first is None else first
+        first = first if refinement else slopes[0]
         upper = np.clip((slopes < 0).sum(axis=0), 1, len(grid) - 1)
         low, high = grid[upper - 1, each], grid[upper, each]
         falling, rising = slopes[upper - 1, each], slopes[upper, each]

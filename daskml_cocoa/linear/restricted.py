@@ -46,7 +46,7 @@ def solve_restricted(
                 continue
             used = coef[output] != 0
             excess = penalty.excess(correlations[output])
-            active = choose(excess, used, max(np.count_nonzero(used), 100))
+            active = choose(excess, used, max(int(used.sum()), 100))
             # A column that is nowhere near entering would only slow every pass.
             active = active[used[active] | (excess[active] > 0.2 * penalty.excess(np.zeros(1)))]
             if len(active):

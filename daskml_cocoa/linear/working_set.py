@@ -12,7 +12,7 @@ from . import cocoa_primal
 from .by_columns import Columns, choose, excesses, stack, start_margins
 from .cocoa_settings import Settings
 from .problem import Feasibility, Problem
-from .restricted import Point, solve_restricted
+from .restricted import solve_restricted
 from .solver import Round, Run, Shape, Solver
 
 _NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
@@ -105,7 +105,8 @@ def solve_working_set(
     support: tuple[Array, Array],
     offsets: Array,
     gap: float,
-) -> tuple[Array, Point] | None:
+) -> Any:
+    """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
     inbox = team.exchange({0: [(shard.index, shard.state) for shard in team.shards]})
     if team.rank != 0:
         return None

@@ -34,7 +34,7 @@ def address(function: Callable[..., float]) -> int:
 
 @intrinsic
 def call(_: Any, pointer: Any, arguments: Any) -> Any:
-    """In a kernel, `call(address, (a, b, ...))`. An array is passed as its first element's place."""
+    """In a kernel, `call(address, (a, b, ...))`. An array is passed as a pointer."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         passed = []

@@ -1,4 +1,4 @@
-"""Every model by every solver that can take it: the right optimum, and a true bound on the error."""
+"""Every model by every solver that can take it: the optimum, and a true bound on the error."""
 
 from functools import cache
 
@@ -40,7 +40,8 @@ MODELS = {
     "svr": ("LinearSVR", {"C": 0.3}, "real", "nd"),
     "svr-epsilon": ("LinearSVR", {"epsilon": 0.3}, "real", "nd"),
     "svr-squared": (
-        "LinearSVR", {"epsilon": 0.3, "C": 0.2, "loss": "squared_epsilon_insensitive"}, "real", "npd"
+        "LinearSVR", {"epsilon": 0.3, "C": 0.2, "loss": "squared_epsilon_insensitive"},
+        "real", "npd",
     ),
     "logistic": ("LogisticRegression", {"class_weight": WEIGHTS}, "binary", "npd"),
     "logistic-l1": ("LogisticRegression", {"l1_ratio": 1.0, "C": 0.3}, "binary", "nwp"),

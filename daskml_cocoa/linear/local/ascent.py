@@ -6,10 +6,12 @@ Its last entry belongs to the intercept's column, whose value is `bias`.
 
 import numpy as np
 
-from ..._jit import REORDER, kernel
+from ..._jit import REORDER, kernel, prefetch
 from ..._typing import Array
 from ...objectives.pointer import call
-from .lines import Lines, entry, extent, position
+from .lines import Lines, entry, extent, fetch_entries, fetch_start, position
+
+_AHEAD = 4  # rows
 
 
 @kernel(fastmath=REORDER)
@@ -29,7 +31,16 @@ def ascend(
     moved: Array,
 ) -> None:
     """One exact step on each row in `order`, for one output."""
-    for i in order:
+    for place, i in enumerate(order):
+        if place + 2 * _AHEAD < len(order):
+            fetch_start(rows, order[place + 2 * _AHEAD])
+            soon = order[place + _AHEAD]
+            fetch_entries(rows, soon)
+            prefetch(y, soon)
+            prefetch(cost, soon)
+            prefetch(margin, soon)
+            prefetch(stiffness, soon)
+            prefetch(dual, soon)
         start, stop = extent(rows, i)
         now = margin[i] + bias * moved[-1]
         for k in range(start, stop):

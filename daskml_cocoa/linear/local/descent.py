@@ -50,11 +50,11 @@ def descend(
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
     prox = address(type(penalty).prox_step)
     iterates = np.empty((_HISTORY + 1, len(coef)))
-    enough = None
+    enough, uniform = None, bool(curvature.min() == curvature.max())
     while steps > 0:
         passes = min(_HISTORY, -(-steps // len(coef)))
         gains = _sweep(
-            lines, centring, curvature, order[:steps], prox, penalty.parameters,
+            lines, centring, curvature, uniform, order[:steps], prox, penalty.parameters,
             coef, residual, iterates[: passes + 1],
         )  # fmt: skip
         steps -= passes * len(coef)
@@ -75,7 +75,7 @@ def _extrapolate(
     coef: Array,
     residual: Array,
 ) -> None:
-    """Jump to the limit that the last passes point at (Anderson), if the objective is less there."""
+    """Jump to the limit that the last passes point at (Anderson), if that is downhill."""
     changes = np.diff(iterates, axis=0)
     products = changes @ changes.T
     if not products[-1, -1]:
@@ -125,6 +125,7 @@ def _sweep(
     lines: Lines,
     centring: Centring,
     curvature: Array,
+    uniform: bool,
     order: Array,
     prox: int,
     parameters: tuple[float, float, float],
@@ -154,9 +155,14 @@ def _sweep(
                 coef[i] = new
                 gains[done] += norm * change**2
                 residual_sum -= change * centring.means[i] * centring.total
-                for k in range(start, stop):
-                    j = position(lines, k, start)
-                    residual[j] -= change * curvature[j] * (lines.values[k] - shift)
+                if uniform:  # as for unweighted least squares: half the cache misses
+                    change *= curvature[0]
+                    for k in range(start, stop):
+                        residual[position(lines, k, start)] -= change * (lines.values[k] - shift)
+                else:
+                    for k in range(start, stop):
+                        j = position(lines, k, start)
+                        residual[j] -= change * curvature[j] * (lines.values[k] - shift)
     for i in range(len(coef)):
         iterates[-1, i] = coef[i]
     return gains

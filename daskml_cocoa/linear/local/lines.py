@@ -16,7 +16,7 @@ from numba import uint32, uint64
 from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
-from ..._jit import REORDER, kernel
+from ..._jit import REORDER, kernel, prefetch
 from ..._typing import Array, Matrix
 
 _TILE = 32  # dense lines that stay in cache while every output uses them
@@ -62,6 +62,11 @@ def has_contiguous_rows(matrix: Matrix) -> bool:
     return across == matrix.itemsize and down >= 0 and down % across == 0
 
 
+def writable(array: Array) -> Array:
+    """As kernels take their other arguments, so that they compile for one kind of array."""
+    return np.require(array, np.float64, ["C", "W"])
+
+
 def _read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
@@ -78,6 +83,14 @@ def position(lines: Lines, k: Any, start: Any) -> Any:
 
 def entry(lines: Lines, k: Any, j: Any, shift: Array) -> Any:
     """The entry less `shift[j]`. Sparse lines ignore the shift, which must be zero for them."""
+
+
+def fetch_start(lines: Lines, i: Any) -> None:
+    """Ask the cache for where line i begins, well before `fetch_entries` needs that."""
+
+
+def fetch_entries(lines: Lines, i: Any) -> None:
+    """Ask the cache for the first entries of line i. Hardware cannot foresee a shuffled order."""
 
 
 # Unsigned indices spare numba its check for negative ones, which would prevent vectorising.
@@ -102,6 +115,27 @@ def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
     return lambda lines, k, j, shift: np.float64(lines.values[k])
 
 
+@overload(fetch_start, inline="always")
+def _fetch_start(lines, i):  # type: ignore[no-untyped-def]
+    if lines.instance_class is Dense:
+        return lambda lines, i: None
+    return lambda lines, i: prefetch(lines.starts, i)
+
+
+@overload(fetch_entries, inline="always")
+def _fetch_entries(lines, i):  # type: ignore[no-untyped-def]
+    def sparse(lines, i):  # type: ignore[no-untyped-def]
+        start = lines.starts[i]
+        for ahead in (0, 8, 16, 24):
+            prefetch(lines.values, start + ahead)
+        for ahead in (0, 16):
+            prefetch(lines.indices, start + ahead)
+
+    if lines.instance_class is Dense:
+        return lambda lines, i: prefetch(lines.values, i * lines.stride)
+    return sparse
+
+
 def multiply(matrix: Matrix, vectors: Array, shift: Array | None = None) -> Array:
     """`vectors @ (matrix - shift).T` in float64, without a copy of the matrix in either layout.
 
@@ -122,13 +156,13 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
 def shift_for(lines: Lines, shift: Array | None) -> Array:
     if isinstance(lines, Sparse):
         return np.zeros(0)
-    return np.zeros(lines.length) if shift is None else np.require(shift, np.float64, "CW")
+    return np.zeros(lines.length) if shift is None else writable(shift)
 
 
 def _apply(run: Any, lines: Lines, vectors: Array, shift: Array | None, size: int) -> Array:
     out = np.zeros((len(vectors), size))
     tile = _TILE if isinstance(lines, Dense) else max(lines.n_lines, 1)
-    run(lines, shift_for(lines, shift), np.require(vectors, np.float64, "CW"), tile, out)
+    run(lines, shift_for(lines, shift), writable(vectors), tile, out)
     return out
 
 

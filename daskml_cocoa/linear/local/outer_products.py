@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ..._jit import REORDER, kernel
 from ..._typing import Array, Matrix
-from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for
+from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for, writable
 
 # BLAS is so much faster for each product that it wins on a dense copy, down to this density.
 _BLAS_DENSITY = 0.1
@@ -31,13 +31,13 @@ def outer_products(
     width = len(scales) * (rows.length + len(extra))
     buffer = np.empty((min(max(_BUFFER_ROWS, 2 * width), len(used)), width), dtype)
     total = np.zeros((width, width))
-    given = shift_for(rows, shift), *(np.require(a, np.float64, "CW") for a in (extra, scales))
+    shift, extra, scales = shift_for(rows, shift), writable(extra), writable(scales)
     for first in range(0, len(used), max(len(buffer), 1)):
         batch = used[first : first + len(buffer)]
         z = buffer[: len(batch)]
         if isinstance(rows, Sparse):
             z[:] = 0
-        _fill(rows, *given, batch, z)
+        _fill(rows, shift, extra, scales, batch, z)
         total += z.T @ z  # NumPy sees that this is symmetric, and does half the work
     return total
 

@@ -10,6 +10,7 @@ from ..._jit import REORDER, kernel
 from ..._typing import Array
 from ...objectives import Penalty
 from ...objectives.pointer import address, call
+from .lines import writable
 
 _EPS = np.finfo(np.float64).eps
 _MAX_ROUNDS = 500
@@ -54,7 +55,7 @@ def minimise(
     """
     free = np.zeros(len(start), bool) if free is None else free
     coef, correlation = start.copy(), correlation.copy()
-    hessian = np.require(hessian, np.float64, "CW")
+    hessian = writable(hessian)
     prox = address(type(penalty).prox_step)
     gained, signs = 0.0, None
     for _ in range(_MAX_ROUNDS):
