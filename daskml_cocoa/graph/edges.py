@@ -18,6 +18,7 @@ BLANK = {SUM: 0.0, MIN: np.inf, MAX: -np.inf}  # what each combiner makes of no 
 Gather = Callable[[Array, Array], Array]
 
 _TILE, _LANES, _LOOK_AHEAD = 1 << 14, 8, 48  # in edges
+_CACHED_SLOTS = 1 << 18
 
 
 def frozen(array: Array, dtype: type | np.dtype) -> Array:
@@ -167,8 +168,10 @@ def _push(
     width, flat, values = mail.shape[1], mail.ravel(), sent.ravel()
     ahead, final = np.uint64(_LOOK_AHEAD), np.uint64(len(edges) - 1)
     if width == 1 and combiner == SUM and gather in (FIRST, PRODUCT):
+        uncached = len(flat) > _CACHED_SLOTS
         for k in range(np.uint64(len(edges))):
-            prefetch(flat, slot[edges[min(k + ahead, final)]])
+            if uncached:
+                prefetch(flat, slot[edges[min(k + ahead, final)]])
             value = values[senders[k]]
             flat[slot[edges[k]]] += value if gather == FIRST else value * weight[edges[k]]
         return

@@ -15,6 +15,11 @@ Totals = dict[str, float]
 DATA = "data/"  # keeps a program's arrays apart from the engine's in a shard's state
 
 
+def pick(array: Array, rows: Array | slice) -> Array:
+    """Return `array[rows]`, by the faster route for an index array."""
+    return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+
 class Vertices:
     """Some vertices of one partition. `v[name]` reads and writes their data, one row a vertex.
 
@@ -51,11 +56,11 @@ class Vertices:
 
     @property
     def out_degree(self) -> Array:
-        return self._partition.out_degree[self._rows]
+        return pick(self._partition.out_degree, self._rows)
 
     @property
     def out_weight(self) -> Array:
-        return self._partition.out_weight[self._rows]
+        return pick(self._partition.out_weight, self._rows)
 
     def __len__(self) -> int:
         return len(self._partition.vertices if isinstance(self._rows, slice) else self._rows)
@@ -67,7 +72,7 @@ class Vertices:
         if name not in self._taken:
             if name not in self:
                 raise KeyError(f"The vertices have no {name!r}. Return it from `initial`.")
-            self._taken[name] = self._state[DATA + name][self._rows]
+            self._taken[name] = pick(self._state[DATA + name], self._rows)
         return self._taken[name]
 
     def __setitem__(self, name: str, values: Any) -> None:

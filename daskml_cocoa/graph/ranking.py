@@ -22,6 +22,7 @@ _SETBACK = 2.0
 # A vertex waits while its residual is below this much of its share, by cost, of the whole.
 _PATIENCE = 0.5
 _EDGES_A_VERTEX = 8  # updating a vertex costs as much as visiting these
+_LARGE = 4e6  # below this cost the graph is in the cache, and a superstep is faster in full
 
 
 class PageRank(VertexProgram):
@@ -32,8 +33,8 @@ class PageRank(VertexProgram):
     Vertices send only the change in their rank, so that a silent one still counts.
 
     A dynamic schedule wakes only vertices whose residual is worth their edges. `accelerate` is for
-    supersteps: it keeps the others silent too, and where convergence is slow it tries Chebyshev's
-    momentum instead, which is optimal if the walk's eigenvalues are real (an undirected graph).
+    supersteps: on a large graph it keeps the others silent too. Where convergence is slow it tries
+    Chebyshev's momentum instead, which is optimal for real eigenvalues (an undirected graph).
     """
 
     negative_weights = False
@@ -52,7 +53,7 @@ class PageRank(VertexProgram):
         momentum = price = 0.0
         if 0 < self._allowance(v) < np.inf:
             momentum = 2 / (1 + np.sqrt(1 - self.alpha**2)) - 1
-        elif self.accelerate:
+        elif self.accelerate and v.totals["cost"] > _LARGE:
             price = self._price(v)
         _update(v["_sent"], v["_cost"], price, momentum, *self._terms(v, inbox))
         # Picking out the few that happen not to move would cost more than it saves.

@@ -17,7 +17,7 @@ from daskml_cocoa.graph import layout
 from daskml_cocoa.graph.edges import BLANK, COMBINERS, MAX, deliver
 from daskml_cocoa.graph.packets import Packet, drain, has_mail, pack
 from daskml_cocoa.graph.partition import Partition
-from daskml_cocoa.graph.program import DATA, Totals, VertexProgram, Vertices
+from daskml_cocoa.graph.program import DATA, Totals, VertexProgram, Vertices, pick
 from daskml_cocoa.runtime import Shard, Team
 
 EVERY = slice(None)
@@ -141,7 +141,7 @@ class Runner:
         if rows is EVERY:
             self._spare[...] = inbox
             inbox = self._spare
-        self._state["mail"][: self._size][rows] = self._blank
+        self._shaped(self._state["mail"][: self._size])[rows] = self._blank
         self._state["active"][rows] = colour is None
         change = np.asarray(self._program.apply(v, inbox))
         sent = np.asarray(self._program.scatter(v, change))
@@ -217,7 +217,7 @@ class Runner:
         return Vertices(self._partition, self._state, rows, at.superstep, at.totals)
 
     def _inbox(self, rows: Array | slice) -> Array:
-        inbox = self._shaped(self._state["mail"][: self._size])[rows]
+        inbox = pick(self._shaped(self._state["mail"][: self._size]), rows)
         if self._program.edit:
             return np.full_like(inbox, BLANK[COMBINERS[self._program.combine]])
         return inbox

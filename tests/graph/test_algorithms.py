@@ -100,6 +100,15 @@ def test_momentum_is_dropped_where_it_would_diverge():
     assert supersteps(G, True) <= supersteps(G, False) + 10
 
 
+def test_silent_vertices_save_edge_visits_and_keep_the_bound(monkeypatch):
+    monkeypatch.setattr(graph.ranking, "_LARGE", 0)
+    A = skewed()
+    full, sparing = (graph.run(PageRank(400, 0.85, 1e-8, flag), A) for flag in (False, True))
+    assert sparing.n_edge_visits < 0.75 * full.n_edge_visits
+    expected = networkx_pagerank(nx.from_scipy_sparse_array(A, create_using=nx.DiGraph))
+    assert np.abs(graph.pagerank(A, n_partitions=3) - expected).sum() <= 1e-8
+
+
 def test_pagerank_warns_when_it_stops_short():
     with pytest.warns(ConvergenceWarning, match="after 3 supersteps"):
         rank = graph.pagerank(skewed(), max_iter=3)
