@@ -45,17 +45,24 @@ def scan(
     bins: Bins,
     features: Features,
     allowed: Array,
+    columns: Array,
     entries: Array,
-) -> None:
-    """Offer every cut of a strip's features. `entries` has room for a column, and 2 a node."""
+) -> int:
+    """Offer every cut of some of a strip's columns. `entries` has room for one, and 2 a node.
+
+    Moves the columns that are still heavy enough to split to the front, and returns how many.
+    """
     starts, row_of = strip.starts, strip.rows
     # The last tally collects the rows that do not count, which saves a branch.
     tallies, touched = np.zeros(len(nodes) + 1, _TALLY), np.empty(len(nodes) + 2, np.int64)
-    for column in range(len(starts) - 1):
+    n_kept = 0
+    for column in columns:
         j = strip.first + column
+        columns[n_kept] = column
         if len(allowed) == 1 and not allowed[0, j]:
+            n_kept += 1
             continue
-        n_touched = n_hopeful = 0
+        n_touched = n_hopeful = heaviest = 0
         for e in range(starts[column], starts[column + 1]):
             prefetch(rows, row_of[np.uint64(min(e + _AHEAD, len(row_of) - 1))])
             row = rows[row_of[np.uint64(e)]]
@@ -68,12 +75,14 @@ def scan(
         for i in range(n_touched):
             position = touched[i]
             tally = tallies[position]
+            heaviest = max(heaviest, tally.hess)
             if _is_hopeful(rule, nodes[position], tally) and is_allowed(allowed, position, j):
                 touched[n_hopeful] = position
                 n_hopeful += 1
             else:
                 tally.grad = tally.hess = tally.absolute_grad = 0
         tallies[-1].hess = 0
+        n_kept += heaviest * rule.hess_unit >= rule.min_child_weight
         if n_hopeful:
             hopeful = touched[:n_hopeful]
             ends = _line_up(nodes, rows, tallies, hopeful, strip, column, entries)
@@ -82,6 +91,7 @@ def scan(
                 tally = tallies[position]
                 tally.grad = tally.hess = tally.absolute_grad = 0
                 tally.missing_grad = tally.missing_hess = tally.left_grad = tally.left_hess = 0
+    return n_kept
 
 
 @kernel(inline="always")

@@ -226,12 +226,16 @@ class ColumnLayout(Layout):
         self.team.spread(place_bins, self._parts)
 
     def search(self, level: Level, rule: Rule) -> None:
-        def best_in(part: Part) -> Level:
+        n_lanes = min(self.team.threads, len(self._parts))
+
+        def run_lane(k: int) -> Level:
+            # Each part starts from the best splits so far, which lets it reject more at once.
             own = replace(level, nodes=level.nodes.copy(), categories={})
-            part.search(own, rule, self.rows[0], BUDGET_BYTES // len(self._parts), self._read)
+            for part in self._parts[k::n_lanes]:
+                part.search(own, rule, self.rows[0], BUDGET_BYTES // len(self._parts), self._read)
             return own
 
-        for found in self.team.spread(best_in, self._parts):
+        for found in self.team.spread(run_lane, range(n_lanes)):
             level.adopt(found.nodes, found.categories)
         self._agree(level)
 

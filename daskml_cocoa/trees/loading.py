@@ -130,13 +130,16 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
     features = settings.features(range(start, start + shard.block.X.shape[1]))
     X, store = _features_of(shard, features, settings), _store(shard, settings)
     weight = training_weight(y, weight, 0, settings)
-    scanned = np.full(X.shape[1], sparse.issparse(X) or settings.tree_method == "exact")
-    scanned &= features.n_levels == 0
+    if sparse.issparse(X):  # an empty column cannot split, and hashed features have many
+        scanned, binned = np.diff(X.indptr) > 0, np.zeros(X.shape[1], np.bool_)
+    else:
+        scanned = (features.n_levels == 0) & (settings.tree_method == "exact")
+        binned = ~scanned
     parts: list[Part] = []
     if scanned.any():
         parts.append(SortedPart(*_subset(X, features, scanned), weight, settings, store))
-    if not scanned.all():
-        X, features = _subset(X, features, ~scanned)
+    if binned.any():
+        X, features = _subset(X, features, binned)
         bins = Bins.of(sketch_matrix(X, weight, settings), features.n_levels, settings.max_bin)
         parts.append(BinnedPart(X, features, bins, settings, store))
     shard.cache["parts"] = parts

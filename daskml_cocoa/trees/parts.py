@@ -88,6 +88,7 @@ class SortedPart:
         self._settings, self._n_rows = settings, X.shape[0]
         self._strips = store(sort_columns(X, settings.missing))
         self._bins = exact.NO_BINS
+        self._columns: dict[int, Array] = {}  # by strip: those that this tree might yet split on
         if settings.tree_method != "exact":
             self.rebin(Bins.of(self.sketch(weight), features.n_levels, settings.max_bin))
 
@@ -100,10 +101,13 @@ class SortedPart:
     def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
         described, allowed = rows.for_scan(level), level.allows(self.features)
         for strip in read(self._strips):
-            room = np.empty(strip.longest + 2 * len(level.nodes), exact.ROW)
-            exact.scan(
-                rule, level.nodes, described, strip, self._bins, self.features, allowed, room
+            columns = (
+                self._columns[strip.first] if level.first else np.arange(len(strip.starts) - 1)
             )
+            room = np.empty(strip.longest + 2 * len(level.nodes), exact.ROW)
+            data = described, strip, self._bins, self.features, allowed
+            n_kept = exact.scan(rule, level.nodes, *data, columns, room)
+            self._columns[strip.first] = columns[:n_kept]
 
     def sides(self, level: Level, positions: Array, node: Array) -> Array:
         splits, ids = level.nodes[positions], level.first + positions

@@ -158,22 +158,13 @@ def _run_sparse(
 def _walk_tile(
     tile: Array, first: int, n_rows: int, walk: _Walk, trees: Array, margin: Array, leaves: Array
 ) -> None:
-    lane, threshold, left = walk.lane, walk.threshold, walk.left
     at = np.empty(_TILE, np.uint32)
     for tree in trees:
         root = walk.roots[tree]
-        at[:] = root
-        for _ in range(walk.depths[tree]):
-            if walk.has_sets[tree]:
-                for row in range(n_rows):
-                    n = at[row]
-                    x = tile[lane[n] + np.uint32(row)]
-                    level = np.int64(min(max(x + 1, 0.0), walk.set_end[n]))
-                    at[row] = left[n] + ((x >= threshold[n]) | walk.sets[walk.set_start[n] + level])
-            else:
-                for row in range(n_rows):
-                    n = at[row]
-                    at[row] = left[n] + np.uint32(tile[lane[n] + np.uint32(row)] >= threshold[n])
+        if walk.has_sets[tree]:
+            _descend_sets(tile, n_rows, walk, root, walk.depths[tree], at)
+        else:
+            _descend(tile, n_rows, walk, root, walk.depths[tree], at)
         if len(margin):
             out = margin[tree % len(margin), first:]
             for row in range(n_rows):
@@ -181,3 +172,43 @@ def _walk_tile(
         else:
             for row in range(n_rows):
                 leaves[first + row, tree] = at[row] - root
+
+
+@kernel(inline="always")
+def _step(tile: Array, walk: _Walk, n: Any, row: Any) -> Any:
+    return np.uint32(walk.left[n] + np.uint32(tile[walk.lane[n] + row] >= walk.threshold[n]))
+
+
+@kernel(inline="always")
+def _descend(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, at: Array) -> None:
+    """The top three nodes read runs of the tile, which vectorises. Below, 8 rows share a loop."""
+    low = walk.left[root]
+    high = low + np.uint32(low != root)
+    x, x_low, x_high = tile[walk.lane[root] :], tile[walk.lane[low] :], tile[walk.lane[high] :]
+    cut, cut_low, cut_high = walk.threshold[root], walk.threshold[low], walk.threshold[high]
+    below_low, below_high = walk.left[low], walk.left[high]
+    for row in range(n_rows + -n_rows % 8):
+        if_low = below_low + np.uint32(x_low[row] >= cut_low)
+        if_high = below_high + np.uint32(x_high[row] >= cut_high)
+        at[row] = if_high if x[row] >= cut else if_low
+    for first in range(0, n_rows, 8):
+        own, rows = at[first:], tile[first:]
+        a, b, c, d, e, f, g, h = own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7]
+        for _ in range(depth - 2):
+            a, b = _step(rows, walk, a, 0), _step(rows, walk, b, 1)
+            c, d = _step(rows, walk, c, 2), _step(rows, walk, d, 3)
+            e, f = _step(rows, walk, e, 4), _step(rows, walk, f, 5)
+            g, h = _step(rows, walk, g, 6), _step(rows, walk, h, 7)
+        own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7] = a, b, c, d, e, f, g, h
+
+
+@kernel(inline="always")
+def _descend_sets(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, at: Array) -> None:
+    at[:] = root
+    for _ in range(depth):
+        for row in range(n_rows):
+            n = at[row]
+            x = tile[walk.lane[n] + np.uint32(row)]
+            level = np.int64(min(max(x + 1, 0.0), walk.set_end[n]))
+            in_set = walk.sets[walk.set_start[n] + level]
+            at[row] = walk.left[n] + ((x >= walk.threshold[n]) | in_set)

@@ -68,6 +68,8 @@ class Level:
     def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
         """Take the splits of another search that have a higher gain, or else a lower feature."""
         taken = _adopt(self.nodes, nodes)
+        # A search leaves a set behind if a numeric split then beats it.
+        categories = {p: s for p, s in categories.items() if np.isnan(nodes[p]["threshold"])}
         self.categories = {p: levels for p, levels in self.categories.items() if not taken[p]}
         self.categories |= {p: levels for p, levels in categories.items() if taken[p]}
 
