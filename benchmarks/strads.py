@@ -20,7 +20,7 @@ POLICIES = {
     "interference control only": (False, True),
     "Shotgun": (False, False),
 }
-PATIENCE = 40  # seconds
+PATIENCE = 30  # seconds
 
 
 def lasso(X, y, fraction):
@@ -32,8 +32,8 @@ def optimum(model, X, y):
     return model.set_params(solver="auto", tol=1e-7).fit(X, y).history_["primal"][-1]
 
 
-def race(model, solver, X, y, target, patience=PATIENCE):
-    """Fit until the objective is at most `target`.
+def race(model, solver, X, y, target, tol=0, patience=PATIENCE):
+    """Fit until the objective is at most `target`, or the gap at most `tol`.
 
     Returns the seconds that took (None if patience ran out), and the solver's state.
     """
@@ -49,12 +49,12 @@ def race(model, solver, X, y, target, patience=PATIENCE):
                 if found.primal.sum() <= target or time.perf_counter() - began > patience:
                     return
 
-    model.set_params(solver=Stopping(**solver.get_params()), tol=0, max_iter=10**6)
+    model.set_params(solver=Stopping(**solver.get_params()), tol=tol, max_iter=10**6)
     began = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         model.fit(X, y)
     seconds = time.perf_counter() - began
-    return seconds if model.history_["primal"][-1] <= target else None, states[0]
+    return seconds if seconds < patience else None, states[0]
 
 
 def policies(client):

@@ -1,7 +1,7 @@
 """Delayed block proximal gradient on the parameter server (Li et al., OSDI 2014)."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -18,7 +18,15 @@ from ..paramserver.worker import Session
 from ..runtime import Blocks, Dataset, Shards
 from .by_rows import Frame, enter_frame
 from .cocoa import AUTO_OR_COUNT
-from .parameter_server_steps import Task, kkt_threshold, loss_at, split_columns, take_steps
+from .parameter_server_steps import (
+    Outcome,
+    Task,
+    kkt_threshold,
+    loss_at,
+    split_columns,
+    take_steps,
+    target_sums,
+)
 from .parameter_server_update import KeySpace, ProximalUpdate
 from .problem import Problem
 from .solver import Round, Run, Shape, Solver
@@ -119,23 +127,23 @@ class ParameterServer(Solver):
         frame = Frame(problem, None) if run.shape.sparse else enter_frame(run, shards)
         shards.prepare(split_columns, frame, space)
         if "keys" not in state:
-            keys, weights = _entries(problem, space, state.pop("coef"))
+            coef = state.pop("coef")
+            if problem.free_intercept and not coef.any():
+                mean_y = np.divide(*shards.map_reduce(target_sums))
+                coef[:, -1] = problem.loss.best_constant(mean_y) / problem.bias
+            keys, weights = _entries(problem, space, coef)
+            del coef  # of the model's full width
             loss = shards.map_reduce(loss_at, Task(problem, space, 0, 1.0), keys, weights)
             primal = loss + _penalty(problem, space, keys, weights)
-            state.update(keys=keys, weights=weights, primal=primal, caution=1.0, watched=keys[:0])
+            state.update(keys=keys, weights=weights, primal=primal, watched=keys[:0])
+            state.update(caution=1.0, streak=0)
         with closing(_Servers(self, run, space)) as servers:
             while state["caution"] < _MOST_CAUTION:
                 task = Task(problem, space, _PASSES_A_ROUND * space.n_ranges, state["caution"])
                 outcome = shards.visit(take_steps, partial(servers.begin, len(shards), task))
-                keys, weights = servers.items()
-                primal = outcome.loss + _penalty(problem, space, keys, weights)
                 state.update(keys_offered=outcome.keys_offered, keys_sent=outcome.keys_sent)
-                if primal.sum() <= state["primal"].sum() * (1 + 1e-12):
-                    state.update(keys=keys, weights=weights, primal=primal, watched=outcome.watched)
-                    state["caution"] = max(state["caution"] / _RECOVERY, 1.0)
-                else:
-                    servers.go_back(keys)
-                    state["caution"] = 2 * state["caution"]
+                with suppress(TableLost):  # the next round makes another, from the last
+                    _accept_or_undo(run, space, servers.table, outcome)
                 shards.count_bytes(servers.new_bytes())
                 coef = partial(_coefficients, run, frame, space)
                 yield Round(state["primal"], outcome.dual, coef)
@@ -150,7 +158,7 @@ class ParameterServer(Solver):
 class _Servers:
     """The table of a run, made again from the run's last round if it is lost."""
 
-    _table: Table
+    table: Table
     _counted: int
 
     def __init__(self, solver: ParameterServer, run: Run, space: KeySpace) -> None:
@@ -159,38 +167,29 @@ class _Servers:
 
     def begin(self, n_workers: int, task: Task) -> tuple[Session, Task]:
         try:
-            session = self._table.open_session(n_workers)
+            session = self.table.open_session(n_workers)
         except TableLost:
             self.close()
             self._open()
-            session = self._table.open_session(n_workers)
+            session = self.table.open_session(n_workers)
         filters, threshold = list(self._solver.filters), kkt_threshold(task.problem)
         if self._solver.kkt_filter and threshold > 0:
             always = np.append(self._space.intercept_keys, self._run.state["watched"])
             filters.insert(0, KKTFilter(threshold, always))
         return replace(session, rules=replace(session.rules, filters=filters)), task
 
-    def go_back(self, keys: Array) -> None:
-        """Undo a round, which left values under these keys."""
-        state = self._run.state
-        best = state["keys"], state["weights"][:, None]
-        self._table.assign(*sum_by_key([best, (keys, np.zeros((len(keys), 1)))]))
-
-    def items(self) -> tuple[Array, Array]:
-        return self._table.items()
-
     def new_bytes(self) -> int:
-        before, self._counted = self._counted, self._table.bytes
+        before, self._counted = self._counted, self.table.bytes
         return self._counted - before
 
     def close(self) -> None:
-        self._table.close()
+        self.table.close()
 
     def _open(self) -> None:
         solver, space = self._solver, self._space
         staleness = min(solver.staleness, space.n_ranges - 1)
         self._counted = 0
-        self._table = Table(
+        self.table = Table(
             space.n_ranges * space.range_size,
             update=ProximalUpdate(self._run.problem, space, staleness),
             server_state=2,
@@ -201,7 +200,40 @@ class _Servers:
             replicas=solver.replicas,
             n_ranges=space.n_ranges,
         )
-        self._table.assign(self._run.state["keys"], self._run.state["weights"])
+        self.table.assign(self._run.state["keys"], self._run.state["weights"])
+
+
+def _accept_or_undo(run: Run, space: KeySpace, table: Table, outcome: Outcome) -> None:
+    state, (keys, weights) = run.state, table.items()
+    primal = outcome.loss + _penalty(run.problem, space, keys, weights)
+    if primal.sum() <= state["primal"].sum() * (1 + 1e-12):
+        table.assign(*_ahead(state, space, keys, weights))
+        state.update(keys=keys, weights=weights, primal=primal, watched=outcome.watched)
+        state.update(caution=max(state["caution"] / _RECOVERY, 1.0), streak=state["streak"] + 1)
+    else:
+        table.assign(*_aligned(keys, state["keys"], state["weights"]))
+        had_momentum = state["streak"] > 1
+        state.update(caution=state["caution"] * (1 if had_momentum else 2), streak=0)
+
+
+def _aligned(wanted: Array, keys: Array, weights: Array) -> tuple[Array, Array]:
+    """These weights, and zeros for those of the `wanted` keys that they lack."""
+    every, rows = sum_by_key([(keys, weights[:, None]), (wanted, np.zeros((len(wanted), 1)))])
+    return every, rows[:, 0]
+
+
+def _ahead(
+    state: dict[str, Any], space: KeySpace, keys: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Where the next round starts: Nesterov's momentum, over the rounds since the last failure.
+
+    Steps soon settle all but a slow drift between nearly equal columns, which keeps the gap open.
+    """
+    known, before = _aligned(keys, state["keys"], state["weights"])
+    momentum = state["streak"] / (state["streak"] + 3)
+    ahead = weights + momentum * (weights - before[np.searchsorted(known, keys)])
+    crosses_zero = (ahead * weights < 0) & (space.locate(keys)[1] >= 0)
+    return keys, np.where(crosses_zero, 0, ahead)
 
 
 def _entries(problem: Problem, space: KeySpace, coef: Array) -> tuple[Array, Array]:

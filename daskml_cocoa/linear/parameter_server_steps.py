@@ -5,7 +5,7 @@ Nothing here has the model's width: a block keeps, pushes and pulls only the col
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from ..paramserver import TableLost, Worker
-from ..paramserver.store import Store, match, sum_by_key
+from ..paramserver.store import Store, match
+from ..paramserver.wire import Packed
 from ..paramserver.worker import Session
 from ..runtime import Shard, Team
+from ..runtime.fold import add
 from ..runtime.shard import StateLost
 from .by_columns import stack
 from .by_rows import Frame, Repair
@@ -125,6 +127,11 @@ class _Learner:
         self.margins[output] += combine(self._parts[block].matrix, change[None, 1:])[0] + change[0]
 
 
+def target_sums(shard: Shard) -> Array:
+    rows: Rows = shard.cache["rows"]
+    return np.array([np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1)])
+
+
 def loss_at(shard: Shard, task: Task, keys: Array, weights: Array) -> Array:
     store = Store(1)
     store.write(keys, weights[:, None])
@@ -153,12 +160,8 @@ def take_steps(team: Team, session: Session, task: Task) -> Outcome:
 
 
 def _certify(team: Team, learners: list[_Learner], workers: list[Worker], task: Task) -> Outcome:
-    """The exact duality gap, from the few correlations that can affect it.
-
-    Only those past the penalty's threshold do, and then some block's part is past its share of the
-    threshold. So the blocks name such keys, and then add up their parts of those alone.
-    """
-    problem, n_blocks = task.problem, len(team.owners)
+    """The exact duality gap. With a free intercept, the duals are first made to sum to zero."""
+    problem = task.problem
     rows = [learner.rows for learner in learners]
     duals = [problem.loss.dual(each.rows.y, each.margins) for each in learners]
     share, shift = 0.0, np.zeros(1)
@@ -173,17 +176,7 @@ def _certify(team: Team, learners: list[_Learner], workers: list[Worker], task: 
     ]
     local = [learner.correlations(d) for learner, d in zip(learners, repaired, strict=True)]
 
-    threshold = kkt_threshold(problem)
-    loud = [np.abs(values) > threshold / n_blocks for _, values in local]
-    named = [
-        (keys[mask], values[mask, None]) for (keys, values), mask in zip(local, loud, strict=True)
-    ]
-    suspects = _agree(team, [keys for keys, _ in named], lambda all: np.unique(np.concatenate(all)))
-    parts = []
-    for (keys, values), mask in zip(local, loud, strict=True):
-        own = match(keys, suspects)[0]
-        parts.append((keys[own], np.column_stack([values[own], (values * mask)[own]])))
-    feasibility, watched = _agree(team, parts, partial(_judge, task))
+    feasibility, watched = _feasibility(team, local, task)
 
     repair = Repair(share, shift[:, None], feasibility)
     figures = [
@@ -195,9 +188,7 @@ def _certify(team: Team, learners: list[_Learner], workers: list[Worker], task: 
         )
         for each, worker, d in zip(learners, workers, duals, strict=True)
     ]
-    loss, dual_loss, offered, sent = _agree(
-        team, figures, lambda all: [*map(sum, zip(*all, strict=True))]
-    )
+    loss, dual_loss, offered, sent = _agree(team, figures, lambda each: reduce(add, each))
     return Outcome(loss, problem.dual_objective(dual_loss, feasibility), watched, offered, sent)
 
 
@@ -206,14 +197,36 @@ def kkt_threshold(problem: Problem) -> float:
     return -max(float(penalty.excess(np.zeros(1))[0]) for penalty in problem.penalties)
 
 
-def _judge(task: Task, parts: list[tuple[Array, Array]]) -> tuple[Feasibility, Array]:
-    """From each key's whole correlation, and the part of it that the KKT filter lets through."""
-    keys, sums = sum_by_key(parts)
-    outputs = task.space.locate(keys)[0]
-    by_output = [sums[outputs == output, 0] for output in range(task.space.n_outputs)]
+def _feasibility(
+    team: Team, local: list[tuple[Array, Array]], task: Task
+) -> tuple[Feasibility, Array]:
+    """From each block's keys and correlations. Also returns the keys for the KKT filter to spare.
+
+    Only a correlation past the penalty's threshold matters, and then some block's part of it is
+    past its share of the threshold. So the blocks name such keys, and add up their parts of those.
+    """
     threshold = kkt_threshold(task.problem)
-    near = np.abs(sums).max(axis=1, initial=0) > (_NEAR * threshold or np.inf)
-    return task.problem.feasibility(by_output), keys[near]  # type: ignore[arg-type]
+    share = threshold / len(team.owners)
+    named = [keys[np.abs(values) > share] for keys, values in local]
+    suspects = _agree(team, named, lambda lists: np.unique(np.concatenate(lists)))
+
+    def aligned(keys: Array, values: Array) -> Packed:
+        rows, (own, places) = np.zeros((len(suspects), 1)), match(keys, suspects)
+        rows[places, 0] = values[own]
+        return Packed.of(rows, drop_zeros=True)
+
+    def judge(parts: list[Packed]) -> tuple[Feasibility, Array]:
+        whole, filtered = np.zeros((2, len(suspects)))
+        for part in parts:
+            places, rows = part.nonzero(len(suspects))
+            whole[places] += rows[:, 0]
+            filtered[places] += rows[:, 0] * (np.abs(rows[:, 0]) > share)
+        outputs = task.space.locate(suspects)[0]
+        by_output: Any = [whole[outputs == output] for output in range(task.space.n_outputs)]
+        near = np.maximum(np.abs(whole), np.abs(filtered)) > (_NEAR * threshold or np.inf)
+        return task.problem.feasibility(by_output), suspects[near]
+
+    return _agree(team, [aligned(*block) for block in local], judge)
 
 
 def _agree(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
