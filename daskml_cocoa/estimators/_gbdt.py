@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from .._typing import Array, Data
@@ -15,6 +14,7 @@ from ..runtime import Dataset
 from ..runtime.disk import Folder
 from ..trees import losses
 from ._base import Classifier, Regressor
+from ._class_weight import class_weights
 from ._gbdt_base import BoostedTrees, Finish
 from ._gbdt_parameters import LOSSES, SHARED_ATTRIBUTES, SHARED_CONSTRAINTS, SHARED_PARAMETERS
 
@@ -124,19 +124,12 @@ class GBDTClassifier(Classifier, BoostedTrees):
         return "binary:logistic", losses.Logistic()
 
     def _class_weight(self, data: Dataset) -> Array | None:
-        if self.class_weight is None and self.scale_pos_weight == 1:
-            return None
-        if self.scale_pos_weight != 1 and len(self.classes_) > 2:
+        weight = class_weights(self.class_weight, data)
+        if self.scale_pos_weight == 1:
+            return weight
+        if len(self.classes_) > 2:
             raise ValueError("scale_pos_weight is for two classes. Use class_weight for more.")
-        classes, totals = self.classes_, data.class_totals
-        totals = np.where(totals > 0, totals, totals.max())  # a class of no weight stays so
-        weight = compute_class_weight(
-            self.class_weight, classes=classes, y=classes, sample_weight=totals
-        )
-        if not (np.isfinite(weight) & (weight >= 0)).all():
-            raise ValueError(f"class_weight must be finite and not negative: {self.class_weight}.")
-        weight[-1] *= self.scale_pos_weight
-        return weight
+        return np.array([1.0, self.scale_pos_weight]) * (1 if weight is None else weight)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()

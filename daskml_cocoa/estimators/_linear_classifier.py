@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from .._typing import Array, Data, Matrix
 from ..runtime import Dataset
 from ._base import Classifier, Predictor
+from ._class_weight import class_weights
 from ._linear import LinearModel
 
 CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
@@ -33,21 +32,7 @@ class LinearClassifier(LinearModel, Classifier):
         return (1,) if len(self.classes_) == 2 else tuple(range(len(self.classes_)))
 
     def _class_weights(self, data: Dataset) -> Array | None:
-        if self.class_weight is None:
-            return None
-        totals = data.class_totals
-        if self.class_weight == "balanced":
-            return np.divide(totals.mean(), totals, out=np.zeros_like(totals), where=totals > 0)
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
-        if (
-            not (np.isfinite(weights) & (weights >= 0)).all()
-            or np.count_nonzero(weights * totals) < 2
-        ):
-            raise ValueError(
-                "class_weight must be finite and not negative, and leave at least two classes "
-                f"with weight above zero. Got {self.class_weight}."
-            )
-        return weights
+        return class_weights(self.class_weight, data)
 
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
         return coef, intercept

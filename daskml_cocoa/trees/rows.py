@@ -61,7 +61,8 @@ class Rows:
         self.pairs = np.empty((len(y), 2), np.int64)
         self.node = np.zeros(len(y), np.uint32)
         self._outputs: Iterator[None] = iter(())
-        self._scanned: tuple[int, Array] | None = None
+        self._described = np.empty(len(y), exact.ROW)  # takes no memory unless a scan needs it
+        self._described_level = -1
         self._lock = threading.Lock()
 
     def differentiate(self, loss: Loss, output: int) -> None:
@@ -86,17 +87,16 @@ class Rows:
             chosen = _draw(key, self.start, len(self.y), share)
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
         self.some_idle = len(weight) > 0
-        self._scanned = self._scanned and (-1, self._scanned[1])
+        self._described_level = -1
         return gradients.quantise(self.pairs, weight, scale)
 
     def for_scan(self, level: Level) -> Array:
         """The rows as `exact.scan` reads them, worked out once a level for all parts."""
         with self._lock:
-            first, described = self._scanned or (-1, np.empty(len(self.y), exact.ROW))
-            if first != level.first:
-                exact.describe_rows(self.node, self.pairs, level.first, described)
-                self._scanned = level.first, described
-            return described
+            if self._described_level != level.first:
+                exact.describe_rows(self.node, self.pairs, level.first, self._described)
+                self._described_level = level.first
+            return self._described
 
     def add_tree(self, output: int, value_of_node: Array) -> None:
         _add_and_reset(self.margin[output], self.node, value_of_node)
