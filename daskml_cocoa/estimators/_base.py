@@ -94,6 +94,11 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
                 X = np.empty((0, width))
         validate_data(self, X, reset=reset, skip_check_array=True)
 
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self._schema.n_features != self.n_features_in_:
+            raise ValueError("the schema does not match n_features_in_")
+
     def _threads(self) -> int | None:
         """How many local threads `n_jobs` asks for. None means all."""
         n_jobs = getattr(self, "n_jobs", None)

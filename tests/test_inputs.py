@@ -1,0 +1,217 @@
+"""Every estimator on every form of the same data, with a cluster and without."""
+
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file
+
+from daskml_cocoa import read_svmlight
+from daskml_cocoa.solvers import CoCoA
+from tests.catalogue import ALL, COLUMNS, assert_same, clean_fit, make, response, table
+
+pytestmark = [
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore:X does not have valid feature names"),
+]
+
+
+def frame(X):
+    return pd.DataFrame(X, columns=COLUMNS)
+
+
+def split(df):
+    return df.drop(columns="y"), df.y
+
+
+def lazy_parquet(X, y, folder):
+    dd.from_pandas(frame(X).assign(y=y), npartitions=4).to_parquet(folder)
+    return split(dd.read_parquet(folder))
+
+
+def filtered_with_empty_partitions(X, y, folder):
+    rows = frame(X).assign(y=y)
+    junk = rows[:15].assign(a=-1.0, b=np.nan)
+    padded = pd.concat([junk, rows[:20], junk, junk, rows[20:], junk], ignore_index=True)
+    df = dd.from_pandas(padded, chunksize=15)
+    return split(df[df.a >= 0])
+
+
+def values_of_unknown_size(X, y, folder):
+    X, y = filtered_with_empty_partitions(X, y, folder)
+    return X.values, y.values
+
+
+def nullable_and_arrow_columns(X, y, folder):
+    kinds = {"a": "Int64", "b": "Float32", "c": "int16[pyarrow]", "d": "double[pyarrow]"}
+    df = frame(X).astype(kinds).assign(y=pd.Series(y).convert_dtypes(dtype_backend="pyarrow"))
+    return split(dd.from_pandas(df, npartitions=3).persist())
+
+
+def untidy(block, form, index_type):
+    """Each entry split in two, in falling order of index."""
+    tidy = form(block)
+    order = np.concatenate([np.tile(np.arange(a, b)[::-1], 2) for a, b in pairwise(tidy.indptr)])
+    result = form((tidy.data[order] / 2, tidy.indices[order], 2 * tidy.indptr), tidy.shape)
+    result.indices, result.indptr = (a.astype(index_type) for a in (result.indices, result.indptr))
+    return result
+
+
+def blocks(X, chunks, convert, *args):
+    return da.from_array(X, chunks).map_blocks(convert, *args, meta=np.empty((0, 0)))
+
+
+def read_only_fortran(X):
+    X = np.asfortranarray(X)
+    X.flags.writeable = False
+    return X
+
+
+def libsvm_file(X, y, folder):
+    dump_svmlight_file(X, y, str(folder / "rows.svm"))
+    X, _ = read_svmlight(folder / "rows.svm", blocksize=600)
+    return X, y  # the file has labels to 16 digits only
+
+
+def chunked(X_chunks, y_chunks):
+    def case(X, y, folder):
+        pairs = (X, X_chunks), (y, y_chunks)
+        return [a if chunks is None else da.from_array(a, chunks) for a, chunks in pairs]
+
+    return case
+
+
+def converted(convert):
+    return lambda X, y, folder: (convert(X), y)
+
+
+LAZY = {
+    "lazy Parquet": lazy_parquet,
+    "filtered, with empty partitions": filtered_with_empty_partitions,
+    "values of unknown size": values_of_unknown_size,
+    "persisted nullable and Arrow columns": nullable_and_arrow_columns,
+    "LIBSVM file": libsvm_file,
+    "one persisted block": lambda X, y, folder: dask.persist(da.from_array(X), da.from_array(y)),
+    "both axes, and y differently": chunked(((0, 1, 35, 0, 24), (2, 3)), 17),
+    "columns only, NumPy y": chunked((-1, 2), None),
+    "NumPy X, dask y": chunked(None, 25),
+    "untidy CSR": converted(lambda X: blocks(X, (25, -1), untidy, sp.csr_matrix, np.int64)),
+    "untidy CSC": converted(lambda X: blocks(X, (25, 3), untidy, sp.csc_array, np.int32)),
+    "read-only Fortran float32": converted(
+        lambda X: blocks(X.astype(np.float32), (25, -1), read_only_fortran)
+    ),
+}
+# These differ from the cases above only in how a chunk is converted, wherever that happens.
+CONVERSIONS = {
+    "lists": lambda X, y, folder: (X.tolist(), y.tolist()),
+    "shuffled index": lambda X, y, folder: (frame(X).set_axis(range(60, 0, -1)), pd.Series(y)),
+    "uint8": converted(lambda X: da.from_array(X.astype(np.uint8), 25)),
+    "int64": converted(lambda X: X.astype(np.int64)),
+    "float16": converted(lambda X: X.astype(np.float16)),
+    "big-endian": converted(lambda X: X.astype(">f8")),
+    "strided": converted(lambda X: np.repeat(X, 2, axis=1)[:, ::2]),
+    "objects": converted(lambda X: dd.from_pandas(frame(X).astype("Int64"), 2).values),
+    "COO": converted(sp.coo_array),
+    "untidy CSR in memory": converted(lambda X: untidy(X, sp.csr_array, np.int64)),
+    "pydata/sparse": converted(lambda X: blocks(X, (25, 3), sparse.COO)),
+    "sparse table": converted(lambda X: frame(X).astype(pd.SparseDtype(float, 0))),
+    "dense and sparse blocks": converted(
+        lambda X: blocks(X, (25, 3), lambda b: sp.csr_array(b) if len(b) == 25 else b)
+    ),
+    "sorted and merged lazily": lambda X, y, folder: split(
+        dd.from_pandas(frame(X).assign(row=range(60)), 3)
+        .merge(dd.from_pandas(pd.DataFrame({"row": range(60), "y": y})[::-1], 2), on="row")
+        .set_index("row")
+    ),
+}
+
+
+def check_same_model(name, X_given, y_given, n_rows=60):
+    X, _ = table(name, n_rows)
+    expected = response(clean_fit(name, n_rows), X)
+    model = make(name).fit(X_given, y_given)
+    output = response(model, X_given)
+    assert isinstance(output, da.Array if dask.is_dask_collection(X_given) else np.ndarray)
+    assert_same(name, dask.compute(output)[0], expected)
+
+
+@pytest.mark.parametrize("case", LAZY)
+@pytest.mark.parametrize("name", ALL)
+def test_lazy_input_gives_the_same_model(name, case, backend, tmp_path):
+    check_same_model(name, *LAZY[case](*table(name), tmp_path))
+
+
+@pytest.mark.parametrize("case", CONVERSIONS)
+@pytest.mark.parametrize("name", ALL)
+def test_any_container_and_dtype_gives_the_same_model(name, case, tmp_path):
+    check_same_model(name, *CONVERSIONS[case](*table(name), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*((name, "threads") for name in ALL), ("Lasso", "cluster"), ("GBDTClassifier", "cluster")],
+    indirect=["backend"],
+)
+def test_five_hundred_blocks_of_one_row_give_the_same_model(name, backend):
+    X, y = table(name, 500)
+    model = make(name).fit(da.from_array(X, (1, -1)), y)
+    assert_same(name, response(model, X), response(clean_fit(name, 500), X))
+
+
+def chunkings(length):
+    """Any cuts of an axis. Equal cuts make empty chunks."""
+    cuts = st.lists(st.integers(0, length), max_size=5).map(sorted)
+    return cuts.map(lambda inner: tuple(np.diff([0, *inner, length]).tolist()))
+
+
+@pytest.mark.parametrize("name", ALL)
+@settings(max_examples=12)
+@given(chunkings(60), chunkings(5), chunkings(60), st.sampled_from([np.asarray, sp.csr_array]))
+def test_no_chunking_changes_the_model(name, rows, columns, y_rows, form):
+    X, y = table(name)
+    check_same_model(name, blocks(X, (rows, columns), form), da.from_array(y, (y_rows,)))
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [CoCoA(form="primal", n_blocks=3), CoCoA(form="dual", n_blocks=3), "working_set", "strads"],
+    ids=str,
+)
+@settings(max_examples=8)
+@given(chunkings(60), chunkings(5), st.sampled_from([np.asarray, sp.csc_array]))
+def test_no_chunking_changes_the_model_of_any_solver(solver, rows, columns, form):
+    """On a table this small, "auto" would always cut by rows."""
+    X, y = table("ElasticNet")
+    model = make("ElasticNet", solver=solver).fit(blocks(X, (rows, columns), form), y)
+    assert_same("ElasticNet", model.predict(X), clean_fit("ElasticNet").predict(X))
+
+
+def leave_a_mark(part, folder):
+    tempfile.NamedTemporaryFile(dir=folder, delete=False).close()
+    return part
+
+
+@pytest.mark.parametrize("kind", ["frame", "array"])
+@pytest.mark.parametrize("name", ALL)
+def test_a_fit_evaluates_the_graph_once(name, kind, backend, tmp_path):
+    X, y = table(name)
+    rows = frame(X).assign(y=y, weight=1.0)
+    if kind == "frame":
+        df = dd.from_pandas(rows, 3).map_partitions(leave_a_mark, str(tmp_path), meta=rows[:0])
+        df = df[df.a >= 0]
+        X, y, weight = df[COLUMNS], df.y, df.weight
+    else:
+        array = blocks(rows.to_numpy(), (20, -1), leave_a_mark, str(tmp_path))
+        X, y, weight = array[:, :5], array[:, 5], array[:, 6]
+    make(name).fit(X, y, *([] if name == "LabelSpreading" else [weight]))
+    assert len(list(Path(tmp_path).iterdir())) == 3
