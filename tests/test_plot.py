@@ -1,0 +1,91 @@
+"""Each picture draws the model's own numbers."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from daskml_cocoa import plot
+from tests.catalogue import COLUMNS, clean_fit, make, table
+
+
+@pytest.fixture(autouse=True)
+def _draw_and_close():
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_convergence_compares_fits_on_one_pair_of_axes():
+    model = make("Lasso", solver="cocoa", tol=1e-6).fit(*table("Lasso"))
+    ax = plot.convergence(model, x="seconds")
+    assert plot.convergence(clean_fit("Ridge"), x="seconds", label="exact", ax=ax) is ax
+    assert legend(ax) == ["cocoa", "exact"]
+    seconds, gap = ax.lines[0].get_data()
+    assert_array_equal(seconds, model.history_["seconds"])
+    assert_allclose(gap[0], 1 - model.history_["dual"][0] / model.history_["primal"][0])
+    assert gap[-1] <= 1e-6
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("LassoCV", {"alphas": 6}),
+        ("LassoCV", {"alphas": 6, "cv": [(np.arange(45), np.arange(45, 60))]}),
+        ("ElasticNetCV", {"alphas": 6, "l1_ratio": [0.1, 0.9]}),
+        ("ElasticNetCV", {"alphas": [1, 0.1, 0.01], "l1_ratio": [0.1, 0.9]}),
+    ],
+)
+def test_the_path_names_the_largest_and_marks_the_least_error(name, options):
+    X, y = table(name)
+    model = make(name, **options).fit(pd.DataFrame(X, columns=COLUMNS), y)
+    ax = plot.regularization_path(model, top=2)
+    assert sorted(legend(ax)[:2]) == ["a", "b"]
+    alphas, errors = ax.figure.axes[1].lines[0].get_data()
+    assert alphas[errors.argmin()] == model.alpha_
+    (first,) = (line for line in ax.lines if line.get_label() == "a")
+    assert first.get_ydata()[errors.argmin()] == pytest.approx(model.coef_[0], abs=0.1)
+
+
+def test_learning_curves_show_each_set_and_the_best_round():
+    X, y = table("GBDTClassifier")
+    model = make("GBDTClassifier", eval_metric=["error", "logloss"], early_stopping_rounds=2)
+    model.fit(X[:40], y[:40], eval_set=[(X[:40], y[:40]), (X[40:], y[40:])])
+    ax = plot.learning_curves(model)
+    assert legend(ax) == ["validation_0", "validation_1", f"best: {model.best_iteration_}"]
+    assert_array_equal(ax.lines[1].get_ydata(), model.evals_result_["validation_1"]["logloss"])
+    assert plot.learning_curves(model, metric="error").get_ylabel() == "error"
+    with pytest.raises(ValueError, match="one that the fit recorded"):
+        plot.learning_curves(model, metric="auc")
+
+
+@pytest.mark.parametrize("name", ["GBDTRegressor", "Lasso", "LinearSVC"])
+def test_bars_fall_from_the_most_important_feature(name):
+    model = clean_fit(name)
+    values = np.ravel(model.feature_importances_ if name.startswith("GBDT") else model.coef_)
+    order = np.argsort(-np.abs(values))[:2]
+    ax = plot.feature_importance(model, top=2, feature_names=COLUMNS)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == [COLUMNS[j] for j in order]
+    assert_allclose([bar.get_width() for bar in ax.patches], values[order])
+
+
+def test_an_empty_model_has_no_bars():
+    assert not plot.feature_importance(make("Lasso", alpha=1e4).fit(*table("Lasso"))).patches
+
+
+def test_the_wrong_kind_of_model_is_refused():
+    with pytest.raises(NotFittedError):
+        plot.convergence(make("Lasso"))
+    with pytest.raises(ValueError, match="needs a LassoCV"):
+        plot.regularization_path(clean_fit("Lasso"))
+    with pytest.raises(ValueError, match="Fit with eval_set"):
+        plot.learning_curves(clean_fit("GBDTRegressor"))
+    with pytest.raises(ValueError, match="2 feature_names for 5"):
+        plot.feature_importance(clean_fit("Lasso"), feature_names=["a", "b"])
