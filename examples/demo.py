@@ -1,6 +1,6 @@
 """Four models on a Dask cluster, beside scikit-learn's.
 
-    python examples/demo.py [SCHEDULER_ADDRESS] [--rows N]
+python examples/demo.py [SCHEDULER_ADDRESS] [--rows N]
 """
 
 import argparse

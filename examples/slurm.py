@@ -1,6 +1,6 @@
 """Fit on SLURM, with workers that come and go and a client that may be restarted.
 
-    python examples/slurm.py --queue normal --interface ib0 --checkpoints /scratch/me/fits
+python examples/slurm.py --queue normal --interface ib0 --checkpoints /scratch/me/fits
 """
 
 import argparse

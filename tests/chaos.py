@@ -1,6 +1,6 @@
 """A seeded soak test: kill, retire and add workers at random, and compare every model.
 
-    python -m tests.chaos [FITS [SEED]]
+python -m tests.chaos [FITS [SEED]]
 """
 
 import logging

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -130,7 +131,7 @@ class LinearModel(Estimator):
     def _warm_coefficients(self, data: Dataset, problem: Problem) -> Array | None:
         if not (self.warm_start and hasattr(self, "coef_")):
             return None
-        coef = np.atleast_2d(self.coef_)
+        coef = self._coef_rows()
         if coef.shape != (problem.n_outputs, data.n_features):
             raise ValueError(
                 f"warm_start=True, but the last fit's coefficients have shape {coef.shape} and "
@@ -177,9 +178,13 @@ class LinearModel(Estimator):
             stacklevel=4,
         )
 
+    def _coef_rows(self) -> Array:
+        coef: Any = self.coef_
+        return coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)
+
     def _margins(self) -> Predictor:
         """X @ coef_.T + intercept_ for one block, with a column an output if there are several."""
-        coef = np.atleast_2d(self.coef_)
+        coef = self._coef_rows()
         return partial(_margins, coef, np.asarray(self.intercept_), len(coef) == 1)
 
     def _predictor(self) -> Predictor:
@@ -187,7 +192,7 @@ class LinearModel(Estimator):
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
-        coef = np.atleast_2d(self.coef_)
+        coef = self._coef_rows()
         if coef.shape[1:] != (self._schema.n_features,):
             raise ValueError("coef_ does not have one column a feature")
         np.broadcast_to(self.intercept_, len(coef))

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +16,7 @@ from ._linear import LinearModel
 CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
 
 
-class LinearClassifier(LinearModel, Classifier):
+class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
     _task = "classification"
     class_weight: Any
 
@@ -39,7 +40,7 @@ class LinearClassifier(LinearModel, Classifier):
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
-        if len(self.coef_) != len(self._outputs()):
+        if self.coef_.shape[0] != len(self._outputs()):
             raise ValueError("coef_ does not have one row a class")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from ..runtime import RowBlock, Shard, Shards
-from .local.lines import combine, multiply
+from .local.lines import combine, multiply, stored_counts
 from .problem import Feasibility, Problem, Rows
 from .solver import Run
 
@@ -14,8 +14,9 @@ from .solver import Run
 class Frame(NamedTuple):
     """A problem, and the origin that its features are measured from.
 
-    With a free intercept, moving the origin changes nothing but that intercept. Dense features
-    are measured from their means, which makes them nearly orthogonal to it and saves their digits.
+    With a free intercept, moving the origin changes nothing but that intercept. Features
+    that every row stores are measured from their means, which makes them nearly orthogonal to it
+    and saves their digits.
     """
 
     problem: Problem
@@ -63,12 +64,13 @@ def enter_frame(run: Run, shards: Shards) -> Frame:
         return Frame(problem, None)
     fresh = "total_cost" not in state
     if fresh:
-        sums = shards.map_reduce(survey, Frame(problem, None))
+        sums, stored = shards.map_reduce(survey, Frame(problem, None))
         state["total_cost"] = sums[0, -1] / problem.bias
         means = sums / state["total_cost"]
         state["mean_x"], state["mean_y"] = means[0, :-1], means[1:, -1] / problem.bias
         state["covariance"] = means[1:, :-1] - state["mean_y"][:, None] * state["mean_x"]
-    frame = Frame(problem, None if run.shape.sparse else state["mean_x"])
+        state["origin"] = state["mean_x"] * (stored == run.shape.n_rows)
+    frame = Frame(problem, state["origin"] if state["origin"].any() else None)
     if fresh:
         if not state["coef"].any():
             state["coef"][:, -1] = problem.loss.best_constant(state["mean_y"]) / problem.bias
@@ -76,9 +78,10 @@ def enter_frame(run: Run, shards: Shards) -> Frame:
     return frame
 
 
-def survey(shard: Shard, frame: Frame) -> Array:
+def survey(shard: Shard, frame: Frame) -> tuple[Array, Array]:
     rows = frame.rows(shard.block)
-    return frame.correlations(shard.block, np.vstack([rows.cost[:1], rows.cost * rows.y]))
+    sums = frame.correlations(shard.block, np.vstack([rows.cost[:1], rows.cost * rows.y]))
+    return sums, stored_counts(shard.block.X)
 
 
 def repair(run: Run, frame: Frame, correlations: Array) -> Repair:
@@ -90,6 +93,6 @@ def repair(run: Run, frame: Frame, correlations: Array) -> Repair:
     mean_dual = correlations[:, -1] / (problem.bias * total)
     share, shift = problem.loss.rebalance(mean_dual, mean_y)
     repaired = (1 - share) * correlations[:, :-1] + (share * total) * state["covariance"]
-    if frame.origin is None:
-        repaired -= ((1 - share) * total * mean_dual)[:, None] * state["mean_x"]
+    mean_x = state["mean_x"] if frame.origin is None else state["mean_x"] - frame.origin
+    repaired -= ((1 - share) * total * mean_dual)[:, None] * mean_x
     return Repair(share, shift[:, None], problem.feasibility(repaired))

@@ -13,7 +13,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._typing import Array
 from ..objectives.pointer import address
@@ -21,7 +20,7 @@ from ..runtime import RowBlock, Shard, Shards
 from .by_rows import Frame, Repair, enter_frame, repair
 from .cocoa_settings import Settings, stalled
 from .local.ascent import ascend, ascend_coupled
-from .local.lines import dot_squares, rows_of, shift_for, sum_squares
+from .local.lines import dot_squares, rows_of, shift_for, sum_squares, widened
 from .problem import Problem, Rows
 from .solver import Round, Run
 from .subproblem import DualLoss, Subproblem, solved_by
@@ -82,8 +81,9 @@ def _start(run: Run, shards: Shards, frame: Frame, settings: Settings) -> None:
     state["mean_cost"] = cost / count
     if warm is None:
         state["shared"] = np.zeros_like(state["coef"])
-    _set_steps(run, shards, frame, settings, settings.damped)
-    if not settings.damped:
+    damped = settings.damped and len(shards) > 1  # a lone block has no others to allow for
+    _set_steps(run, shards, frame, settings, damped)
+    if not damped:
         state["coef"] = _next_model(run.problem, state, np.zeros_like(state["coef"]))
 
 
@@ -200,11 +200,7 @@ def _solve_by_user(
 ) -> Array:
     assert settings.local_solver is not None
     X, curvatures, rng = shard.block.X, shard.state["curvature"], shard.rng()
-    constant = np.full((X.shape[0], 1), float(frame.problem.bias))
-    if sp.issparse(X):
-        X = sp.hstack([X, sp.csr_array(constant)], "csr")
-    else:
-        X = np.hstack([X if frame.origin is None else X - frame.origin, constant])
+    X = widened(X, frame.origin, np.full((1, X.shape[0]), float(frame.problem.bias)))
     change, steps = np.zeros(coef.shape), _steps(shard.block, settings)
     for output, dual in enumerate(shard.state["duals"]):
         used = np.flatnonzero(rows.cost[output])

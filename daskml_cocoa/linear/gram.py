@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from .._typing import Array, Matrix
 from ..objectives import Penalty
 from ..runtime import Shard, Shards
+from .local.lines import stored_counts
 from .local.outer_products import outer_products
 from .local.quadratic import inverse_of, least_norm, minimise
 from .problem import Problem
@@ -47,7 +48,8 @@ class Moments(NamedTuple):
             return cls(0.0, np.zeros(width), np.zeros((width, width)))
         # Medians of a few rows are near enough to the means, and exact for a constant column.
         sample = used[:: -(-len(used) // 65)]
-        x_origin = np.zeros(X.shape[1]) if sp.issparse(X) else np.median(X[sample], axis=0)
+        some = X[sample].toarray() if sp.issparse(X) else X[sample]
+        x_origin = np.median(some, axis=0) * (stored_counts(X) == X.shape[0])
         y_origin = np.median(y[:, sample], axis=1)
         extra = np.vstack([y - y_origin[:, None], np.ones(len(weights))])
         unit = weights.max()

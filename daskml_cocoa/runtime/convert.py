@@ -97,16 +97,20 @@ def _encode(column: Any, levels: Array) -> Array:
 
 
 def frozen(matrix: Matrix) -> Matrix:
-    """A read-only view: the user's data stays safe, and kernels compile for one kind of array."""
+    """A read-only view: the user's data stays safe, and kernels compile for one kind of array.
+
+    A chunk that has crossed the network is seldom aligned. x86-64 and ARM64 read it as it is, and
+    aligning it would copy all of X in every fit.
+    """
     if not sp.issparse(matrix):
-        view = np.require(matrix, requirements="A").view()
+        view = matrix.view()
         view.flags.writeable = False
         return view
     if matrix.nnz > np.iinfo(np.int32).max:
         raise ValueError("A block may hold 2**31 - 1 stored entries at most. Use more blocks.")
-    indices = (frozen(np.require(a, np.int32, "C")) for a in (matrix.indices, matrix.indptr))
+    indices = (frozen(np.require(a, np.int32, ["C", "A"])) for a in (matrix.indices, matrix.indptr))
     result = type(matrix)(matrix.shape, dtype=matrix.dtype)
-    result.data = frozen(np.ascontiguousarray(matrix.data))
+    result.data = frozen(np.require(matrix.data, None, ["C", "A"]))
     result.indices, result.indptr = indices
     result.has_canonical_format = True
     return result
@@ -165,7 +169,7 @@ def numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
     if not bands:
         return None
     parts = [[to_matrix(c, np.float64, {}).reshape(len(c), -1) for c in band] for band in bands]
-    values = np.ascontiguousarray(join(parts, None))
+    values = np.require(join(parts, None), None, ["C", "A"])
     return frozen(values[:, 0] if flat else values)
 
 

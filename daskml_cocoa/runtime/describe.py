@@ -7,8 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._jit import REORDER, kernel
 from .._typing import Array
-from .convert import as_levels, factorize, float_type, is_frame, is_plain, to_matrix, unwrap_sparse
+from .convert import (
+    as_levels,
+    factorize,
+    float_type,
+    frozen,
+    is_frame,
+    is_plain,
+    to_matrix,
+    unwrap_sparse,
+)
 
 MAX_CLASSES = 100_000
 
@@ -127,10 +137,9 @@ def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
     if sp.issparse(matrix) and matrix.format not in ("csr", "csc"):
         matrix = matrix.tocoo()
     values = matrix.data if sp.issparse(matrix) else matrix
-    with np.errstate(all="ignore"):
-        # BLAS reads memory fastest, and a finite sum of squares clears every entry at once.
-        flat = values.ravel("K") if values.flags.forc else None
-        if np.isfinite(values.sum() if flat is None else flat @ flat):
+    streamable = values.flags.forc and values.dtype in (np.float32, np.float64)
+    with np.errstate(all="ignore"):  # a finite sum clears every entry at once
+        if np.isfinite(_sum(frozen(values.ravel("K"))) if streamable else values.sum()):
             return None, None
 
     def first(found: Array) -> int | None:
@@ -138,6 +147,15 @@ def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
         return int(columns.min()) if len(columns) else None
 
     return first(np.isnan(values)), first(np.isinf(values))
+
+
+@kernel(fastmath=REORDER)
+def _sum(values: Array) -> float:
+    """At the speed of memory, which NumPy is far from when an array is unaligned."""
+    total = values.dtype.type(0)
+    for i in range(len(values)):
+        total += values[i]
+    return total
 
 
 def describe_numbers(chunk: Any) -> Values:

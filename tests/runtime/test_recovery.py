@@ -126,7 +126,9 @@ def test_a_paused_worker_is_left_out(mortal, twins, caplog, monkeypatch):
             dask_worker.memory_manager.memory_pause_fraction = fraction
 
         mortal.run(apply, workers=chosen)
-        eventually(lambda: len(mortal.sync(mortal.scheduler.ncores_running)) == 1 + (fraction > 0.1))
+        eventually(
+            lambda: len(mortal.sync(mortal.scheduler.ncores_running)) == 1 + (fraction > 0.1)
+        )
 
     model = disturbed(MODELS["dual"](), X, y, {3: lambda: pause_at(1e-9), 6: lambda: pause_at(0.8)})
     assert signature(model) == twins["dual"]

@@ -82,7 +82,7 @@ def position(lines: Lines, k: Any, start: Any) -> Any:
 
 
 def entry(lines: Lines, k: Any, j: Any, shift: Array) -> Any:
-    """The entry less `shift[j]`. Sparse lines ignore the shift, which must be zero for them."""
+    """The entry less `shift[j]`. If lines are sparse, only what all of them store may shift."""
 
 
 def fetch_start(lines: Lines, i: Any) -> None:
@@ -112,7 +112,7 @@ def _position(lines, k, start):  # type: ignore[no-untyped-def]
 def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
     if lines.instance_class is Dense:
         return lambda lines, k, j, shift: lines.values[k] - shift[j]
-    return lambda lines, k, j, shift: np.float64(lines.values[k])
+    return lambda lines, k, j, shift: lines.values[k] - (shift[j] if len(shift) else 0.0)
 
 
 @overload(fetch_start, inline="always")
@@ -154,9 +154,26 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
 
 
 def shift_for(lines: Lines, shift: Array | None) -> Array:
-    if isinstance(lines, Sparse):
-        return np.zeros(0)
-    return np.zeros(lines.length) if shift is None else writable(shift)
+    if shift is None or not shift.any():
+        return np.zeros(0 if isinstance(lines, Sparse) else lines.length)
+    return writable(shift)
+
+
+def stored_counts(matrix: Matrix) -> Array:
+    """How many entries each column of a dense or CSR matrix stores."""
+    if sp.issparse(matrix):
+        return np.bincount(matrix.indices, minlength=matrix.shape[1])
+    return np.full(matrix.shape[1], matrix.shape[0])
+
+
+def widened(matrix: Matrix, shift: Array | None, extra: Array) -> Matrix:
+    """A float64 copy of a dense or CSR matrix, shifted, and with `extra`'s rows as more columns."""
+    matrix = matrix.astype(np.float64)
+    if not sp.issparse(matrix):
+        return np.hstack([matrix if shift is None else matrix - shift, extra.T])
+    if shift is not None:
+        matrix.data -= shift[matrix.indices]
+    return sp.hstack([matrix, sp.csr_array(extra.T)], "csr")
 
 
 def _apply(run: Any, lines: Lines, vectors: Array, shift: Array | None, size: int) -> Array:

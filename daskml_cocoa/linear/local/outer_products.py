@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ..._jit import REORDER, kernel
 from ..._typing import Array, Matrix
-from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for, writable
+from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for, widened, writable
 
 # BLAS is so much faster for each product that it wins on a dense copy, down to this density.
 _BLAS_DENSITY = 0.1
@@ -24,8 +24,8 @@ def outer_products(
     """
     used = np.flatnonzero(scales.any(axis=0))
     if sp.issparse(matrix) and matrix.nnz < _BLAS_DENSITY * np.prod(matrix.shape, dtype=float):
-        widened = sp.hstack([matrix[used], sp.csr_array(extra[:, used].T)], "csr", np.float64)
-        z = sp.hstack([sp.diags_array(scale[used]) @ widened for scale in scales], "csr")
+        wide = widened(matrix[used], shift, extra[:, used])
+        z = sp.hstack([sp.diags_array(scale[used]) @ wide for scale in scales], "csr")
         return (z.T @ z).toarray()
     rows = rows_of(matrix)
     width = len(scales) * (rows.length + len(extra))

@@ -62,10 +62,14 @@ def minimise(
         gain = _sweep(hessian, free, prox, penalty.parameters, 10, coef, correlation)
         if signs is not None and np.array_equal(np.sign(coef), signs):
             break  # a whole Newton step was taken, and no coefficient has entered since
-        newton_gain, whole = _step_on_support(hessian, free, penalty, coef, correlation)
+        # A step that is cut drops coefficients, which a sweep now would only bring back.
+        whole, newton_gain = False, np.inf
+        while not whole and newton_gain > 0:
+            newton_gain, whole = _step_on_support(hessian, free, penalty, coef, correlation)
+            gain += newton_gain
         signs = np.sign(coef) if whole else None
-        gained += gain + newton_gain
-        if gain + newton_gain <= _EPS**2 * gained:
+        gained += gain
+        if gain <= _EPS**2 * gained:
             break
     return coef
 

@@ -1,0 +1,100 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn import linear_model
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
+
+from daskml_cocoa import ElasticNet, ElasticNetCV, Lasso, LassoCV
+from daskml_cocoa.solvers import CoCoA
+from tests.linear.reference import make_data
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+X, y, WEIGHT = make_data("real", n=103)
+TIGHT = {"tol": 1e-11, "max_iter": 100_000}
+SOLVERS = ["gram", "newton", "working_set", CoCoA("primal", 2)]
+
+
+def check_same(model, expected):
+    for name in ("alphas_", "alpha_", "mse_path_", "coef_", "intercept_"):
+        assert np.shape(getattr(model, name)) == np.shape(getattr(expected, name))
+        np.testing.assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("settings", [{}, {"fit_intercept": False}, {"positive": True}], ids=str)
+def test_lasso_cv_is_scikit_learns(settings, solver, layout):
+    settings = {"alphas": 6, "cv": 3, **TIGHT, **settings}
+    model = LassoCV(solver=solver, **settings).fit(layout(X), y, WEIGHT)
+    check_same(model, linear_model.LassoCV(**settings).fit(X, y, WEIGHT))
+    assert model.coef_path_.shape == (6, 12)
+    assert model.dual_gap_ <= 1e-11 * model.history_["primal"][-1]
+
+
+@pytest.mark.parametrize("solver", ["gram", CoCoA("dual", 2)])
+@pytest.mark.parametrize("alphas", [4, [0.01, 0.3, 0.05]], ids=str)
+def test_elastic_net_cv_is_scikit_learns(alphas, solver):
+    settings = {"alphas": alphas, "l1_ratio": [0.2, 0.8], "cv": 3, "eps": 0.02, **TIGHT}
+    model = ElasticNetCV(solver=solver, **settings).fit(X, y)
+    expected = linear_model.ElasticNetCV(**settings).fit(X, y)
+    check_same(model, expected)
+    assert model.l1_ratio_ == expected.l1_ratio_
+
+
+@pytest.mark.parametrize("solver", ["gram", "working_set"])
+@pytest.mark.parametrize(
+    "cv",
+    [
+        KFold(4, shuffle=True, random_state=0),
+        ShuffleSplit(3, test_size=0.3, train_size=0.5, random_state=0),
+        TimeSeriesSplit(3),
+        [(np.arange(80) // 2, np.arange(60, 103)), (np.arange(30, 103), np.arange(30))],
+    ],
+    ids=lambda cv: type(cv).__name__,
+)
+def test_any_splitter(cv, solver):
+    model = LassoCV(alphas=5, cv=cv, solver=solver, **TIGHT).fit(X, y)
+    check_same(model, linear_model.LassoCV(alphas=5, cv=cv, **TIGHT).fit(X, y))
+
+
+def test_groups_on_a_cluster(client):
+    groups = np.arange(103) % 7
+    splits = list(GroupKFold(3).split(X, y, groups))
+    lazy = [da.from_array(part, 40) for part in (X, y, WEIGHT, groups)]
+    model = LassoCV(alphas=5, cv=GroupKFold(3)).fit(*lazy)
+    check_same(model, linear_model.LassoCV(alphas=5, cv=splits, **TIGHT).fit(X, y, WEIGHT))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_paths_are_scikit_learns(solver):
+    for ours, theirs in ((Lasso, linear_model.lasso_path), (ElasticNet, linear_model.enet_path)):
+        alphas, coefs, gaps = ours.path(X, y, alphas=7, solver=solver, **TIGHT)
+        expected = theirs(X, y, alphas=7, **TIGHT)
+        np.testing.assert_allclose(alphas, expected[0])
+        np.testing.assert_allclose(coefs, expected[1], atol=1e-4)
+        assert gaps.max() < 1e-9
+
+
+def test_each_point_on_a_path_starts_from_the_last():
+    alphas, _, _, rounds = Lasso.path(X, y, alphas=30, solver=CoCoA(n_blocks=2), return_n_iter=True)
+    cold = [
+        Lasso(a, fit_intercept=False, solver=CoCoA(n_blocks=2)).fit(X, y).n_iter_ for a in alphas
+    ]
+    assert sum(rounds) < sum(cold)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (ElasticNetCV(l1_ratio=0), "cannot be derived for l1_ratio=0"),
+        (ElasticNetCV(l1_ratio=[0.5, 2]), r"must be in \[0, 1\]"),
+        (LassoCV(alphas=[0.1, -1]), "zero or above"),
+        (LassoCV(cv=200), "n_splits=200 greater than the number of samples"),
+        (LassoCV(cv=[]), "no splits"),
+    ],
+)
+def test_bad_settings_are_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y)

@@ -1,0 +1,204 @@
+"""What "auto" picks, and that it converges on data as it comes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.optimize import minimize
+from sklearn import datasets, linear_model
+
+from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
+from daskml_cocoa.linear import gram, hessian, newton, working_set
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.objectives import ElasticNetPenalty, Loss
+from daskml_cocoa.solvers import CoCoA
+from tests.linear.reference import make_data, objective, optimum, ours
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+ALL = [
+    Lasso(alpha=0.01),
+    ElasticNet(alpha=0.01),
+    Ridge(),
+    LinearSVC(),
+    LinearSVC(loss="hinge"),
+    LinearSVC(penalty="l1"),
+    LinearSVR(),
+    LinearSVR(epsilon=0.1, loss="squared_epsilon_insensitive"),
+    LogisticRegression(),
+    LogisticRegression(C=1e4),
+    LogisticRegression(l1_ratio=1),
+    LogisticRegression(l1_ratio=0.5),
+]
+
+
+def one_hot():
+    """Few, exactly collinear features that separate the classes, as in a table of categories."""
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 4, (1500, 6))
+    levels[:, 3:] = (levels[:, :3] + (rng.random((1500, 3)) < 0.05)) % 4
+    return sp.csr_array(np.eye(4)[levels].reshape(1500, -1)), (levels[:, 0] + levels[:, 4] > 3) * 1
+
+
+def wide():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((300, 5000), density=0.01, rng=rng, format="csr")
+    return X, np.digitize(X @ rng.standard_normal(5000), [-1, 1])
+
+
+RAW = {
+    "breast cancer": lambda: datasets.load_breast_cancer(return_X_y=True),
+    "wine": lambda: datasets.load_wine(return_X_y=True),
+    "one-hot": one_hot,
+    "wide": wide,
+}
+
+
+@pytest.mark.parametrize("data", RAW)
+@pytest.mark.parametrize("model", ALL, ids=repr)
+def test_default_settings_converge_on_unscaled_data(model, data):
+    X, y = RAW[data]()
+    model.fit(X, y)
+    assert model.dual_gap_ <= 1e-4 * objective(model, X, y) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "narrow_solver", "wide_solver"),
+    [
+        (Lasso(0.01), "gram", "working_set"),
+        (Ridge(), "gram", "cocoa"),
+        (LinearSVC(loss="hinge"), "newton", "cocoa"),
+        (LogisticRegression(solver="saga", l1_ratio=1), "newton", "working_set"),
+    ],
+)
+def test_the_choice_follows_the_shape(model, narrow_solver, wide_solver):
+    assert model.fit(*make_data("binary")[:2]).solver_ == narrow_solver
+    assert model.fit(*wide()).solver_ == wide_solver
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton", "cocoa"])
+@pytest.mark.parametrize("model", [Ridge(), ElasticNet(0.01), LogisticRegression(l1_ratio=0.5)])
+def test_a_sparse_matrix_with_a_full_column_far_from_zero(model, solver):
+    """As when a timestamp is passed through beside one-hot columns."""
+    X, y, _ = make_data("binary")
+    X[:, 0] = np.random.default_rng(0).standard_normal(len(X)) + y
+    near = model.set_params(solver=solver).fit(X, y).history_["primal"][-1]
+    X[:, 0] += 1e7
+    assert objective(model.fit(sp.csr_array(X), y), X, y) == pytest.approx(near, rel=2e-4)
+
+
+def test_an_l1_svm_on_features_far_from_zero():
+    X, y, _ = make_data("binary")
+    assert LinearSVC(penalty="l1").fit(X + 1e6, y).score(X + 1e6, y) > 0.7  # not 0.65, by chance
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton", "cocoa"])
+def test_without_a_penalty_there_is_no_gap(solver):
+    X, y, weight = make_data("real")
+    model = Lasso(alpha=0, solver=solver, tol=1e-7).fit(X, y, weight)
+    expected = linear_model.LinearRegression().fit(X, y, weight)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-4)
+    assert np.isnan(model.dual_gap_)
+    for kind in ("binary", "classes"):
+        X, y, _ = make_data(kind)
+        model = LogisticRegression(C=np.inf, solver=solver, tol=1e-6).fit(X, y)
+        expected = optimum("LogisticRegression", {"C": np.inf}, X, y)
+        np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-3)
+
+
+def test_separable_classes_without_a_penalty_end():
+    X, y = one_hot()
+    assert LogisticRegression(penalty=None).fit(X, y).score(X, y) == 1
+
+
+def test_liblinear_penalises_the_intercept():
+    X, y, _ = make_data("binary")
+    settings = {"solver": "liblinear", "intercept_scaling": 0.3, "class_weight": "balanced"}
+    model = LogisticRegression(**settings, tol=1e-10).fit(X, y)
+    expected = optimum("LogisticRegression", settings, X, y)
+    np.testing.assert_allclose(model.decision_function(X), expected.decision_function(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-5])
+def test_float32_products_give_way_to_float64_when_the_gap_needs_it(noise, monkeypatch):
+    monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
+    X = make_data("real", n=3000)[0].astype(np.float32)
+    y = X[:, :3].sum(axis=1) + noise * np.random.default_rng(0).standard_normal(3000)
+    model = Lasso(1e-3 * noise).fit(X, y)
+    X = X.astype(float)
+    best = objective(optimum("Lasso", {"alpha": model.alpha}, X, y), X, y)
+    assert objective(model, X, y) - best <= model.dual_gap_
+    assert model.n_iter_ == (1 if noise == 1 else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "kind"),
+    [
+        ("LogisticRegression", {}, "classes"),
+        ("LogisticRegression", {"l1_ratio": 1.0}, "classes"),
+        ("LinearSVC", {}, "binary"),
+        ("LinearSVC", {"loss": "hinge", "C": 0.1}, "classes"),
+    ],
+)
+def test_rough_hessians_reach_the_same_optimum(name, parameters, kind, monkeypatch):
+    monkeypatch.setattr(newton, "_SAMPLE_PRODUCTS", 0)
+    monkeypatch.setattr(hessian, "_MOST_COUPLED", 0)
+    monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
+    X, y, _ = make_data(kind, n=1500)
+    X = X.astype(np.float32)
+    model = ours(name, parameters | {"tol": 1e-7}).fit(X, y)
+    X = X.astype(float)
+    best = objective(optimum(name, parameters, X, y), X, y)
+    assert objective(model, X, y) == pytest.approx(best, rel=2e-7)
+
+
+@pytest.mark.parametrize("limit", [1 << 26, 10])
+def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
+    """Past its size limit, it goes on as primal CoCoA."""
+    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
+    monkeypatch.setattr(working_set, "_MAX_ENTRIES", limit)
+    X, y = wide()
+    model = Lasso(2e-3).fit(X, y)
+    best = objective(optimum("Lasso", {"alpha": 2e-3}, X, y), X, y)
+    assert 0 <= objective(model, X, y) - best * (1 - 1e-9) <= model.dual_gap_ + 2e-9 * best
+    assert model.n_blocks_ == 2
+    assert (model.n_iter_ <= 5) == (limit > 10)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """A new loss is only this: no solver changes."""
+
+    smoothness = 1.0
+
+    def value(self, y, margin):
+        clipped = np.clip(y - margin, -1, 1)
+        return clipped * (y - margin - clipped / 2)
+
+    def dual(self, y, margin):
+        return np.clip(y - margin, -1, 1)
+
+    def curvature(self, y, margin):
+        return 1.0 * (np.abs(y - margin) < 1)
+
+    def dual_value(self, y, dual):
+        return dual * (y - dual / 2)
+
+    @staticmethod
+    def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
+        return min(max(dual + (y - margin - dual) / (1.0 + stiffness), -1.0), 1.0)
+
+
+@pytest.mark.parametrize("solver", ["newton", "working_set", CoCoA("primal", 2), CoCoA("dual", 2)])
+def test_every_solver_takes_a_new_loss(solver):
+    class HuberRegressor(Ridge):
+        def _problem(self, data):
+            return Problem(Huber(), (ElasticNetPenalty(0, 1, positive=True),), 1.0, bias=0.0)
+
+    X, y, _ = make_data("real")
+    model = HuberRegressor(solver=solver, tol=1e-9).fit(X, y)
+    expected = minimize(
+        lambda w: Huber().value(y, X @ w).sum() + w @ w / 2, np.zeros(12), bounds=[(0, None)] * 12
+    )
+    np.testing.assert_allclose(model.coef_, expected.x, atol=1e-3)

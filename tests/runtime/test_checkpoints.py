@@ -1,0 +1,108 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from daskml_cocoa import Lasso
+from daskml_cocoa.runtime import checkpoint
+from daskml_cocoa.solvers import CoCoA
+from tests.disturbance import MODELS, AtRound, disturbed, lazy_data, signature
+
+X, y = lazy_data()
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def _save_every_round(monkeypatch, caplog):
+    caplog.set_level("WARNING")  # an open cluster may have silenced the handler
+    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+
+
+def crash():
+    raise KeyboardInterrupt
+
+
+def interrupted(model, at, X=X, y=y):
+    with pytest.raises(KeyboardInterrupt):
+        disturbed(model, X, y, {at: crash})
+
+
+@pytest.mark.parametrize("name", ["dual", "primal", "published", "newton", "working_set"])
+def test_resuming_gives_the_same_model_and_history(backend, name, tmp_path):
+    twin = MODELS[name]().fit(X, y)
+    at = min(twin.n_iter_, 6)
+    interrupted(MODELS[name]().set_params(checkpoint_dir=tmp_path), at)
+    counter = AtRound({})
+    resumed = MODELS[name]().set_params(checkpoint_dir=tmp_path).set_callbacks(counter).fit(X, y)
+    assert signature(resumed) == signature(twin)
+    np.testing.assert_array_equal(resumed.history_["primal"], twin.history_["primal"])
+    assert counter.rounds == twin.n_iter_ - (at - 1) + 1  # the end of the fit is reported too
+    assert not list(tmp_path.iterdir())
+
+
+def test_cross_validation_resumes_between_folds(tmp_path, monkeypatch, caplog):
+    twin = MODELS["folds"]().fit(X, y)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(
+            "daskml_cocoa.estimators._progress.Reporter.show",
+            lambda _, figures: figures.get("fold") == 2 and crash(),
+        )
+        MODELS["folds"]().set_params(checkpoint_dir=tmp_path).fit(X, y)
+    resumed = MODELS["folds"]().set_params(checkpoint_dir=tmp_path).fit(X, y)
+    assert "Resuming" in caplog.text
+    assert signature(resumed) == signature(twin)
+    np.testing.assert_array_equal(resumed.mse_path_, twin.mse_path_)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_killed_client_resumes(tmp_path, caplog):
+    script = f"""
+import os, signal
+from daskml_cocoa.runtime import checkpoint
+from tests.disturbance import MODELS, disturbed, lazy_data
+checkpoint._SAVE_SECONDS = checkpoint._SAVE_RATIO = 0
+model = MODELS["dual"]().set_params(checkpoint_dir={str(tmp_path)!r})
+disturbed(model, *lazy_data(), {{7: lambda: os.kill(os.getpid(), signal.SIGKILL)}})
+"""
+    killed = subprocess.run([sys.executable, "-c", script], cwd=FIXTURES.parents[1], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    resumed = MODELS["dual"]().set_params(checkpoint_dir=os.fspath(tmp_path)).fit(X, y)
+    assert "Resuming" in caplog.text
+    assert signature(resumed) == signature(MODELS["dual"]().fit(X, y))
+
+
+def test_fits_share_a_folder_and_resume_only_their_own(tmp_path, caplog):
+    def model(**changes):
+        return MODELS["dual"]().set_params(checkpoint_dir=tmp_path, **changes)
+
+    interrupted(model(), 4)
+    for changes in ({"C": 0.03}, {"solver__n_blocks": 4}, {"random_state": 1}):
+        model(**changes).fit(X, y)
+    model().fit(X, 1 - y)
+    model().fit(X, y, sample_weight=1 + y)
+    assert "Resuming" not in caplog.text
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def fixture_fit(folder):
+    """The fit whose format 1 checkpoint is kept. Its data is exact on every machine."""
+    rows = (np.arange(240.0).reshape(40, 6) ** 2 % 17) / 8
+    return Lasso(0.01, solver=CoCoA(n_blocks=3), checkpoint_dir=folder), rows, rows[:, :3].sum(1)
+
+
+def test_a_later_release_starts_from_the_model_in_a_format_1_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "version", lambda _: "a later release")
+    (kept,) = FIXTURES.glob("*.checkpoint.npz")
+    shutil.copy(kept, tmp_path)
+    model, rows, target = fixture_fit(tmp_path)
+    model.fit(rows, target)
+    cold = fixture_fit(None)[0].fit(rows, target)
+    assert model.history_["primal"][0] < cold.history_["primal"][0] / 2
+    np.testing.assert_allclose(model.coef_, cold.coef_, atol=1e-2)
+    assert not list(tmp_path.iterdir())
