@@ -270,6 +270,8 @@ class LabelSpreading(Classifier):
         n_rows = self.n_features_in_ if self.X_ is None else self.X_.shape[0]
         if self.label_distributions_.shape != (n_rows, len(self.classes_)):
             raise ValueError("label_distributions_ does not match the rows and the classes")
+        if self.X_ is not None and self.X_.shape[1:] != (self.n_features_in_,):
+            raise ValueError("X_ does not match n_features_in_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
