@@ -19,6 +19,7 @@ from distributed import get_worker, secede
 from .blas import serial_blas
 from .blocks import Builder
 from .fold import Combine, Node, fold
+from .heap import reuse_freed_memory
 from .link import Mailbox, WorkerLink, detach, open_link
 from .shard import Call, Shard, State, StateLost
 from .team import Team
@@ -86,6 +87,7 @@ class _Registry:
         if order.run_id not in self.runs:
             self.runs[order.run_id] = _Run(ThreadPoolExecutor(self.worker.state.nthreads))
             self.worker.loop.add_callback(self._reap, order)
+            reuse_freed_memory(True)
         return self.runs[order.run_id]
 
     def _deliver(self, run_id: str, rank: int, payload: Any) -> None:
@@ -104,6 +106,9 @@ class _Registry:
         if run.link:
             run.link.close()
         run.pool.shutdown(wait=False, cancel_futures=True)
+        run.shards.clear()
+        with _install:
+            reuse_freed_memory(bool(self.runs))
 
 
 def _run_for(order: Order) -> _Run:
