@@ -6,12 +6,14 @@ python -m benchmarks.strads [policies] [solvers]
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
+from sklearn.base import clone
 
-from benchmarks.harness import cluster, persist, print_table
+from benchmarks.harness import best_time, cluster, persist, print_table
 from benchmarks.workloads import binary, load
-from daskml_cocoa import Lasso, LogisticRegression
+from daskml_cocoa import Lasso
 from daskml_cocoa.solvers import Strads
 
 POLICIES = {
@@ -77,31 +79,28 @@ def problems():
     X, y, *_ = load("glosses")
     y = binary("glosses", y)
     yield "Lasso, glosses", lasso(X, y, 1 / 100), X, y
-    yield "L1 logistic, glosses", LogisticRegression(l1_ratio=1), X, y
 
 
 def solvers(client):
-    """Seconds to a certified gap of 1e-4, each solver with the data cut the way that it wants."""
-    names, rows = ["cocoa", "working_set", "strads", "parameter_server"], []
+    """Default settings, each solver with the data cut the way that it wants."""
     for title, model, X, y in problems():
-        rows.append([title])
-        for name in names:
-            by_rows = name == "parameter_server"
-            data = persist(client, X, axis=0 if by_rows else 1)
+        cuts = {axis: persist(client, X, axis) for axis in (0, 1)}
+        target, rows = optimum(clone(model), cuts[1], y) * (1 + 1e-4), []
+        for name in "cocoa", "working_set", "strads", "parameter_server":
+            data = cuts[name != "parameter_server"]
+            # On dense, wide data the parameter server's rounds take seconds each.
+            hopeless = name == "parameter_server" and isinstance(X, np.ndarray)
             with warnings.catch_warnings(action="ignore"):
-                model.set_params(solver=name, max_iter=1).fit(data, y)  # loads the kernels
-                # The parameter server's rounds on dense, wide data take seconds each.
-                model.set_params(max_iter=5 if by_rows and isinstance(X, np.ndarray) else 1000)
-                began = time.perf_counter()
-                model.fit(data, y)
-            seconds, gap = (
-                time.perf_counter() - began,
-                model.dual_gap_ / model.history_["primal"][-1],
-            )
-            megabytes = model.history_["bytes"].sum() / 1e6
-            short = "" if gap <= model.tol else f", stopped at a gap of {gap:.1g}"
-            rows[-1].append(f"{seconds:.2g} s, {megabytes:.3g} MB{short}")
-    print_table(["", *names], rows)
+                if not hopeless:
+                    model.set_params(solver=name, max_iter=1).fit(data, y)  # loads the kernels
+                model.set_params(solver=name, max_iter=2 if hopeless else 1000)
+                seconds, _ = best_time(partial(model.fit, data, y), repeats=1)
+            history = model.history_
+            clock = history["seconds"] + seconds - history["seconds"][-1]
+            close = next(iter(clock[history["primal"] <= target]), "not reached")
+            gap = model.dual_gap_ / history["primal"][-1]
+            rows.append([name, close, seconds, gap, model.n_iter_, history["bytes"].sum() / 1e6])
+        print_table([title, "seconds to 1e-4", "seconds in all", "gap", "rounds", "MB"], rows)
 
 
 if __name__ == "__main__":
