@@ -27,6 +27,7 @@ _WIDE_ROWS_A_FEATURE = 500
 _WIDE_ENTRIES_A_FEATURE = 8192
 _LEAST_COLUMNS = 64  # each dense column block sorts all rows by node, so it should not be thin
 _BLOCKS, _LEAST_BYTES, _MOST_BYTES = 8, 4 << 20, 32 << 20
+_SKETCH_ENTRIES = 1 << 18  # for all features, where possible: a reduce holds several sketches
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
             y, weight = data.targets()
             layout, total = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[0]
         else:
-            merge = partial(_merge, settings.sketch_size)
-            whole = shards.map_reduce(sketch_rows, settings, combine=merge)
+            size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
+            size = max(size, settings.sketch_size // 4)
+            whole = shards.map_reduce(sketch_rows, settings, size, combine=partial(_merge, size))
             bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
             layout, total = RowLayout, sum(shards.prepare(load_rows, settings, bins))
         if not total > 0:
@@ -110,10 +112,11 @@ def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix
     return blank_missing(shard.block.X, settings.missing, features.n_levels > 0)
 
 
-def sketch_rows(shard: Shard, settings: Settings) -> Sketch:
+def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
     block = shard.block
     weight = training_weight(block.y, block.weight, block.start, settings)
-    return sketch_matrix(_features_of(shard, settings.features(), settings), weight, settings)
+    X = _features_of(shard, settings.features(), settings)
+    return sketch_matrix(X, weight, settings.missing, size)
 
 
 def load_rows(shard: Shard, settings: Settings, bins: Bins) -> float:
@@ -140,7 +143,8 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
         parts.append(SortedPart(*_subset(X, features, scanned), weight, settings, store))
     if binned.any():
         X, features = _subset(X, features, binned)
-        bins = Bins.of(sketch_matrix(X, weight, settings), features.n_levels, settings.max_bin)
+        sketch = sketch_matrix(X, weight, settings.missing, settings.sketch_size)
+        bins = Bins.of(sketch, features.n_levels, settings.max_bin)
         parts.append(BinnedPart(X, features, bins, settings, store))
     shard.cache["parts"] = parts
     shard.cache["rows"] = rows = Rows(y, weight, 0)

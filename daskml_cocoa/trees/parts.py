@@ -21,9 +21,9 @@ from .split import Features, Level, Rule
 Store = Callable[[Iterable[Any]], Any]
 
 
-def sketch_matrix(X: Matrix, weight: Array | None, settings: Settings) -> Sketch:
-    strips = sort_columns(X, settings.missing, rows=weight is not None)
-    return Sketch.of(strips, weight, X.shape[0], settings.sketch_size)
+def sketch_matrix(X: Matrix, weight: Array | None, missing: float, size: int) -> Sketch:
+    strips = sort_columns(X, missing, rows=weight is not None)
+    return Sketch.of(strips, weight, X.shape[0], size)
 
 
 class BinnedPart:
