@@ -7,7 +7,6 @@ this library included, gets the loosest tolerance that does so and the memory la
 """
 
 import sys
-import time
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -51,25 +50,31 @@ def peers(problem):
         make = partial(svm.LinearSVC, loss=problem.model, dual=problem.model == "hinge", **many)
         yield "scikit-learn", lambda tol: make(tol=tol if sp.issparse(X) else tol / 100), X
         snap = partial(
-            snapml.SupportVectorMachine, loss=problem.model, fit_intercept=True, n_jobs=2, **many
+            snapml.SupportVectorMachine, loss=problem.model, fit_intercept=True, n_jobs=2
         )
         yield "Snap ML", lambda tol: snap(tol=tol / 100), X
 
 
-def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY):
+def race(problem, make, X, y, limit=np.inf):
     """The time at the loosest tolerance that is accurate enough, and that fit."""
-    for tol in TOLERANCES:
-        began = time.perf_counter()
-        model = make(tol).fit(X, y)
-        seconds, error = time.perf_counter() - began, problem.error(model)
-        if error <= accuracy:
-            again, model = harness.best_time(
-                lambda tol=tol: make(tol).fit(X, y), 1 if seconds > 3 else 4
-            )
-            return SimpleNamespace(seconds=min(seconds, again), model=model, error=error)
-        if seconds > limit and tol < TOLERANCES[0]:  # the first fit may include compiling
+    rung = 0
+    while rung < len(TOLERANCES):
+        fit = partial(_fit, make, TOLERANCES[rung], X, y)
+        seconds, model = harness.best_time(fit, 1)
+        error = problem.error(model)
+        if error <= ACCURACY:
+            if seconds < 10:
+                seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
+            return SimpleNamespace(seconds=seconds, model=model)
+        if seconds > limit and rung:  # the first fit may include compiling
             break
+        # A rung gains about a digit, so a slow fit that is many digits off can skip some.
+        rung += max(1, int(np.log10(error / ACCURACY)) - 1) if seconds > 2 else 1
     return SimpleNamespace(seconds=np.inf, model=None, error=error, spent=seconds)
+
+
+def _fit(make, tol, X, y):
+    return make(tol).fit(X, y)
 
 
 def fastest_peer(problem):
@@ -86,7 +91,7 @@ def fastest_peer(problem):
 
 def ours(problem, X, y, solver):
     result = race(problem, lambda tol: problem.ours(solver=solver, tol=tol), X, y)
-    result.certified, _ = harness.best_time(lambda: problem.ours(solver=solver).fit(X, y), 2)
+    result.certified, _ = harness.best_time(lambda: problem.ours(solver=solver).fit(X, y), 1)
     return result
 
 
@@ -111,7 +116,12 @@ def main(words):
                 results["CoCoA(n_blocks=2)"] = ours(problem, X, y, CoCoA(n_blocks=2))
         for setting, found in results.items():
             model = found.model
-            figures = (found.seconds, peer / found.seconds, found.certified, model.n_iter_)
+            figures = (
+                found.seconds,
+                peer / found.seconds,
+                found.certified,
+                len(model.history_["primal"]),
+            )
             megabytes = float(model.history_["bytes"].sum() / 1e6)
             rows.append((problem.name, setting, model.solver_, *figures, megabytes))
     harness.print_table(("problem", "peers' seconds"), peer_rows)

@@ -123,7 +123,7 @@ class ElasticNetCV(LeastSquares):
             if not ratios or not all(0 <= ratio <= 1 for ratio in ratios):
                 raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
             folds = make_folds(self.cv, data, *dask.compute(groups))
-            kind = path_problem(min(ratios), self.positive, self.fit_intercept)
+            kind = path_problem(self, self.alphas, ratios)
             with self._driver(data, kind) as driver:
                 paths = Paths.of(driver, kind, folds)
                 grids = alpha_grids(paths, self.alphas, self.eps, ratios, self.positive)

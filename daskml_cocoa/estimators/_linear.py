@@ -137,7 +137,7 @@ class LinearModel(Estimator):
                 f"warm_start=True, but the last fit's coefficients have shape {coef.shape} and "
                 f"this one needs {(problem.n_outputs, data.n_features)}. Set warm_start=False."
             )
-        last = np.broadcast_to(self.intercept_, len(coef)) / problem.bias if problem.bias else 0
+        last = getattr(self, "intercept_", 0.0) / problem.bias if problem.bias else 0.0
         start = np.column_stack([coef, last + np.zeros(len(coef))])
         for row, penalty in zip(start, problem.penalties, strict=True):
             row[problem.penalised] = np.clip(row[problem.penalised], *penalty.bounds)
@@ -158,7 +158,8 @@ class LinearModel(Estimator):
         solution = driver.solve(problem, start, watcher, checkpoint)
         self.coef_, self.intercept_ = attributes(solution.coef).values()
         self.dual_gap_, self.history_ = solution.gap, solution.history
-        self.n_iter_, self.n_blocks_ = len(solution.history["primal"]), len(driver.shards)
+        self.n_iter_: Any = len(solution.history["primal"])
+        self.n_blocks_ = len(driver.shards)
         self.solver_ = driver.solver.name
         if solution.short:
             self._warn_short(solution.history["primal"][-1])

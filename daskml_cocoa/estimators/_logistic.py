@@ -131,7 +131,13 @@ class LogisticRegression(LinearClassifier):
             self._class_weights(data),
         )
 
+    def _solve(self, *args: Any, **options: Any) -> None:
+        super()._solve(*args, **options)
+        self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
+
     def _l1_share(self) -> float:
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         given = float(self.l1_ratio or 0)
         share = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
         if given not in (0, share):

@@ -12,15 +12,19 @@ from .._typing import Array, Data
 from ..linear.path import Paths, Step
 from ..linear.problem import Problem
 from ..objectives import ElasticNetPenalty, Squared
+from ._progress import reporting
 
 
 def elastic_net(alpha: float, l1_ratio: float, positive: bool) -> ElasticNetPenalty:
     return ElasticNetPenalty(alpha * l1_ratio, alpha * (1 - l1_ratio), bool(positive))
 
 
-def path_problem(l1_ratio: float, positive: bool, fit_intercept: bool) -> Problem:
-    """The kind of problem on a path, from which a solver can be chosen."""
-    return Problem(Squared(), (elastic_net(1.0, l1_ratio, positive),), 1.0, float(fit_intercept))
+def path_problem(model: Any, alphas: Any, l1_ratios: Sequence[float]) -> Problem:
+    """A problem with only the terms that every point has, so that its solver can take them all."""
+    penalised = isinstance(alphas, Integral) or bool(np.all(alphas))
+    l1, l2 = (float(penalised and share > 0) for share in (min(l1_ratios), 1 - max(l1_ratios)))
+    penalty = ElasticNetPenalty(l1, l2, bool(model.positive))
+    return Problem(Squared(), (penalty,), 1.0, float(model.fit_intercept))
 
 
 def alpha_grids(
@@ -60,7 +64,7 @@ def enet_path(
     *,
     l1_ratio: float = 0.5,
     eps: float = 1e-3,
-    alphas: Any = 100,
+    alphas: Any = None,
     coef_init: Array | None = None,
     return_n_iter: bool = False,
     sample_weight: Data = None,
@@ -73,8 +77,9 @@ def enet_path(
     ----------
     X, y, sample_weight
         As in `fit`, with one target.
-    alphas : int or array-like, default=100
+    alphas : int or array-like, default=None
         The values, or how many to spread from the largest useful one down to `eps` times it.
+        None is 100.
     coef_init : ndarray of shape (n_features,), default=None
     fit_intercept : bool, default=False
         As in scikit-learn, a path has none by default. True centres the data implicitly.
@@ -90,23 +95,31 @@ def enet_path(
     """
     from ._least_squares import ElasticNet  # which has this function as a method
 
+    if parameters.get("checkpoint_dir") is not None:
+        raise ValueError("A path keeps no checkpoints. LassoCV and ElasticNetCV do.")
+    alphas = parameters.pop("n_alphas", 100) if alphas is None else alphas
+    for serial_shortcut in ("check_input", "Xy"):
+        parameters.pop(serial_shortcut, None)
     model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=fit_intercept, **parameters)
     with model._fitting(X, y, sample_weight, "regression") as data:
         start = None if coef_init is None else np.append(np.asarray(coef_init, float), 0.0)
         if start is not None and len(start) != data.n_features + 1:
             raise ValueError(f"coef_init must have {data.n_features} entries, one a feature.")
-        problem = path_problem(l1_ratio, model.positive, fit_intercept)
-        with model._driver(data, problem) as driver:
+        problem = path_problem(model, alphas, [l1_ratio])
+        with model._driver(data, problem) as driver, reporting(model, None) as report:
             paths = Paths.of(driver, problem)
             (grid,) = alpha_grids(paths, alphas, eps, [l1_ratio], model.positive)
             penalties = [elastic_net(alpha, l1_ratio, model.positive) for alpha in grid]
-            steps = list(paths.trace(penalties, start=start))
+            steps = []
+            for alpha, step in zip(grid, paths.trace(penalties, start=start), strict=True):
+                steps.append(step)
+                report.show({"alpha": alpha, "gap": step.gap})
     warn_if_short(steps)
     coefs, _, gaps, rounds, _ = zip(*steps, strict=True)
     found = grid, np.array(coefs)[:, :-1].T, np.array(gaps)
     return (*found, list(rounds)) if return_n_iter else found
 
 
-def lasso_path(X: Data, y: Data, **options: Any) -> tuple[Any, ...]:
-    """`ElasticNet.path` with `l1_ratio=1`."""
-    return enet_path(X, y, l1_ratio=1.0, **options)
+def lasso_path(X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any) -> tuple[Any, ...]:
+    """`ElasticNet.path`, but with `l1_ratio=1` by default."""
+    return enet_path(X, y, l1_ratio=l1_ratio, **options)

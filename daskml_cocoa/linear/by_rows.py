@@ -72,8 +72,9 @@ def enter_frame(run: Run, shards: Shards) -> Frame:
         state["origin"] = state["mean_x"] * (stored == run.shape.n_rows)
     frame = Frame(problem, state["origin"] if state["origin"].any() else None)
     if fresh:
-        if not state["coef"].any():
-            state["coef"][:, -1] = problem.loss.best_constant(state["mean_y"]) / problem.bias
+        if not (coef := state["coef"])[:, -1].any():
+            constant = problem.loss.best_constant(state["mean_y"])
+            coef[:, -1] = (constant - coef[:, :-1] @ state["mean_x"]) / problem.bias
         state["coef"] = frame.moved(state["coef"], +1)
     return frame
 

@@ -9,7 +9,7 @@ from .._typing import Array
 from ..runtime import Shards
 from .solver import Run, Solver
 
-# An objective this far below its first value counts as zero, where a relative gap means nothing.
+# An objective this far below that of no model counts as zero, where a relative gap means nothing.
 _FLOOR = 1e-8
 
 
@@ -23,6 +23,8 @@ class Report(NamedTuple):
 def certified(solver: Solver, run: Run, shards: Shards) -> Iterator[Report]:
     """The solver's rounds, up to the first whose gap is within `tol` of its objective."""
     state = run.state
+    if "null_objective" not in state and state["coef"].any():
+        state["null_objective"] = 0.0  # a warm start's first objective may be anything
     for found in solver.iterate(run, shards):
         primal = float(found.primal.sum())
         if not np.isfinite(primal):
@@ -31,7 +33,7 @@ def certified(solver: Solver, run: Run, shards: Shards) -> Iterator[Report]:
                 "you set the solver's step (such as sigma), make it more cautious."
             )
         state["best_dual"] = np.fmax(state.get("best_dual", 0.0), found.dual)
-        size = max(primal, _FLOOR * float(state.setdefault("first_primal", primal)))
+        size = max(primal, _FLOOR * float(state.setdefault("null_objective", primal)))
         if run.problem.has_gap:
             dual = min(float(state["best_dual"].sum()), primal)
             converged = primal - dual <= run.tol * size

@@ -112,7 +112,7 @@ class CoCoA(Solver):
             self.local_solver,
             damped=self.damping == "auto" and self.gamma == 1 and self.sigma is None,
         )
-        form = cocoa_primal if self.by_columns(run.problem, run.shape) else cocoa_dual
+        form = cocoa_dual if run.targets is None else cocoa_primal  # as the blocks were cut
         return form.iterate(run, shards, settings)
 
     def _dual_obstacle(self, problem: Problem) -> str | None:

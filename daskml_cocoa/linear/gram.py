@@ -8,7 +8,8 @@ import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from ..objectives import Penalty
-from ..runtime import Shard, Shards
+from ..runtime import Blocks, Dataset, Shard, Shards
+from ..runtime.grid import BLOCK_BYTES
 from .local.lines import stored_counts
 from .local.outer_products import outer_products
 from .local.quadratic import inverse_of, least_norm, minimise
@@ -27,6 +28,11 @@ def too_wide(unknowns: int, matrices: int = 1) -> str | None:
         f"it needs {8e-9 * matrices * unknowns**2:,.1f} GB of memory for each block's products of "
         f"{unknowns:,} features, and its limit is {8e-9 * MAX_UNKNOWNS**2:.1f} GB"
     )
+
+
+def blocks_for_products(data: Dataset) -> Blocks:
+    """Row blocks that are eight times their products, which must all meet in a reduce."""
+    return data.row_blocks(block_bytes=max(BLOCK_BYTES, 8 * 8 * data.n_features**2))
 
 
 def product_type(shape: Shape) -> Any:
@@ -86,6 +92,9 @@ class Gram(Solver):
             return "it needs a squared loss"
         return too_wide(shape.n_features + problem.n_outputs)
 
+    def blocks(self, problem: Problem, data: Dataset) -> Blocks:
+        return blocks_for_products(data)
+
     def iterate(self, run: Run, shards: Shards) -> Iterator[Round]:
         """One round, and if float32 products leave the gap too wide, another in float64."""
         problem, state = run.problem, run.state
@@ -102,7 +111,7 @@ class Gram(Solver):
             ]
             coef, primal, gap = (np.array(column) for column in zip(*solved, strict=True))
             state["coef"], state["passes"], state["exact"] = coef, 1, dtype == np.float64
-            state["first_primal"] = np.diagonal(moments.scatter)[-problem.n_outputs :].sum() / 2
+            state["null_objective"] = np.diagonal(moments.scatter)[-problem.n_outputs :].sum() / 2
             yield Round(primal, primal - gap, coef.copy, gain=0.0)
             dtype = np.float64
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
-from ..runtime import Shard, Shards
+from ..runtime import Blocks, Dataset, Shard, Shards
 from .by_rows import Frame, Repair, enter_frame, repair
-from .gram import product_type, too_wide
+from .gram import blocks_for_products, product_type, too_wide
 from .hessian import Effort, couples_outputs, directions, hessians
 from .problem import Problem, Rows
 from .solver import Round, Run, Shape, Solver
@@ -37,6 +37,9 @@ class Newton(Solver):
         if not problem.loss.smooth and not problem.has_gap:
             return "it needs a smooth loss or a penalty"
         return too_wide(shape.n_features + 1, problem.n_outputs)
+
+    def blocks(self, problem: Problem, data: Dataset) -> Blocks:
+        return blocks_for_products(data)
 
     def iterate(self, run: Run, shards: Shards) -> Iterator[Round]:
         problem, state = run.problem, run.state
@@ -124,11 +127,19 @@ def _search(
         upper = np.clip((slopes < 0).sum(axis=0), 1, len(grid) - 1)
         low, high = grid[upper - 1, each], grid[upper, each]
         falling, rising = slopes[upper - 1, each], slopes[upper, each]
-        if ((np.minimum(-falling, rising) <= -0.25 * first) | (first >= 0)).all():
+        found = (np.minimum(-falling, rising) <= -0.25 * first) | (first >= 0)
+        if found.all():
             break
-        grid = np.linspace(low, high, len(grid))
+        if refinement + 1 < _REFINEMENTS:
+            grid = np.linspace(low, np.minimum(high + (high - low) / 8, grid[-1]), len(grid))
     share = np.divide(falling, falling - rising, out=np.ones(len(each)), where=rising > falling)
     lengths = np.where(first < 0, low + np.clip(share, 0, 1) * (high - low), 0.0)
+    # A slope that is still steep on both sides has a kink between them. The zero is just past it,
+    # and only a step that gets there brings the row at the kink into the next Hessian.
+    after = np.minimum(upper + 1, len(grid) - 1)
+    climb = (slopes[after, each] - rising) / np.maximum(grid[after, each] - high, 1e-300)
+    back = np.divide(rising, climb, out=np.full(len(each), np.inf), where=~found & (climb > 0))
+    lengths = np.maximum(lengths, high - back)
     if problem.kinked:
         lengths[(lengths > 0.8) & (rising < -0.25 * first)] = 1.0
     return lengths, np.maximum(-0.5 * first, 0), dual_loss

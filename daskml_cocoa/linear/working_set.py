@@ -93,7 +93,9 @@ def scan_columns(
     extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), int(in_use.sum()))
     chosen = choose(excesses(problem.penalties, correlations), in_use, extra)
     taken = columns.take(chosen)
-    parts = {name: getattr(taken, name) for name in _CSR} if shape.sparse else {"data": taken}
+    parts = (
+        {name: getattr(taken, name) for name in _CSR} if shape.sparse else {"data": taken.copy()}
+    )
     shard.state = {"chosen": chosen + columns.span.start, **parts}
     return _Scan(problem.feasibility(correlations), taken.size)
 

@@ -45,7 +45,8 @@ class Softmax(Loss):
 
     def rebalance(self, mean_dual: Array, mean: Array) -> tuple[float, Array]:
         # Mix in the least share of some constant probabilities that evens out every class.
-        odds = max(float(np.max(-mean_dual / np.maximum(mean, 1e-300))), 0.0)
+        # A class without weight has a probability near 1e-300, which counts as even.
+        odds = max(float(np.max(-mean_dual / np.maximum(mean, 1e-100))), 0.0)
         share = odds / (1 + odds)
         return share, (1 - share) * mean_dual + share * mean
 

@@ -124,7 +124,8 @@ class ClusterCrew:
         columns = [payload] * len(groups), loads, [self._streaming] * len(groups)
         futures = self._pinned(worker.run_call, call.name, groups, *columns)
         made += futures
-        return futures
+        # In block order, so that each step of a reduce can combine what it is given.
+        return [future for _, future in sorted(zip(groups, futures, strict=True))]
 
     def _submit_together(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
         addresses = list(self._members)
@@ -215,6 +216,7 @@ class ClusterCrew:
     def _tasks(self) -> Iterator[list[Any]]:
         """A list for futures to release afterwards. Failures of a lost worker become StateLost."""
         made: list[Any] = []
+        self._stalled_since = None
         try:
             yield made
         except (CancelledError, asyncio.CancelledError) as error:
@@ -227,8 +229,7 @@ class ClusterCrew:
 
     def _watch(self, patient: bool = True) -> None:
         """Raise StateLost rather than wait for a pinned task that can never run."""
-        running = self._session.workers()
-        absent = self._members.keys() - running.keys()
+        absent = self._members.keys() - self._session.workers().keys()
         if not absent:
             self._stalled_since = None
             return
@@ -236,7 +237,7 @@ class ClusterCrew:
             raise StateLost(f"lost worker {', '.join(sorted(gone))}")
         self._stalled_since = self._stalled_since or time.monotonic()
         overdue = time.monotonic() - self._stalled_since > _PATIENCE_SECONDS
-        if not patient or (running and overdue):
+        if overdue or not patient:  # if our own blocks paused it, dropping them is the cure
             raise StateLost(f"worker {', '.join(sorted(absent))} is paused or retiring")
 
 

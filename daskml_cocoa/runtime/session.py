@@ -79,7 +79,10 @@ class Session:
         return self.gather(chunks) if any(isinstance(c, Future) for c in chunks) else chunks
 
     def gather(self, futures: list[Future], watch: Callable[[], None] | None = None) -> list[Any]:
-        """Wait for results, calling `watch` now and then, so that no wait is blind."""
+        """Wait for results, calling `watch` now and then, so that no wait is blind.
+
+        If `watch` raises, the gathering ends by itself once the caller releases the futures.
+        """
         gathering = asyncio.run_coroutine_threadsafe(
             self.client.gather(futures, asynchronous=True), self.client.loop.asyncio_loop
         )
@@ -96,8 +99,6 @@ class Session:
         except (threads.CancelledError, asyncio.CancelledError):
             self.check_inputs()
             raise
-        finally:
-            gathering.cancel()
 
     def check_inputs(self) -> None:
         if any(future.status == "cancelled" for future in self._inputs):

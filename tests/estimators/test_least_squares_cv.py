@@ -59,6 +59,26 @@ def test_any_splitter(cv, solver):
     check_same(model, linear_model.LassoCV(alphas=5, cv=cv, **TIGHT).fit(X, y))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+@pytest.mark.parametrize(
+    "settings", [{"l1_ratio": [0.5, 1]}, {"l1_ratio": [0, 0.5]}, {"alphas": [0.1, 0]}], ids=str
+)
+def test_one_form_of_cocoa_serves_a_whole_grid(settings):
+    settings = {"alphas": [0.1], "cv": 2, **settings}
+    model = ElasticNetCV(solver="cocoa", tol=1e-8, **settings).fit(X, y + 1e6)
+    expected = ElasticNetCV(solver="gram", **settings).fit(X, y + 1e6)
+    np.testing.assert_allclose(model.mse_path_, expected.mse_path_, rtol=1e-3)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-3)
+
+
+def test_a_path_takes_scikit_learns_arguments_and_ignores_none(capsys, tmp_path):
+    alphas, *_ = Lasso.path(X, y, l1_ratio=1.0, n_alphas=4, check_input=False, verbose=True)
+    assert len(alphas) == 4
+    assert "alpha=" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="keeps no checkpoints"):
+        Lasso.path(X, y, checkpoint_dir=tmp_path)
+
+
 def test_groups_on_a_cluster(client):
     groups = np.arange(103) % 7
     splits = list(GroupKFold(3).split(X, y, groups))

@@ -107,6 +107,43 @@ def test_without_a_penalty_there_is_no_gap(solver):
         np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("C", [1e3, 1e6, 1e10])
+def test_a_hard_margin(C, loss):
+    X = np.random.default_rng(0).standard_normal((120, 6))
+    model = LinearSVC(C=C, loss=loss, max_iter=200).fit(X, X[:, 0] > 0)
+    assert model.score(X, X[:, 0] > 0) == 1
+
+
+def test_a_poor_warm_start_does_not_loosen_the_tolerance():
+    X, y = wide()
+    model = Ridge(1e3, warm_start=True).fit(X, y).set_params(alpha=1e-3).fit(X, y)
+    assert model.dual_gap_ <= 1e-4 * objective(model, X, y)
+
+
+def test_a_warm_start_from_coefficients_set_by_hand():
+    X, y, _ = make_data("real")
+    model = Lasso(0.02, solver="cocoa", warm_start=True)
+    model.coef_ = Lasso(0.02).fit(X, y).coef_
+    assert model.fit(X, y).n_iter_ == 1
+
+
+@pytest.mark.parametrize("solver", ["newton", "cocoa", CoCoA("primal")])
+def test_a_class_without_weight_is_never_predicted(solver):
+    X, y, _ = make_data("classes")
+    model = LogisticRegression(solver=solver).fit(X, y, sample_weight=1.0 * (y != 2))
+    assert model.predict_proba(X)[:, 2].max() < 1e-6
+    assert model.n_iter_.shape == (1,)
+
+
+def test_sparsified_coefficients_predict_alike():
+    X, y, _ = make_data("classes")
+    model = LinearSVC(penalty="l1", C=0.05).fit(X, y)
+    expected = model.decision_function(X)
+    assert sp.issparse(model.sparsify().coef_)
+    np.testing.assert_array_equal(model.decision_function(X), expected)
+
+
 def test_separable_classes_without_a_penalty_end():
     X, y = one_hot()
     assert LogisticRegression(penalty=None).fit(X, y).score(X, y) == 1

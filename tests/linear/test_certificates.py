@@ -86,7 +86,7 @@ def test_the_optimum_is_reached_and_certified(model, solver, layout):
     assert np.shape(fitted.coef_) == np.shape(reference.coef_)
     assert np.shape(fitted.intercept_) == np.shape(reference.intercept_)
     np.testing.assert_allclose(fitted.coef_, reference.coef_, atol=0.02)
-    assert {len(column) for column in fitted.history_.values()} == {fitted.n_iter_}
+    assert {len(column) for column in fitted.history_.values()} == set(np.ravel(fitted.n_iter_))
 
 
 @pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])

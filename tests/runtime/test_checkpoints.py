@@ -36,13 +36,14 @@ def interrupted(model, at, X=X, y=y):
 @pytest.mark.parametrize("name", ["dual", "primal", "published", "newton", "working_set"])
 def test_resuming_gives_the_same_model_and_history(backend, name, tmp_path):
     twin = MODELS[name]().fit(X, y)
-    at = min(twin.n_iter_, 6)
+    rounds = len(twin.history_["primal"])
+    at = min(rounds, 6)
     interrupted(MODELS[name]().set_params(checkpoint_dir=tmp_path), at)
     counter = AtRound({})
     resumed = MODELS[name]().set_params(checkpoint_dir=tmp_path).set_callbacks(counter).fit(X, y)
     assert signature(resumed) == signature(twin)
     np.testing.assert_array_equal(resumed.history_["primal"], twin.history_["primal"])
-    assert counter.rounds == twin.n_iter_ - (at - 1) + 1  # the end of the fit is reported too
+    assert counter.rounds == rounds - (at - 1) + 1  # the end of the fit is reported too
     assert not list(tmp_path.iterdir())
 
 

@@ -47,6 +47,7 @@ def listening():
 
 def test_a_job_is_cancelled_in_the_middle_of_each_fit(twins, tmp_path, caplog):
     with slurm(tmp_path) as client:
+        caplog.set_level("WARNING")  # the cluster has silenced the handler
         client.cluster.scale(jobs=3)
         client.wait_for_workers(3, timeout=120)
         ports = client.run(listening)
