@@ -191,10 +191,12 @@ def feature_importance(
     """
     if hasattr(model, "feature_importances_"):
         values, meaning = model.feature_importances_, f"Importance ({model.importance_type})"
-    elif len(coef := np.atleast_2d(_fitted(model, "coef_", "trees or a linear model"))) == 1:
-        values, meaning = coef[0], "Coefficient"
     else:
-        values, meaning = np.abs(coef).sum(axis=0), "Summed magnitude of coefficients"
+        coef = _fitted(model, "coef_", "trees or a linear model")
+        coef = coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)  # after sparsify()
+        values, meaning = coef[0], "Coefficient"
+        if len(coef) > 1:
+            values, meaning = np.abs(coef).sum(axis=0), "Summed magnitude of coefficients"
     shown = _largest(np.abs(values), top)
     ax = _axes(ax, height=max(2.0, 1 + 0.22 * len(shown)))
     ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C1", "C0"))

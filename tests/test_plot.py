@@ -76,6 +76,14 @@ def test_bars_fall_from_the_most_important_feature(name):
     assert_allclose([bar.get_width() for bar in ax.patches], values[order])
 
 
+def test_several_classes_add_up_their_magnitudes_also_when_sparsified():
+    X, _ = table("LinearSVC")
+    model = make("LinearSVC").fit(X, np.arange(60) % 3)
+    expected = np.sort(np.abs(model.coef_).sum(axis=0))[::-1]
+    ax = plot.feature_importance(model.sparsify())
+    assert_allclose([bar.get_width() for bar in ax.patches], expected)
+
+
 def test_an_empty_model_has_no_bars():
     assert not plot.feature_importance(make("Lasso", alpha=1e4).fit(*table("Lasso"))).patches
 
