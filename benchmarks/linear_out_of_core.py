@@ -1,6 +1,6 @@
 """Linear fits on lazy data six times the workers' memory: python -m benchmarks.linear_out_of_core
 
-It is the data of `trees_scale.external`, whose bins alone are 1.5 times that memory.
+It is the data of `trees_external`, whose bins alone are 1.5 times that memory.
 """
 
 import os
@@ -8,7 +8,7 @@ import tempfile
 import warnings
 
 from benchmarks.harness import best_time, cluster, print_table
-from benchmarks.trees_scale import generate
+from benchmarks.trees_external import generate
 from daskml_cocoa import Lasso, LinearSVC
 
 LIMIT, FEATURES = 600_000_000, 500

@@ -23,6 +23,8 @@ def boost_rounds(
 ) -> Forest:
     """Grow one tree for each output in each round, and add it to the margins."""
     layout = kind(team, settings)
+    for shard in team.shards:
+        shard.block = None  # only its bins are read from here on, so Dask may spill the chunks
     monotone = settings.features().monotone
     trees = [
         _boost(layout, total_weight, monotone, number, output)
