@@ -6,7 +6,13 @@ import signal
 import time
 from contextlib import contextmanager
 
+import dask
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
+
+# Workers fork from a process that has done the imports, which take seconds and most tests less.
+dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+get_mp_context().set_forkserver_preload(["daskml_cocoa", "dask.dataframe", "distributed"])
 
 
 def local_cluster(n_workers, threads=1, **options):

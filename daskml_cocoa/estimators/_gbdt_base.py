@@ -121,7 +121,7 @@ class BoostedTrees(Estimator):
                 def on_round(figures: dict[str, float], so_far: Callable[[], Boosted]) -> bool:
                     return report(figures, lambda: _attributes(so_far()))
 
-                vars(self).update(_attributes(boost(data, settings, plan, on_round)))
+                self.__dict__.update(_attributes(boost(data, settings, plan, on_round)))
         return self
 
     def _check_warm_start(

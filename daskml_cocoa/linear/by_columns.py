@@ -81,6 +81,14 @@ def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
     return combine(columns.take(used), own[:, used])
 
 
+def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
+    """At margins that include the best intercepts. A large y would magnify any sum left over."""
+    duals = problem.loss.dual(rows.y, margins)
+    if problem.free_intercept and problem.loss.quadratic:
+        duals -= (np.vecdot(rows.cost, duals) / rows.cost.sum(axis=1))[:, None]
+    return duals
+
+
 def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) -> Array:
     """What a free intercept adds to the margins, as a column. There the duals sum to zero."""
     if not problem.free_intercept:

@@ -17,11 +17,13 @@ import numpy as np
 from .._typing import Array
 from ..objectives.pointer import address
 from ..runtime import RowBlock, Shard, Shards
+from . import rounding
 from .by_rows import Frame, Repair, enter_frame, repair
 from .cocoa_settings import Settings, stalled
 from .local.ascent import ascend, ascend_coupled
 from .local.lines import dot_squares, rows_of, shift_for, sum_squares, widened
 from .problem import Problem, Rows
+from .rounding import Packed
 from .solver import Round, Run
 from .subproblem import DualLoss, Subproblem, solved_by
 
@@ -30,7 +32,7 @@ _MOST_PASSES = 10
 
 
 class _Update(NamedTuple):
-    shared: Array  # the change in v
+    shared: Packed  # the change in v, or in a recount, v itself
     loss: Array  # at the model that was sent
     dual_loss: Array  # of the duals before this round's steps
 
@@ -41,12 +43,16 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
     if "shared" not in state:
         _start(run, shards, frame, settings)
     while True:
-        coef, shared = state["coef"], state["shared"]
-        fix = repair(run, frame, shared)
-        update = shards.map_reduce(cocoa_dual, frame, settings, coef, fix)
-        state["shared"] = shared + update.shared
-        state["coef"] = _next_model(problem, state, update.shared)
+        shared, drift, rounded = state["shared"], state["drift"], bool(state["rounded"])
+        model, found = Packed.of(state["coef"], rounded), repair(run, frame, shared)
+        fix = found._replace(feasibility=rounding.allowing_for(drift, problem, found.feasibility))
+        recount = not rounded and bool(drift.any())
+        update = shards.map_reduce(cocoa_dual, frame, settings, model, fix, rounded, recount)
+        change = update.shared.unpacked() - shared if recount else update.shared.unpacked()
+        state["shared"] = shared + change
+        state["coef"] = _next_model(problem, state, change)
 
+        coef = model.unpacked()
         primal = update.loss + problem.penalty_value(coef[:, problem.penalised])
         dual = problem.dual_objective(update.dual_loss, fix.feasibility)
         better = primal < state.get("best_primal", np.inf)
@@ -55,10 +61,19 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
             coef if better.all() else np.where(better[:, None], coef, state.get("best", coef))
         )
         gap = (state["best_primal"] - np.fmax(dual, state.get("best_dual", 0))).sum()
+        fresh = update.shared.drift(len(shards))
+        state["drift"] = drift + fresh if rounded else np.zeros_like(drift)
+        state["rounded"] = _worth_rounding(shared, shards) and rounding.affordable(
+            state["drift"] + fresh, problem, found.feasibility, gap, state["best_primal"].sum()
+        )
         if state["damped"] and stalled(state, gap):
             _set_steps(run, shards, frame, settings, damped=False)
             state["coef"] = _next_model(problem, state, np.zeros_like(shared))
         yield Round(state["best_primal"], dual, partial(frame.moved, state["best"], -1))
+
+
+def _worth_rounding(shared: Array, shards: Shards) -> bool:
+    return shared.size >= rounding.LONG and len(shards) > 1
 
 
 def _next_model(problem: Problem, state: dict[str, Array], change: Array) -> Array:
@@ -81,6 +96,8 @@ def _start(run: Run, shards: Shards, frame: Frame, settings: Settings) -> None:
     state["mean_cost"] = cost / count
     if warm is None:
         state["shared"] = np.zeros_like(state["coef"])
+    state["drift"] = np.zeros(run.problem.n_outputs)
+    state["rounded"] = warm is None and _worth_rounding(state["shared"], shards)
     damped = settings.damped and len(shards) > 1  # a lone block has no others to allow for
     _set_steps(run, shards, frame, settings, damped)
     if not damped:
@@ -127,9 +144,17 @@ def set_curvature(shard: Shard, frame: Frame, scale: Array, damped: bool) -> Non
     shard.state.update(curvature=curvature.copy(), stiffness=np.array(stiffness))
 
 
-def cocoa_dual(shard: Shard, frame: Frame, settings: Settings, coef: Array, fix: Repair) -> _Update:
+def cocoa_dual(
+    shard: Shard,
+    frame: Frame,
+    settings: Settings,
+    model: Packed,
+    fix: Repair,
+    rounded: bool,
+    recount: bool,
+) -> _Update:
     """The local solve, and on the way, this block's part of the gap."""
-    problem, block, duals = frame.problem, shard.block, shard.state["duals"]
+    problem, block, duals, coef = frame.problem, shard.block, shard.state["duals"], model.unpacked()
     rows, margins = frame.rows(block), frame.margins(block, coef)
     loss, dual_loss = problem.loss_value(rows, margins), fix.dual_loss(problem, rows, duals)
     before = duals.copy() if settings.gamma < 1 else duals
@@ -142,7 +167,8 @@ def cocoa_dual(shard: Shard, frame: Frame, settings: Settings, coef: Array, fix:
     if settings.gamma < 1:
         duals += (1 - settings.gamma) * (before - duals)
         change *= settings.gamma
-    return _Update(change, loss, dual_loss)
+    sent = frame.correlations(block, rows.cost * duals) if recount else change
+    return _Update(Packed.of(sent, rounded), loss, dual_loss)
 
 
 def _steps(block: RowBlock, settings: Settings) -> int:

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from ..runtime import Shard, Shards
-from .by_columns import Columns, best_intercepts, choose, excesses, start_margins
+from .by_columns import Columns, best_intercepts, choose, duals_at, excesses, start_margins
 from .cocoa_settings import Settings, stalled
 from .local.descent import descend
 from .local.lines import combine, multiply
@@ -47,7 +47,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         scan_every = 1
     while True:
         tau = float(state["tau"])
-        duals = problem.loss.dual(rows.y, state["seen"] + state["seen_offsets"])
+        duals = duals_at(problem, rows, state["seen"] + state["seen_offsets"])
         update = shards.map_reduce(
             cocoa_primal,
             _Task(problem, run.shape, settings, tau * settings.safety(len(shards))),

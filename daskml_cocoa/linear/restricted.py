@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array, Matrix
-from .by_columns import best_intercepts, choose
+from .by_columns import best_intercepts, choose, duals_at
 from .local.descent import descend
 from .local.lines import combine, multiply
 from .problem import Problem, Rows
@@ -34,7 +34,7 @@ def solve_restricted(
     point = Point(coef, combine(columns, coef), offsets.copy())
     for step in range(_MAX_STEPS):
         margins = point.margins + point.offsets
-        duals = problem.loss.dual(rows.y, margins)
+        duals = duals_at(problem, rows, margins)
         correlations = multiply(columns, rows.cost * duals)
         feasibility = problem.feasibility(correlations)
         dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..runtime import Blocks, Dataset, Shards
-from .by_columns import start_margins
+from .by_columns import duals_at, start_margins
 from .cocoa import AUTO_OR_COUNT
 from .cocoa_primal import collect_coefficients
 from .problem import Problem
@@ -86,7 +86,7 @@ class Shotgun(Solver):
                 take_steps, problem, run.targets, schedule, start
             )
             state.update(vars(now))
-            duals = problem.loss.dual(rows.y, now.margins)
+            duals = duals_at(problem, rows, now.margins)
             primal = problem.loss_value(rows, now.margins) + penalty
             dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)
             yield Round(primal, dual, partial(collect_coefficients, run, shards))

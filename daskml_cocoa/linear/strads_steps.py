@@ -13,7 +13,7 @@ import numpy as np
 
 from .._typing import Array, Matrix
 from ..runtime import Shard, Team
-from .by_columns import Columns, best_intercepts
+from .by_columns import Columns, best_intercepts, duals_at
 from .curvature import step_curvature
 from .local.descent import Centring, measure
 from .local.interference import TOLERATED, add_moves, correlate
@@ -113,7 +113,7 @@ def take_steps(
 
     settled = best_intercepts(problem, rows, now.margins, np.zeros_like(now.offsets))
     now.margins, now.offsets = now.margins + settled, now.offsets + settled
-    weights = rows.cost * problem.loss.dual(rows.y, now.margins)
+    weights = rows.cost * duals_at(problem, rows, now.margins)
     penalties, checks = zip(*_by_block(team, team.map(_check, problem, weights)), strict=True)
     return now, np.sum(penalties, axis=0), reduce(Feasibility.merge, checks)
 

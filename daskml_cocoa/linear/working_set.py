@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from .._typing import Array, Matrix
 from ..runtime import Blocks, Dataset, Shard, Shards, Team
 from . import cocoa_primal
-from .by_columns import Columns, choose, excesses, stack, start_margins
+from .by_columns import Columns, choose, duals_at, excesses, stack, start_margins
 from .cocoa_settings import Settings
 from .problem import Feasibility, Problem
 from .restricted import solve_restricted
@@ -52,7 +52,7 @@ class WorkingSet(Solver):
             if "entries" in state:
                 _step(run, shards)
             margins = state["margins"] + state["offsets"]
-            duals = problem.loss.dual(rows.y, margins)
+            duals = duals_at(problem, rows, margins)
             used = np.flatnonzero(state["coef"][:, problem.penalised].any(axis=0))
             feasibility, state["entries"] = shards.map_reduce(
                 scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,

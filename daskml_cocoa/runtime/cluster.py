@@ -21,8 +21,8 @@ from .shard import Call, State, StateLost
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
 _RESIDENT_SHARE = 0.5
-# Results come straight to the client while they are this few, or known to be this small.
-_DIRECT_PARTIALS = 2
+# Messages go straight to and from the client while they are this few, or this small in all.
+_DIRECT_MESSAGES = 2
 _DIRECT_BYTES = 1 << 20
 _FAN_IN = 8
 # How long a paused or retiring worker may hold up a call before the others take over.
@@ -70,7 +70,7 @@ class ClusterCrew:
             self._open()
         with self._tasks() as made:
             payload = cloudpickle.dumps(call, protocol=5)
-            shipped = self._session.ship(payload, len(payload), self._homes[0])
+            shipped = self._broadcast(payload)
             made.append(shipped)
             submit = self._submit_together if call.kind == "together" else self._submit_map
             futures = submit(call, shipped, made)
@@ -117,6 +117,13 @@ class ClusterCrew:
     def _open(self) -> None:
         self.run(Call("prepare", _load_blocks, (), round=0))
 
+    def _broadcast(self, payload: bytes) -> Any:
+        """Many copies go from worker to worker, so that the scheduler handles only one."""
+        copies = len(self._members)
+        if copies > _DIRECT_MESSAGES and copies * len(payload) > _DIRECT_BYTES:
+            return self._session.scatter(payload, self._homes[0])
+        return self._session.ship(payload, len(payload), self._homes[0])
+
     def _submit_map(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
         groups = self._groups
         loading = groups if self._streaming or self._step == 0 else [()] * len(groups)
@@ -161,7 +168,7 @@ class ClusterCrew:
         n_blocks = len(self._homes)
         partials = sum(count_partials(group, n_blocks) for group in self._groups)
         expected = partials * self._reply_bytes.get(call.name, _DIRECT_BYTES / _FAN_IN)
-        if partials <= _DIRECT_PARTIALS or expected <= _DIRECT_BYTES:
+        if partials <= _DIRECT_MESSAGES or expected <= _DIRECT_BYTES:
             return futures
         while len(futures) > 1:
             batches = [futures[i : i + _FAN_IN] for i in range(0, len(futures), _FAN_IN)]

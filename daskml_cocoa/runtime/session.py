@@ -128,8 +128,9 @@ class Session:
 
     def ship(self, value: Any, nbytes: int, address: str) -> Any:
         """A task argument that stands for a value in this process."""
-        if nbytes <= _INLINE_BYTES:
-            return value
+        return value if nbytes <= _INLINE_BYTES else self.scatter(value, address)
+
+    def scatter(self, value: Any, address: str) -> Future:
         return self.client.scatter([value], workers=[address], hash=False, timeout=1)[0]
 
 

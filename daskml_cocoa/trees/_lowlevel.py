@@ -19,7 +19,7 @@ def readonly(array: Any, dtype: Any = None) -> Array:
     Arrays from a socket or a disk are read-only and others are not. Numba would compile a kernel
     once for each mixture of the two.
     """
-    view = np.require(array, dtype, "CAE").view()
+    view = np.require(array, dtype, ["C", "A", "E"]).view()
     view.flags.writeable = False
     return view
 

@@ -78,7 +78,8 @@ def _best_prefix(
     rule: Rule, node: Any, feature: int, cells: Array, order: Array, trust: float
 ) -> int:
     """How many levels of `order` go left in a split that beats the node's best; else zero."""
-    grad = hess = n_left = np.int64(0)
+    grad = hess = np.int64(0)
+    n_left = 0
     for i in range(len(order) - 1):
         grad += cells[order[i], 0]
         hess += cells[order[i], 1]

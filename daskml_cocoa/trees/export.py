@@ -98,7 +98,9 @@ def _floats(values: Array) -> list[float]:
 
 def _encoding(categories: Mapping[int, Array], n_features: int) -> dict[str, Any]:
     """The levels, from which XGBoost recodes a frame. It can hold integers and ASCII text."""
-    levels = [categories[j].tolist() if j in categories else [] for j in range(n_features)]
+    levels: list[Any] = [
+        categories[j].tolist() if j in categories else [] for j in range(n_features)
+    ]
     columns: list[dict[str, Any]] = []
     for own in levels:
         if all(isinstance(level, str) and level.isascii() for level in own):

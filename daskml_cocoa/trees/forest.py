@@ -124,7 +124,8 @@ class Forest:
 
     def extended(self, more: Sequence["Forest"]) -> "Forest":
         """This forest followed by the trees of others, whose `base` is ignored."""
-        parts, arrays = [self, *more], {}
+        parts = [self, *more]
+        arrays: dict[str, Any] = {}
         for name in (*_OF_NODES, "categories"):
             arrays[name] = np.concatenate([getattr(part, name) for part in parts])
         for name in ("tree_starts", "category_starts"):

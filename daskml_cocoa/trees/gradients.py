@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._jit import kernel
-from .._typing import Array
+from .._typing import Array, Integer
 
 _SUM_BITS = 61
 _MIN_BITS, _MAX_BITS = 24, 40  # of a row's gradient before it is weighted
@@ -61,14 +61,14 @@ def peaks(derivatives: Array, weight: Array) -> tuple[float, float]:
 
 
 @kernel
-def quantise(pairs: Array, weight: Array, scale: Scale) -> tuple[int, int, int]:
+def quantise(pairs: Array, weight: Array, scale: Scale) -> tuple[Integer, Integer, Integer]:
     """Turn the floats in `pairs`' memory into integers, in place. An empty `weight` is all ones.
 
     The Hessian is zero just for rows that do not count. Returns the sums of the gradients, the
     Hessians and the squared gradients.
     """
     derivatives = pairs.view(np.float64)
-    grad = hess = square = 0
+    grad = hess = square = np.int64(0)
     for i in range(len(pairs)):
         w = weight[i] * scale.weight if len(weight) else scale.weight
         g, h = np.rint(derivatives[i, 0] * scale.grad), np.rint(derivatives[i, 1] * scale.hess)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._jit import kernel, prefetch
-from .._typing import Array, Matrix
+from .._typing import Array, Integer, Matrix
 from ._lowlevel import add_pair, readonly
 from .binning import GROUP, Bins
 from .rows import Rows
@@ -243,7 +243,7 @@ def _accumulate_dense(codes: Array, bins: Bins, selection: Selection, out: Array
 
 
 @kernel(inline="always")
-def _read(slab: Array, rows: Array, pairs: Array, i: np.uint64) -> tuple[int, ...]:
+def _read(slab: Array, rows: Array, pairs: Array, i: Integer) -> tuple[int, ...]:
     prefetch(slab, rows[i + np.uint64(_AHEAD)] * GROUP)
     at = rows[i] * GROUP
     return slab[at], slab[at + 1], slab[at + 2], slab[at + 3], pairs[i, 0], pairs[i, 1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._jit import kernel, prefetch
-from .._typing import Array
+from .._typing import Array, Integer
 from ._lowlevel import readonly
 from .columns import Columns
 
@@ -178,7 +178,7 @@ def _merge(starts_a: Array, all_a: Array, starts_b: Array, all_b: Array) -> tupl
 
 
 @kernel
-def _add_ranks(entries: Array, i: int, out: Array, n: int) -> int:
+def _add_ranks(entries: Array, i: Integer, out: Array, n: int) -> Integer:
     """Add what `entries`, read up to `i`, know about the value `out[n]`. Returns the next `i`."""
     if i < len(entries) and entries[i, VALUE] == out[n, VALUE]:
         for field in (BELOW, THROUGH, WEIGHT):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._jit import kernel
-from .._typing import Array
+from .._typing import Array, Integer
 from .binning import Bins
 
 # A node of a growing tree, and the best split found for it so far.
@@ -140,7 +140,9 @@ def bar_of(node: Any) -> float:
 
 
 @kernel(inline="always")
-def may_reach(rule: Rule, bar: float, grad: int, hess: int, rest: int, rest_hess: int) -> bool:
+def may_reach(
+    rule: Rule, bar: float, grad: Integer, hess: Integer, rest: int, rest_hess: int
+) -> bool:
     """A quick test without division. L1 and bounds only lower a score, so it ignores them."""
     g, h = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
     other_g, other_h = rest * rule.grad_unit, rest_hess * rule.hess_unit + rule.l2
@@ -149,7 +151,7 @@ def may_reach(rule: Rule, bar: float, grad: int, hess: int, rest: int, rest_hess
 
 @kernel
 def offer(
-    rule: Rule, node: Any, feature: int, sign: int, grad: int, hess: int, trust: float
+    rule: Rule, node: Any, feature: int, sign: Integer, grad: Integer, hess: Integer, trust: float
 ) -> bool:
     """Record the split that sends these sums left, if it is the best. Ties go to the first.
 

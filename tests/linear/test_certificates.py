@@ -1,5 +1,6 @@
 """Every model by every solver that can take it: the optimum, and a true bound on the error."""
 
+import warnings
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
+from daskml_cocoa.linear import rounding
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
 
@@ -111,6 +113,21 @@ def test_a_warm_start_from_the_optimum_is_no_slower(model, solver):
     check_bounds(model, warm)
     has_kink = "hinge" in model or model in ("svr", "svr-epsilon")  # its duals must be found again
     assert warm.n_iter_ <= (2 * cold if has_kink else 1)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+@pytest.mark.parametrize("model", [model for model, solver in ABLE if solver == "d"])
+def test_the_gap_holds_when_vectors_travel_as_float32(model, tol, monkeypatch):
+    monkeypatch.setattr(rounding, "LONG", 0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        check_bounds(model, fit(model, SOLVERS["d"], tol=tol, max_iter=120))
+
+
+@pytest.mark.parametrize("solver", ["working_set", "strads", SOLVERS["p"]], ids=str)
+def test_a_target_far_from_zero_is_certified_by_columns(solver):
+    X, y, weight, _, best = case("lasso")
+    model = ours(*MODELS["lasso"][:2]).set_params(solver=solver, tol=1e-7)
+    assert model.fit(X, y + 1e6, weight).history_["dual"].max() == pytest.approx(best, rel=1e-7)
 
 
 @pytest.mark.parametrize(("model", "solver"), UNABLE)

@@ -1,5 +1,9 @@
 """The model does not depend on how many workers there are, even none at first."""
 
+import numpy as np
+from distributed.comm import tcp
+
+from daskml_cocoa.runtime import Dataset, Shards
 from tests.clusters import start_cluster
 from tests.disturbance import MODELS, lazy_data, signature
 
@@ -10,6 +14,30 @@ def test_eight_workers_of_two_threads_give_the_model_that_no_cluster_gives():
     twins = [signature(MODELS[name]().fit(X, y)) for name in names]
     with start_cluster(n_workers=8, threads=2):
         assert [signature(MODELS[name]().fit(X, y)) for name in names] == twins
+
+
+def test_neither_client_nor_scheduler_gets_a_vector_for_each_worker(monkeypatch):
+    """Both live in this process, so its reads from sockets are theirs."""
+    vector, read, sizes = np.arange(200_000.0), tcp.from_frames, []
+
+    def counting(frames, *args, **kwargs):
+        sizes.append(sum(memoryview(frame).nbytes for frame in frames))
+        return read(frames, *args, **kwargs)
+
+    def scaled(shard, vector):
+        return shard.index * vector
+
+    with (
+        start_cluster(n_workers=6),
+        Dataset(np.ones((12, 1))) as data,
+        Shards(data.row_blocks(12)) as shards,
+    ):
+        shards.map_reduce(scaled, vector)
+        monkeypatch.setattr(tcp, "from_frames", counting)
+        total = shards.map_reduce(scaled, vector)
+    np.testing.assert_array_equal(total, sum(range(12)) * vector)
+    # Into the scheduler on the way down, and into it and then the client on the way up.
+    assert 3 <= sum(sizes) / vector.nbytes < 3.5
 
 
 def test_an_adaptive_cluster_grows_from_nothing_for_data_in_memory(caplog):

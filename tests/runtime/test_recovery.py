@@ -77,7 +77,7 @@ def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypa
 def test_all_workers_are_killed(mortal, twins, caplog):
     model = disturbed(MODELS["dual"](), X, y, {5: lambda: kill_holders(mortal, 2)})
     assert signature(model) == twins["dual"]
-    assert "no running workers: waiting" in caplog.text
+    assert "Rebuilding from the last snapshot" in caplog.text
 
 
 def test_a_worker_dies_while_loading(mortal, twins, tmp_path):

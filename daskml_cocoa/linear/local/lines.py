@@ -112,7 +112,8 @@ def _position(lines, k, start):  # type: ignore[no-untyped-def]
 def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
     if lines.instance_class is Dense:
         return lambda lines, k, j, shift: lines.values[k] - shift[j]
-    return lambda lines, k, j, shift: lines.values[k] - (shift[j] if len(shift) else 0.0)
+    # A lone zero stands for no shift, and stays in the cache.
+    return lambda lines, k, j, shift: lines.values[k] - shift[uint32(j * (len(shift) > 1))]
 
 
 @overload(fetch_start, inline="always")
@@ -155,7 +156,7 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
 
 def shift_for(lines: Lines, shift: Array | None) -> Array:
     if shift is None or not shift.any():
-        return np.zeros(0 if isinstance(lines, Sparse) else lines.length)
+        return np.zeros(1 if isinstance(lines, Sparse) else lines.length)
     return writable(shift)
 
 
