@@ -1,12 +1,15 @@
-"""The one way this package compiles a function."""
+"""The one way this package compiles a function, and what all its kernels share."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from ._typing import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,6 +34,17 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return cast(F, dispatcher)
 
     return compile_lazily if function is None else compile_lazily(function)
+
+
+def readonly(array: Any, dtype: Any = None) -> Array:
+    """A read-only, contiguous, aligned view of `array`, or such a copy if need be.
+
+    Arrays from a socket or a disk are read-only and others are not. Numba would compile a kernel
+    once for each mixture of the two.
+    """
+    view = np.require(array, dtype, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
 
 
 @intrinsic

@@ -58,7 +58,8 @@ def convergence(
     floor = np.finfo(float).eps
     gap = np.maximum((primal - dual) / np.maximum(np.abs(primal), floor), floor)
     ax = _axes(ax)
-    progress = np.arange(1, len(gap) + 1) if x == "rounds" else history[x]
+    rounds, sent = np.arange(1, len(gap) + 1), np.cumsum(history["bytes"])
+    progress = {"rounds": rounds, "seconds": history["seconds"], "bytes": sent}[x]
     ax.semilogy(progress, gap, marker="o", markevery=[-1], label=label or model.solver_)
     ax.set(xlabel=_PROGRESS[x], ylabel="Relative duality gap")
     if x == "rounds":

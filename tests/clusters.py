@@ -10,9 +10,17 @@ import dask
 from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 
-# Workers fork from a process that has done the imports, which take seconds and most tests less.
-dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-get_mp_context().set_forkserver_preload(["daskml_cocoa", "dask.dataframe", "distributed"])
+# A fresh worker takes seconds to start, and an idle one keeps a tenth of a core busy.
+dask.config.set(
+    {
+        "distributed.worker.multiprocessing-method": "forkserver",
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "2s",
+        "distributed.admin.system-monitor.gil.enabled": False,
+    }
+)
+get_mp_context().set_forkserver_preload(["tests.warm"])
 
 
 def local_cluster(n_workers, threads=1, **options):

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import cloudpickle
@@ -16,6 +17,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+# On a cluster, each of these runs the code of a sibling that `make test` covers.
+SIBLINGS = {"ElasticNet", "ElasticNetCV", "Ridge", "LinearSVR", "GBDTRegressor"}
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # compiling makes millions of objects, and few are garbage
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        given = getattr(getattr(item, "callspec", None), "params", {})
+        if given.get("backend") == "cluster" and given.get("name") in SIBLINGS:
+            item.add_marker("thorough")
 
 
 @pytest.fixture(autouse=True)

@@ -97,3 +97,10 @@ def test_the_wrong_kind_of_model_is_refused():
         plot.learning_curves(clean_fit("GBDTRegressor"))
     with pytest.raises(ValueError, match="2 feature_names for 5"):
         plot.feature_importance(clean_fit("Lasso"), feature_names=["a", "b"])
+
+
+def test_bytes_add_up_over_the_rounds():
+    model = make("Lasso", solver="cocoa", tol=1e-6).fit(*table("Lasso"))
+    model.history_["bytes"][:] = 10
+    sent, _ = plot.convergence(model, x="bytes").lines[0].get_data()
+    assert sent.tolist() == list(range(10, 10 * model.n_iter_ + 1, 10))

@@ -93,6 +93,9 @@ class BoostedTrees(Estimator):
             data = stack.enter_context(self._fitting(X, y, sample_weight, task, like))
             objective, loss = self._choose_loss(data)
             seed = self._seed()
+            if warm and isinstance(self.random_state, np.random.RandomState):
+                seed = getattr(self, "_last_seed", seed)  # or other rows would be held out
+            self._last_seed = seed
             settings = parameters.make_settings(self, data, loss, self._class_weight(data), seed)
             start = None
             if warm:

@@ -11,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._typing import Array
 from ..runtime import Dataset, Schema
+from ..runtime.disk import as_folders
 from ..trees import losses
 from ..trees.binning import MAX_BINS
 from ..trees.forest import Forest
@@ -56,7 +57,7 @@ n_estimators : int, default=100
         Split string and category columns by sets of levels. If False they are refused.
     eval_metric : str, callable or list of them, optional
         XGBoost's names, by default the objective's own. A function `(y_true, y_pred)` is applied
-        to each block, averaged by weight, and minimised.
+        to each block, averaged by weight, and minimised. Weighted rows add `sample_weight=`.
     early_stopping_rounds : int, optional
         Stop when the last metric on the last validation set has not improved for this long.
     validation_fraction : float, optional
@@ -140,8 +141,6 @@ def make_settings(
     }
     if isinstance(loss, losses.Poisson):
         plain["max_delta_step"] = loss.max_delta_step
-    folders = model.external_memory
-    folders = folders if isinstance(folders, list | tuple) else [folders] if folders else []
     return Settings(
         **plain,
         loss=loss,
@@ -150,7 +149,7 @@ def make_settings(
         n_levels=_count_levels(data.schema, model.enable_categorical),
         monotone=_monotone(model.monotone_constraints, data.schema),
         class_weight=class_weight,
-        folders=tuple(map(os.fspath, folders)),
+        folders=as_folders(model.external_memory),
     )
 
 

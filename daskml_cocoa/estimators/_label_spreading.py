@@ -18,17 +18,17 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.estimators._base import COMMON_CONSTRAINTS, Classifier
-from daskml_cocoa.estimators._progress import Reporter, reporting
-from daskml_cocoa.graph.adjacency import opened
-from daskml_cocoa.graph.engine import Result, run_on
-from daskml_cocoa.graph.induction import Vote, in_memory, vote_on_workers
-from daskml_cocoa.graph.neighbours import BLOCK_BYTES, knn_graph
-from daskml_cocoa.graph.spreading import Spreading
-from daskml_cocoa.runtime import Dataset, Shard, Shards
-from daskml_cocoa.runtime.checks import as_features
-from daskml_cocoa.runtime.disk import Folder
+from .._typing import Array, Data, Matrix
+from ..graph.adjacency import opened
+from ..graph.engine import Result, run_on
+from ..graph.induction import Vote, in_memory, vote_on_workers
+from ..graph.neighbours import BLOCK_BYTES, knn_graph
+from ..graph.spreading import Spreading
+from ..runtime import Dataset, Shard, Shards
+from ..runtime.checks import as_features
+from ..runtime.disk import Folder
+from ._base import COMMON_CONSTRAINTS, Classifier
+from ._progress import Reporter, reporting
 
 MAX_RBF_ROWS = 10_000
 MAX_SCORES = 500_000_000  # rows times classes
@@ -233,7 +233,7 @@ class LabelSpreading(Classifier):
             max_supersteps=self.max_iter + 1,
             external_memory=self.external_memory,
             checkpoint_dir=self.checkpoint_dir,
-            callback=report if self.verbose or hasattr(self, "_skl_callbacks") else None,
+            watcher=report if self.verbose or hasattr(self, "_skl_callbacks") else None,
         )
 
     def _kernel_function(self) -> Callable[[Matrix, Matrix], Matrix] | None:

@@ -43,7 +43,20 @@ class SavableEstimator(BaseEstimator):
         path : str or path-like
             The file to write. An existing file is replaced atomically.
         """
-        save_model(self, path)
+        check_is_fitted(self)
+        name = type(self).__name__
+        if name not in ESTIMATORS or type(self) is not pkgutil.resolve_name(ESTIMATORS[name]):
+            raise ValueError(
+                f"A model file cannot hold the code of the subclass {name}. Use pickle."
+            )
+        encoder = Encoder(RECORDS)
+        parameters, attributes = self.get_params(deep=False), self._saved_attributes()
+        document = {
+            "estimator": name,
+            "parameters": {key: encoder.encode(v, by_name=True) for key, v in parameters.items()},
+            "attributes": {key: encoder.encode(v) for key, v in attributes.items()},
+        }
+        model_file.write(path, document, encoder.arrays)
 
     def _saved_attributes(self) -> dict[str, Any]:
         """Return the fitted state: all that is neither a parameter nor scikit-learn's own."""
@@ -67,21 +80,6 @@ class SavableEstimator(BaseEstimator):
                         f"({item.name}). To fit again, first call set_params({name}=...)."
                     )
         super()._validate_params()
-
-
-def save_model(estimator: SavableEstimator, path: str | os.PathLike[str]) -> None:
-    check_is_fitted(estimator)
-    name = type(estimator).__name__
-    if name not in ESTIMATORS or type(estimator) is not pkgutil.resolve_name(ESTIMATORS[name]):
-        raise ValueError(f"A model file cannot hold the code of the subclass {name}. Use pickle.")
-    encoder = Encoder(RECORDS)
-    parameters, attributes = estimator.get_params(deep=False), estimator._saved_attributes()
-    document = {
-        "estimator": name,
-        "parameters": {key: encoder.encode(v, by_name=True) for key, v in parameters.items()},
-        "attributes": {key: encoder.encode(v) for key, v in attributes.items()},
-    }
-    model_file.write(path, document, encoder.arrays)
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:

@@ -1,11 +1,11 @@
 """Graph algorithms, and vertex programs of your own, on a Dask cluster or on local threads."""
 
-from daskml_cocoa.graph.adjacency import from_edges
-from daskml_cocoa.graph.components import connected_components
-from daskml_cocoa.graph.engine import run
-from daskml_cocoa.graph.paths import shortest_paths
-from daskml_cocoa.graph.program import VertexProgram
-from daskml_cocoa.graph.ranking import pagerank
+from .components import connected_components
+from .edge_list import from_edges
+from .engine import run
+from .paths import shortest_paths
+from .program import VertexProgram
+from .ranking import pagerank
 
 __all__ = [
     "VertexProgram",

@@ -2,15 +2,61 @@
 
 import numpy as np
 
-from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array
+from .._jit import kernel, readonly
+from .._typing import Array
+from ..runtime import Team
 
 PALETTE = 64  # colours tried in one pass over the graph: the bits of a word
 UNCOLOURED = -1
+DISTANCE = {"vertex": 0, "edge": 1, "full": 2}
+MAX_FULL_COLOURS = 256
+# Any colouring gives vertex consistency. More colours mean fresher values, but more exchanges.
+VERTEX_COLOURS = 8
+
+
+def colour_graph(team: Team, bounds: Array, consistency: str | None) -> int:
+    """Put each shard's colours in its cache, and return how many the graph has."""
+    if consistency is None or consistency == "vertex":
+        for shard in team.shards:
+            ids = np.arange(*bounds[shard.index : shard.index + 2], dtype=np.int32)
+            shard.cache["colour"] = ids % VERTEX_COLOURS if consistency else None
+        return VERTEX_COLOURS if consistency else 0
+
+    # Blocks colour in turn and pass the result on, so it is that of one serial greedy pass.
+    distance, n_partitions = DISTANCE[consistency], len(team.owners)
+    local = {shard.index: shard for shard in team.shards}
+    colour = np.full(bounds[-1], UNCOLOURED, np.int32)
+    lowest = 0
+    while True:
+        taken = np.zeros(bounds[-1], np.uint64)
+        for index in range(n_partitions):
+            outbox = {}
+            if index in local:
+                cache, (first, last) = local[index].cache, bounds[index : index + 2]
+                indptr, target = (readonly(array, np.int32) for array in cache["rows"][0])
+                _colour_block(indptr, target, first, distance, lowest, colour, taken)
+                cache["colour"] = colour[first:last].copy()
+                outbox = {
+                    (index + 1) % n_partitions: (colour, taken if last < len(taken) else None)
+                }
+            for parcels in team.exchange(outbox).values():
+                for passed in parcels:
+                    colour, taken = passed
+        colours = [shard.cache["colour"] for shard in team.shards]
+        least, most = np.transpose(team.by_block([(c.min(), c.max()) for c in colours]))
+        if least.min() != UNCOLOURED:
+            return int(most.max()) + 1
+        lowest += PALETTE
+        if distance == 2 and lowest >= MAX_FULL_COLOURS:
+            raise ValueError(
+                f"Full consistency needs more than {MAX_FULL_COLOURS} colours on this graph, as "
+                "all vertices with an edge to the same vertex must run one after another. It is "
+                'for graphs of bounded degree: use consistency="edge".'
+            )
 
 
 @kernel
-def colour_block(
+def _colour_block(
     indptr: Array,
     target: Array,
     start: int,

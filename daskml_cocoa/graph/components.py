@@ -7,11 +7,10 @@ one pass over the edges, whatever the graph.
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array, Data
-from daskml_cocoa.graph.adjacency import PARTITION_BYTES, opened
-from daskml_cocoa.graph.edges import frozen
-from daskml_cocoa.runtime import Shard, Shards
+from .._jit import kernel, readonly
+from .._typing import Array, Data
+from ..runtime import Shard, Shards
+from .adjacency import PARTITION_BYTES, opened
 
 
 def connected_components(A: Data) -> Array:
@@ -50,7 +49,7 @@ def _merge_forests(one: Array, other: Array) -> Array:
 def _joined(root: Array, start: int, indptr: Array, target: Array) -> Array:
     """Return each vertex's lowest relative, once these edges are added to a forest."""
     parent = root.astype(np.int32)
-    _union(parent, start, frozen(indptr, np.int32), frozen(target, np.int32))
+    _union(parent, start, readonly(indptr, np.int32), readonly(target, np.int32))
     return parent
 
 

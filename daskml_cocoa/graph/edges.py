@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from daskml_cocoa._jit import kernel, prefetch
-from daskml_cocoa._typing import Array
+from .._jit import kernel, prefetch, readonly
+from .._typing import Array
 
 # Kernels take operations as integers, because numba cannot cache on a function argument.
 SUM, MIN, MAX, PRODUCT, FIRST = range(5)
@@ -19,13 +19,6 @@ Gather = Callable[[Array, Array], Array]
 
 _TILE, _LANES, _LOOK_AHEAD = 1 << 14, 8, 48  # in edges
 _CACHED_SLOTS = 1 << 18
-
-
-def frozen(array: Array, dtype: type | np.dtype) -> Array:
-    """Return a read-only view, so that kernels compile once for memory, network and disk."""
-    view = np.require(array, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass
@@ -43,12 +36,12 @@ class Edges:
     _all_tiles: list[tuple[Array, Array]] | None = None
 
     def __post_init__(self) -> None:
-        self.begin, self.end = frozen(self.begin, np.int32), frozen(self.end, np.int32)
-        self.slot = frozen(self.slot, np.uint32)
-        self.weight = frozen(self.weight, self.weight.dtype)
+        self.begin, self.end = readonly(self.begin, np.int32), readonly(self.end, np.int32)
+        self.slot = readonly(self.slot, np.uint32)
+        self.weight = readonly(self.weight, self.weight.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Edges, (self.begin, self.end, self.slot, self.weight)  # frozen again on arrival
+        return Edges, (self.begin, self.end, self.slot, self.weight)  # read-only again on arrival
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -73,7 +66,7 @@ class Edges:
                 sent = _call(gather, sent, np.broadcast_to(weight, len(sent)))
             operation = FIRST
         table, n_edges = as_table(sent), 0
-        for edges, senders in self._tiles(frozen(sources, np.int32)):
+        for edges, senders in self._tiles(readonly(sources, np.int32)):
             n_edges += len(edges)
             if operation is None:
                 messages = _call(gather, sent[senders], weight[edges])
@@ -112,13 +105,13 @@ def _call(gather: Gather, sent: Array, weight: Array) -> Array:
 
 def as_table(messages: Array) -> Array:
     """Return one or more messages in the one form that the kernels take."""
-    return frozen(messages.reshape(len(messages), -1), np.float64)
+    return readonly(messages.reshape(len(messages), -1), np.float64)
 
 
 def deliver(slots: Array, messages: Array, combiner: int, mail: Array) -> None:
     """Combine `messages[i]` into `mail[slots[i]]`, in order."""
     if len(slots):
-        _deliver(frozen(slots, np.uint32), as_table(messages), combiner, mail)
+        _deliver(readonly(slots, np.uint32), as_table(messages), combiner, mail)
 
 
 @kernel(inline="always")

@@ -1,6 +1,5 @@
 """The driver: lays a graph out, has the workers run supersteps, and collects the result."""
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -12,15 +11,16 @@ from typing import Any, Literal
 import dask
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
-from daskml_cocoa.graph import layout
-from daskml_cocoa.graph.adjacency import PARTITION_BYTES, opened
-from daskml_cocoa.graph.edges import COMBINERS
-from daskml_cocoa.graph.program import Totals, VertexProgram
-from daskml_cocoa.graph.superstep import Part, Progress, advance, collect
-from daskml_cocoa.runtime import Checkpoint, Dataset, Shards
-from daskml_cocoa.runtime.disk import Folder
-from daskml_cocoa.runtime.progress import progress_bar
+from .._typing import Array, Data
+from ..runtime import Checkpoint, Dataset, Shards
+from ..runtime.disk import Folder, as_folders
+from ..runtime.progress import progress_bar
+from . import layout
+from .adjacency import PARTITION_BYTES, opened
+from .colouring import DISTANCE
+from .edges import COMBINERS
+from .program import Totals, VertexProgram
+from .superstep import Part, Progress, advance, collect
 
 # Workers run supersteps for about this long before they report. Results do not depend on it.
 _CALL_SECONDS = 1.0
@@ -111,7 +111,7 @@ def run(
             external_memory=external_memory,
             checkpoint_dir=checkpoint_dir,
             verbose=verbose,
-            callback=callback and (lambda figures, _: callback(figures)),
+            callback=callback,
         )
 
 
@@ -126,9 +126,10 @@ def run_on(
     external_memory: Folder | Sequence[Folder] | None = None,
     checkpoint_dir: Folder | None = None,
     verbose: bool = False,
-    callback: Callable[[dict[str, float], Callable[[], Result]], bool | None] | None = None,
+    callback: Callable[[dict[str, float]], bool | None] | None = None,
+    watcher: Callable[[dict[str, float], Callable[[], Result]], bool] | None = None,
 ) -> Result:
-    """`run` on an open graph. The callback also gets a function for the result so far."""
+    """`run` on an open graph. A watcher is a callback that can ask for the result so far."""
     _check_program(program, consistency)
     check_count("max_supersteps", max_supersteps)
     check_count("n_partitions", n_partitions)
@@ -136,7 +137,7 @@ def run_on(
     cut = graph.column_blocks if program.reverse else graph.row_blocks
     blocks = cut(n_partitions and min(n_partitions, graph.n_rows), PARTITION_BYTES)
     bounds = np.array([span.start for span in blocks.spans] + [graph.n_rows])
-    folders = _as_folders(external_memory)
+    folders = as_folders(external_memory)
     plan = layout.Plan(bounds, program.reverse, program.self_loops, consistency, folders)
     checkpoint = None
     if checkpoint_dir is not None:
@@ -151,11 +152,13 @@ def run_on(
             figures = {"updates": after.updates - before.updates, **after.totals}
             if show:
                 show(figures)
-            return bool(callback and callback(figures, partial(_collect, shards, after)))
+            if watcher:
+                return watcher(figures, partial(_collect, shards, after))
+            return bool(callback and callback(figures))
 
         _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
         start = (checkpoint and _resume(checkpoint, shards)) or data
-        size = None if callback else graph.nnz + graph.n_rows
+        size = None if callback or watcher else graph.nnz + graph.n_rows
         result = _drive(shards, program, start, max_supersteps or np.inf, size, report, checkpoint)
     if checkpoint:
         checkpoint.finish()
@@ -208,7 +211,7 @@ def per_vertex(name: str, values: Any, n_vertices: int) -> Array:
 def _check_program(program: VertexProgram, consistency: str | None) -> None:
     if not isinstance(program, VertexProgram):
         raise ValueError(f"program must be an instance of a VertexProgram, not {program!r}.")
-    if consistency is not None and consistency not in layout.DISTANCE:
+    if consistency is not None and consistency not in DISTANCE:
         raise ValueError(
             f'consistency must be None, "vertex", "edge" or "full", not {consistency!r}.'
         )
@@ -229,17 +232,6 @@ def _check_weights(lightest: float, program: VertexProgram) -> None:
             f"Negative values in data: the graph has a negative weight ({lightest:g}), which this "
             "algorithm cannot use. Make all weights zero or more."
         )
-
-
-def _as_folders(external_memory: Any) -> list[Folder] | None:
-    if external_memory is None:
-        return None
-    folders = external_memory if isinstance(external_memory, list | tuple) else [external_memory]
-    if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
-        raise ValueError(
-            f"external_memory must be a folder or a list of folders, not {external_memory!r}."
-        )
-    return list(folders)
 
 
 def _contents(progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:

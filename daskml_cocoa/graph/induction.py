@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.graph.neighbours import Neighbours, merge, nearest
-from daskml_cocoa.runtime import Dataset, Schema, map_rows
+from .._typing import Array, Data, Matrix
+from ..runtime import Dataset, Schema, map_rows
+from .neighbours import Neighbours, merge, nearest
 
 _QUERIES_A_CALL = 1024  # bounds the size of a dense kernel's matrix
 

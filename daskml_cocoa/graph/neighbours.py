@@ -8,9 +8,8 @@ import scipy.sparse as sp
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import ThreadpoolController
 
-from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.graph.layout import post
-from daskml_cocoa.runtime import Checkpoint, Dataset, Shard, Shards, Team
+from .._typing import Array, Matrix
+from ..runtime import Checkpoint, Dataset, Shard, Shards, Team
 
 BLOCK_BYTES = 32 << 20
 # Smaller data is still cut into several blocks, because the search grows with the square of it.
@@ -83,7 +82,7 @@ def _keep_rows(shard: Shard) -> None:
 def _search(team: Team, shift: int, k: int) -> None:
     """Compare every block with the one `shift` places before it."""
     n_blocks = len(team.owners)
-    visitors = post(team, [{(s.index + shift) % n_blocks: s.cache["rows"]} for s in team.shards])
+    visitors = team.post([{(s.index + shift) % n_blocks: s.cache["rows"]} for s in team.shards])
 
     def compare(shard: Shard) -> None:
         ((_, (rows, start)),) = visitors[shard.index]

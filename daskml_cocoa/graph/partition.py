@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.graph.edges import Edges, frozen
-from daskml_cocoa.graph.storage import EdgeShards, shard_ranges
+from .._jit import kernel, readonly
+from .._typing import Array, Matrix
+from .edges import Edges
+from .storage import EdgeShards, shard_ranges
 
 # A hub's mirror costs one message, so it should stand in for several edges.
 HUB_EDGES_A_PARTITION = 4
@@ -61,13 +61,13 @@ class Cut:
 
     def __init__(self, rows: Matrix, index: int, bounds: Array) -> None:
         self._index, self._bounds = index, bounds
-        self._target = frozen(rows.indices, np.int32)
-        self._weight = frozen(rows.data, rows.dtype)
+        self._target = readonly(rows.indices, np.int32)
+        self._weight = readonly(rows.data, rows.dtype)
         if _all_equal(self._weight):
-            self._weight = frozen(self._weight[:1].copy(), rows.dtype)
+            self._weight = readonly(self._weight[:1].copy(), rows.dtype)
         self.lightest = float(self._weight.min(initial=np.inf))
 
-        indptr = frozen(rows.indptr, np.int32)
+        indptr = readonly(rows.indptr, np.int32)
         degree = np.diff(rows.indptr)
         n_partitions = len(bounds) - 1
         is_hub = (degree > HUB_EDGES_A_PARTITION * n_partitions) & (n_partitions > 1)
@@ -89,8 +89,8 @@ class Cut:
         self._edges.keeps_list = n_partitions == 1 and len(slot) <= _FEW_EDGES
         self.partition = Partition(
             vertices=range(first, last),
-            out_weight=frozen(self._row_sums(indptr, degree), np.float64),
-            out_degree=frozen(degree, np.int32),
+            out_weight=readonly(self._row_sums(indptr, degree), np.float64),
+            out_degree=readonly(degree, np.int32),
             edges=self._edges,
             mirror_bounds=last - first + self._mirror_splits,
             hubs=hubs.astype(np.int32),
@@ -123,7 +123,7 @@ class Cut:
 
 def _packed(begin: Array, end: Array, target: Array, weight: Array, offset: int) -> Edges:
     """Copy slices of the edges side by side, numbering their targets from `offset`."""
-    begin, end = frozen(begin, np.int32), frozen(end, np.int32)
+    begin, end = readonly(begin, np.int32), readonly(end, np.int32)
     indptr = np.append(0, np.cumsum(end - begin)).astype(np.int32)
     slot = _join_slices(target, begin, end, indptr[-1])
     slot -= offset

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
-from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.engine import run_on
-from daskml_cocoa.graph.program import VertexProgram, Vertices
+from .._typing import Array, Data
+from .adjacency import check_vertex, opened
+from .engine import run_on
+from .program import VertexProgram, Vertices
 
 
 class ShortestPaths(VertexProgram):

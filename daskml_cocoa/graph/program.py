@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
-from daskml_cocoa.graph.edges import BLANK, COMBINERS
-from daskml_cocoa.graph.packets import has_mail
-from daskml_cocoa.graph.partition import Partition
+from .._typing import Array
+from .edges import BLANK, COMBINERS
+from .packets import has_mail
+from .partition import Partition
 
 Totals = dict[str, float]
 DATA = "data/"  # keeps a program's arrays apart from the engine's in a shard's state

@@ -8,12 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from daskml_cocoa._jit import REORDER, kernel
-from daskml_cocoa._typing import Array, Data
-from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.edges import frozen
-from daskml_cocoa.graph.engine import check_count, per_vertex, run_on
-from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
+from .._jit import REORDER, kernel, readonly
+from .._typing import Array, Data
+from .adjacency import check_vertex, opened
+from .engine import check_count, per_vertex, run_on
+from .program import Totals, VertexProgram, Vertices
 
 # Momentum is tried once supersteps shrink the residual by no more than this,
 _SLOW = 0.7
@@ -100,7 +99,7 @@ class PageRank(VertexProgram):
         return _PATIENCE * v.totals["residual"] / v.totals["cost"] if v.superstep else 0.0
 
     def _terms(self, v: Vertices, inbox: Array) -> tuple[Any, ...]:
-        arrays = v["rank"], v["_inflow"], inbox, self._teleport(v), frozen(v.out_weight, float)
+        arrays = v["rank"], v["_inflow"], inbox, self._teleport(v), readonly(v.out_weight, float)
         return *arrays, self.alpha, self._jump(v)
 
     def _jump(self, v: Vertices) -> float:
@@ -185,8 +184,8 @@ def pagerank(
     max_iter : int, default=10000
         After this many supersteps, stop with a `ConvergenceWarning`.
     **options
-        `consistency`, `n_partitions`, `external_memory`, `checkpoint_dir` and `verbose`, as in
-        `run`.
+        `consistency`, `n_partitions`, `external_memory`, `checkpoint_dir`, `verbose` and
+        `callback`, as in `run`.
 
     Returns
     -------

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
-from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
+from .._typing import Array
+from .program import Totals, VertexProgram, Vertices
 
 
 class Spreading(VertexProgram):

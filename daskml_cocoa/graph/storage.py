@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
-from daskml_cocoa.graph.edges import Edges, Gather
-from daskml_cocoa.runtime.disk import DiskBlocks, Folder, prefetched
+from .._typing import Array
+from ..runtime.disk import DiskBlocks, Folder, prefetched
+from .edges import Edges, Gather
 
 EDGES_A_SHARD = 1 << 19
 
@@ -15,7 +15,7 @@ EDGES_A_SHARD = 1 << 19
 class EdgeShards:
     """Sends as `Edges` does, and reads only the shards in which some source speaks."""
 
-    def __init__(self, folders: Sequence[Folder] | None, first_folder: int) -> None:
+    def __init__(self, folders: Sequence[Folder], first_folder: int) -> None:
         self._bounds = [0]
         self._shards: DiskBlocks[Edges] | list[Edges]
         self._shards = DiskBlocks(folders, (), first_folder) if folders else []

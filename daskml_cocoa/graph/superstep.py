@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
-from daskml_cocoa.graph import layout
-from daskml_cocoa.graph.edges import BLANK, COMBINERS, MAX, deliver
-from daskml_cocoa.graph.packets import Packet, drain, has_mail, pack
-from daskml_cocoa.graph.partition import Partition
-from daskml_cocoa.graph.program import DATA, Totals, VertexProgram, Vertices, pick
-from daskml_cocoa.runtime import Shard, Team
+from .._typing import Array
+from ..runtime import Shard, Team
+from . import layout
+from .edges import BLANK, COMBINERS, MAX, deliver
+from .packets import Packet, drain, has_mail, pack
+from .partition import Partition
+from .program import DATA, Totals, VertexProgram, Vertices, pick
 
 EVERY = slice(None)
 Part = tuple[dict[str, Array], Array | None, int]
@@ -82,7 +82,7 @@ def advance(
 
 def _run_phase(team: Team, runners: dict[int, "Runner"], colour: int | None, at: Progress) -> None:
     outboxes = team.map(lambda shard: runners[shard.index].update(colour, at))
-    arrived = layout.post(team, outboxes)
+    arrived = team.post(outboxes)
     team.map(lambda shard: runners[shard.index].receive(arrived[shard.index], at))
 
 
@@ -92,7 +92,7 @@ def _aggregate(
     totals: Totals = {}
     work: Counter[str] = Counter()
     reports = team.map(lambda shard: runners[shard.index].report(at))
-    for figures, done in layout.in_order(team, reports):
+    for figures, done in team.by_block(reports):
         work += done
         for name, value in figures.items():
             merge = program.aggregators.get(name, np.add)

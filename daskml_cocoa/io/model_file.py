@@ -6,7 +6,6 @@ docs/formats.md specifies it. `values.py` says what may stand in the JSON.
 import io
 import json
 import os
-import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .._files import replacing
 from .._typing import Array
 
 FORMAT = "daskml-cocoa model"
@@ -23,23 +23,16 @@ DOCUMENT = "model.json"
 
 
 def write(path: str | os.PathLike[str], document: dict[str, Any], arrays: Sequence[Array]) -> None:
-    """Replace `path` in one step, so that a reader or a crash finds the old file or the new."""
     header = {"format": FORMAT, "version": VERSION, "n_arrays": len(arrays)}
-    target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                with archive.open(DOCUMENT, "w") as member:
-                    member.write(json.dumps(header | document, allow_nan=False).encode())
-                for index, array in enumerate(arrays):
-                    with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(Path(path).resolve()) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        with archive.open(DOCUMENT, "w") as member:
+            member.write(json.dumps(header | document, allow_nan=False).encode())
+        for index, array in enumerate(arrays):
+            with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[Array]]:

@@ -81,6 +81,17 @@ def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
     return combine(columns.take(used), own[:, used])
 
 
+def collect_coefficients(run: Run, shards: Shards) -> Array:
+    coef = sp.hstack(shards.peek(send_coefficients)).toarray()
+    if run.problem.penalise_intercept:
+        return coef
+    return np.hstack([coef, run.state["offsets"] / (run.problem.bias or 1)])
+
+
+def send_coefficients(shard: Shard) -> Matrix:
+    return sp.csr_array(shard.state["coef"])
+
+
 def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
     """At margins that include the best intercepts. A large y would magnify any sum left over."""
     duals = problem.loss.dual(rows.y, margins)

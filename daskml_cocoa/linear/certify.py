@@ -18,6 +18,7 @@ class Report(NamedTuple):
     dual: float  # the best bound so far; NaN without a penalty
     converged: bool
     coef: Callable[[], Array]
+    ago: float = 0.0  # seconds from the end of its round to when it is handed over
 
 
 def certified(solver: Solver, run: Run, shards: Shards) -> Iterator[Report]:

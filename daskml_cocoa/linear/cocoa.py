@@ -1,7 +1,7 @@
 """CoCoA: the user's settings, and the choice of form."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -10,10 +10,8 @@ from ..runtime import Blocks, Dataset, Shards
 from . import cocoa_dual, cocoa_primal
 from .cocoa_settings import Settings
 from .problem import Problem
-from .solver import Round, Run, Shape, Solver
+from .solver import AUTO_OR_COUNT, Round, Run, Shape, Solver
 from .subproblem import LocalSolver
-
-AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
 
 
 class CoCoA(Solver):

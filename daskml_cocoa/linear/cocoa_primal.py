@@ -13,7 +13,15 @@ import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from ..runtime import Shard, Shards
-from .by_columns import Columns, best_intercepts, choose, duals_at, excesses, start_margins
+from .by_columns import (
+    Columns,
+    best_intercepts,
+    choose,
+    collect_coefficients,
+    duals_at,
+    excesses,
+    start_margins,
+)
 from .cocoa_settings import Settings, stalled
 from .local.descent import descend
 from .local.lines import combine, multiply
@@ -65,7 +73,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         primal = problem.loss_value(rows, margins + state["offsets"]) + update.penalty
         dual = np.zeros_like(primal)
         if feasibility := update.feasibility:
-            dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)
+            dual = problem.bound(rows, duals, feasibility)
         gap = (primal - np.fmax(dual, state.get("best_dual", 0))).sum()
         if tau < 1 and stalled(state, gap if problem.has_gap else update.gain):
             state.update(tau=1.0, seen=margins, seen_offsets=state["offsets"])
@@ -82,13 +90,6 @@ def _start(run: Run, shards: Shards, settings: Settings) -> None:
     state.update(seen=state["margins"], seen_offsets=state["offsets"], tau=tau, rounds=0)
 
 
-def collect_coefficients(run: Run, shards: Shards) -> Array:
-    coef = sp.hstack(shards.peek(send_coefficients)).toarray()
-    if run.problem.penalise_intercept:
-        return coef
-    return np.hstack([coef, run.state["offsets"] / (run.problem.bias or 1)])
-
-
 class _Task(NamedTuple):
     problem: Problem
     shape: Shape
@@ -99,10 +100,6 @@ class _Task(NamedTuple):
 def receive_start(shard: Shard, problem: Problem, coef: Matrix, curvature: Array) -> None:
     span = Columns(shard.block, problem, coef.shape[1] - 1).span
     shard.state = {"coef": coef[:, span].toarray(order="C"), "curvature": curvature}
-
-
-def send_coefficients(shard: Shard) -> Matrix:
-    return sp.csr_array(shard.state["coef"])
 
 
 def cocoa_primal(shard: Shard, task: _Task, residuals: Array, scan: bool) -> _Update:

@@ -83,8 +83,8 @@ class Driver:
         for reports in self._rounds(run, self._max_iter - len(history), watcher):
             seconds = time.perf_counter() - began
             moved, sent = self.shards.bytes - sent, self.shards.bytes
-            for primal, dual, converged, coef in reports:
-                history.append([seconds, primal, dual, moved / len(reports)])
+            for primal, dual, converged, coef, ago in reports:
+                history.append([seconds - ago, primal, dual, moved / len(reports)])
                 figures = {"objective": primal, "gap": (primal - dual) / (primal or 1)}
                 ended = bool(watcher and watcher.on_round(figures, coef)) or converged
             if ended:

@@ -1,6 +1,7 @@
 """With one block there is nothing to reduce, so the solver's loop goes to the block's worker."""
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, cast
@@ -45,17 +46,19 @@ def visits(solver: Solver, run: Run, shards: Shards, rounds: int) -> Iterator[li
         asked = min(rounds, at_most)
         ((figures, coef, run.state, shards.round),) = shards.map(solve_alone, solver, run, asked)
         if coef is not None:
-            yield [Report(*row, coef.copy) for row in figures]
-        if len(figures) < asked or figures[-1][-1]:
+            yield (reports := [Report(*row, coef.copy, ago) for row, ago in figures])
+        if len(figures) < asked or reports[-1].converged:
             return
         rounds -= asked
 
 
 def solve_alone(
     shard: Shard, solver: Solver, run: Run, rounds: int
-) -> tuple[list[tuple[float, float, bool]], Array | None, dict[str, Any], int]:
+) -> tuple[list[tuple[tuple[float, float, bool], float]], Array | None, dict[str, Any], int]:
     shards, run = _OneShard(shard), copy.copy(run)
     run.state = copy.deepcopy(run.state)
-    reports = list(islice(certified(solver, run, cast(Shards, shards)), rounds))
-    coef = reports[-1].coef() if reports else None
-    return [report[:3] for report in reports], coef, run.state, shards.round
+    reports = islice(certified(solver, run, cast(Shards, shards)), rounds)
+    timed = [(report, time.perf_counter()) for report in reports]
+    coef = timed[-1][0].coef() if timed else None
+    figures = [(report[:3], timed[-1][1] - ended) for report, ended in timed]
+    return figures, coef, run.state, shards.round

@@ -17,7 +17,6 @@ from ..paramserver.store import sum_by_key
 from ..paramserver.worker import Session
 from ..runtime import Blocks, Dataset, Shards
 from .by_rows import Frame, enter_frame
-from .cocoa import AUTO_OR_COUNT
 from .parameter_server_steps import (
     Outcome,
     Task,
@@ -29,7 +28,7 @@ from .parameter_server_steps import (
 )
 from .parameter_server_update import KeySpace, ProximalUpdate
 from .problem import Problem
-from .solver import Round, Run, Shape, Solver
+from .solver import AUTO_OR_COUNT, Round, Run, Shape, Solver
 
 _PASSES_A_ROUND = 3
 # Delay costs few extra passes while at most a quarter of the features have a step in flight.

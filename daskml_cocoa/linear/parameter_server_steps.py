@@ -231,8 +231,5 @@ def _feasibility(
 
 def _agree(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
     """Combine every block's value in block order on one worker, and tell all the result."""
-    inbox = team.exchange({0: own})
-    if team.rank != 0:
-        return team.allgather(None)[0]
-    by_rank = [iter(values) for values in inbox[0]]
-    return team.allgather(combine_all([next(by_rank[rank]) for rank in team.owners]))[0]
+    values = team.to_first(own)
+    return team.allgather(None if values is None else combine_all(values))[0]

@@ -116,5 +116,9 @@ class Problem:
         """A lower bound on the optimum. With a free intercept, Σ cost · dual must be zero."""
         return np.maximum(dual_loss[0] - self.total(feasibility.conjugate), dual_loss[1])
 
+    def bound(self, rows: Rows, duals: Array, feasibility: Feasibility) -> Array:
+        """`dual_objective`, for one who has all the rows."""
+        return self.dual_objective(self.dual_loss(rows, duals, feasibility), feasibility)
+
     def _paired(self, by_output: Array) -> "zip[tuple[Penalty, Array]]":
         return zip(self.penalties, by_output, strict=True)

@@ -37,7 +37,7 @@ def solve_restricted(
         duals = duals_at(problem, rows, margins)
         correlations = multiply(columns, rows.cost * duals)
         feasibility = problem.feasibility(correlations)
-        dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)
+        dual = problem.bound(rows, duals, feasibility)
         gaps = problem.loss_value(rows, margins) + problem.penalty_value(coef) - dual
         if step and gaps.sum() <= wanted_gap:
             break

@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._typing import Array
 from ..runtime import Blocks, Dataset, Shards
 from .problem import Problem, Rows
 
+AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
 # Below this many stored entries, a pass over the data costs less than a round of messages.
 SMALL_ENTRIES = 1 << 22
 _LARGEST_BLOCK_ENTRIES = 1 << 27

@@ -10,11 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..runtime import Blocks, Dataset, Shards
-from .by_columns import duals_at, start_margins
-from .cocoa import AUTO_OR_COUNT
-from .cocoa_primal import collect_coefficients
+from .by_columns import collect_coefficients, duals_at, start_margins
 from .problem import Problem
-from .solver import Round, Run, Shape, Solver
+from .solver import AUTO_OR_COUNT, Round, Run, Shape, Solver
 from .strads_steps import Progress, Schedule, load_columns, receive_start, take_steps
 from .working_set import WorkingSet
 
@@ -88,7 +86,7 @@ class Shotgun(Solver):
             state.update(vars(now))
             duals = duals_at(problem, rows, now.margins)
             primal = problem.loss_value(rows, now.margins) + penalty
-            dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)
+            dual = problem.bound(rows, duals, feasibility)
             yield Round(primal, dual, partial(collect_coefficients, run, shards))
 
     def _schedule(self, shape: Shape, n_blocks: int) -> Schedule:

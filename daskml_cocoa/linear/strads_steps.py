@@ -90,7 +90,7 @@ def take_steps(
         model = _model(problem, rows, now)
         batches = {index: sampler.draw(now.share) for index, sampler in samplers.items()}
         proposals = team.map(_propose, problem, model, batches, schedule.control)
-        moves = _by_block(team, [move for move, _ in proposals])
+        moves = team.by_block([move for move, _ in proposals])
         kept, step = _combine(moves, model.curvature, schedule.control)
         now.updates += step.updates
 
@@ -114,7 +114,7 @@ def take_steps(
     settled = best_intercepts(problem, rows, now.margins, np.zeros_like(now.offsets))
     now.margins, now.offsets = now.margins + settled, now.offsets + settled
     weights = rows.cost * duals_at(problem, rows, now.margins)
-    penalties, checks = zip(*_by_block(team, team.map(_check, problem, weights)), strict=True)
+    penalties, checks = zip(*team.by_block(team.map(_check, problem, weights)), strict=True)
     return now, np.sum(penalties, axis=0), reduce(Feasibility.merge, checks)
 
 
@@ -224,9 +224,3 @@ def _back_off(now: Progress, schedule: Schedule) -> None:
 def _check(shard: Shard, problem: Problem, weights: Array) -> tuple[Array, Feasibility]:
     correlations = multiply(shard.cache["columns"], weights)
     return problem.penalty_value(shard.state["coef"]), problem.feasibility(correlations)
-
-
-def _by_block(team: Team, own: list[Any]) -> list[Any]:
-    """Every block's value, given those of this worker's blocks."""
-    by_rank = [iter(values) for values in team.allgather(own)]
-    return [next(by_rank[rank]) for rank in team.owners]

@@ -17,6 +17,7 @@ from .solver import Round, Run, Shape, Solver
 
 _NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
 _MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
+_MOST_IDLE = 10  # rounds in which rounding error lets neither bound improve
 _CSR = ("data", "indices", "indptr")
 
 
@@ -49,6 +50,8 @@ class WorkingSet(Solver):
         if "margins" not in state:
             start_margins(run, shards)
         while len(shards) == 1 or state.get("entries", 0) <= _MAX_ENTRIES:
+            if state.get("idle", 0) >= _MOST_IDLE:
+                return
             if "entries" in state:
                 _step(run, shards)
             margins = state["margins"] + state["offsets"]
@@ -61,9 +64,13 @@ class WorkingSet(Solver):
             primal = problem.loss_value(rows, margins) + problem.penalty_value(
                 state["coef"][:, used]
             )
-            dual = problem.dual_objective(problem.dual_loss(rows, duals, feasibility), feasibility)
+            dual = problem.bound(rows, duals, feasibility)
             # The next solve need not be much more exact than this choice of columns was.
             state["wanted_gap"] = max(1e-3 * (primal - dual).sum(), 0.3 * run.tol * primal.sum())
+            progress = np.array([primal.sum(), -dual.sum()])
+            best = state.get("best_bounds", np.inf)
+            state["idle"] = 0 if (progress < best).any() else state["idle"] + 1
+            state["best_bounds"] = np.minimum(progress, best)
             yield Round(primal, dual, state["coef"].copy)
         yield from cocoa_primal.iterate(run, shards, Settings())
 
@@ -109,10 +116,9 @@ def solve_working_set(
     gap: float,
 ) -> Any:
     """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
-    inbox = team.exchange({0: [(shard.index, shard.state) for shard in team.shards]})
-    if team.rank != 0:
+    states = team.to_first([shard.state for shard in team.shards])
+    if states is None:
         return None
-    states = [state for _, state in sorted(part for parcel in inbox[0] for part in parcel)]
     rows = problem.rows(*targets)
     indices = np.concatenate([state["chosen"] for state in states])
     columns = stack([_matrix(state, rows.y.shape[1]) for state in states])

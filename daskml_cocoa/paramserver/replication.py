@@ -19,7 +19,8 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from ..runtime.actors import POLL_SECONDS, ActorLost, Address, Hosts
+from ..runtime.actors import ActorLost, Address
+from ..runtime.hosts import POLL_SECONDS, Hosts
 from .layout import Layout, Moved, Rules, TableLost
 from .ring import Ring
 from .server import Server

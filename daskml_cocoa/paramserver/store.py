@@ -38,7 +38,7 @@ def sum_by_key(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
         return parts[0]
     keys = np.sort(np.concatenate([keys for keys, _ in parts]), kind="stable")  # merges runs
     keys = keys[np.diff(keys, prepend=-1) != 0]
-    total = np.zeros((len(keys), parts[0][1].shape[1]))
+    total = np.zeros((len(keys), max(rows.shape[1] for _, rows in parts)))  # an empty push has one
     for part_keys, rows in parts:
         total[np.searchsorted(keys, part_keys)] += rows
     return keys, total

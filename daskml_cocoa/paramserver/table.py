@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._typing import Array
-from ..runtime.actors import Hosts
+from ..runtime.hosts import Hosts
 from .filters import Filter
 from .layout import Rules, TableLost, Update
 from .replication import Coordinator

@@ -8,24 +8,17 @@ import asyncio
 import os
 import pickle
 import threading
-import uuid
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Coroutine
 from concurrent import futures as threads
-from contextlib import suppress
-from functools import cache, partial
-from queue import Empty, SimpleQueue
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
-from dask import is_dask_collection
-from distributed import Future, get_worker, secede
-
-from .session import Session, release
+from distributed import get_worker
 
 T = TypeVar("T")
 
-POLL_SECONDS = 0.05
-_local_actors: dict[str, "Actor"] = {}
+local_actors: dict[str, "Actor"] = {}
 
 
 class ActorLost(RuntimeError):
@@ -96,7 +89,7 @@ class Caller:
 
     async def _deliver(self, address: Address, message: bytes) -> bytes:
         if address.worker is None:
-            return await _local_actors[address.key].receive(message)
+            return await local_actors[address.key].receive(message)
         # What distributed.Actor sends, without its need for a client on every worker.
         request = {"actor": address.key, "function": "receive", "args": [message]}
         if self._client is not None:  # which may have no route to the workers
@@ -107,113 +100,3 @@ class Caller:
         else:
             reply = await self._worker.rpc(address.worker).actor_execute(**request)
         return reply["result"]
-
-
-class Hosts:
-    """The places where Actors can live: the current client's workers, or else this process."""
-
-    def __init__(self) -> None:
-        self._session = Session().__enter__()
-        self._client = self._session.client
-        self._futures: dict[Address, Any] = {}
-        self.caller = Caller(self._client)
-
-    def workers(self) -> Sequence[str | None]:
-        return [None] if self._client is None else list(self._session.wait_for_workers())
-
-    def start(self, orders: Sequence[tuple[str | None, Callable[[], Actor]]]) -> list[Address]:
-        """Build an Actor on each of these workers, or on another if one has just gone."""
-        wanted = {Address(at, f"server-{uuid.uuid4().hex}"): build for at, build in orders}
-        if self._client is None:
-            for address, build in wanted.items():
-                _local_actors[address.key] = _build(cloudpickle.dumps(build), address)
-            self._futures |= dict.fromkeys(wanted)
-            return list(wanted)
-        submit = partial(self._client.submit, _build, actor=True, allow_other_workers=True)
-        futures = [
-            submit(cloudpickle.dumps(build), address, key=address.key, workers=[address.worker])
-            for address, build in wanted.items()
-        ]
-        try:
-            started = [Address(at._address, at.key) for at in self._session.gather(futures)]
-        except BaseException:
-            release(futures)
-            raise
-        self._futures.update(zip(started, futures, strict=True))
-        return started
-
-    def is_lost(self, address: Address) -> bool:
-        """Whether the scheduler has reported the Actor's death. This sends no message."""
-        if self._client is None:
-            return address.key not in _local_actors
-        return self._futures[address].status != "finished" or self._client.status != "running"
-
-    def stop(self, address: Address) -> None:
-        _local_actors.pop(address.key, None)
-        release([self._futures.pop(address, None)])
-
-    def run_all(
-        self, function: Callable[[int, Any], T], items: Sequence[Any]
-    ) -> Generator[dict[int, T], None, None]:
-        """Run `function(position, item)` for all items at once, however few threads there are.
-
-        Yields the results that are new, by position, and often none, so that no wait is blind.
-        """
-        finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()
-        launch = _on_threads if self._client is None else self._on_workers
-        tasks = launch(function, items)
-        try:
-            for position, task in enumerate(tasks):
-                task.add_done_callback(lambda task, at=position: finished.put((at, task)))
-            left = len(tasks)
-            while left:
-                news = []
-                with suppress(Empty):
-                    news.append(finished.get(timeout=POLL_SECONDS))
-                    while True:
-                        news.append(finished.get_nowait())
-                left -= len(news)
-                yield {position: task.result() for position, task in news}
-        finally:
-            release(tasks)
-
-    def close(self) -> None:
-        for address in list(self._futures):
-            self.stop(address)
-        self._session.__exit__()
-
-    def _on_workers(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
-        workers, tasks = self.workers(), []
-        for position, item in enumerate(items):
-            if is_dask_collection(item):
-                item = self._client.compute(item)
-            # A seceded task weighs nothing, so unless data draws them apart all go to one worker.
-            home = [workers[position * len(workers) // len(items)]]
-            hint = (
-                {} if isinstance(item, Future) else {"workers": home, "allow_other_workers": True}
-            )
-            tasks.append(
-                self._client.submit(_seceded, function, position, item, pure=False, **hint)
-            )
-        return tasks
-
-
-def _on_threads(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
-    def work(position: int, item: Any) -> Any:
-        return function(position, item.compute() if is_dask_collection(item) else item)
-
-    pool = threads.ThreadPoolExecutor(len(items) or 1)
-    tasks = [pool.submit(work, position, item) for position, item in enumerate(items)]
-    pool.shutdown(wait=False)
-    return tasks
-
-
-def _build(recipe: bytes, address: Address) -> Actor:
-    actor = pickle.loads(recipe)()
-    actor.caller = Caller.in_task(address)
-    return actor
-
-
-def _seceded(function: Callable[..., T], *args: Any) -> T:
-    secede()
-    return function(*args)

@@ -84,16 +84,13 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Blocks of known size, not yet built. `a + b` is a's blocks and then b's."""
+    """Blocks of known size, not yet built."""
 
     session: Session
     recipes: list[Recipe]
 
     def __len__(self) -> int:
         return len(self.recipes)
-
-    def __add__(self, other: "Blocks") -> "Blocks":
-        return Blocks(self.session, self.recipes + other.recipes)
 
     @property
     def spans(self) -> list[range]:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._files import replacing
 from .._typing import Array
 from . import snapshot
 from .session import logger
@@ -60,10 +61,10 @@ class Checkpoint:
 
     def offer(
         self,
-        shards: Shards,
+        shards: Shards | None,
         contents: Callable[[], tuple[Mapping[str, Any], Mapping[str, Any]]],
     ) -> None:
-        """Save the shards and `model, state = contents()`, if it is time to."""
+        """Save the shards, if given, and `model, state = contents()`, if it is time to."""
         began = time.monotonic()
         if began < self._due:
             return
@@ -71,15 +72,11 @@ class Checkpoint:
         header = {"format": FORMAT, "release": version("daskml-cocoa")}
         sections = {"header": header, "model": model, "state": state}
         arrays = {f"{s}/{name}": v for s, part in sections.items() for name, v in part.items()}
-        partial = self.path.with_suffix(f".{os.getpid()}-{id(self)}.partial")
-        try:
-            with partial.open("wb") as file:
+        with replacing(self.path, self.path.stem) as file:
+            if shards is None:
+                snapshot.write(file, (), arrays)
+            else:
                 shards.save(file, arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
         now = time.monotonic()
         self._due = now + max(_SAVE_SECONDS, _SAVE_RATIO * (now - began))
 

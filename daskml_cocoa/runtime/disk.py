@@ -1,5 +1,6 @@
 """Blocks kept on local disk, for data that does not fit in memory."""
 
+import errno
 import mmap
 import os
 import pickle
@@ -7,7 +8,8 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 import lz4.frame
@@ -18,6 +20,18 @@ Folder = str | os.PathLike[str]
 
 # Bytes stored as they are can be mapped at no cost, so compression has to save this much.
 _WORTH_COMPRESSING = 0.75
+
+
+def as_folders(external_memory: Any) -> tuple[str, ...]:
+    """What a user gave as `external_memory`. None is no folders."""
+    if external_memory is None:
+        return ()
+    folders = external_memory if isinstance(external_memory, list | tuple) else [external_memory]
+    if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise ValueError(
+            f"external_memory must be a folder or a list of folders, not {external_memory!r}."
+        )
+    return tuple(map(os.fspath, folders))
 
 
 class _Extent(NamedTuple):
@@ -46,7 +60,8 @@ class DiskBlocks(Generic[T]):
         self, folders: Sequence[Folder], blocks: Iterable[T] = (), first_folder: int = 0
     ) -> None:
         turn = first_folder % len(folders)
-        self._folders = [*folders[turn:], *folders[:turn]]
+        self._folders = [os.path.expanduser(each) for each in (*folders[turn:], *folders[:turn])]
+        _allow_many_files()
         self._files: list[IO[bytes]] = []
         self._index: list[tuple[bytes, list[_Extent]]] = []
         self._cleanup = ExitStack()
@@ -102,15 +117,27 @@ def prefetched(blocks: Iterable[T]) -> Iterator[T]:
             yield block
 
 
+@cache
+def _allow_many_files() -> None:
+    """Each list keeps its files open, and the usual soft limit would end at a thousand blocks."""
+    with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS a hidden one
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 @contextmanager
 def _explaining(folder: Folder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        remedy = "Give writable folders with more free space, or more folders."
+        if error.errno == errno.EMFILE:
+            remedy = "Raise the workers' limit (ulimit -Hn), or use larger chunks or more workers."
         raise OSError(
             error.errno,
-            f"Cannot write blocks to the folder {os.fspath(folder)!r}: {error.strerror}. "
-            "Give writable folders with more free space, or more folders.",
+            f"Cannot write blocks to the folder {os.fspath(folder)!r}: {error.strerror}. {remedy}",
         ) from error
 
 

@@ -32,7 +32,8 @@ class Session:
 
     client: Any = None
 
-    def __init__(self) -> None:
+    def __init__(self, limit_blas: bool = True) -> None:
+        self._limit_blas = limit_blas
         self._exit = ExitStack()
         self._inputs: list[Future] = []
         self._said_waiting = False
@@ -45,7 +46,8 @@ class Session:
                 self.client = Client.current()
             except ValueError:
                 self.client = None
-        self._exit.enter_context(serial_blas())
+        if self._limit_blas:
+            self._exit.enter_context(serial_blas())
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -117,6 +117,30 @@ class Team:
             for shard in self.shards
         }
 
+    def by_block(self, own: Sequence[Any]) -> list[Any]:
+        """Every block's value in block order, given one for each of this member's."""
+        return self._in_block_order(self.allgather(own))
+
+    def to_first(self, own: Sequence[Any]) -> list[Any] | None:
+        """Like `by_block`, but only rank 0 receives. The others get None."""
+        inbox = self.exchange({0: own})
+        return self._in_block_order(inbox[0]) if self.rank == 0 else None
+
+    def post(self, outboxes: Sequence[Mapping[int, Any]]) -> dict[int, list[tuple[int, Any]]]:
+        """`exchange` from block to block: each of ours gets (sender, value) pairs, by sender."""
+        merged: dict[int, dict[int, Any]] = {}
+        for shard, outbox in zip(self.shards, outboxes, strict=True):
+            for receiver, value in outbox.items():
+                merged.setdefault(receiver, {})[shard.index] = value
+        return {
+            receiver: sorted(item for parcel in parcels for item in parcel.items())
+            for receiver, parcels in self.exchange(merged).items()
+        }
+
+    def _in_block_order(self, by_rank: list[Sequence[Any]]) -> list[Any]:
+        streams = [iter(values) for values in by_rank]
+        return [next(streams[rank]) for rank in self.owners]
+
     def _trade(self, outgoing: Mapping[int, memoryview], own: Any) -> list[Any]:
         """Send to every other member, and return what each sent, by rank, with our `own`."""
         messages = self._link.swap(outgoing, self._others) if self._link and outgoing else []

@@ -2,26 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .._typing import Array
-
 _WORD = ir.IntType(32)
 _PAIR = ir.VectorType(ir.IntType(64), 2)
-
-
-def readonly(array: Any, dtype: Any = None) -> Array:
-    """A read-only, contiguous, aligned view of `array`, or such a copy if need be.
-
-    Arrays from a socket or a disk are read-only and others are not. Numba would compile a kernel
-    once for each mixture of the two.
-    """
-    view = np.require(array, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
 
 
 @intrinsic

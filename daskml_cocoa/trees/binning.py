@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._jit import kernel
+from .._jit import kernel, readonly
 from .._typing import Array
-from ._lowlevel import readonly
 from .sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
@@ -62,10 +61,13 @@ class Bins(NamedTuple):
 
 @kernel
 def threshold_between(low: float, high: float) -> float:
-    """A t with `low < t <= high`, near the middle, and a float32 if one can separate them."""
+    """A t with `low < t <= high`, near the middle. It is a float32 only if one separates them."""
     middle = 0.5 * low + 0.5 * high
-    for candidate in (np.float64(np.float32(middle)), np.float64(np.float32(high)), middle):
-        if low < candidate <= high:
+    for candidate in (np.float64(np.float32(middle)), np.float64(np.float32(high))):
+        if np.float32(low) < candidate <= high:
+            return candidate
+    for candidate in (middle, np.nextafter(low, high)):
+        if low < candidate <= high and np.float32(candidate) != candidate:
             return candidate
     return high
 

@@ -66,7 +66,7 @@ def boost(data: Dataset, settings: Settings, plan: Plan, on_round: OnRound) -> B
                 if stopped:
                     break
             if plan.checkpoint and not stopped:
-                plan.checkpoint.offer(shards, partial(_saved, forest))
+                plan.checkpoint.offer(None, partial(_saved, forest))  # margins follow from it
             # How rounds are grouped into calls has no effect on the model.
             count = int(len(rounds) * _CALL_SECONDS / (time.monotonic() - began))
             count = min(max(count, 1), monitor.patience or plan.n_rounds)

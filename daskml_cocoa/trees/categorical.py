@@ -64,10 +64,10 @@ def _rank_levels(rule: Rule, node: Any, cells: Array, present: Array, keys: Arra
         spread += keys[i] * keys[i] * inverse
         degrees += hess * (total - hess) * inverse
     degrees = max(degrees / total - _FREE_DEGREES, 0.0)
-    signal = spread - rule.noise * (degrees + _MARGIN * np.sqrt(2 * degrees))
+    signal = spread - node.noise * (degrees + _MARGIN * np.sqrt(2 * degrees))
     if n < 2 or signal <= 0:
         return n, 0.0
-    prior = rule.noise * total / signal
+    prior = node.noise * total / signal
     for i in range(n):
         keys[i] /= cells[present[i], 1] * rule.hess_unit + prior
     return n, signal / spread

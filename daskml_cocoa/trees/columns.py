@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._jit import kernel
+from .._jit import kernel, readonly
 from .._typing import Array, Matrix
-from ._lowlevel import readonly
 
 STRIP_ENTRIES = 1 << 20
 
@@ -33,9 +32,19 @@ def blank_missing(X: Matrix, missing: float, categorical: Array) -> Matrix:
     if np.isnan(missing):
         return X
     if sparse.issparse(X):
-        data = np.where(X.data == missing, np.nan, X.data)
+        data = np.where(_is_missing(X.data, missing), np.nan, X.data)
         return type(X)((data, X.indices, X.indptr), shape=X.shape)
-    return np.where((missing == X) & ~categorical, np.nan, X)
+    return np.where(_is_missing(X, missing) & ~categorical, np.nan, X)
+
+
+def as_float32(missing: float) -> float:
+    """What `missing` has become in a float32 column, if a wider column has widened that too."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(missing))
+
+
+def _is_missing(values: Array, missing: float) -> Array:
+    return (values == missing) | (values == as_float32(missing))
 
 
 def absent_value(missing: float) -> float:

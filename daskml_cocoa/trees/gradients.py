@@ -14,7 +14,7 @@ from .._jit import kernel
 from .._typing import Array, Integer
 
 _SUM_BITS = 61
-_MIN_BITS, _MAX_BITS = 24, 40  # of a row's gradient before it is weighted
+_MIN_BITS, _MAX_BITS = 30, 40  # of a row's gradient before it is weighted
 
 
 class Scale(NamedTuple):
@@ -81,6 +81,16 @@ def quantise(pairs: Array, weight: Array, scale: Scale) -> tuple[Integer, Intege
         hess += pairs[i, 1]
         square += np.int64(np.rint(g * g * scale.square) * w)
     return grad, hess, square
+
+
+@kernel
+def sum_squares(pairs: Array, node: Array, first: int, scale: Scale, out: Array) -> None:
+    """Add up `quantise`'s squares for each node from `first` on, where all Hessians are one."""
+    for i in range(len(pairs)):
+        if pairs[i, 1] and node[i] >= first:
+            w = pairs[i, 1] / scale.hess
+            g = pairs[i, 0] / w
+            out[node[i] - first] += np.int64(np.rint(g * g * scale.square) * w)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Growing one tree, a level at a time."""
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +47,13 @@ class Tree:
 
 
 def grow(
-    layout: Layout, rule: Rule, grad: int, hess: int, monotone: Array, rng: np.random.Generator
+    layout: Layout,
+    rule: Rule,
+    grad: int,
+    hess: int,
+    noise: Callable[[Level], Array | float],
+    monotone: Array,
+    rng: np.random.Generator,
 ) -> Tree:
     """Grow a tree on rows whose quantised gradients and Hessians have these sums."""
     settings = layout.settings
@@ -56,6 +63,7 @@ def grow(
     while len(levels) - 1 < (settings.max_depth or np.inf):
         level = levels[-1]
         level.allowed = sampler.draw(len(level.nodes))
+        level.nodes["noise"] = noise(level)
         layout.search(level, rule)
         chosen = _choose(levels, settings)
         if not len(chosen):

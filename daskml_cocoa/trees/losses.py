@@ -69,7 +69,8 @@ class Quantile(Loss):
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
         for own, alpha in zip(margin, self.alphas, strict=True):
-            np.subtract(own >= y, alpha, out=out[:, 0])
+            # Zero at a tie, or a model that starts at the largest y could never leave it.
+            out[:, 0] = np.where(own == y, 0.0, (own > y) - alpha)
             out[:, 1] = 1
             yield
 

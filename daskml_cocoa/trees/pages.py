@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._jit import kernel, prefetch
+from .._jit import kernel, prefetch, readonly
 from .._typing import Array, Integer, Matrix
-from ._lowlevel import add_pair, readonly
+from ._lowlevel import add_pair
 from .binning import GROUP, Bins
 from .rows import Rows
 from .split import Features, Level

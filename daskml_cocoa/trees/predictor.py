@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .._jit import kernel
+from .._jit import kernel, readonly
 from .._typing import Array, Matrix
-from ._lowlevel import readonly
+from .columns import as_float32, blank_missing
 
 _TILE = 64
 
@@ -77,6 +77,9 @@ class Predictor:
     def _run(self, X: Matrix, trees: Array, margin: Array, leaves: Array) -> None:
         if X.shape[1] != self._n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the forest {self._n_features}.")
+        if X.dtype == np.float64 and abs(as_float32(self._missing) - self._missing) > 0:
+            categorical = np.isin(np.arange(X.shape[1]), self._used[self._categorical])
+            X = blank_missing(X, self._missing, categorical)  # the kernels know one value only
         missing = np.where(self._categorical, np.nan, X.dtype.type(self._missing)).astype(float)
         tile = np.zeros(2 * max(len(self._used), 1) * _TILE)
         job = missing, tile, self._walk, trees, margin, leaves

@@ -43,6 +43,20 @@ def residual_quantiles(
     return np.where(found & _SIGN, found ^ _SIGN, ~found & known).view(np.float64)
 
 
+def made_monotone(nodes: Array, weight: Array, monotone: Array) -> Array:
+    """Bound leaves as growing does, but in the units of y, which gradients of ±1 do not have."""
+    splits = [(i, slice(left, left + 2)) for i, left in enumerate(nodes["left"]) if left]
+    weight, bounds = weight.copy(), np.tile([-np.inf, np.inf], (len(nodes), 1))
+    for i, pair in reversed(splits):
+        weight[i] = np.average(weight[pair], weights=nodes["hess"][pair])
+    for i, pair in splits:
+        bounds[pair] = bounds[i]
+        if sign := monotone[nodes["feature"][i]]:
+            lower, higher = bounds[pair][::sign]
+            lower[1] = higher[0] = weight[pair].clip(*bounds[i]).mean()
+    return weight.clip(*bounds.T)
+
+
 @kernel
 def _count(
     y: Array,

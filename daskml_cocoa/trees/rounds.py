@@ -1,5 +1,7 @@
 """The boosting loop, which stays on the workers for many rounds at a time."""
 
+from functools import partial
+
 import numpy as np
 
 from .._typing import Array
@@ -9,10 +11,10 @@ from .gradients import Scale
 from .grower import grow
 from .layout import Layout
 from .losses import Custom, Loss
-from .quantiles import residual_quantiles
+from .quantiles import made_monotone, residual_quantiles
 from .rows import Rows
 from .settings import Settings
-from .split import Rule
+from .split import Level, Rule
 
 _ROWS, _FEATURES = range(2)  # labels of a tree's random choices
 _MOST = 1e120  # gains square the sums of gradients
@@ -83,10 +85,11 @@ def _boost(
         l1=settings.reg_alpha,
         max_step=settings.max_delta_step or np.inf,
         min_child_weight=settings.min_child_weight,
-        noise=square * scale.square_unit / (max(hess, 1) * scale.hess_unit),
     )
     rng = np.random.default_rng(settings.key(number, output, _FEATURES))
-    tree = grow(layout, rule, grad, hess, monotone, rng)
+    tree = grow(
+        layout, rule, grad, hess, partial(_noise, layout, scale, square, hess), monotone, rng
+    )
 
     nodes = tree.nodes
     weight = nodes["weight"]
@@ -94,10 +97,25 @@ def _boost(
         leaves, leaf_of_node = np.unique(tree.stand_in, return_inverse=True)
         found = residual_quantiles(layout, output, leaf_of_node, loss.leaf_quantiles()[output], 4)
         weight[leaves] = np.where(nodes["left"][leaves], 0.0, found)
-        weight = weight.clip(-rule.max_step, rule.max_step).clip(nodes["lower"], nodes["upper"])
+        weight = weight.clip(-rule.max_step, rule.max_step)
+        weight = made_monotone(nodes, weight, monotone) if monotone.any() else weight
     value = settings.learning_rate * weight
     layout.each(Rows.add_tree, output, value[tree.stand_in])
     return tree.as_forest(value, rule, settings)
+
+
+def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -> Array | float:
+    """The gain that a degree of freedom yields by chance, which categorical splits must beat.
+
+    Other losses bound their gradients, or scale them by the Hessian, so the root's figure serves.
+    Under squared error, wild rows would silence the categories in nodes that are rid of them.
+    """
+    if not (layout.settings.n_levels and type(layout.settings.loss) is Loss and level.first):
+        return square * scale.square_unit / (max(hess, 1) * scale.hess_unit)
+    layout.settle()
+    squares = layout.total(layout.each(Rows.sum_squares, level, scale)) * scale.square_unit
+    weight = level.nodes["hess"] * scale.hess_unit
+    return np.maximum(squares / weight - (level.nodes["grad"] * scale.grad_unit / weight) ** 2, 0)
 
 
 def _differentiate(layout: Layout, loss: Loss, output: int) -> tuple[float, float]:

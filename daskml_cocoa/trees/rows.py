@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._jit import kernel
+from .._jit import kernel, readonly
 from .._typing import Array
 from . import exact, gradients
-from ._lowlevel import readonly
 from .losses import Loss
 from .settings import Settings
 from .split import Level
@@ -89,6 +88,11 @@ class Rows:
         self.some_idle = len(weight) > 0
         self._described_level = -1
         return gradients.quantise(self.pairs, weight, scale)
+
+    def sum_squares(self, level: Level, scale: gradients.Scale) -> Array:
+        squares = np.zeros(len(level.nodes), np.int64)
+        gradients.sum_squares(self.pairs, self.node, level.first, scale, squares)
+        return squares
 
     def for_scan(self, level: Level) -> Array:
         """The rows as `exact.scan` reads them, worked out once a level for all parts."""

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._jit import kernel, prefetch
+from .._jit import kernel, prefetch, readonly
 from .._typing import Array, Integer
-from ._lowlevel import readonly
 from .columns import Columns
 
 # An entry is a value, an upper bound on the weight strictly below it, a lower bound on the weight

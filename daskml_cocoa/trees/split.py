@@ -15,6 +15,7 @@ NODE = np.dtype(
         *((name, np.int64) for name in ("grad", "hess")),
         *((name, np.float64) for name in ("lower", "upper")),  # bounds on the leaf weight
         *((name, np.float64) for name in ("weight", "score", "gain", "threshold")),
+        ("noise", np.float64),  # the gain that one degree of freedom yields by chance
         *((name, np.int64) for name in ("feature", "left_grad", "left_hess", "missing_right")),
         ("left", np.int64),  # the left child, which the right one follows; 0 for a leaf
     ]
@@ -31,7 +32,6 @@ class Rule(NamedTuple):
     l1: float
     max_step: float
     min_child_weight: float
-    noise: float  # the gain that one degree of freedom yields by chance
 
 
 class Features(NamedTuple):

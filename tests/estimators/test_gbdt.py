@@ -240,3 +240,52 @@ def test_refusals_name_their_cause(model, fit, message):
     with pytest.raises(ValueError, match=message):
         model.fit(**{"X": X, "y": y} | fit)
     assert not hasattr(model, "n_features_in_")
+
+
+def test_monotone_medians_do_not_depend_on_the_units_of_y():
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.random((2000, 1)), axis=0)
+    noisy = x[:, 0] + 0.2 * rng.normal(size=len(x))
+    model = GBDTRegressor(objective="reg:absoluteerror", monotone_constraints=[1], n_estimators=40)
+    for unit in (1e-4, 1e4):
+        predicted = model.fit(x, unit * noisy).predict(x) / unit
+        assert (np.diff(predicted) >= 0).all()
+        assert np.abs(predicted - x[:, 0]).mean() < 0.03
+
+
+def test_a_quantile_that_starts_at_the_largest_y_leaves_it():
+    x = np.arange(1000.0)[:, None]
+    model = GBDTRegressor(objective="reg:quantileerror", quantile_alpha=0.9)
+    capped = np.minimum(x[:, 0], 800)
+    assert np.abs(model.fit(x, capped).predict(x) - capped).mean() < 80  # a constant gives 320
+
+
+def test_wild_rows_do_not_silence_the_categories_of_the_rest():
+    rng = np.random.default_rng(0)
+    level, wild = rng.integers(0, 8, 5000), rng.random(5000) < 0.05
+    target = 2.0 * (level % 2) + wild * rng.normal(3e3, 1e3, 5000)
+    df = pd.DataFrame({"wild": wild, "level": pd.Categorical(level)})
+    assert GBDTRegressor(learning_rate=0.5).fit(df, target).score(df[~wild], target[~wild]) > 0.99
+
+
+def test_missing_is_found_in_a_float32_column_beside_a_wider_one():
+    df = pd.DataFrame({"a": np.float32([-999.9, 1, 2] * 50), "b": np.zeros(150, int)})
+    blank, target = df.mask(df < -900), [9.0, 0, 1] * 50
+    model = GBDTRegressor(n_estimators=3, missing=-999.9).fit(df, target)
+    expected = GBDTRegressor(n_estimators=3).fit(blank, target).predict(blank)
+    np.testing.assert_array_equal([model.predict(df), model.predict(blank)], [expected] * 2)
+
+
+def test_a_warm_start_holds_out_the_same_rows_under_a_random_state():
+    model = GBDTRegressor(n_estimators=3, validation_fraction=0.3, warm_start=True)
+    model.set_params(random_state=np.random.RandomState(0))
+    before = model.fit(X, y).evals_result_["validation_0"]["rmse"]
+    after = model.set_params(n_estimators=4).fit(X, y).evals_result_["validation_0"]["rmse"]
+    assert after[:3] == pytest.approx(before)
+
+
+def test_export_refuses_a_float32_threshold_that_rounding_would_cross(tmp_path):
+    seconds = (1.7e9 + np.arange(200.0))[:, None]
+    model = GBDTClassifier(n_estimators=1).fit(seconds, seconds[:, 0] >= 1.7e9 + 128)
+    with pytest.raises(ValueError, match="cannot separate"):
+        model.to_xgboost(tmp_path / "model.json")

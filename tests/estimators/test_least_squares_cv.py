@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 
 X, y, WEIGHT = make_data("real", n=103)
 TIGHT = {"tol": 1e-11, "max_iter": 100_000}
-SOLVERS = ["gram", "newton", "working_set", CoCoA("primal", 2)]
+THOROUGH = pytest.mark.thorough  # test_one_form_of_cocoa_serves_a_whole_grid is its twin
+SOLVERS = ["gram", "newton", "working_set", pytest.param(CoCoA("primal", 2), marks=THOROUGH)]
 
 
 def check_same(model, expected):

@@ -171,3 +171,9 @@ def test_from_edges_aligns_columns_that_are_chunked_differently():
     unknown = da.from_array(source, 7)
     A = graph.from_edges(unknown[unknown >= 0], dd.from_array(target, chunksize=30), weight)
     assert_array_equal(A.compute().toarray(), sp.coo_array((weight, (source, target))).toarray())
+
+
+def test_an_algorithm_takes_a_callback():
+    heard = []
+    graph.pagerank(graph.from_edges([0, 1, 2], [2, 2, 0]), callback=heard.append)
+    assert heard[-1]["residual"] < 1e-8 < heard[1]["residual"]

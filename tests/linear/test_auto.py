@@ -1,5 +1,6 @@
 """What "auto" picks, and that it converges on data as it comes."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -239,3 +240,11 @@ def test_every_solver_takes_a_new_loss(solver):
         lambda w: Huber().value(y, X @ w).sum() + w @ w / 2, np.zeros(12), bounds=[(0, None)] * 12
     )
     np.testing.assert_allclose(model.coef_, expected.x, atol=1e-3)
+
+
+def test_a_working_set_that_can_gain_no_more_stops():
+    X, y, _ = make_data("real")
+    with warnings.catch_warnings(action="ignore"):
+        model = Lasso(0.02, solver="working_set", tol=0).fit(X, y)
+    assert model.n_iter_ < 200
+    assert model.dual_gap_ < 1e-12

@@ -152,3 +152,4 @@ def test_one_block_runs_beside_its_data_and_gives_the_same_bits(solver, request,
     there = ElasticNet(0.01, solver=solver, tol=1e-9).fit(X, y, weight)
     np.testing.assert_array_equal(there.coef_, here.coef_)
     np.testing.assert_array_equal(there.history_["dual"], here.history_["dual"])
+    assert (np.diff(there.history_["seconds"]) > 0).all()

@@ -96,3 +96,8 @@ def test_threshold_filter_never_owes_as_much_as_its_threshold():
         n_sent += sent.any(axis=1).sum()
         assert np.abs(owed).max() < 2
     assert 0 < n_sent < 400
+
+
+def test_an_empty_push_has_no_say_in_the_width():
+    keys, total = sum_by_key([as_arrays({}), (np.array([7]), np.ones((1, 2)))])
+    assert (keys.tolist(), total.tolist()) == ([7], [[1, 1]])

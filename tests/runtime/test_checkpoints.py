@@ -33,7 +33,18 @@ def interrupted(model, at, X=X, y=y):
         disturbed(model, X, y, {at: crash})
 
 
-@pytest.mark.parametrize("name", ["dual", "primal", "published", "newton", "working_set"])
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        *(("threads", name) for name in ("dual", "primal", "published", "newton", "working_set")),
+        *(("cluster", name) for name in ("dual", "working_set")),
+        *(
+            pytest.param("cluster", name, marks=pytest.mark.thorough)
+            for name in ("primal", "published", "newton")
+        ),
+    ],
+    indirect=["backend"],
+)
 def test_resuming_gives_the_same_model_and_history(backend, name, tmp_path):
     twin = MODELS[name]().fit(X, y)
     rounds = len(twin.history_["primal"])

@@ -85,3 +85,9 @@ def test_the_next_block_is_read_while_this_one_is_in_use():
 def test_a_reading_error_reaches_the_consumer():
     with pytest.raises(ZeroDivisionError):
         list(prefetched(1 / n for n in (1, 0)))
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    DiskBlocks(["~/spill"], [np.ones(3)])
+    assert (tmp_path / "spill").is_dir()

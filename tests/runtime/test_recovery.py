@@ -180,6 +180,7 @@ def test_ctrl_c_and_twenty_fits_leave_nothing_behind(mortal):
     def endless():
         return LinearSVC(loss="hinge", tol=0, max_iter=10**6, solver=CoCoA(n_blocks=2))
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     gc.collect()
     eventually(lambda: tasks(mortal) == 0)
     with pytest.raises(KeyboardInterrupt):

@@ -116,7 +116,12 @@ def test_a_checkpoint_restores_state_and_round(backend, tmp_path, monkeypatch):
 def test_an_error_frees_all_that_was_made_and_nothing_else(client):
     persisted = da.from_array(X, 100).persist()
     persisted.sum().compute()
-    keys = {future.key for future in client.futures_of(persisted)}
+    ours = {future.key for future in client.futures_of(persisted)}
+
+    def tasks():
+        return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks)))
+
+    before = tasks()  # other tests share this cluster
 
     with (
         pytest.raises(ZeroDivisionError, match="on purpose") as kept_alive,
@@ -129,10 +134,6 @@ def test_an_error_frees_all_that_was_made_and_nothing_else(client):
         return len(getattr(dask_worker.extensions.get("daskml_cocoa"), "runs", ()))
 
     eventually(lambda: not any(client.run(runs).values()))
-    eventually(
-        lambda: (
-            set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))) == keys
-        )
-    )
+    eventually(lambda: ours <= tasks() <= before)
     assert kept_alive.traceback
     assert persisted.sum().compute() == pytest.approx(X.sum())

@@ -16,7 +16,7 @@ from numba import uint32, uint64
 from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
-from ..._jit import REORDER, kernel, prefetch
+from ..._jit import REORDER, kernel, prefetch, readonly
 from ..._typing import Array, Matrix
 
 _TILE = 32  # dense lines that stay in cache while every output uses them
@@ -44,9 +44,8 @@ def rows_of(matrix: Matrix) -> Lines:
     """A view of a CSR matrix, or of a dense one if each of its rows is contiguous."""
     if sp.issparse(matrix):
         matrix = matrix.tocsr()
-        indices = (a.astype(np.int32, copy=False) for a in (matrix.indices, matrix.indptr))
-        values, columns, starts = map(_read_only, (matrix.data, *indices))
-        return Sparse(values, columns, starts, *matrix.shape)
+        indices, starts = readonly(matrix.indices, np.int32), readonly(matrix.indptr, np.int32)
+        return Sparse(readonly(matrix.data), indices, starts, *matrix.shape)
     if not has_contiguous_rows(matrix):
         matrix = np.ascontiguousarray(matrix)
     (n_lines, length), size = matrix.shape, matrix.itemsize
@@ -65,12 +64,6 @@ def has_contiguous_rows(matrix: Matrix) -> bool:
 def writable(array: Array) -> Array:
     """As kernels take their other arguments, so that they compile for one kind of array."""
     return np.require(array, np.float64, ["C", "W"])
-
-
-def _read_only(array: Array) -> Array:
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def extent(lines: Lines, i: Any) -> Any:
