@@ -3,12 +3,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-chaos test-slurm lint bench
+.PHONY: demo test test-all test-chaos test-slurm lint bench bench-published bench-scale
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
 
 test: .venv/.test
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not thorough"
+
+test-all: .venv/.test  ## also the near twins of other tests
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-chaos: .venv/.test  ## FITS=50 fits while workers are killed, retired and added
@@ -27,6 +30,15 @@ bench: .venv/.bench  ## the others are listed in docs/benchmarks/README.md
 	$(BIN)/python -m benchmarks.linear
 	$(BIN)/python -m benchmarks.linear_costs
 	$(BIN)/python -m benchmarks.trees
+
+bench-published: .venv/.bench  ## needs Java 17, for Spark
+	$(BIN)/python -m benchmarks.published
+	$(BIN)/python -m benchmarks.experiments
+
+bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip and tc
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.links
+	$(BIN)/python -m benchmarks.cost_model
 
 .venv/.package: pyproject.toml
 	$(PYTHON) -m venv .venv

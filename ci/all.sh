@@ -3,12 +3,24 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-make lint
+# Each pair runs side by side, because neither half keeps two cores busy.
+together() {
+  "$1" &
+  local first=$! status=0
+  "$2" || status=$?
+  wait "$first" && return "$status"
+}
+chaos() { make test-chaos FITS=5; }
+slurm() {
+  if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    make test-slurm
+  else
+    echo "SLURM's tests need root on Debian or Ubuntu, and were not run."
+  fi
+}
+checkout() { make .venv/.test lint; }
+
+make .venv/.package
+together checkout ci/check-wheel.sh
 make test
-ci/check-wheel.sh
-make test-chaos FITS=5
-if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-  make test-slurm
-else
-  echo "SLURM's tests need root on Debian or Ubuntu, and were not run."
-fi
+together chaos slurm
