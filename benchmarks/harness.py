@@ -5,6 +5,7 @@ import gc
 import logging
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import dask
@@ -35,14 +36,16 @@ def cluster(n_workers=CORES, memory_limit="9GB", **options):
         yield client
 
 
+def spans(size, parts):
+    return [slice(*pair) for pair in pairwise(np.linspace(0, size, parts + 1).astype(int))]
+
+
 def persist(client, data, axis=0, parts=None):
     """An array or sparse matrix as a dask array, cut along `axis` and dealt out to the workers."""
     workers = sorted(client.nthreads())
-    parts = parts or len(workers)
-    bounds = np.linspace(0, data.shape[axis], parts + 1).astype(int)
+    parts = parts or max(len(workers), CORES)
     chunks = []
-    for part in range(parts):
-        span = slice(bounds[part], bounds[part + 1])
+    for part, span in enumerate(spans(data.shape[axis], parts)):
         piece = data[:, span] if axis else data[span]
         home = workers[part * len(workers) // parts]
         (future,) = client.scatter([piece], workers=[home], hash=False, direct=True)

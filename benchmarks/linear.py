@@ -55,21 +55,21 @@ def peers(problem):
         yield "Snap ML", lambda tol: snap(tol=tol / 100), X
 
 
-def race(problem, make, X, y, limit=np.inf):
+def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY):
     """The time at the loosest tolerance that is accurate enough, and that fit."""
     rung = 0
     while rung < len(TOLERANCES):
         fit = partial(_fit, make, TOLERANCES[rung], X, y)
         seconds, model = harness.best_time(fit, 1)
         error = problem.error(model)
-        if error <= ACCURACY:
+        if error <= accuracy:
             if seconds < 10:
                 seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
             return SimpleNamespace(seconds=seconds, model=model)
         if seconds > limit and rung:  # the first fit may include compiling
             break
         # A rung gains about a digit, so a slow fit that is many digits off can skip some.
-        rung += max(1, int(np.log10(error / ACCURACY)) - 1) if seconds > 2 else 1
+        rung += max(1, int(np.log10(error / accuracy)) - 1) if seconds > 2 else 1
     return SimpleNamespace(seconds=np.inf, model=None, error=error, spent=seconds)
 
 

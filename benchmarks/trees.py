@@ -3,9 +3,7 @@
 lightgbm.dask listens on every interface, so this runs in a network namespace with only loopback.
 """
 
-import os
 import selectors
-import socket
 import sys
 import tempfile
 import threading
@@ -24,6 +22,7 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 
 from benchmarks.harness import CORES, best_time, cluster, peak_memory, persist, print_table
+from benchmarks.network import isolate
 from benchmarks.workloads import binary, load
 from daskml_cocoa import GBDTClassifier
 
@@ -227,10 +226,7 @@ SECTIONS = {
 }
 
 if __name__ == "__main__":
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        script = 'ip link set lo up && exec "$@"'
-        command = [sys.executable, "-m", "benchmarks.trees", *sys.argv[1:]]
-        os.execvp("unshare", ["unshare", "-rn", "sh", "-c", script, "sh", *command])
+    isolate()
     warnings.simplefilter("ignore")
     for section in sys.argv[1:] or SECTIONS:
         SECTIONS[section]()

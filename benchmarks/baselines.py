@@ -1,0 +1,179 @@
+"""The methods that CoCoA's paper compares with, on this library's runtime and compiled kernels.
+
+Each is `method(shards, problem, report, **settings)`, for the Lasso or the hinge SVM, and goes on
+until `report` stops it. Both objectives are taken as `Σ loss + penalty`, with the intercept last.
+"""
+
+from functools import partial
+from itertools import count, product
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa.linear.local.ascent import ascend
+from daskml_cocoa.linear.local.lines import dot_squares, rows_of, shift_for
+from daskml_cocoa.objectives import ElasticNetPenalty, Hinge, Squared
+from daskml_cocoa.objectives.pointer import address
+
+
+class Model(NamedTuple):
+    lasso: bool
+    penalty: ElasticNetPenalty
+
+    @classmethod
+    def of(cls, problem):
+        if problem.model == "lasso":
+            return cls(True, ElasticNetPenalty(l1=problem.alpha * len(problem.data[1])))
+        return cls(False, ElasticNetPenalty(l2=1.0))
+
+    @property
+    def loss(self):
+        return Squared() if self.lasso else Hinge()
+
+    def targets(self, block):
+        return block.y if self.lasso else 2.0 * block.y - 1
+
+    def prox(self, coef, step):
+        new = self.penalty.prox(coef, step)
+        new[-1] = coef[-1] if self.lasso else new[-1]
+        return new
+
+
+def _report(report, problem, coef):
+    report(lambda: problem.objective(coef[:-1], coef[-1]))
+
+
+def _correlations(X, weights):
+    return np.append(weights @ X, weights.sum())
+
+
+def _squares(shard):
+    X = shard.block.X
+    return _correlations(X.multiply(X), np.ones(X.shape[0]))
+
+
+def _batch(shard, size, share):
+    return shard.rng().choice(size, max(int(share * size), 1), replace=False)
+
+
+def _downhill(shard, model, coef, share):
+    X, y = shard.block.X, model.targets(shard.block)
+    if share < 1:
+        rows = _batch(shard, len(y), share)
+        X, y = X[rows], y[rows]
+    return _correlations(X, model.loss.dual(y, X @ coef[:-1] + coef[-1])) / share
+
+
+def sgd(shards, problem, report, share, step):
+    """Mini-batch proximal SGD, with AdaGrad's steps, which suit sparse features."""
+    model, coef, squares = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1), 1e-8
+    while True:
+        downhill = shards.map_reduce(_downhill, model, coef, share)
+        squares = squares + downhill**2
+        steps = step / np.sqrt(squares)
+        coef = model.prox(coef + steps * downhill, steps)
+        _report(report, problem, coef)
+
+
+def proximal_gradient(shards, problem, report, step):
+    """Accelerated (FISTA), with restarts, and with steps scaled by the features' norms."""
+    model, steps = Model.of(problem), step / np.maximum(shards.map_reduce(_squares), 1e-8)
+    coef = ahead = np.zeros(len(steps))
+    for age in count(1):
+        downhill = shards.map_reduce(_downhill, model, ahead, 1.0)
+        new = model.prox(ahead + steps * downhill, steps)
+        uphill = ((ahead - new) / steps) @ (new - coef) > 0
+        coef, ahead = new, new + (0 if uphill else (age - 1) / (age + 2)) * (new - coef)
+        _report(report, problem, coef)
+
+
+def _coordinate_steps(shard, penalty, residual, share, scale):
+    X, state = shard.block.X, shard.state
+    if not state:
+        state.update(coef=np.zeros(X.shape[1]), norms=_squares(shard)[:-1] + 1e-12)
+    chosen = _batch(shard, X.shape[1], share) if share < 1 else slice(None)
+    columns, old, norms = X[:, chosen] if share < 1 else X, state["coef"][chosen], state["norms"]
+    steps = scale / norms[chosen]
+    change = penalty.prox(old + steps * (residual @ columns), steps) - old
+    state["coef"][chosen] += change
+    return columns @ change, penalty.value(state["coef"])
+
+
+def coordinate_descent(shards, problem, report, share, scale):
+    """Mini-batch: each block steps on some of its features at once, all from the same residual."""
+    y, penalty = problem.data[1], Model.of(problem).penalty
+    residual = y - y.mean()
+    while True:
+        change, cost = shards.map_reduce(_coordinate_steps, penalty, residual, share, scale)
+        residual = residual - (change - change.mean())
+        report(partial(float, (residual @ residual / 2 + cost) / len(y)))
+
+
+def _dual_steps(shard, model, coef, share, scale):
+    X, y, state = shard.block.X, model.targets(shard.block), shard.state
+    if not state:
+        state.update(duals=np.zeros(len(y)), norms=X.multiply(X) @ np.ones(X.shape[1]) + 1)
+    rows = _batch(shard, len(y), share) if share < 1 else slice(None)
+    X, old = X[rows] if share < 1 else X, state["duals"][rows]
+    new = model.loss.step(old, y[rows], X @ coef[:-1] + coef[-1], state["norms"][rows] / scale)
+    change = _correlations(X, new - old)
+    state["duals"][rows] = new
+    return change
+
+
+def sdca(shards, problem, report, share, scale):
+    """Mini-batch: each block steps on some of its rows' duals at once, all from the same model."""
+    model, coef = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
+    while True:
+        coef = coef + shards.map_reduce(_dual_steps, model, coef, share, scale)
+        _report(report, problem, coef)
+
+
+def _local_model(shard, model, consensus, rho, passes):
+    """Minimise `loss + ρ/2 ‖w - (consensus - debt)‖²` by dual coordinate ascent, warm."""
+    X, y, state = shard.block.X, model.targets(shard.block), shard.state
+    lines, inverse = rows_of(X), np.full(len(consensus), 1 / rho)
+    shift, rng = shift_for(lines, None), shard.rng()
+    if not state:
+        stiffness = dot_squares(lines, shift, inverse) + 1 / rho
+        state.update(duals=np.zeros(len(y)), moved=0 * inverse, sent=consensus, stiffness=stiffness)
+    debt = state["sent"] - consensus
+    centre = consensus - debt
+    ascend(
+        lines, shift, 1.0, np.concatenate([rng.permutation(len(y)) for _ in range(passes)]),
+        address(type(model.loss).dual_step), 0.0, np.array(y), np.ones(len(y)),
+        X @ centre[:-1] + centre[-1], inverse, state["stiffness"], state["duals"], state["moved"],
+    )  # fmt: skip
+    state["sent"] = centre + state["moved"] + debt
+    return state["sent"]
+
+
+def admm(shards, problem, report, rho, passes):
+    """Consensus ADMM over blocks of rows."""
+    model, consensus = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
+    while True:
+        total = shards.map_reduce(_local_model, model, consensus, rho, passes)
+        consensus = model.prox(total / len(shards), 1 / (rho * len(shards)))
+        _report(report, problem, consensus)
+
+
+def _grid(**choices):
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+_SGD = _grid(share=[0.1, 0.5], step=[0.03, 0.1, 0.3, 1])
+_ADMM = _grid(rho=[0.1, 0.3, 1, 3, 10], passes=[1, 3])
+# By model and name: the method, whether its blocks are of columns, and the settings to try.
+BASELINES = {
+    "lasso": {
+        "mini-batch SGD": (sgd, False, _SGD),
+        "proximal gradient": (proximal_gradient, False, _grid(step=[0.05, 0.1, 0.2, 0.4])),
+        "mini-batch CD": (coordinate_descent, True, _grid(share=[0.2, 1], scale=[0.25, 0.5, 1])),
+        "ADMM": (admm, False, _ADMM),
+    },
+    "hinge": {
+        "mini-batch SGD": (sgd, False, _SGD),
+        "mini-batch SDCA": (sdca, False, _grid(share=[0.01, 0.1, 1], scale=[1e-3, 0.01, 0.1])),
+        "ADMM": (admm, False, _ADMM),
+    },
+}

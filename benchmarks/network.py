@@ -1,0 +1,63 @@
+"""Private networks that nothing outside can reach. They need Linux, `unshare`, `ip` and `tc`."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+from distributed import Client, LocalCluster
+
+HUB = "10.77.0.1"
+
+
+def isolate():
+    """Start this script again in a network namespace with only loopback, unless it is in one."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        script = 'ip link set lo up && exec "$@"'
+        os.execvp("unshare", ["unshare", "-rn", "sh", "-c", script, "sh", *sys.orig_argv])
+
+
+def _shell(script):
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
+@contextmanager
+def linked_cluster(n_workers, megabits=None):
+    """Workers in namespaces of their own, each behind a link of this speed in both directions.
+
+    The scheduler and the client sit on the switch. Call `isolate` first.
+    """
+    shape = f"tc qdisc add dev {{}} root tbf rate {megabits}mbit burst 32kb latency 100ms"
+    shape = shape if megabits else "true"
+    with ExitStack() as stack:
+        _shell(f"ip link add hub type bridge; ip addr add {HUB}/24 dev hub; ip link set hub up")
+        stack.callback(_shell, "ip link del hub")
+        options = {"dashboard_address": None, "silence_logs": logging.ERROR}
+        options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        local = stack.enter_context(LocalCluster(n_workers=0, host=HUB, **options))
+        for number in range(n_workers):
+            host = f"10.77.0.{number + 2}"
+            inside = (
+                f"echo; read _; ip link set lo up; ip addr add {host}/24 dev wire; "
+                f"ip link set wire up; {shape.format('wire')}; "
+                f"exec {sys.executable} -m distributed.cli.dask_worker {local.scheduler_address} "
+                f"--host {host} --nthreads 1 --memory-limit 9GB --no-dashboard"
+            )
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = ["unshare", "-n", "sh", "-ec", inside]
+            worker = subprocess.Popen(command, stderr=subprocess.DEVNULL, **pipes)
+            stack.enter_context(worker)
+            stack.callback(worker.terminate)
+            worker.stdout.readline()  # its namespace exists
+            port = f"port{worker.pid}"
+            _shell(
+                f"ip link add {port} type veth peer name wire netns {worker.pid}; "
+                f"ip link set {port} master hub up; {shape.format(port)}"
+            )
+            worker.stdin.write(b"\n")
+            worker.stdin.flush()
+        client = stack.enter_context(Client(local))
+        client.wait_for_workers(n_workers, timeout=120)
+        yield client
