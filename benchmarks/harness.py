@@ -12,8 +12,13 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, wait
+from distributed.utils import get_mp_context
 
 CORES = 2
+
+# Workers fork from a process that has done the imports, so that a cluster starts at once.
+dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+get_mp_context().set_forkserver_preload(["daskml_cocoa", "dask.dataframe"])
 
 
 @contextmanager

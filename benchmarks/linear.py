@@ -22,7 +22,7 @@ from daskml_cocoa.solvers import CoCoA
 ACCURACY = 1e-4
 TOLERANCES = [10 ** (-k / 2) for k in range(19)]
 # A peer is dropped at a fit that is still inaccurate and already this much slower than another.
-PATIENCE = 1.5
+PATIENCE = 1.2
 
 
 def peers(problem):
@@ -55,18 +55,19 @@ def peers(problem):
         yield "Snap ML", lambda tol: snap(tol=tol / 100), X
 
 
-def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY):
+def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY, rung=0):
     """The time at the loosest tolerance that is accurate enough, and that fit."""
-    rung = 0
     while rung < len(TOLERANCES):
         fit = partial(_fit, make, TOLERANCES[rung], X, y)
         seconds, model = harness.best_time(fit, 1)
         error = problem.error(model)
+        package = type(model).__module__.partition(".")[0]
+        print(f"{problem.name}, {package}: {error:.1e} off in {seconds:.2f} s", file=sys.stderr)
         if error <= accuracy:
             if seconds < 10:
                 seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
             return SimpleNamespace(seconds=seconds, model=model)
-        if seconds > limit and rung:  # the first fit may include compiling
+        if seconds > limit:
             break
         # A rung gains about a digit, so a slow fit that is many digits off can skip some.
         rung += max(1, int(np.log10(error / accuracy)) - 1) if seconds > 2 else 1
@@ -80,6 +81,7 @@ def _fit(make, tol, X, y):
 def fastest_peer(problem):
     best, notes = (np.inf, None), []
     for name, make, X in peers(problem):
+        _fit(make, 1e-2, X[:200, :50], problem.data[1][:200])  # so that compiling is not timed
         result = race(problem, make, X, problem.data[1], PATIENCE * best[0])
         best = min(best, (result.seconds, name))
         if result.model is None:
@@ -89,10 +91,18 @@ def fastest_peer(problem):
     return best[0], "; ".join(notes)
 
 
-def ours(problem, X, y, solver):
-    result = race(problem, lambda tol: problem.ours(solver=solver, tol=tol), X, y)
-    result.certified, _ = harness.best_time(lambda: problem.ours(solver=solver).fit(X, y), 1)
-    return result
+def ours(problem, X, y, solver, accuracy=ACCURACY):
+    """A first fit loads the kernels, and its history tells which tolerances are worth trying."""
+    history = problem.ours(solver=solver, tol=accuracy).fit(X, y).history_
+    near = np.argmax(history["primal"] <= problem.optimum * (1 + accuracy))
+    gap = 1 - history["dual"][near - 1] / history["primal"][near - 1] if near else 1.0
+    rung = sum(tol > gap for tol in TOLERANCES)
+    make = partial(_ours, problem, solver)
+    return race(problem, make, X, y, accuracy=accuracy, rung=min(rung, len(TOLERANCES) - 1))
+
+
+def _ours(problem, solver, tol):
+    return problem.ours(solver=solver, tol=tol)
 
 
 def on_workers(client, problem):
@@ -101,33 +111,26 @@ def on_workers(client, problem):
     return harness.persist(client, X, by_columns), harness.persist(client, problem.data[1])
 
 
-def main(words):
-    warnings.simplefilter("ignore")
-    peer_rows, rows = [], []
-    for problem in problems(*words):
-        peer, notes = fastest_peer(problem)
-        peer_rows.append((problem.name, notes))
-        X = problem.by_columns() if problem.wide_lasso else problem.data[0]
-        results = {"auto, no client": ours(problem, X, problem.data[1], "auto")}
-        with harness.cluster() as client:
-            X, y = on_workers(client, problem)
-            results["auto, two workers"] = ours(problem, X, y, "auto")
-            if problem.workload in ("genotype", "glosses"):
-                results["CoCoA(n_blocks=2)"] = ours(problem, X, y, CoCoA(n_blocks=2))
-        for setting, found in results.items():
-            model = found.model
-            figures = (
-                found.seconds,
-                peer / found.seconds,
-                found.certified,
-                len(model.history_["primal"]),
-            )
-            megabytes = float(model.history_["bytes"].sum() / 1e6)
-            rows.append((problem.name, setting, model.solver_, *figures, megabytes))
-    harness.print_table(("problem", "peers' seconds"), peer_rows)
-    header = ("seconds", "fastest peer / ours", "seconds at default tol", "rounds", "MB sent")
-    harness.print_table(("problem", "setting", "solver", *header), rows)
+def compare(problem):
+    peer, notes = fastest_peer(problem)
+    X = problem.by_columns() if problem.wide_lasso else problem.data[0]
+    results = {"auto, no client": ours(problem, X, problem.data[1], "auto")}
+    with harness.cluster() as client:
+        X, y = on_workers(client, problem)
+        results["auto, two workers"] = ours(problem, X, y, "auto")
+        if problem.workload in ("genotype", "glosses"):
+            results["CoCoA(n_blocks=2)"] = ours(problem, X, y, CoCoA(n_blocks=2))
+    rows = []
+    for setting, found in results.items():
+        sent = found.model.history_["bytes"]
+        times = found.seconds, peer / found.seconds
+        rows.append((setting, found.model.solver_, *times, len(sent), float(sent.sum() / 1e6)))
+    header = ("seconds", "fastest peer / ours", "rounds", "MB sent")
+    harness.print_table((problem.name, "solver", *header), rows)
+    print(f"\nPeers' seconds: {notes}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    warnings.simplefilter("ignore")
+    for each in problems(*sys.argv[1:]):
+        compare(each)

@@ -11,19 +11,13 @@ from functools import partial
 import numpy as np
 
 from benchmarks import harness, peers_dask_ml, peers_spark, workloads
-from benchmarks.linear import on_workers, race
+from benchmarks.linear import on_workers, ours
 from benchmarks.problems import problems
 from daskml_cocoa import GBDTClassifier
 from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-3
 CAP_RATIO, LEAST_CAP = 60, 30
-
-
-def ours(client, problem, solver):
-    data = on_workers(client, problem)
-    found = race(problem, lambda tol: problem.ours(solver=solver, tol=tol), *data, np.inf, ACCURACY)
-    return found.seconds
 
 
 def _ratio(trace, seconds):
@@ -33,8 +27,10 @@ def _ratio(trace, seconds):
 
 def linear(spark, problem):
     with harness.cluster() as client:
-        auto = ours(client, problem, "auto")
-        cocoa = None if problem.model == "logistic" else ours(client, problem, CoCoA(n_blocks=2))
+        data = on_workers(client, problem)
+        auto, cocoa = ours(problem, *data, "auto", ACCURACY).seconds, None
+        if problem.model != "logistic":
+            cocoa = ours(problem, *data, CoCoA(n_blocks=2), ACCURACY).seconds
         cap = max(CAP_RATIO * auto, LEAST_CAP)
         peers = {
             f"dask-ml, {name}": trace

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from numba import uint32, uint64
+from numba import types, uint32, uint64
 from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
@@ -103,10 +103,9 @@ def _position(lines, k, start):  # type: ignore[no-untyped-def]
 
 @overload(entry, inline="always")
 def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
-    if lines.instance_class is Dense:
-        return lambda lines, k, j, shift: lines.values[k] - shift[j]
-    # A lone zero stands for no shift, and stays in the cache.
-    return lambda lines, k, j, shift: lines.values[k] - shift[uint32(j * (len(shift) > 1))]
+    if isinstance(shift, types.NoneType):
+        return lambda lines, k, j, shift: lines.values[k]
+    return lambda lines, k, j, shift: lines.values[k] - shift[j]
 
 
 @overload(fetch_start, inline="always")
@@ -147,9 +146,10 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
     return _apply(_dot_lines, rows_of(matrix.T), weights, None, matrix.shape[1])
 
 
-def shift_for(lines: Lines, shift: Array | None) -> Array:
+def shift_for(lines: Lines, shift: Array | None) -> Any:
+    """For `entry`. Zeros save a compilation, but sparse lines would pay for looking them up."""
     if shift is None or not shift.any():
-        return np.zeros(1 if isinstance(lines, Sparse) else lines.length)
+        return None if isinstance(lines, Sparse) else np.zeros(lines.length)
     return writable(shift)
 
 
