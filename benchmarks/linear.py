@@ -81,7 +81,8 @@ def _fit(make, tol, X, y):
 def fastest_peer(problem):
     best, notes = (np.inf, None), []
     for name, make, X in peers(problem):
-        _fit(make, 1e-2, X[:200, :50], problem.data[1][:200])  # so that compiling is not timed
+        if name == "skglm":  # so that its compiling is not timed
+            _fit(make, 1e-2, X[:200, :50], problem.data[1][:200])
         result = race(problem, make, X, problem.data[1], PATIENCE * best[0])
         best = min(best, (result.seconds, name))
         if result.model is None:

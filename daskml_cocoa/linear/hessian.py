@@ -1,11 +1,14 @@
 """A block's Hessians, and the Newton direction that their sum gives."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._typing import Array, Matrix
+from .._typing import Array
+from ..runtime import Shard
+from ..runtime.shard import State
 from .by_rows import Frame
 from .local.outer_products import outer_products
 from .local.quadratic import inverse_of, minimise
@@ -13,6 +16,7 @@ from .problem import Problem, Rows
 
 _MOST_COUPLED = 1200  # unknowns; with more, each class gets a Hessian of its own
 _MEMORY = 10
+_STALE = 0.2  # the share by which a row's weight in a sampled Hessian may be out of date
 
 
 class Effort(NamedTuple):
@@ -25,17 +29,19 @@ def couples_outputs(problem: Problem, coef: Array) -> bool:
 
 
 def hessians(
-    X: Matrix,
+    shard: Shard,
     frame: Frame,
     coef: Array,
     rows: Rows,
     duals: Array,
     curvature: Array,
     effort: Effort,
-    rng: np.random.Generator,
 ) -> Array:
     """One matrix for each output or one for all, each as its upper triangle, to halve the bytes."""
+    X = shard.block.X
     constant = np.full((1, X.shape[0]), float(frame.problem.bias))
+    # The same draws at every step, so that the sample changes only as the weights do.
+    luck = np.random.default_rng([shard.seed, shard.index]).random(X.shape[0])
 
     def products(scales: Array, dtype: Any) -> Array:
         return outer_products(X, frame.origin, constant, scales, dtype)
@@ -43,22 +49,44 @@ def hessians(
     weights = rows.cost * curvature
     if couples_outputs(frame.problem, coef):
         size = coef.shape[1]
-        boost = _sample(weights.sum(axis=0), effort.share, rng)
+        boost = _sample(weights.sum(axis=0), effort.share, luck)
         whole = -products(np.sqrt(boost * rows.cost) * (rows.y - duals), np.float64)
         for output, weight in enumerate(weights):
             own = slice(output * size, (output + 1) * size)
             whole[own, own] = products(np.sqrt(boost * weight)[None], np.float64)
         return whole[_upper(len(whole))][None]
-    upper = _upper(coef.shape[1])
-    sampled = (np.sqrt(weight * _sample(weight, effort.share, rng)) for weight in weights)
-    return np.array([products(scale[None], effort.dtype)[upper] for scale in sampled], effort.dtype)
+
+    def triangle(weight: Array) -> Array:
+        return products(np.sqrt(weight)[None], effort.dtype)[_upper(coef.shape[1])]
+
+    sampled = np.array([weight * _sample(weight, effort.share, luck) for weight in weights])
+    if effort.share >= 1:
+        return np.array([triangle(weight) for weight in sampled], effort.dtype)
+    return _updated(shard.state, sampled, triangle, effort.dtype)
 
 
+def _updated(state: State, weights: Array, triangle: Callable[[Array], Array], dtype: Any) -> Array:
+    """The last step's Hessians, mended for the rows whose weights have moved, if those are few."""
+    held, triangles = state.get("weights", np.zeros_like(weights)), []
+    moved = np.abs(weights - held) > _STALE * np.maximum(weights, held)
+    for output, weight in enumerate(weights):
+        if 3 * np.count_nonzero(moved[output]) < 2 * np.count_nonzero(weight):
+            change = np.where(moved[output], weight - held[output], 0)
+            mended = triangle(np.maximum(change, 0)) - triangle(np.maximum(-change, 0))
+            triangles.append(state["hessians"][output] + mended)
+        else:
+            triangles.append(triangle(weight))
+            moved[output] = True
+    state.update(weights=np.where(moved, weights, held), hessians=np.array(triangles, dtype))
+    return state["hessians"]
+
+
+@lru_cache(2)
 def _upper(size: int) -> Array:
     return ~np.tri(size, k=-1, dtype=bool)
 
 
-def _sample(weights: Array, share: float, rng: np.random.Generator) -> Any:
+def _sample(weights: Array, share: float, luck: Array) -> Any:
     """Factors that keep about a share of the rows, the heavy ones by preference, without bias."""
     budget = share * len(weights)
     if np.count_nonzero(weights) <= budget:
@@ -67,7 +95,7 @@ def _sample(weights: Array, share: float, rng: np.random.Generator) -> Any:
     for _ in range(3):  # what the sure rows cannot use goes to the others
         chance *= budget / np.minimum(chance, 1).sum()
     chance = np.minimum(chance, 1)
-    return (rng.random(len(chance)) < chance) / np.maximum(chance, 1e-300)
+    return (luck < chance) / np.maximum(chance, 1e-300)
 
 
 def directions(

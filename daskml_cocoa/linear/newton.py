@@ -25,7 +25,8 @@ from .solver import Round, Run, Shape, Solver
 _LENGTHS = np.array([0, 1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4])
 _REFINEMENTS = 6
 _SHARPEN = 2.5
-_SAMPLE_PRODUCTS = 6e9  # a Hessian of this many costs about as much as a round's other work
+_FAR = 0.01  # of the objective, gained in one step
+_SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
 
 
 class Newton(Solver):
@@ -46,7 +47,7 @@ class Newton(Solver):
         frame = enter_frame(run, shards)
         if "sample" not in state:
             p = run.shape.n_features
-            state.update(sample=max(_SAMPLE_PRODUCTS / p**2, 12.0 * p), idle=0)
+            state.update(sample=max(_SAMPLE_PRODUCTS / p**2, 16.0 * p), idle=0)
             if not problem.loss.smooth:
                 loss, cost = shards.map_reduce(start_anchors, frame, state["coef"])
                 state["smoothing"] = state["first_smoothing"] = np.maximum(loss / cost, 1e-100)
@@ -85,6 +86,8 @@ def _step(run: Run, shards: Shards, frame: Frame) -> Round:
     state["coef"] = coef + lengths[:, None] * direction
 
     primal = found.loss + problem.penalty_value(coef[:, problem.penalised])
+    if gain.sum() > _FAR * primal.sum():
+        state.pop("points", None)  # curvature that was seen this far off would mislead
     moving = gain > 1e-15 * primal
     if (moving & (lengths < 0.6)).any() and smoothing is None:
         state["sample"] = 2 * state["sample"]
@@ -177,7 +180,8 @@ def newton_terms(
         curvature = (nudged != duals) / stiffness
         kink_gap = value - problem.weigh(rows, loss.dual_value(rows.y, duals) - duals * margins)
     correlations = frame.correlations(shard.block, rows.cost * duals)
-    second = hessians(shard.block.X, frame, coef, rows, duals, curvature, effort, shard.rng())
+    second = hessians(shard, frame, coef, rows, duals, curvature, effort)
+    shard.cache["margins"] = margins
     return _Evaluation(value, correlations, second, kink_gap)
 
 
@@ -192,7 +196,9 @@ def newton_slopes(
 ) -> tuple[Array, Array]:
     """The loss's slope at each length along the direction, and the dual loss at the start."""
     problem, rows = frame.problem, frame.rows(shard.block)
-    margins, change = np.split(frame.margins(shard.block, np.vstack([coef, direction])), 2)
+    if (margins := shard.cache.get("margins")) is None:  # as after a loss
+        margins = frame.margins(shard.block, coef)
+    change = frame.margins(shard.block, direction)
     pull = rows.cost * change
     slopes = [
         -np.vecdot(pull, _duals(shard, frame, rows, margins + lengths[:, None] * change, smoothing))

@@ -38,7 +38,10 @@ def outer_products(
         if isinstance(rows, Sparse):
             z[:] = 0
         _fill(rows, shift, extra, scales, batch, z)
-        total += z.T @ z  # NumPy sees that this is symmetric, and does half the work
+        product = z.T @ z  # NumPy sees that this is symmetric, and does half the work
+        if len(batch) == len(used):
+            return product
+        total += product
     return total
 
 
