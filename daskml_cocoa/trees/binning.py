@@ -66,9 +66,9 @@ def threshold_between(low: float, high: float) -> float:
     for candidate in (np.float64(np.float32(middle)), np.float64(np.float32(high))):
         if np.float32(low) < candidate <= high:
             return candidate
-    for candidate in (middle, np.nextafter(low, high)):
-        if low < candidate <= high and np.float32(candidate) != candidate:
-            return candidate
+    for finer in (middle, np.nextafter(low, high)):
+        if low < finer <= high and np.float32(finer) != finer:
+            return finer
     return high
 
 
