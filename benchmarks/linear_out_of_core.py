@@ -11,7 +11,7 @@ from benchmarks.harness import best_time, cluster, print_table
 from benchmarks.trees_external import generate
 from daskml_cocoa import Lasso, LinearSVC
 
-LIMIT, FEATURES = 600_000_000, 500
+LIMIT, FEATURES = 800_000_000, 500
 
 
 def main():

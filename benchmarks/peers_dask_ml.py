@@ -4,6 +4,7 @@ dask-ml penalises the intercept. To make that harmless, its features are centred
 dense, and so is a regression's target. None of this preparation is timed.
 """
 
+import time
 from functools import partial
 from unittest import mock
 
@@ -39,7 +40,9 @@ def methods(client, problem, accuracy, cap):
                 intercept = beta[-1] + y_mean - x_mean @ beta[:-1]
                 report(lambda: problem.objective(beta[:-1], intercept))
 
-            method(*data, on_round, **same, **_ENDLESS)
+            bounded = partial(_local_update, time.time() + 1.2 * cap)
+            with mock.patch.object(algorithms, "local_update", bounded):
+                method(*data, on_round, **same, **_ENDLESS)
 
         return Trace.of_method(run, problem.optimum, accuracy, cap)
 
@@ -50,10 +53,21 @@ def methods(client, problem, accuracy, cap):
     # The best ρ is a share of the loss's curvature along an average feature.
     curvature = float((design**2).sum() / design.shape[1])
     grid = [partial(_admm, penalty, share * curvature) for share in (0.01, 0.1, 1.0)]
-    trials = [trace(method, cap / 5) for method in grid]
+    trials = [trace(method, cap / 8) for method in grid]
     best = min(range(len(grid)), key=lambda i: trials[i].rank(accuracy))
-    settled = trials[best].rounds_to(accuracy) or trials[best].seconds[-1] > cap
+    settled = trials[best].rounds_to(accuracy)
     yield "ADMM", trials[best] if settled else trace(grid[best], cap)
+
+
+def _local_update(deadline, *args, **options):
+    """On a worker. One of ADMM's local solves can take minutes, so it too must heed the cap."""
+
+    def heed(_):
+        if time.time() > deadline:
+            raise StopIteration
+
+    solver = partial(algorithms.fmin_l_bfgs_b, callback=heed)
+    return algorithms.local_update(*args, solver=solver, **options)
 
 
 def _lbfgs(X, y, on_round, **options):

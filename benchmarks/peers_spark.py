@@ -1,5 +1,6 @@
 """Spark MLlib on two local cores, with its data cached and its JVM warm. It needs Java 17."""
 
+import os
 import tempfile
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +24,7 @@ _ROWS_BYTES = 16 << 20  # Spark's batches count rows, and a row of genotype is 2
 
 @contextmanager
 def session():
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     with tempfile.TemporaryDirectory() as folder:
         settings = {
             "spark.driver.host": "127.0.0.1",
@@ -65,7 +67,7 @@ def cached(spark, X, y):
 
 def estimator_for(problem):
     """MLlib's estimator of the same objective, or None: it has no squared hinge."""
-    same = {"standardization": False, "tol": 1e-7}
+    same = {"standardization": False, "tol": 1e-6}
     if problem.model == "lasso":  # OWL-QN; on the normal equations if there are few features
         return partial(LinearRegression, regParam=problem.alpha, elasticNetParam=1.0, **same)
     kind = {"logistic": LogisticRegression, "hinge": LinearSVC}.get(problem.model)

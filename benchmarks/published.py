@@ -1,6 +1,6 @@
 """Against Spark MLlib and dask-ml: python -m benchmarks.published [WORD ...]
 
-Seconds to come within 1e-3 of the optimal objective, warm, on two cores. A peer is stopped at 60
+Seconds to come within 1e-3 of the optimal objective, warm, on two cores. A peer is stopped at 55
 times our default solver's time, or at 30 s if that is longer.
 """
 
@@ -17,7 +17,7 @@ from daskml_cocoa import GBDTClassifier
 from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-3
-CAP_RATIO, LEAST_CAP = 60, 30
+CAP_RATIO, LEAST_CAP = 55, 30
 
 
 def _ratio(trace, seconds):
@@ -45,7 +45,7 @@ def linear(spark, problem):
     harness.print_table((problem.name, "seconds", "times auto", "times CoCoA"), rows)
 
 
-def trees(spark, n_trees=10):
+def trees(spark, n_trees=5):
     X, y, _, _ = workloads.load("events")
     with harness.cluster() as client:
         data = harness.persist(client, X), harness.persist(client, y)

@@ -2,7 +2,9 @@
 
 import os
 import tempfile
+from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 
@@ -10,6 +12,7 @@ from benchmarks.harness import best_time, cluster, print_table
 from daskml_cocoa import GBDTClassifier
 
 CHUNK_BYTES = 32 << 20
+dask.config.set({"distributed.worker.memory.spill-compression": False})  # noise does not shrink
 
 
 def generate(n_rows, n_features):
@@ -26,15 +29,20 @@ def _label(X):
 def main(limit=800_000_000, n_features=500, n_trees=3):
     """The bins of X, at one byte a value, are 1.5 times the two workers' memory limits."""
     X, y = generate(3 * limit // n_features, n_features)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        cluster(memory_limit=limit, local_directory=folder) as client,
-    ):
-        pids = client.run(os.getpid)
-        model = GBDTClassifier(n_estimators=n_trees, external_memory=[f"{folder}/a", f"{folder}/b"])
-        seconds, _ = best_time(lambda: model.fit(X, y), repeats=1)
-        row = [X.nbytes // 10**6, seconds, client.run(os.getpid) != pids]
-    print_table(["X, MB", "seconds", "any worker restarted"], [row])
+    margins = []
+    for external in (True, False):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            cluster(memory_limit=limit if external else "11GB", local_directory=folder) as client,
+        ):
+            pids = client.run(os.getpid)
+            folders = [f"{folder}/a", f"{folder}/b"] if external else None
+            model = GBDTClassifier(n_estimators=n_trees, external_memory=folders)
+            seconds, _ = best_time(partial(model.fit, X, y), repeats=1)
+            margins.append(model.decision_function(X[:1000]).compute())
+            same = np.array_equal(margins[0], margins[-1])
+            row = [external, seconds, client.run(os.getpid) != pids, same]
+        print_table(["external", "seconds", "a worker restarted", "same model"], [row])
 
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ class ClusterCrew:
 
     def _broadcast(self, payload: bytes) -> Any:
         """Many copies go from worker to worker, so that the scheduler handles only one."""
-        copies = len(self._members)
+        copies = len(self._groups)
         if copies > _DIRECT_MESSAGES and copies * len(payload) > _DIRECT_BYTES:
             return self._session.scatter(payload, self._homes[0])
         return self._session.ship(payload, len(payload), self._homes[0])
@@ -180,6 +180,7 @@ class ClusterCrew:
                 key="reduce",
                 pure=False,
                 workers=list(self._members),
+                priority=1,  # ahead of further blocks, or all their results would pile up and spill
             )
             made += futures
         return futures

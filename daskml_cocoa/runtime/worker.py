@@ -64,6 +64,13 @@ class _Run:
     steps: dict[int, int] = field(default_factory=dict)
     mailbox: Mailbox = field(default_factory=Mailbox)
     link: WorkerLink | None = None
+    latest: tuple[int, Call] | None = None
+
+    def call(self, order: Order, payload: bytes) -> Call:
+        """One object for all of a call's tasks, so that blocks share the arguments they keep."""
+        if self.latest is None or self.latest[0] != order.step:
+            self.latest = order.step, pickle.loads(payload)
+        return self.latest[1]
 
     def claim(self, order: Order) -> list[Shard]:
         """The order's shards, provided that each has seen exactly the calls before this one."""
@@ -107,6 +114,7 @@ class _Registry:
             run.link.close()
         run.pool.shutdown(wait=False, cancel_futures=True)
         run.shards.clear()
+        run.latest = None
         with _install:
             reuse_freed_memory(bool(self.runs))
 
@@ -127,8 +135,8 @@ def run_call(
     order: Order, payload: bytes, loads: list[tuple[Builder, list[Any]]], streaming: bool
 ) -> Reply:
     """Run a call on some shards, first building their blocks if told how."""
-    call: Call = pickle.loads(payload)
-    shards = _run_for(order).claim(order)
+    run = _run_for(order)
+    shards, call = run.claim(order), run.call(order, payload)
 
     def results() -> Iterator[tuple[Node, Any]]:
         for position, shard in enumerate(shards):

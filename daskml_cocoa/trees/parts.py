@@ -34,7 +34,6 @@ class BinnedPart:
     ) -> None:
         self.features = features
         self._settings, self._store = settings, store
-        self._select = Selector()
         if settings.resketches:
             self._source = store([X])
             self._strips = store(sort_columns(X, settings.missing))
@@ -56,7 +55,7 @@ class BinnedPart:
     def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
-            room = capacity(budget, self.bins)
+            room, self._select = capacity(budget, self.bins), Selector()
             self._histograms = Histograms(self.features, self.bins, self.absent, room)
 
         def fill(histogram_of: Array, out: Array) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -60,7 +61,6 @@ class Rows:
         self.pairs = np.empty((len(y), 2), np.int64)
         self.node = np.zeros(len(y), np.uint32)
         self._outputs: Iterator[None] = iter(())
-        self._described = np.empty(len(y), exact.ROW)  # takes no memory unless a scan needs it
         self._described_level = -1
         self._lock = threading.Lock()
 
@@ -93,6 +93,10 @@ class Rows:
         squares = np.zeros(len(level.nodes), np.int64)
         gradients.sum_squares(self.pairs, self.node, level.first, scale, squares)
         return squares
+
+    @cached_property
+    def _described(self) -> Array:
+        return np.empty(len(self.y), exact.ROW)
 
     def for_scan(self, level: Level) -> Array:
         """The rows as `exact.scan` reads them, worked out once a level for all parts."""
