@@ -4,6 +4,7 @@ It is the data of `trees_external`, whose bins alone are 1.5 times that memory.
 """
 
 import os
+import sys
 import tempfile
 import warnings
 
@@ -27,6 +28,7 @@ def main():
             seconds, _ = best_time(lambda model=model: model.fit(X, y), 1)
             restarted = client.run(os.getpid) != pids
             rows.append((model, model.n_blocks_, model.n_iter_, seconds, restarted))
+            print(*rows[-1], file=sys.stderr)
     print(f"\nX is {X.nbytes / 1e9:.1f} GB, and the workers have {2 * LIMIT / 1e9:.1f} GB.")
     print_table(("model", "blocks", "rounds", "seconds", "a worker restarted"), rows)
 

@@ -5,6 +5,7 @@ snapshot of the shards' state and a log of the calls since: after a loss, a new 
 blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the log.
 """
 
+import math
 import pickle
 import tempfile
 import time
@@ -30,7 +31,8 @@ _SNAPSHOT_RATIO = 40
 # Workers that join are looked for this often, and less where a rebuild takes long.
 _JOIN_SECONDS = 1.0
 _JOIN_RATIO = 4
-_MAX_LOSSES_A_CALL = 5
+# A call is given up after so many losses while it runs, or so many with those in its rebuilds.
+_MAX_LOSSES_A_CALL, _MAX_LOSSES = 8, 30
 _SPOOL_BYTES = 8 << 20
 
 
@@ -197,17 +199,22 @@ class Shards:
         self._logged_seconds = 0.0
 
     def _surviving(self, action: Callable[[Crew], T]) -> T:
-        for _ in range(_MAX_LOSSES_A_CALL):
+        losses = suspicious = 0
+        while losses < _MAX_LOSSES and suspicious < _MAX_LOSSES_A_CALL:
+            crew = None
             try:
-                return action(self._crew or self._assemble())
+                crew = self._crew or self._assemble()
+                return action(crew)
             except StateLost as loss:
-                cause = str(loss)
+                # What a rebuild repeats has run before without harm, so it is hardly to blame.
+                losses, suspicious, cause = losses + 1, suspicious + (crew is not None), str(loss)
                 logger.warning(
                     "Round %d: %s. Rebuilding from the last snapshot.", self.round, cause
                 )
                 self._dismiss()
+                self._logged_seconds = math.inf  # losses come in runs, so snapshot soon
         raise RuntimeError(
-            f"One step of the fit failed {_MAX_LOSSES_A_CALL} times in a row ({cause}): it keeps "
+            f"One step of the fit failed {losses} times in a row ({cause}): it keeps "
             "killing workers, or outlasts them. If they run out of memory, use smaller chunks or "
             "give them more."
         )
