@@ -1,6 +1,7 @@
 """Shards on a Dask cluster: one placement, from its first call until a worker is lost."""
 
 import asyncio
+import math
 import time
 import uuid
 from collections import Counter
@@ -21,7 +22,7 @@ from .shard import Call, State, StateLost
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
 _RESIDENT_SHARE = 0.5
-# Messages go straight to and from the client while they are this few, or this small in all.
+# Messages go straight to and from the client while they are this few, or known to be this small.
 _DIRECT_MESSAGES = 2
 _DIRECT_BYTES = 1 << 20
 _FAN_IN = 8
@@ -167,7 +168,7 @@ class ClusterCrew:
         """Combine on the workers, by a tree of futures, unless the client can take it all."""
         n_blocks = len(self._homes)
         partials = sum(count_partials(group, n_blocks) for group in self._groups)
-        expected = partials * self._reply_bytes.get(call.name, _DIRECT_BYTES / _FAN_IN)
+        expected = partials * self._reply_bytes.get(call.name, math.inf)
         if partials <= _DIRECT_MESSAGES or expected <= _DIRECT_BYTES:
             return futures
         while len(futures) > 1:
