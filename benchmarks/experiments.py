@@ -20,8 +20,8 @@ from daskml_cocoa.runtime import Dataset, Shards
 from daskml_cocoa.solvers import CoCoA
 
 FIGURES = Path(__file__).parents[1] / "docs/benchmarks/figures"
-BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-5
-TRIAL_SECONDS, CAP_SECONDS, CAP_ROUNDS = 3, 12, 120
+BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-4
+TRIAL_SECONDS, CAP_SECONDS, CAP_ROUNDS = 2.5, 12, 80
 
 
 class Bench:
