@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from distributed import Future
 
+from .._typing import Array
 from . import worker
 from .blocks import WHOLE, Blocks, Builder, Piece
 from .fold import Node, count_partials
@@ -70,7 +72,8 @@ class ClusterCrew:
         if call.kind == "together" and self._step == 0:
             self._open()
         with self._tasks() as made:
-            payload = cloudpickle.dumps(call, protocol=5)
+            # Dask sends an array as it lies, but copies bytes at every hop.
+            payload = np.frombuffer(cloudpickle.dumps(call, protocol=5), np.uint8)
             shipped = self._broadcast(payload)
             made.append(shipped)
             submit = self._submit_together if call.kind == "together" else self._submit_map
@@ -118,7 +121,7 @@ class ClusterCrew:
     def _open(self) -> None:
         self.run(Call("prepare", _load_blocks, (), round=0))
 
-    def _broadcast(self, payload: bytes) -> Any:
+    def _broadcast(self, payload: Array) -> Any:
         """Many copies go from worker to worker, so that the scheduler handles only one."""
         copies = len(self._groups)
         if copies > _DIRECT_MESSAGES and copies * len(payload) > _DIRECT_BYTES:

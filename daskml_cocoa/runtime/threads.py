@@ -21,7 +21,8 @@ class ThreadCrew:
     def __init__(self, blocks: Blocks, seed: int, threads: int | None) -> None:
         self._threads = threads or dask.config.get("num_workers", 0) or CPU_COUNT
         self._pool = ThreadPoolExecutor(self._threads)
-        self._map: Callable[..., Iterable[Any]] = self._pool.map if len(blocks) > 1 else map
+        parallel = min(self._threads, len(blocks)) > 1
+        self._map: Callable[..., Iterable[Any]] = self._pool.map if parallel else map
         built = self._map(lambda recipe: recipe.build_here(), blocks.recipes)
         self._shards = [Shard(index, seed, block) for index, block in enumerate(built)]
 

@@ -66,7 +66,7 @@ class _Run:
     link: WorkerLink | None = None
     latest: tuple[int, Call] | None = None
 
-    def call(self, order: Order, payload: bytes) -> Call:
+    def call(self, order: Order, payload: Any) -> Call:
         """One object for all of a call's tasks, so that blocks share the arguments they keep."""
         if self.latest is None or self.latest[0] != order.step:
             self.latest = order.step, pickle.loads(payload)
@@ -132,7 +132,7 @@ def anchor() -> None:
 
 
 def run_call(
-    order: Order, payload: bytes, loads: list[tuple[Builder, list[Any]]], streaming: bool
+    order: Order, payload: Any, loads: list[tuple[Builder, list[Any]]], streaming: bool
 ) -> Reply:
     """Run a call on some shards, first building their blocks if told how."""
     run = _run_for(order)
@@ -151,7 +151,7 @@ def run_call(
         return Reply.of(call.collect(results(), order.n_blocks))
 
 
-def run_together(order: Order, payload: bytes, addresses: list[str], owners: list[int]) -> Reply:
+def run_together(order: Order, payload: Any, addresses: list[str], owners: list[int]) -> Reply:
     """Play this worker's part in a team."""
     # Two teams that each held one worker's only thread would wait for each other for ever.
     secede()
