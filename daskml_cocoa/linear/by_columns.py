@@ -96,15 +96,21 @@ def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
     """At margins that include the best intercepts. A large y would magnify any sum left over."""
     duals = problem.loss.dual(rows.y, margins)
     if problem.free_intercept and problem.loss.quadratic:
-        duals -= (np.vecdot(rows.cost, duals) / rows.cost.sum(axis=1))[:, None]
+        duals -= _mean(rows, duals)
     return duals
+
+
+def _mean(rows: Rows, values: Array) -> Array:
+    return (np.vecdot(rows.cost, values) / rows.cost.sum(axis=1))[:, None]
 
 
 def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) -> Array:
     """What a free intercept adds to the margins, as a column. There the duals sum to zero."""
     if not problem.free_intercept:
         return np.zeros((problem.n_outputs, 1))
-    loss, offsets, reach = problem.loss, guess.copy(), np.inf if problem.loss.quadratic else 4.0
+    if problem.loss.quadratic:
+        return _mean(rows, rows.y - margins)
+    loss, offsets, reach = problem.loss, guess.copy(), 4.0
     for _ in range(200):
         duals = loss.dual(rows.y, margins + offsets)
         pull = np.vecdot(rows.cost, duals)
@@ -118,7 +124,7 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
         hessian += 1e-12 * rows.cost[0].sum() * np.eye(len(pull))
         step = np.linalg.solve(hessian, pull)[:, None]
         largest = np.abs(step).max()
-        if largest > 0.1 and not loss.quadratic:  # far off, Newton's method can overshoot
+        if largest > 0.1:  # far off, Newton's method can overshoot
             step *= min(1, reach / largest)
             before = problem.loss_value(rows, margins + offsets).sum() * (1 + 1e-12)
             while problem.loss_value(rows, margins + offsets + step).sum() > before:

@@ -12,6 +12,7 @@ from .problem import Problem, Rows
 
 _MAX_STEPS = 40
 _MAX_PASSES = 500
+_ROUGH, _FINE = 0.1, 1e-3  # shares of the first pass's gain at which a solve ends
 _LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
 
 
@@ -49,8 +50,11 @@ def solve_restricted(
             active = choose(excess, used, max(int(used.sum()), 100))
             # A column that is nowhere near entering would only slow every pass.
             active = active[used[active] | (excess[active] > 0.2 * penalty.excess(np.zeros(1)))]
+            # While columns are still kept waiting, a rough solve is enough to choose the next.
+            waiting = np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0)
             if len(active):
-                _newton_step(problem, rows, columns[active], point, output, active, rng)
+                decrease = _ROUGH if waiting else _FINE
+                _newton_step(problem, rows, columns[active], point, output, active, decrease, rng)
         point.offsets[:] = best_intercepts(problem, rows, point.margins, point.offsets)
     return point
 
@@ -62,6 +66,7 @@ def _newton_step(
     point: Point,
     output: int,
     active: Array,
+    decrease: float,
     rng: np.random.Generator,
 ) -> None:
     """Improve one output's active coefficients, in place."""
@@ -75,7 +80,7 @@ def _newton_step(
     )
     new = descend(
         columns, old, residual, curvature, penalty,
-        centre=problem.free_intercept, steps=_MAX_PASSES * len(old), decrease=1e-3, rng=rng,
+        centre=problem.free_intercept, steps=_MAX_PASSES * len(old), decrease=decrease, rng=rng,
     )  # fmt: skip
     (moved,) = combine(columns, (new - old)[None])
     shift = (residual.sum() - curvature @ moved) / curvature.sum() if problem.free_intercept else 0

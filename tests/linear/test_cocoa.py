@@ -75,6 +75,24 @@ def test_damping_saves_rounds_and_so_do_local_steps(form):
     assert rounds(sigma=8.0) == rounds(damping=None)
 
 
+def test_blocks_that_hardly_interfere_cost_few_more_rounds():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 64))
+    y = X @ rng.standard_normal(64) + rng.standard_normal(2000)
+    few, many = (Lasso(0.05, solver=CoCoA(n_blocks=k)).fit(X, y).n_iter_ for k in (2, 32))
+    assert many < 2 * few
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_narrow_blocks_solve_exactly_even_with_collinear_columns(order, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.linear.cocoa_primal_steps.SMALL_ENTRIES", 300)  # in slabs
+    X, y, weight = make_data("real", n=200, p=6)
+    X = np.array(np.column_stack([X, X[:, 0] + X[:, 1], X[:, 2], np.ones(200)]), order=order)
+    model = Lasso(0.01, solver=CoCoA("primal", 1), tol=1e-9).fit(X, y, weight)
+    best = objective(optimum("Lasso", {"alpha": 0.01}, X, y, weight), X, y, weight)
+    assert model.history_["primal"][0] == pytest.approx(best, rel=1e-9)
+
+
 @pytest.mark.parametrize("form", ["primal", "dual"])
 def test_a_stall_falls_back_on_the_published_algorithm(form, monkeypatch):
     X, y, _ = make_data("binary")

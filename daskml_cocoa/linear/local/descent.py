@@ -50,19 +50,18 @@ def descend(
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
     prox = address(type(penalty).prox_step)
     iterates = np.empty((_HISTORY + 1, len(coef)))
-    enough, uniform = None, bool(curvature.min() == curvature.max())
+    enough, uniform = -1.0, bool(curvature.min() == curvature.max())
     while steps > 0:
         passes = min(_HISTORY, -(-steps // len(coef)))
-        gains = _sweep(
+        enough, finished = _sweep(
             lines, centring, curvature, uniform, order[:steps], prox, penalty.parameters,
-            coef, residual, iterates[: passes + 1],
+            decrease, enough, coef, residual, iterates[: passes + 1],
         )  # fmt: skip
+        if finished:
+            break
         steps -= passes * len(coef)
-        enough = decrease * gains[0] if enough is None else enough
         if passes == _HISTORY:
             _extrapolate(lines, centring, curvature, penalty, iterates, coef, residual)
-        if gains[-1] <= enough:
-            break
     return coef
 
 
@@ -129,15 +128,20 @@ def _sweep(
     order: Array,
     prox: int,
     parameters: tuple[float, float, float],
+    decrease: float,
+    enough: float,
     coef: Array,
     residual: Array,
     iterates: Array,
-) -> Array:
-    """Make passes, recording the coefficients around each. Returns about twice each one's gain."""
+) -> tuple[float, bool]:
+    """Make passes, recording the coefficients around each, until one gains no more than `enough`.
+
+    If that is negative, the first pass sets it. Returns it, and whether such a pass came.
+    """
     a, b, c = parameters
-    gains = np.zeros(len(iterates) - 1)
     residual_sum = residual.sum()
-    for done in range(len(gains)):
+    for done in range(len(iterates) - 1):
+        gain = 0.0
         for i in range(len(coef)):
             iterates[done, i] = coef[i]
         for i in order:
@@ -153,7 +157,7 @@ def _sweep(
             if new != coef[i]:
                 change = new - coef[i]
                 coef[i] = new
-                gains[done] += norm * change**2
+                gain += norm * change**2
                 residual_sum -= change * centring.means[i] * centring.total
                 if uniform:  # as for unweighted least squares: half the cache misses
                     change *= curvature[0]
@@ -163,9 +167,12 @@ def _sweep(
                     for k in range(start, stop):
                         j = position(lines, k, start)
                         residual[j] -= change * curvature[j] * (lines.values[k] - shift)
+        enough = decrease * gain if enough < 0 else enough
+        if gain <= enough:
+            return enough, True
     for i in range(len(coef)):
         iterates[-1, i] = coef[i]
-    return gains
+    return enough, False
 
 
 @kernel(fastmath=REORDER)
