@@ -121,15 +121,19 @@ def _dual_steps(shard, model, coef, share, scale):
     return change
 
 
-def sdca(shards, problem, report, share, scale):
-    """Mini-batch: each block steps on some of its rows' duals at once, all from the same model."""
+def sdca(shards, problem, report, share, boldness):
+    """Mini-batch: each block steps on some of its rows' duals at once, all from the same model.
+
+    A `boldness` of 1 averages the batch's steps, which is always safe.
+    """
     model, coef = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
+    scale = boldness / (share * len(problem.data[1]))
     while True:
         coef = coef + shards.map_reduce(_dual_steps, model, coef, share, scale)
         _report(report, problem, coef)
 
 
-def _local_model(shard, model, consensus, rho, passes):
+def _local_model(shard, model, consensus, rho, passes, relax):
     """Minimise `loss + ρ/2 ‖w - (consensus - debt)‖²` by dual coordinate ascent, warm."""
     X, y, state = shard.block.X, model.targets(shard.block), shard.state
     lines, inverse = rows_of(X), np.full(len(consensus), 1 / rho)
@@ -144,15 +148,15 @@ def _local_model(shard, model, consensus, rho, passes):
         address(type(model.loss).dual_step), 0.0, np.array(y), np.ones(len(y)),
         X @ centre[:-1] + centre[-1], inverse, state["stiffness"], state["duals"], state["moved"],
     )  # fmt: skip
-    state["sent"] = centre + state["moved"] + debt
+    state["sent"] = consensus + relax * (centre + state["moved"] - consensus) + debt
     return state["sent"]
 
 
-def admm(shards, problem, report, rho, passes):
-    """Consensus ADMM over blocks of rows."""
+def admm(shards, problem, report, rho, passes, relax):
+    """Consensus ADMM over blocks of rows, over-relaxed if `relax` is above 1."""
     model, consensus = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
     while True:
-        total = shards.map_reduce(_local_model, model, consensus, rho, passes)
+        total = shards.map_reduce(_local_model, model, consensus, rho, passes, relax)
         consensus = model.prox(total / len(shards), 1 / (rho * len(shards)))
         _report(report, problem, consensus)
 
@@ -162,7 +166,7 @@ def _grid(**choices):
 
 
 _SGD = _grid(share=[0.1, 0.5], step=[0.03, 0.1, 0.3, 1])
-_ADMM = _grid(rho=[0.1, 0.3, 1, 3, 10], passes=[1, 3])
+_ADMM = _grid(rho=[0.3, 1, 3, 10, 30], passes=[1, 3], relax=[1, 1.6])
 # By model and name: the method, whether its blocks are of columns, and the settings to try.
 BASELINES = {
     "lasso": {
@@ -173,7 +177,7 @@ BASELINES = {
     },
     "hinge": {
         "mini-batch SGD": (sgd, False, _SGD),
-        "mini-batch SDCA": (sdca, False, _grid(share=[0.01, 0.1, 1], scale=[1e-3, 0.01, 0.1])),
+        "mini-batch SDCA": (sdca, False, _grid(share=[0.1, 1], boldness=[1, 4, 16, 64])),
         "ADMM": (admm, False, _ADMM),
     },
 }

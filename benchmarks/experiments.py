@@ -21,7 +21,7 @@ from daskml_cocoa.solvers import CoCoA
 
 FIGURES = Path(__file__).parents[1] / "docs/benchmarks/figures"
 BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-4
-TRIAL_SECONDS, CAP_SECONDS, CAP_ROUNDS = 2.5, 12, 80
+TRIAL_SECONDS, FINALISTS, CAP_SECONDS, CAP_ROUNDS = 1.5, 3, 8, 60
 
 
 class Bench:
@@ -57,15 +57,23 @@ class Bench:
         return Trace.of_method(run, self.problem.optimum, accuracy, cap)
 
 
+def _rank(trace):
+    return trace.rank(ACCURACY)
+
+
 def baselines(bench):
-    """Each at the setting, of a grid, that does best in a short trial."""
-    traces = {"CoCoA": bench.cocoa()}
+    """The settings of a grid that do best in a short trial each get a full run, and one is kept.
+
+    CoCoA has no settings to try, and gets as many runs, since the least of several times is lower.
+    """
+    traces = {"CoCoA": min((bench.cocoa() for _ in range(FINALISTS)), key=_rank)}
     for name, (method, by_columns, grid) in BASELINES[bench.problem.model].items():
         run = partial(bench.baseline, method, by_columns)
         run(grid[0], ACCURACY, 0)  # loads the kernels
-        best = min(grid, key=lambda each: run(each, ACCURACY, TRIAL_SECONDS).rank(ACCURACY))
-        print(f"{bench.title}, {name}: {best}")
-        traces[name] = run(best, FLOOR, CAP_SECONDS)
+        ranked = sorted(grid, key=lambda each: _rank(run(each, ACCURACY, TRIAL_SECONDS)))
+        finals = [(run(each, FLOOR, CAP_SECONDS), each) for each in ranked[:FINALISTS]]
+        traces[name], best = min(finals, key=lambda final: _rank(final[0]))
+        print(f"{bench.title}, {name}: {best}", flush=True)
     return traces
 
 

@@ -1,5 +1,6 @@
 """Two workers behind links of 100 Mbit/s, and of full speed: python -m benchmarks.links"""
 
+import sys
 import warnings
 from functools import partial
 from unittest import mock
@@ -72,6 +73,7 @@ def main():
                 sent = getattr(model, "history_", {}).get("bytes")
                 traffic = ("", "") if sent is None else (len(sent), float(sent.sum() / 1e6))
                 rows.setdefault((name, setting), [name, setting, *traffic]).append(seconds)
+                print(megabits, rows[name, setting], file=sys.stderr)
     header = ("problem", "setting", "rounds", "MB", "seconds, full speed", "seconds, 100 Mbit/s")
     harness.print_table(header, rows.values())
 

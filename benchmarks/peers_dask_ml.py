@@ -17,6 +17,7 @@ from benchmarks.harness import persist
 from benchmarks.trace import Trace
 
 _ENDLESS = {"max_iter": 10**6, "normalize": False}
+_SHARES = (1e-3, 0.01, 0.1, 1, 10)
 
 
 def methods(client, problem, accuracy, cap):
@@ -52,11 +53,11 @@ def methods(client, problem, accuracy, cap):
         yield "L-BFGS", trace(_lbfgs, cap)
     # The best ρ is a share of the loss's curvature along an average feature.
     curvature = float((design**2).sum() / design.shape[1])
-    grid = [partial(_admm, penalty, share * curvature) for share in (0.01, 0.1, 1.0)]
+    grid = [partial(_admm, penalty, share * curvature) for share in _SHARES]
     trials = [trace(method, cap / 8) for method in grid]
     best = min(range(len(grid)), key=lambda i: trials[i].rank(accuracy))
     settled = trials[best].rounds_to(accuracy)
-    yield "ADMM", trials[best] if settled else trace(grid[best], cap)
+    yield f"ADMM, ρ = {_SHARES[best]:g}", trials[best] if settled else trace(grid[best], cap)
 
 
 def _local_update(deadline, *args, **options):

@@ -57,6 +57,7 @@ def _growth(title, shapes, models):
                 X, y = generate(shape, axis)
                 for name in (name for name in models if models[name][1] == axis):
                     costs[name].append(_costs(client, models[name][0], X, y))
+                    print(name, shape, costs[name][-1], file=sys.stderr)
                 del X, y
     rows = []
     for name, (_, small, large) in costs.items():
@@ -96,11 +97,34 @@ def features():
     _growth("2,000 to 20,000 features of 50,000", [(50_000, 2000), (50_000, 20_000)], models)
 
 
+def _multiply_matrices(_):
+    matrix = np.ones((1000, 1000), np.float32)
+    for _ in range(20):
+        matrix @ matrix
+
+
+def _count_in_bins(_):
+    codes = np.random.default_rng(0).integers(256, size=1 << 22)
+    for _ in range(30):
+        np.bincount(codes)
+
+
+def _two_tasks(client, task):
+    homes = 2 * sorted(client.nthreads())
+    client.gather([client.submit(task, i, workers=homes[i], pure=False) for i in range(2)])
+
+
 def workers():
-    """The same two chunks, on one single-threaded worker and on two."""
+    """The same two chunks, on one single-threaded worker and on two.
+
+    Two tasks that share nothing show how much the machine's second core can give at all.
+    """
     seconds = {}
     for n_workers in (1, 2):
         with harness.cluster(n_workers) as client:
+            for task in (_multiply_matrices, _count_in_bins):
+                control = harness.best_time(partial(_two_tasks, client, task))[0]
+                seconds.setdefault(f"control{task.__name__.replace('_', ' ')}", []).append(control)
             for problem in problems("tall", "genotype", "fashion"):
                 fit = partial(problem.ours().fit, *on_workers(client, problem))
                 seconds.setdefault(problem.name, []).append(harness.best_time(fit, 4)[0])
@@ -136,6 +160,7 @@ def blocks(n_workers=8):
                 sent = float(np.median(history["bytes"])) / 1e6
                 updates = float(np.median(received)) / update_bytes
                 table.append((problem.name, n_blocks, len(history["bytes"]), gap, sent, updates))
+                print(table[-1], file=sys.stderr)
     header = ("K", "rounds", "gap", "MB a round", "of which to the client, in float64 updates")
     harness.print_table((f"{n_workers} workers", *header), table)
 

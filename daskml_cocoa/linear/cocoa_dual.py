@@ -23,7 +23,7 @@ from .cocoa_settings import Settings, stalled
 from .local.ascent import ascend, ascend_coupled
 from .local.lines import dot_squares, rows_of, shift_for, sum_squares, widened
 from .problem import Problem, Rows
-from .rounding import Packed
+from .rounding import Message
 from .solver import Round, Run
 from .subproblem import DualLoss, Subproblem, solved_by
 
@@ -32,7 +32,7 @@ _MOST_PASSES = 10
 
 
 class _Update(NamedTuple):
-    shared: Packed  # the change in v, or in a recount, v itself
+    shared: Message  # the change in v, or in a recount, v itself
     loss: Array  # at the model that was sent
     dual_loss: Array  # of the duals before this round's steps
 
@@ -44,7 +44,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         _start(run, shards, frame, settings)
     while True:
         shared, drift, rounded = state["shared"], state["drift"], bool(state["rounded"])
-        model, found = Packed.of(state["coef"], rounded), repair(run, frame, shared)
+        model, found = Message.of(state["coef"], rounded), repair(run, frame, shared)
         fix = found._replace(feasibility=rounding.allowing_for(drift, problem, found.feasibility))
         recount = not rounded and bool(drift.any())
         update = shards.map_reduce(cocoa_dual, frame, settings, model, fix, rounded, recount)
@@ -148,7 +148,7 @@ def cocoa_dual(
     shard: Shard,
     frame: Frame,
     settings: Settings,
-    model: Packed,
+    model: Message,
     fix: Repair,
     rounded: bool,
     recount: bool,
@@ -168,7 +168,7 @@ def cocoa_dual(
         duals += (1 - settings.gamma) * (before - duals)
         change *= settings.gamma
     sent = frame.correlations(block, rows.cost * duals) if recount else change
-    return _Update(Packed.of(sent, rounded), loss, dual_loss)
+    return _Update(Message.of(sent, rounded), loss, dual_loss)
 
 
 def _steps(block: RowBlock, settings: Settings) -> int:

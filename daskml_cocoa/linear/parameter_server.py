@@ -17,10 +17,10 @@ from ..paramserver.store import sum_by_key
 from ..paramserver.worker import Session
 from ..runtime import Blocks, Dataset, Shards
 from .by_rows import Frame, enter_frame
+from .parameter_server_gap import kkt_threshold
 from .parameter_server_steps import (
     Outcome,
     Task,
-    kkt_threshold,
     loss_at,
     split_columns,
     take_steps,

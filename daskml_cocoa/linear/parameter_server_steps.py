@@ -1,34 +1,30 @@
-"""The workers' side of delayed block proximal gradient: a round's steps, and its duality gap.
+"""The workers' side of delayed block proximal gradient: a round's steps.
 
 Nothing here has the model's width: a block keeps, pushes and pulls only the columns that it uses.
 """
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial, reduce
+from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from ..paramserver import TableLost, Worker
-from ..paramserver.store import Store, match
-from ..paramserver.wire import Packed
+from ..paramserver.store import Store
 from ..paramserver.worker import Session
 from ..runtime import Shard, Team
-from ..runtime.fold import add
 from ..runtime.shard import StateLost
 from .by_columns import stack
-from .by_rows import Frame, Repair
+from .by_rows import Frame
 from .curvature import step_curvature
 from .local.lines import combine, dot_squares, multiply, rows_of, shift_for
+from .parameter_server_gap import View, certify
 from .parameter_server_update import KeySpace
-from .problem import Feasibility, Problem, Rows
-
-# A zero weight is near to moving if its gradient is this share of what would move it.
-_NEAR = 0.9
+from .problem import Problem, Rows
 
 
 class Task(NamedTuple):
@@ -156,80 +152,6 @@ def take_steps(team: Team, session: Session, task: Task) -> Outcome:
                 worker.flush()
     except TableLost as loss:
         raise StateLost(str(loss)) from loss
-    return _certify(team, learners, workers, task)
-
-
-def _certify(team: Team, learners: list[_Learner], workers: list[Worker], task: Task) -> Outcome:
-    """The exact duality gap. With a free intercept, the duals are first made to sum to zero."""
-    problem = task.problem
-    rows = [learner.rows for learner in learners]
-    duals = [problem.loss.dual(each.rows.y, each.margins) for each in learners]
-    share, shift = 0.0, np.zeros(1)
-    if problem.free_intercept:
-        sums = [
-            np.vecdot(r.cost, [d, r.y, np.ones_like(d)]) for r, d in zip(rows, duals, strict=True)
-        ]
-        dual_sum, y_sum, total = _agree(team, sums, sum)
-        share, shift = problem.loss.rebalance(dual_sum / total, y_sum / total)
-    repaired = [
-        (1 - share) * d + share * r.y - shift[:, None] for r, d in zip(rows, duals, strict=True)
-    ]
-    local = [learner.correlations(d) for learner, d in zip(learners, repaired, strict=True)]
-
-    feasibility, watched = _feasibility(team, local, task)
-
-    repair = Repair(share, shift[:, None], feasibility)
-    figures = [
-        (
-            problem.loss_value(each.rows, each.margins),
-            repair.dual_loss(problem, each.rows, d),
-            worker.keys_offered,
-            worker.keys_sent,
-        )
-        for each, worker, d in zip(learners, workers, duals, strict=True)
-    ]
-    loss, dual_loss, offered, sent = _agree(team, figures, lambda each: reduce(add, each))
-    return Outcome(loss, problem.dual_objective(dual_loss, feasibility), watched, offered, sent)
-
-
-def kkt_threshold(problem: Problem) -> float:
-    """A correlation no larger than this holds a zero at zero, in every output."""
-    return -max(float(penalty.excess(np.zeros(1))[0]) for penalty in problem.penalties)
-
-
-def _feasibility(
-    team: Team, local: list[tuple[Array, Array]], task: Task
-) -> tuple[Feasibility, Array]:
-    """From each block's keys and correlations. Also returns the keys for the KKT filter to spare.
-
-    Only a correlation past the penalty's threshold matters, and then some block's part of it is
-    past its share of the threshold. So the blocks name such keys, and add up their parts of those.
-    """
-    threshold = kkt_threshold(task.problem)
-    share = threshold / len(team.owners)
-    named = [keys[np.abs(values) > share] for keys, values in local]
-    suspects = _agree(team, named, lambda lists: np.unique(np.concatenate(lists)))
-
-    def aligned(keys: Array, values: Array) -> Packed:
-        rows, (own, places) = np.zeros((len(suspects), 1)), match(keys, suspects)
-        rows[places, 0] = values[own]
-        return Packed.of(rows, drop_zeros=True)
-
-    def judge(parts: list[Packed]) -> tuple[Feasibility, Array]:
-        whole, filtered = np.zeros((2, len(suspects)))
-        for part in parts:
-            places, rows = part.nonzero(len(suspects))
-            whole[places] += rows[:, 0]
-            filtered[places] += rows[:, 0] * (np.abs(rows[:, 0]) > share)
-        outputs = task.space.locate(suspects)[0]
-        by_output: Any = [whole[outputs == output] for output in range(task.space.n_outputs)]
-        near = np.maximum(np.abs(whole), np.abs(filtered)) > (_NEAR * threshold or np.inf)
-        return task.problem.feasibility(by_output), suspects[near]
-
-    return _agree(team, [aligned(*block) for block in local], judge)
-
-
-def _agree(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
-    """Combine every block's value in block order on one worker, and tell all the result."""
-    values = team.to_first(own)
-    return team.allgather(None if values is None else combine_all(values))[0]
+    views = [View(each.rows, each.margins, each.correlations) for each in learners]
+    keys = np.sum([(worker.keys_offered, worker.keys_sent) for worker in workers], axis=0)
+    return Outcome(*certify(team, views, task.problem, task.space), *team.allreduce(keys).tolist())

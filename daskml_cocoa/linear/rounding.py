@@ -16,7 +16,7 @@ _FINEST_GAP = 1e-5  # of the objective; from here on, the model needs its last d
 _SHARE_OF_GAP = 0.05  # that the allowance for drift may take
 
 
-class Packed(NamedTuple):
+class Message(NamedTuple):
     """Vectors with a row an output, which add field by field. An intercept is never rounded."""
 
     body: Array
@@ -24,7 +24,7 @@ class Packed(NamedTuple):
     norm: Array  # of each row's body; in a sum, the sum of the norms
 
     @classmethod
-    def of(cls, vectors: Array, rounded: bool) -> "Packed":
+    def of(cls, vectors: Array, rounded: bool) -> "Message":
         body = vectors[:, :-1]
         norm = np.sqrt(np.vecdot(body, body))
         in_range = ((norm == 0) | ((norm > 1e-20) & (norm < 1e30))).all()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from daskml_cocoa import LogisticRegression, Ridge
 from daskml_cocoa.linear import rounding
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.rounding import Packed
+from daskml_cocoa.linear.rounding import Message
 from daskml_cocoa.objectives import ElasticNetPenalty, Squared
 from daskml_cocoa.runtime.fold import add, fold
 from daskml_cocoa.solvers import CoCoA
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 @given(st.integers(0, 99), st.integers(1, 20), st.integers(-60, 60))
 def test_a_sum_is_within_its_drift_at_any_scale(seed, n_blocks, power):
     parts = np.random.default_rng(seed).standard_normal((n_blocks, 2, 30)) * 10.0**power
-    nodes = (((0, k), Packed.of(part, True)) for k, part in enumerate(parts))
+    nodes = (((0, k), Message.of(part, True)) for k, part in enumerate(parts))
     (total,) = fold(nodes, n_blocks, add).values()
     error = np.linalg.norm(total.unpacked() - parts.sum(axis=0), axis=1)
     assert (error <= total.drift(n_blocks)).all()
