@@ -2,25 +2,27 @@
 
 import asyncio
 import math
+import pickle
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any
+from itertools import count
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
 from distributed import Future
 
 from .._typing import Array
-from . import worker
+from . import snapshot, worker
 from .blocks import WHOLE, Blocks, Builder, Piece
 from .fold import Node, count_partials
 from .placement import place, split_evenly
 from .session import release
-from .shard import Call, State, StateLost
+from .shard import Call, StateLost, StatePiece
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
 _RESIDENT_SHARE = 0.5
@@ -88,25 +90,29 @@ class ClusterCrew:
         self._reply_bytes[call.name] = sum(len(r.payload) for r in replies) / len(results)
         return call.collect(results, len(self._homes))
 
-    def states(self) -> Iterator[tuple[int, State]]:
-        if self._step == 0:
-            self._open()
-        for group in self._groups:  # in turn, so that the client never holds them all
-            with self._tasks() as made:
-                made += self._pinned(worker.read_states, "snapshot", [group])
-                (reply,) = self._session.gather(made, self._watch)
-            yield from reply.open().items()
-        self._step += 1
-
-    def restore(self, state_of: Callable[[int], State]) -> None:
+    def states(self) -> Iterator[StatePiece]:
         if self._step == 0:
             self._open()
         for group in self._groups:
-            with self._tasks() as made:
-                payload = cloudpickle.dumps([state_of(index) for index in group], protocol=5)
-                made.append(self._session.ship(payload, len(payload), self._homes[group[0]]))
-                made += self._pinned(worker.write_states, "restore", [group], made[:1])
-                self._session.gather(made[1:], self._watch)
+            for number in count():
+                with self._tasks() as made:
+                    made += self._pinned(worker.read_states, "snapshot", [group], [number])
+                    (reply,) = self._session.gather(made, self._watch)
+                pieces, last = reply.open()
+                yield from pieces
+                if last:
+                    break
+        self._step += 1
+
+    def restore(self, file: IO[bytes]) -> None:
+        if self._step == 0:
+            self._open()
+        for group in self._groups:
+            for number, batch in enumerate(snapshot.batches(snapshot.read_pieces(file, group))):
+                with self._tasks() as made:
+                    columns = [number], [pickle.dumps(batch)]
+                    made += self._pinned(worker.write_states, "restore", [group], *columns)
+                    self._session.gather(made, self._watch)
         self._step += 1
 
     def could_grow(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import IO, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .._typing import Array
 from .fold import Combine, Node, fold
 
 State: TypeAlias = dict[str, Array]
+StatePiece: TypeAlias = tuple[int, bytes]  # a shard's index, and the next part of its saved state
 
 
 class StateLost(RuntimeError):
@@ -74,7 +75,7 @@ class Crew(Protocol):
     bytes: int
 
     def run(self, call: Call) -> dict[Node, Any]: ...
-    def states(self) -> Iterable[tuple[int, State]]: ...
-    def restore(self, state_of: Callable[[int], State]) -> None: ...
+    def states(self) -> Iterable[StatePiece]: ...
+    def restore(self, file: IO[bytes]) -> None: ...
     def could_grow(self) -> bool: ...
     def close(self) -> None: ...

@@ -10,7 +10,6 @@ import pickle
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import IO, Any, Self, TypeVar
 
 import cloudpickle
@@ -146,7 +145,7 @@ class Shards:
         """Go back to what `save` wrote. The file is this object's from now on."""
         self.round = int(snapshot.read(file, "shards/")["round"])
         self._adopt(file)
-        self._surviving(lambda crew: crew.restore(partial(snapshot.read_state, file)))
+        self._surviving(lambda crew: crew.restore(file))
 
     def _by_block(self, results: dict[Node, T]) -> list[T]:
         return [results[0, index] for index in range(len(self))]
@@ -227,7 +226,7 @@ class Shards:
         if self._snapshot:
             for prepare in self._prepares[: self._prepared_before]:
                 crew.run(pickle.loads(prepare))
-            crew.restore(partial(snapshot.read_state, self._snapshot))
+            crew.restore(self._snapshot)
         for call in self._logged():
             crew.run(call)
         self._looked_for_joiners = time.monotonic()

@@ -1,28 +1,33 @@
-"""Shard states and a driver's arrays in one .npz file, written a block at a time."""
+"""Shard states and a driver's arrays in one .npz file.
 
+A state is an .npz file of its own inside it. It travels in pieces, so that the client's memory does
+not grow with the data.
+"""
+
+import io
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from .._typing import Array
-from .shard import State
+from .shard import State, StatePiece
+
+PIECE_BYTES = 2 << 20
 
 
-def write(file: IO[bytes], states: Iterable[tuple[int, State]], arrays: Mapping[str, Any]) -> None:
+def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, Any]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-
-        def put(name: str, value: Any) -> None:
+        for name, value in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
-
-        for name, value in arrays.items():
-            put(name, value)
-        for index, state in states:
-            for name, value in state.items():
-                put(f"shard/{index}/{name}", value)
+        for index, own in groupby(pieces, itemgetter(0)):
+            with archive.open(f"shard/{index}", "w", force_zip64=True) as member:
+                member.writelines(data for _, data in own)
 
 
 def read(file: IO[bytes] | Path, prefix: str) -> dict[str, Array]:
@@ -33,5 +38,36 @@ def read(file: IO[bytes] | Path, prefix: str) -> dict[str, Array]:
         return {n.removeprefix(prefix): archive[n] for n in archive.files if n.startswith(prefix)}
 
 
-def read_state(file: IO[bytes] | Path, index: int) -> State:
-    return read(file, f"shard/{index}/")
+def read_pieces(file: IO[bytes], indices: Iterable[int]) -> Iterator[StatePiece]:
+    with zipfile.ZipFile(file) as archive:
+        for index in indices:
+            with archive.open(f"shard/{index}") as member:
+                yield from _in_pieces(index, member)
+
+
+def cut(states: Iterable[tuple[int, State]]) -> Iterator[StatePiece]:
+    for index, state in states:
+        write(whole := io.BytesIO(), (), state)
+        whole.seek(0)
+        yield from _in_pieces(index, whole)
+
+
+def join(pieces: Iterable[StatePiece]) -> Iterator[tuple[int, State]]:
+    for index, own in groupby(pieces, itemgetter(0)):
+        yield index, read(io.BytesIO(b"".join(data for _, data in own)), "")
+
+
+def batches(pieces: Iterable[StatePiece]) -> Iterator[tuple[list[StatePiece], bool]]:
+    """Enough pieces for a message each, and whether it is the last."""
+    batch: list[StatePiece] = []
+    for piece in pieces:
+        if sum(len(data) for _, data in batch) >= PIECE_BYTES:
+            yield batch, False
+            batch = []
+        batch.append(piece)
+    yield batch, True
+
+
+def _in_pieces(index: int, file: IO[bytes]) -> Iterator[StatePiece]:
+    while data := file.read(PIECE_BYTES):
+        yield index, data

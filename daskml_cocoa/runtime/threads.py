@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import IO, Any
 
 import dask
 from dask.system import CPU_COUNT
 
+from . import snapshot
 from .blocks import Blocks
 from .fold import Node
-from .shard import Call, Shard, State
+from .shard import Call, Shard, StatePiece
 from .team import Team
 
 
@@ -32,12 +33,12 @@ class ThreadCrew:
             return {(0, 0): team.play(call)}
         return call.collect(self._map(call.on, self._shards), len(self._shards))
 
-    def states(self) -> Iterable[tuple[int, State]]:
-        return ((shard.index, shard.state) for shard in self._shards)
+    def states(self) -> Iterable[StatePiece]:
+        return snapshot.cut((shard.index, shard.state) for shard in self._shards)
 
-    def restore(self, state_of: Callable[[int], State]) -> None:
-        for shard in self._shards:
-            shard.state = state_of(shard.index)
+    def restore(self, file: IO[bytes]) -> None:
+        for index, state in snapshot.join(snapshot.read_pieces(file, range(len(self._shards)))):
+            self._shards[index].state = state
 
     def could_grow(self) -> bool:
         return False

@@ -11,17 +11,19 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import cloudpickle
 from distributed import get_worker, secede
 
+from . import snapshot
 from .blas import serial_blas
 from .blocks import Builder
 from .fold import Combine, Node, fold
 from .heap import reuse_freed_memory
 from .link import Mailbox, WorkerLink, detach, open_link
-from .shard import Call, Shard, State, StateLost
+from .shard import Call, Shard, StateLost, StatePiece
 from .team import Team
 
 _REAP_SECONDS = 0.1
@@ -65,6 +67,8 @@ class _Run:
     mailbox: Mailbox = field(default_factory=Mailbox)
     link: WorkerLink | None = None
     latest: tuple[int, Call] | None = None
+    leaving: Iterator[Any] = field(default_factory=lambda: iter(()))  # a snapshot's batches
+    arriving: dict[int, list[StatePiece]] = field(default_factory=dict)
 
     def call(self, order: Order, payload: Any) -> Call:
         """One object for all of a call's tasks, so that blocks share the arguments they keep."""
@@ -172,11 +176,23 @@ def reduce_replies(replies: list[Reply], n_blocks: int, combine: Combine) -> Rep
         return Reply.of(fold(parts, n_blocks, combine), moved)
 
 
-def read_states(order: Order) -> Reply:
-    return Reply.of({shard.index: shard.state for shard in _run_for(order).claim(order)})
+def read_states(order: Order, number: int) -> Reply:
+    """The batch of pieces with this number, and whether it is the last."""
+    run = _run_for(order)
+    if number == 0:
+        states = [(shard.index, shard.state) for shard in run.claim(order)]
+        run.leaving = enumerate(snapshot.batches(snapshot.cut(states)))
+    reached, batch = next(run.leaving, (None, None))
+    if reached != number:
+        raise StateLost("a snapshot is out of step")
+    return Reply.of(batch)
 
 
-def write_states(order: Order, payload: bytes) -> None:
-    states: list[State] = pickle.loads(payload)
-    for shard, state in zip(_run_for(order).claim(order), states, strict=True):
-        shard.state = state
+def write_states(order: Order, number: int, batch: bytes) -> None:
+    run = _run_for(order)
+    run.arriving[number], last = pickle.loads(batch)
+    if last:
+        states = dict(snapshot.join(chain.from_iterable(run.arriving.values())))
+        run.arriving.clear()
+        for shard in run.claim(order):
+            shard.state = states[shard.index]

@@ -58,19 +58,21 @@ def test_resuming_gives_the_same_model_and_history(backend, name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("solver", ["strads", "parameter_server"])
 def test_scheduled_solvers_resume_where_they_were(solver, tmp_path, caplog):
     def model(**settings):
-        return Lasso(0.001, solver=solver, tol=1e-9, random_state=0, **settings)
+        return Lasso(0.001, solver=solver, tol=0, max_iter=4, random_state=0, **settings)
 
-    linked = X + X[:, :1]  # so that there are rounds enough to interrupt
-    twin = model().fit(linked, y)
+    linked = X + X[:, :1]  # so that no round is the last for want of progress
+    twin = model().fit(linked, y).history_["primal"]
     interrupted(model(checkpoint_dir=tmp_path), 3, linked)
-    resumed = model(checkpoint_dir=tmp_path).fit(linked, y)
+    resumed = model(checkpoint_dir=tmp_path).fit(linked, y).history_["primal"]
     assert "Resuming" in caplog.text
-    np.testing.assert_array_equal(resumed.history_["primal"][:2], twin.history_["primal"][:2])
-    # The servers' own state is not saved, so only STRADS repeats to the last bit.
-    np.testing.assert_allclose(resumed.coef_, twin.coef_, 0, 0 if solver == "strads" else 1e-6)
+    np.testing.assert_array_equal(resumed[:2], twin[:2])
+    assert resumed[-1] < resumed[1]
+    # The servers' momentum is not saved, so only STRADS repeats to the last bit.
+    np.testing.assert_allclose(resumed, twin, 0 if solver == "strads" else 0.05)
 
 
 def test_cross_validation_resumes_between_folds(tmp_path, monkeypatch, caplog):

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -111,6 +113,27 @@ def test_a_checkpoint_restores_state_and_round(backend, tmp_path, monkeypatch):
         checkpoint.load()
     checkpoint.finish()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_large_state_passes_the_client_in_pieces(client, tmp_path):
+    def fill(shard):
+        shard.state = {"long": shard.rng().random((2, 1 << 21)), "one": np.int8(shard.index)}
+
+    def digest(shard):
+        return shard.state["long"].sum(axis=1).tolist(), shard.state["one"]
+
+    with Dataset(X) as data, (tmp_path / "saved").open("w+b") as file:
+        with Shards(data.row_blocks(2)) as shards:
+            shards.map(fill)
+            expected = shards.map(digest)
+            tracemalloc.start()
+            shards.save(file, {})
+        with Shards(data.row_blocks(2)) as shards:
+            shards.load(file)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            assert shards.map(digest) == expected
+    assert peak < 32 << 20  # what one block holds
 
 
 def test_an_error_frees_all_that_was_made_and_nothing_else(client):
