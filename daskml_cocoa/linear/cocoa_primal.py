@@ -69,7 +69,9 @@ def _start(run: Run, shards: Shards, settings: Settings) -> Start:
     state.update(seen=state["margins"], seen_offsets=state["offsets"], rounds=0)
     exact = len(shards) == 1 and loss.quadratic  # the subproblem is then the problem
     state.update(damped=settings.damped and not exact, interference=max(len(shards) / 2, 1.0))
-    return Start(sp.csc_array(state.pop("coef")), loss.smoothness * run.rows().cost)
+    cost = run.rows().cost
+    cost = cost[:, :1] if (cost == cost[:, :1]).all() else cost
+    return Start(sp.csc_array(state.pop("coef")), loss.smoothness * cost)
 
 
 def _tau(state: dict[str, Any]) -> float:

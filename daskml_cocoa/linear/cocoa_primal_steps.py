@@ -27,7 +27,7 @@ _NARROW, _ROWS_A_COLUMN = 512, 8
 
 class Start(NamedTuple):
     coef: Matrix
-    curvature: Array  # the loss's greatest, for each output and row
+    curvature: Array  # the loss's greatest, for each output and row; one column if all are alike
 
 
 class Task(NamedTuple):
@@ -64,50 +64,62 @@ def cocoa_primal(shard: Shard, task: Task, residuals: Array) -> Update:
         feasibility = problem.feasibility(correlations)
     if scan and selective and task.scan_every > 1:
         _shortlist(shard, problem, columns, correlations)
-    coef, listed = state["coef"], state["shortlist"]
-    if len(listed) == columns.size:
-        matrix = columns.take(listed)
-    elif (matrix := shard.cache.get("shortlist")) is None:
-        matrix = shard.cache["shortlist"] = columns.take(listed)
+    coef, listed, matrix = (
+        state["coef"],
+        state.get("shortlist", slice(None)),
+        _listed(shard, columns),
+    )
     correlations = correlations[:, listed] if scan else multiply(matrix, residuals)
 
-    rng, gamma, change = shard.rng(), task.settings.gamma, np.empty(residuals.shape)
+    rng, gamma, changes, bends = shard.rng(), task.settings.gamma, [], []
     for output, penalty in enumerate(problem.penalties):
-        active, block = listed, matrix
+        active, block, sigma = listed, matrix, task.sigma[output]
         if selective:
             used, excess = coef[output, listed] != 0, penalty.excess(correlations[output])
             pulled = max(np.count_nonzero((excess > 0) & ~used), 100)
             within = choose(excess, used, min(pulled, _room(columns, used)))
-            active, block = listed[within], matrix[within]
-        old, sigma = coef[output, active], task.sigma[output]
+            active, block = listed[within] if "shortlist" in state else within, matrix[within]
+        old = coef[output, active].copy()
         if "products" in state:
-            hessian = sigma * state["products"][output % len(state["products"])]
-            new = minimise(hessian, correlations[output], old, penalty)
+            products = state["products"][output % len(state["products"])]
+            new = minimise(sigma * products, correlations[output], old, penalty)
         else:
-            curvature = sigma * state["curvature"][output]
+            curvature = np.full(residuals.shape[1], sigma * state["curvature"][output])
             new = _solve(task, output, block, old, residuals[output], curvature, rng)
         coef[output, active] = new = new if gamma == 1 else old + gamma * (new - old)
-        (change[output],) = combine(block, (new - old)[None])
-    bend = problem.total(_bends(change, state["curvature"], problem.free_intercept))
-    gain = float(np.abs(np.vecdot(residuals, change)).sum())
-    return Update(change, bend, problem.penalty_value(coef[:, listed]), gain, feasibility)
+        changes.append(change := combine(block, (step := new - old)[None]))
+        if "products" in state:
+            bends.append(step @ products @ step)
+        else:
+            bends.append(measure(rows_of(change), curvature, problem.free_intercept)[2][0] / sigma)
+    change = changes[0] if len(changes) == 1 else np.vstack(changes)
+    gain = np.inf if problem.has_gap else float(np.abs(np.vecdot(residuals, change)).sum())
+    bend, cost = problem.total(np.array(bends)), problem.penalty_value(coef[:, listed])
+    return Update(change, bend, cost, gain, feasibility)
+
+
+def _listed(shard: Shard, columns: Columns) -> Matrix:
+    if "shortlist" not in shard.state:  # not kept, or a streaming worker could not drop its block
+        return columns.take(np.arange(columns.size))
+    if "listed" not in shard.cache:
+        shard.cache["listed"] = columns.take(shard.state["shortlist"])
+    return shard.cache["listed"]
 
 
 def _begin(shard: Shard, task: Task, start: Start, columns: Columns) -> None:
-    everything, curvature = np.arange(columns.size), start.curvature
-    coef = start.coef[:, columns.span].toarray(order="C")
-    shard.state = {"coef": coef, "curvature": curvature, "shortlist": everything}
+    curvature, coef = start.curvature, start.coef[:, columns.span].toarray(order="C")
+    shard.state = {"coef": coef, "curvature": curvature}
     narrow = columns.size <= min(_NARROW, task.shape.n_rows / _ROWS_A_COLUMN)
     left_to_us = not (task.settings.local_solver or task.settings.local_steps)
     if narrow and left_to_us and not task.shape.sparse:
-        X, centre = columns.take(everything).T, task.problem.free_intercept
+        X, centre = _listed(shard, columns).T, task.problem.free_intercept
         distinct = curvature[:1] if (curvature == curvature[0]).all() else curvature
         shard.state["products"] = np.array([_products(X, row, centre) for row in distinct])
 
 
 def _products(X: Array, weights: Array, centre: bool) -> Array:
     """A slab of rows at a time, as one that is kept by columns must be copied."""
-    height = SMALL_ENTRIES // X.shape[1]
+    height, weights = SMALL_ENTRIES // X.shape[1], np.broadcast_to(weights, len(X))
     slabs = (slice(first, first + height) for first in range(0, len(X), height))
     parts = (Moments.of(X[s], np.empty((0, len(X[s]))), weights[s], np.float64) for s in slabs)
     moments = reduce(Moments.merge, parts)
@@ -121,18 +133,13 @@ def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: A
     used = shard.state["coef"].any(axis=0)
     excess = excesses(problem.penalties, correlations)
     shard.state["shortlist"] = choose(excess, used, _room(columns, used))
-    shard.cache.pop("shortlist", None)
+    shard.cache.pop("listed", None)
 
 
 def _room(columns: Columns, used: Array) -> int:
     """How many columns may join those in use."""
     wanted = max(columns.size // 100, 500)
     return max(columns.new_ones_allowed(wanted, SMALL_ENTRIES), int(np.count_nonzero(used)))
-
-
-def _bends(change: Array, curvature: Array, centre: bool) -> Array:
-    pairs = zip(change, curvature, strict=True)
-    return np.array([measure(rows_of(row[None]), weights, centre)[2][0] for row, weights in pairs])
 
 
 def _solve(

@@ -18,6 +18,8 @@ AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left"
 # Below this many stored entries, a pass over the data costs less than a round of messages.
 SMALL_ENTRIES = 1 << 22
 _LARGEST_BLOCK_ENTRIES = 1 << 27
+# A block of columns has vectors as long as y, which in a thinner one cost more than its entries.
+_ENTRIES_A_ROW, _LARGEST_THIN_BLOCK_ENTRIES = 64, 1 << 30
 
 
 class Shape(NamedTuple):
@@ -36,7 +38,8 @@ class Shape(NamedTuple):
 
     def few_blocks(self, axis: int) -> int:
         """For methods whose rounds grow with the blocks: the chunks, unless tiny or huge."""
-        fewest = max(2, -(-self.nnz // _LARGEST_BLOCK_ENTRIES))
+        thin = min(_ENTRIES_A_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES) if axis else 0
+        fewest = max(2, -(-self.nnz // max(_LARGEST_BLOCK_ENTRIES, thin)))
         most = min(-(-self.nnz // SMALL_ENTRIES), (self.n_rows, self.n_features)[axis])
         return max(min(max(self.n_chunks[axis], fewest), most), 1)
 
