@@ -5,7 +5,7 @@ until `report` stops it. Both objectives are taken as `Σ loss + penalty`, with 
 """
 
 from functools import partial
-from itertools import count, product
+from itertools import chain, count, product, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -133,31 +133,41 @@ def sdca(shards, problem, report, share, boldness):
         _report(report, problem, coef)
 
 
-def _local_model(shard, model, consensus, rho, passes, relax):
-    """Minimise `loss + ρ/2 ‖w - (consensus - debt)‖²` by dual coordinate ascent, warm."""
+def _local_model(shard, model, consensus, rho, relax):
+    """Minimise `loss + ρ/2 · (w - consensus + debt)²` by a pass of dual coordinate ascent, warm.
+
+    More passes save no rounds.
+    """
     X, y, state = shard.block.X, model.targets(shard.block), shard.state
-    lines, inverse = rows_of(X), np.full(len(consensus), 1 / rho)
-    shift, rng = shift_for(lines, None), shard.rng()
-    if not state:
-        stiffness = dot_squares(lines, shift, inverse) + 1 / rho
-        state.update(duals=np.zeros(len(y)), moved=0 * inverse, sent=consensus, stiffness=stiffness)
+    lines = rows_of(X)
+    shift = shift_for(lines, None)
+    if rho is not None:
+        stiffness = dot_squares(lines, shift, 1 / rho) + 1 / rho[-1]
+        state.update(duals=np.zeros(len(y)), moved=0 * rho, sent=consensus)
+        state.update(inverse=1 / rho, stiffness=stiffness)
     debt = state["sent"] - consensus
     centre = consensus - debt
     ascend(
-        lines, shift, 1.0, np.concatenate([rng.permutation(len(y)) for _ in range(passes)]),
-        address(type(model.loss).dual_step), 0.0, np.array(y), np.ones(len(y)),
-        X @ centre[:-1] + centre[-1], inverse, state["stiffness"], state["duals"], state["moved"],
+        lines, shift, 1.0, shard.rng().permutation(len(y)), address(type(model.loss).dual_step),
+        0.0, np.array(y), np.ones(len(y)), X @ centre[:-1] + centre[-1],
+        state["inverse"], state["stiffness"], state["duals"], state["moved"],
     )  # fmt: skip
     state["sent"] = consensus + relax * (centre + state["moved"] - consensus) + debt
     return state["sent"]
 
 
-def admm(shards, problem, report, rho, passes, relax):
-    """Consensus ADMM over blocks of rows, over-relaxed if `relax` is above 1."""
+def admm(shards, problem, report, rho, relax, scaled):
+    """Consensus ADMM over blocks of rows, over-relaxed if `relax` is above 1.
+
+    If `scaled`, a feature's ρ grows with its norm. With one ρ for all, the blocks of an SVM take
+    thousands of rounds to agree on the intercept.
+    """
     model, consensus = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
-    while True:
-        total = shards.map_reduce(_local_model, model, consensus, rho, passes, relax)
-        consensus = model.prox(total / len(shards), 1 / (rho * len(shards)))
+    rho = rho * (np.sqrt(1 + shards.map_reduce(_squares)) if scaled else np.ones(len(consensus)))
+    steps = 1 / (rho * len(shards))
+    for news in chain([rho], repeat(None)):
+        total = shards.map_reduce(_local_model, model, consensus, news, relax)
+        consensus = model.prox(total / len(shards), steps)
         _report(report, problem, consensus)
 
 
@@ -165,14 +175,14 @@ def _grid(**choices):
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-_SGD = _grid(share=[0.1, 0.5], step=[0.03, 0.1, 0.3, 1])
-_ADMM = _grid(rho=[0.3, 1, 3, 10, 30], passes=[1, 3], relax=[1, 1.6])
+_SGD = _grid(share=[0.1, 0.5], step=[0.1, 0.3, 1])
+_ADMM = _grid(rho=[0.03, 0.1, 0.3, 1, 3], relax=[1, 1.6], scaled=[False, True])
 # By model and name: the method, whether its blocks are of columns, and the settings to try.
 BASELINES = {
     "lasso": {
         "mini-batch SGD": (sgd, False, _SGD),
         "proximal gradient": (proximal_gradient, False, _grid(step=[0.05, 0.1, 0.2, 0.4])),
-        "mini-batch CD": (coordinate_descent, True, _grid(share=[0.2, 1], scale=[0.25, 0.5, 1])),
+        "mini-batch CD": (coordinate_descent, True, _grid(share=[0.2, 1], scale=[0.1, 0.25, 1])),
         "ADMM": (admm, False, _ADMM),
     },
     "hinge": {

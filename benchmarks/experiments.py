@@ -24,6 +24,18 @@ BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-4
 TRIAL_SECONDS, FINALISTS, CAP_SECONDS, CAP_ROUNDS = 1.5, 3, 8, 60
 
 
+class UntilFloor(CoCoA):
+    """It ends where the plots do, without waiting for the gap to show that it is there."""
+
+    target = 0.0
+
+    def iterate(self, run, shards):
+        for found in super().iterate(run, shards):
+            yield found
+            if found.primal.sum() <= self.target:
+                return
+
+
 class Bench:
     """A problem, with its data on the workers both by rows and by columns."""
 
@@ -38,9 +50,11 @@ class Bench:
 
     def trace(self, model, optimum=None, **settings):
         settings = {"form": "primal" if self.lasso else "dual", **settings}
-        model.set_params(solver=CoCoA(n_blocks=BLOCKS, **settings))
+        optimum = optimum or self.problem.optimum
+        model.set_params(solver=UntilFloor(n_blocks=BLOCKS, **settings))
+        model.solver.target = optimum * (1 + FLOOR)
         X = self.X[settings["form"] == "primal"]
-        return Trace.of_fit(model, X, self.y, optimum or self.problem.optimum)
+        return Trace.of_fit(model, X, self.y, optimum)
 
     def cocoa(self, **settings):
         return self.trace(self.problem.ours(tol=FLOOR, max_iter=CAP_ROUNDS), **settings)
