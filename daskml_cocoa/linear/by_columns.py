@@ -93,15 +93,21 @@ def send_coefficients(shard: Shard) -> Matrix:
 
 
 def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
-    """At margins that include the best intercepts. A large y would magnify any sum left over."""
+    """At margins that include the best intercepts, where they sum to zero but for rounding.
+
+    What is left of the sum is removed, since a large intercept would magnify it in the dual bound.
+    """
     duals = problem.loss.dual(rows.y, margins)
-    if problem.free_intercept and problem.loss.quadratic:
-        duals -= _mean(rows, duals)
+    if problem.free_intercept:
+        share, shift = problem.loss.rebalance(_mean(rows, duals), _mean(rows, rows.y))
+        if share:
+            duals += share * (rows.y - duals)
+        duals -= shift[:, None]
     return duals
 
 
 def _mean(rows: Rows, values: Array) -> Array:
-    return (np.vecdot(rows.cost, values) / rows.cost.sum(axis=1))[:, None]
+    return np.vecdot(rows.cost, values) / rows.cost.sum(axis=1)
 
 
 def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) -> Array:
@@ -109,7 +115,10 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
     if not problem.free_intercept:
         return np.zeros((problem.n_outputs, 1))
     if problem.loss.quadratic:
-        return _mean(rows, rows.y - margins)
+        residuals = rows.y - margins
+        rough = _mean(rows, residuals)[:, None]
+        residuals -= rough  # a second pass fits a constant target to the last bit
+        return rough + _mean(rows, residuals)[:, None]
     loss, offsets, reach = problem.loss, guess.copy(), 4.0
     for _ in range(200):
         duals = loss.dual(rows.y, margins + offsets)

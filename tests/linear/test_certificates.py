@@ -130,6 +130,24 @@ def test_a_target_far_from_zero_is_certified_by_columns(solver):
     assert model.fit(X, y + 1e6, weight).history_["dual"].max() == pytest.approx(best, rel=1e-7)
 
 
+@pytest.mark.parametrize("model", ["logistic-l1", "softmax-l1"])
+@pytest.mark.parametrize("solver", ["working_set", "strads", SOLVERS["p"]], ids=str)
+def test_features_far_from_zero_do_not_inflate_the_bound_by_columns(model, solver):
+    X, y, weight, _, best = case(model)
+    estimator = ours(*MODELS[model][:2]).set_params(solver=solver, tol=1e-7, max_iter=40)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        bound = estimator.fit(X + 1e7, y, weight).history_["dual"].max()
+    assert 0.9 * best < bound <= best * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("solver", ["working_set", SOLVERS["p"]], ids=str)
+@pytest.mark.parametrize("n_rows", [31, 50, 77])
+def test_a_constant_target_is_certified_by_columns(solver, n_rows):
+    X, _, weight = make_data("real", n=n_rows)
+    model = ours("Lasso", {"solver": solver}).fit(X, np.full(n_rows, 0.1), weight)
+    assert (model.intercept_, model.n_iter_) == (0.1, 1)
+
+
 @pytest.mark.parametrize(("model", "solver"), UNABLE)
 def test_a_solver_that_cannot_lists_those_that_can(model, solver):
     with pytest.raises(ValueError, match=r"cannot fit this model: .* These can: 'auto', 'cocoa'"):
