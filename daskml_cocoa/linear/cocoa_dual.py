@@ -67,7 +67,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
             state["drift"] + fresh, problem, found.feasibility, gap, state["best_primal"].sum()
         )
         if state["damped"] and stalled(state, gap):
-            _set_steps(run, shards, frame, settings, damped=False)
+            _set_steps(run, shards, settings, damped=False)
             state["coef"] = _next_model(problem, state, np.zeros_like(shared))
         yield Round(state["best_primal"], dual, partial(frame.moved, state["best"], -1))
 
@@ -99,12 +99,12 @@ def _start(run: Run, shards: Shards, frame: Frame, settings: Settings) -> None:
     state["drift"] = np.zeros(run.problem.n_outputs)
     state["rounded"] = warm is None and _worth_rounding(state["shared"], shards)
     damped = settings.damped and len(shards) > 1  # a lone block has no others to allow for
-    _set_steps(run, shards, frame, settings, damped)
+    _set_steps(run, shards, settings, damped)
     if not damped:
         state["coef"] = _next_model(run.problem, state, np.zeros_like(state["coef"]))
 
 
-def _set_steps(run: Run, shards: Shards, frame: Frame, settings: Settings, damped: bool) -> None:
+def _set_steps(run: Run, shards: Shards, settings: Settings, damped: bool) -> None:
     problem, state = run.problem, run.state
     l2 = np.array([[penalty.l2] for penalty in problem.penalties])
     # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
@@ -115,7 +115,7 @@ def _set_steps(run: Run, shards: Shards, frame: Frame, settings: Settings, dampe
     state["tau"], state["damped"] = tau, damped
     alike = (l2 == l2[0]).all()
     scale = tau * (state["norms"] if damped else settings.safety(len(shards)))
-    shards.map(set_curvature, frame, scale[:1] if alike else scale, damped)
+    shards.map(set_curvature, scale[:1] if alike else scale, damped)
 
 
 def start_duals(
@@ -133,15 +133,24 @@ def start_duals(
     return shared, shard.state["norms"], squares, cost.sum(), int(np.count_nonzero(cost))
 
 
-def set_curvature(shard: Shard, frame: Frame, scale: Array, damped: bool) -> None:
+def set_curvature(shard: Shard, scale: Array, damped: bool) -> None:
     """Damped, blocks divide each feature's caution by their norms: a rare one needs little."""
     curvature, norms = scale, shard.state["norms"]
     if damped:
         curvature = np.divide(scale, norms, out=np.ones_like(scale), where=norms > 0)
-    lines = rows_of(shard.block.X)
-    shift = shift_for(lines, frame.origin)
-    stiffness = [dot_squares(lines, shift, c) + frame.problem.bias**2 * c[-1] for c in curvature]
-    shard.state.update(curvature=curvature.copy(), stiffness=np.array(stiffness))
+    shard.state["curvature"] = curvature.copy()
+    shard.cache.pop("stiffness", None)
+
+
+def _stiffnesses(shard: Shard, frame: Frame) -> Array:
+    """For each row, the curvature that a step on its dual meets. Snapshots do without it."""
+    if "stiffness" not in shard.cache:
+        lines, bias = rows_of(shard.block.X), frame.problem.bias
+        shift = shift_for(lines, frame.origin)
+        shard.cache["stiffness"] = np.array(
+            [dot_squares(lines, shift, c) + bias**2 * c[-1] for c in shard.state["curvature"]]
+        )
+    return shard.cache["stiffness"]
 
 
 def cocoa_dual(
@@ -187,7 +196,8 @@ def _solve_apart(
 ) -> Array:
     loss, lines, rng = frame.problem.loss, rows_of(shard.block.X), shard.rng()
     shift, step = shift_for(lines, frame.origin), address(type(loss).dual_step)
-    duals, curvatures, stiffnesses = (shard.state[k] for k in ("duals", "curvature", "stiffness"))
+    duals, curvatures = shard.state["duals"], shard.state["curvature"]
+    stiffnesses = _stiffnesses(shard, frame)
     change = np.zeros((len(duals), lines.length + 1))
     for output, (y, margin, dual) in enumerate(zip(rows.y, margins, duals, strict=True)):
         cost, own = rows.cost[output].copy(), output % len(curvatures)
@@ -209,7 +219,7 @@ def _solve_coupled(
     shard: Shard, frame: Frame, settings: Settings, rows: Rows, margins: Array
 ) -> Array:
     lines, duals, cost = rows_of(shard.block.X), shard.state["duals"], rows.cost[0].copy()
-    (curvature,), (stiffness,) = shard.state["curvature"], shard.state["stiffness"]
+    (curvature,), (stiffness,) = shard.state["curvature"], _stiffnesses(shard, frame)
     moved, by_row = np.zeros((lines.length + 1, len(duals))), duals.T.copy()
     ascend_coupled(
         lines, shift_for(lines, frame.origin), float(frame.problem.bias),

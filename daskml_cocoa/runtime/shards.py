@@ -24,7 +24,8 @@ from .threads import ThreadCrew
 
 T = TypeVar("T")
 
-# A loss repeats at most this much work, or as much as keeps snapshots under 1/40 of the time.
+# A loss repeats at most this much work, or as much as its rebuild takes anyway, or as much as keeps
+# snapshots under 1/40 of the time.
 _SNAPSHOT_SECONDS = 5.0
 _SNAPSHOT_RATIO = 40
 # Workers that join are looked for this often, and less where a rebuild takes long.
@@ -177,7 +178,9 @@ class Shards:
         if now - self._looked_for_joiners > max(_JOIN_SECONDS, _JOIN_RATIO * self._rebuild_seconds):
             self._looked_for_joiners = now
             grow = self._crew is not None and self._crew.could_grow()
-        due = max(_SNAPSHOT_SECONDS, _SNAPSHOT_RATIO * self._snapshot_seconds)
+        due = max(
+            _SNAPSHOT_SECONDS, self._rebuild_seconds, _SNAPSHOT_RATIO * self._snapshot_seconds
+        )
         if grow or self._logged_seconds > due:
             file = _spool()
             self.save(file, {})

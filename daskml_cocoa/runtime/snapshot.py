@@ -17,7 +17,7 @@ import numpy as np
 from .._typing import Array
 from .shard import State, StatePiece
 
-PIECE_BYTES = 2 << 20
+PIECE_BYTES = 4 << 20
 
 
 def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, Any]) -> None:

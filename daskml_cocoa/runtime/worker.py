@@ -191,6 +191,8 @@ def read_states(order: Order, number: int) -> Reply:
 def write_states(order: Order, number: int, batch: bytes) -> None:
     run = _run_for(order)
     run.arriving[number], last = pickle.loads(batch)
+    if len(run.arriving) != number + 1:
+        raise StateLost("a restore is out of step")
     if last:
         states = dict(snapshot.join(chain.from_iterable(run.arriving.values())))
         run.arriving.clear()

@@ -117,7 +117,10 @@ def test_a_checkpoint_restores_state_and_round(backend, tmp_path, monkeypatch):
 
 def test_a_large_state_passes_the_client_in_pieces(client, tmp_path):
     def fill(shard):
-        shard.state = {"long": shard.rng().random((2, 1 << 21)), "one": np.int8(shard.index)}
+        shard.state = {
+            "long": np.arange(1 << 23).reshape(2, -1) + shard.index,
+            "one": np.int8(shard.index),
+        }
 
     def digest(shard):
         return shard.state["long"].sum(axis=1).tolist(), shard.state["one"]
@@ -133,7 +136,7 @@ def test_a_large_state_passes_the_client_in_pieces(client, tmp_path):
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             assert shards.map(digest) == expected
-    assert peak < 32 << 20  # what one block holds
+    assert peak < 64 << 20  # what one block holds
 
 
 def test_an_error_frees_all_that_was_made_and_nothing_else(client):
