@@ -35,7 +35,8 @@ class CoCoA(Solver):
         The paper's H: coordinate steps a block and round. "auto" derives it from the data's size.
     local_solver : callable, default=None
         `local_solver(subproblem, rng)` returns the change in the block's variables; see
-        `Subproblem`. None is compiled coordinate descent.
+        `Subproblem`. None is compiled coordinate descent, or for a few dense features an exact
+        solve.
     damping : "auto" or None, default="auto"
         "auto" damps the shared vector with a primal-dual step, which takes far fewer rounds, and
         falls back on the published algorithm if the gap stalls. None is the published algorithm,

@@ -31,20 +31,22 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
     problem, state, rows = run.problem, run.state, run.rows()
     start = None if "seen" in state else _start(run, shards, settings)
     scan_every = min(1 + run.shape.nnz // (4 * SMALL_ENTRIES * len(shards)), _MOST_ROUNDS_A_SCAN)
-    present = duals_at(problem, rows, state["margins"] + state["offsets"])
+    margins = state["margins"] + state["offsets"]
+    present = duals_at(problem, rows, margins)
     while True:
         sigma, duals = settings.safety(len(shards)), present
         if state["damped"]:
             sigma = _tau(state) * state["interference"]
-            duals = duals_at(problem, rows, state["seen"] + state["seen_offsets"])
+            duals = duals_at(problem, rows, state["seen"])
         sigmas = sigma * np.ones(problem.n_outputs)
         task = Task(problem, run.shape, settings, sigmas, scan_every, int(state["rounds"]), start)
         update = shards.map_reduce(cocoa_primal, task, rows.cost * duals, combine=Update.merge)
         start, state["rounds"] = None, state["rounds"] + 1
         state["margins"] = state["margins"] + update.margins
-        state["offsets"] = best_intercepts(problem, rows, state["margins"], state["offsets"])
-        margins = state["margins"] + state["offsets"]
-        before, present = present, duals_at(problem, rows, margins)
+        guess = state["offsets"] - update.margins.mean(axis=1, keepdims=True)
+        state["offsets"] = best_intercepts(problem, rows, state["margins"], guess)
+        old_margins, margins = margins, state["margins"] + state["offsets"]
+        old_duals, present = present, duals_at(problem, rows, margins)
 
         primal = problem.loss_value(rows, margins) + update.penalty
         dual = np.zeros_like(primal)
@@ -54,11 +56,12 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         if state["damped"] and stalled(state, gap if problem.has_gap else update.gain):
             state["damped"] = False
         if state["damped"]:
-            shown = _interference(problem, rows, update, before - present)
+            change = margins - old_margins
+            shown = _interference(problem.weigh(rows, (old_duals - present) * change), update.bend)
             guessed = state["rounds"] == 1 and len(shards) > 1
             feared = np.maximum(shown, 0 if guessed else _MEMORY * state["interference"])
             state["interference"] = np.clip(feared, _alone(problem, rows, margins), len(shards))
-            _follow(run, rows, update.margins)
+            _follow(run, rows, margins + change)
         gain = update.gain if update.feasibility else np.inf
         yield Round(primal, dual, partial(collect_coefficients, run, shards), gain)
 
@@ -66,7 +69,7 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
 def _start(run: Run, shards: Shards, settings: Settings) -> Start:
     state, loss = run.state, run.problem.loss
     start_margins(run, shards)
-    state.update(seen=state["margins"], seen_offsets=state["offsets"], rounds=0)
+    state.update(seen=state["margins"] + state["offsets"], rounds=0)
     exact = len(shards) == 1 and loss.quadratic  # the subproblem is then the problem
     state.update(damped=settings.damped and not exact, interference=max(len(shards) / 2, 1.0))
     cost = run.rows().cost
@@ -79,19 +82,20 @@ def _tau(state: dict[str, Any]) -> float:
     return float(1 + state["rounds"]) ** -0.5
 
 
-def _follow(run: Run, rows: Rows, change: Array) -> None:
+def _follow(run: Run, rows: Rows, ahead: Array) -> None:
     state, tau = run.state, _tau(run.state)
-    state["seen"] = (state["seen"] + tau * (state["margins"] + change)) / (1 + tau)
-    state["seen_offsets"] = best_intercepts(run.problem, rows, state["seen"], state["seen_offsets"])
+    seen = (state["seen"] + tau * ahead) / (1 + tau)
+    if not run.problem.loss.quadratic:  # with squared loss, the intercept is the best already
+        seen += best_intercepts(run.problem, rows, seen, np.zeros_like(state["offsets"]))
+    state["seen"] = seen
 
 
-def _interference(problem: Problem, rows: Rows, update: Update, fall_in_duals: Array) -> Array:
+def _interference(met: Array, reckoned: Array) -> Array:
     """The curvature that the blocks' changes met together, over what they reckoned with apart.
 
     If it is underrated, the changes that this makes unstable grow, and so soon show their own.
     """
-    met = problem.weigh(rows, fall_in_duals * update.margins)
-    return np.divide(met, update.bend, out=np.zeros_like(met), where=update.bend > 0)
+    return np.divide(met, reckoned, out=np.zeros_like(met), where=reckoned > 0)
 
 
 def _alone(problem: Problem, rows: Rows, margins: Array) -> Array | float:

@@ -1,7 +1,7 @@
 """What a block of features does in a round of CoCoA's primal form."""
 
+from collections.abc import Iterator
 from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..runtime import Shard
 from .by_columns import Columns, choose, excesses
 from .cocoa_settings import Settings
 from .gram import Moments
-from .local.descent import descend, measure
+from .local.descent import Centring, descend, measure
 from .local.lines import combine, multiply, rows_of
 from .local.quadratic import minimise
 from .problem import Feasibility, Problem
@@ -49,7 +49,15 @@ class Update(NamedTuple):
 
     def merge(self, other: "Update") -> "Update":
         both = self.feasibility and other.feasibility and self.feasibility.merge(other.feasibility)
-        return self._make([*map(add, self[:-1], other[:-1]), both])
+        margins, bend = self.margins + other.margins, self.bend + other.bend
+        return Update(margins, bend, self.penalty + other.penalty, self.gain + other.gain, both)
+
+
+class _Step(NamedTuple):
+    """One output's share of an `Update`."""
+
+    margins: Array
+    bend: float
 
 
 def cocoa_primal(shard: Shard, task: Task, residuals: Array) -> Update:
@@ -57,64 +65,39 @@ def cocoa_primal(shard: Shard, task: Task, residuals: Array) -> Update:
     problem, columns = task.problem, Columns(shard.block, task.problem, task.shape.n_features)
     if task.start:
         _begin(shard, task, task.start, columns)
-    state, feasibility = shard.state, None
-    selective = problem.kinked and not task.settings.local_solver and "products" not in state
-    if scan := task.round % task.scan_every == 0 or not selective:
+    exact = "products" in shard.state
+    shortlists = task.scan_every > 1 and _selective(task) and not exact
+    if shortlists and task.round % task.scan_every:
+        correlations, feasibility = multiply(_listed(shard, columns)[1], residuals), None
+    else:
         correlations = columns.correlations(residuals)
         feasibility = problem.feasibility(correlations)
-    if scan and selective and task.scan_every > 1:
-        _shortlist(shard, problem, columns, correlations)
-    coef, listed, matrix = (
-        state["coef"],
-        state.get("shortlist", slice(None)),
-        _listed(shard, columns),
-    )
-    correlations = correlations[:, listed] if scan else multiply(matrix, residuals)
+        if shortlists:
+            correlations = correlations[:, _shortlist(shard, problem, columns, correlations)]
 
-    rng, gamma, changes, bends = shard.rng(), task.settings.gamma, [], []
-    for output, penalty in enumerate(problem.penalties):
-        active, block, sigma = listed, matrix, task.sigma[output]
-        if selective:
-            used, excess = coef[output, listed] != 0, penalty.excess(correlations[output])
-            pulled = max(np.count_nonzero((excess > 0) & ~used), 100)
-            within = choose(excess, used, min(pulled, _room(columns, used)))
-            active, block = listed[within] if "shortlist" in state else within, matrix[within]
-        old = coef[output, active].copy()
-        if "products" in state:
-            products = state["products"][output % len(state["products"])]
-            new = minimise(sigma * products, correlations[output], old, penalty)
-        else:
-            curvature = np.full(residuals.shape[1], sigma * state["curvature"][output])
-            new = _solve(task, output, block, old, residuals[output], curvature, rng)
-        coef[output, active] = new = new if gamma == 1 else old + gamma * (new - old)
-        changes.append(change := combine(block, (step := new - old)[None]))
-        if "products" in state:
-            bends.append(step @ products @ step)
-        else:
-            bends.append(measure(rows_of(change), curvature, problem.free_intercept)[2][0] / sigma)
-    change = changes[0] if len(changes) == 1 else np.vstack(changes)
-    gain = np.inf if problem.has_gap else float(np.abs(np.vecdot(residuals, change)).sum())
-    bend, cost = problem.total(np.array(bends)), problem.penalty_value(coef[:, listed])
-    return Update(change, bend, cost, gain, feasibility)
-
-
-def _listed(shard: Shard, columns: Columns) -> Matrix:
-    if "shortlist" not in shard.state:  # not kept, or a streaming worker could not drop its block
-        return columns.take(np.arange(columns.size))
-    if "listed" not in shard.cache:
-        shard.cache["listed"] = columns.take(shard.state["shortlist"])
-    return shard.cache["listed"]
+    if exact:
+        steps = list(_exact_steps(shard, task, columns, correlations))
+    else:
+        steps = list(_descent_steps(shard, task, columns, correlations, residuals))
+    margins, bend = (np.array(field) for field in zip(*steps, strict=True))
+    gain = np.inf if problem.has_gap else float(np.abs(np.vecdot(residuals, margins)).sum())
+    penalty = problem.penalty_value(shard.state["coef"])
+    return Update(margins, problem.total(bend), penalty, gain, feasibility)
 
 
 def _begin(shard: Shard, task: Task, start: Start, columns: Columns) -> None:
-    curvature, coef = start.curvature, start.coef[:, columns.span].toarray(order="C")
-    shard.state = {"coef": coef, "curvature": curvature}
+    shard.state = {"coef": start.coef[:, columns.span].toarray(order="C")}
+    problem, settings, curvature = task.problem, task.settings, start.curvature
     narrow = columns.size <= min(_NARROW, task.shape.n_rows / _ROWS_A_COLUMN)
-    left_to_us = not (task.settings.local_solver or task.settings.local_steps)
-    if narrow and left_to_us and not task.shape.sparse:
-        X, centre = _listed(shard, columns).T, task.problem.free_intercept
+    left_to_us = not (settings.local_solver or settings.local_steps)
+    # With no penalty, an exact solve would chase the rounding between collinear columns.
+    if narrow and left_to_us and problem.has_gap and not task.shape.sparse:
+        X = _listed(shard, columns)[1].T
         distinct = curvature[:1] if (curvature == curvature[0]).all() else curvature
-        shard.state["products"] = np.array([_products(X, row, centre) for row in distinct])
+        products = [_products(X, weights, problem.free_intercept) for weights in distinct]
+        shard.state["products"] = np.array(products)
+    else:
+        shard.state["curvature"] = curvature
 
 
 def _products(X: Array, weights: Array, centre: bool) -> Array:
@@ -128,12 +111,66 @@ def _products(X: Array, weights: Array, centre: bool) -> Array:
     return products + 1e-12 * np.diag(np.diagonal(products))
 
 
-def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: Array) -> None:
+def _exact_steps(
+    shard: Shard, task: Task, columns: Columns, correlations: Array
+) -> Iterator[_Step]:
+    _, matrix = _listed(shard, columns)
+    for output, penalty in enumerate(task.problem.penalties):
+        coef = shard.state["coef"][output]
+        products = shard.state["products"][output % len(shard.state["products"])]
+        new = minimise(task.sigma[output] * products, correlations[output], coef, penalty)
+        change = _move(coef, slice(None), new, task.settings.gamma)
+        yield _Step(combine(matrix, change[None])[0], change @ products @ change)
+
+
+def _descent_steps(
+    shard: Shard, task: Task, columns: Columns, correlations: Array, residuals: Array
+) -> Iterator[_Step]:
+    (listed, matrix), rng = _listed(shard, columns), shard.rng()
+    for output, penalty in enumerate(task.problem.penalties):
+        coef, active, block = shard.state["coef"][output], listed, matrix
+        if _selective(task):
+            used, excess = coef[listed] != 0, penalty.excess(correlations[output])
+            pulled = max(np.count_nonzero((excess > 0) & ~used), 100)
+            within = choose(excess, used, min(pulled, _room(columns, used)))
+            active, block = listed[within], matrix[within]
+        sigma = task.sigma[output]
+        curvature = np.full(task.shape.n_rows, sigma * shard.state["curvature"][output])
+        new = _solve(task, output, block, coef[active], residuals[output], curvature, rng)
+        margins = combine(block, _move(coef, active, new, task.settings.gamma)[None])
+        centring = Centring(*measure(rows_of(margins), curvature, task.problem.free_intercept))
+        yield _Step(margins[0], centring.norms[0] / sigma)
+
+
+def _move(coef: Array, active: Array | slice, new: Array, gamma: float) -> Array:
+    """Take the share `gamma` of the way to `new`, in place. Returns the change."""
+    change = gamma * (new - coef[active])
+    coef[active] = new if gamma == 1 else coef[active] + change
+    return change
+
+
+def _selective(task: Task) -> bool:
+    """Whether most coefficients stay zero, so that a round need not visit them."""
+    return task.problem.kinked and not task.settings.local_solver
+
+
+def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: Array) -> Array:
     """Choose the columns to work on until the next scan."""
     used = shard.state["coef"].any(axis=0)
     excess = excesses(problem.penalties, correlations)
-    shard.state["shortlist"] = choose(excess, used, _room(columns, used))
+    listed = shard.state["shortlist"] = choose(excess, used, _room(columns, used))
     shard.cache.pop("listed", None)
+    return listed
+
+
+def _listed(shard: Shard, columns: Columns) -> tuple[Array, Matrix]:
+    """The shortlist, or without one every column, and those columns as rows."""
+    listed = shard.state["shortlist"] if "shortlist" in shard.state else np.arange(columns.size)
+    if len(listed) == columns.size:  # a view, which if kept would pin a streamed block
+        return listed, columns.take(listed)
+    if "listed" not in shard.cache:
+        shard.cache["listed"] = columns.take(listed)
+    return listed, shard.cache["listed"]
 
 
 def _room(columns: Columns, used: Array) -> int:

@@ -38,8 +38,10 @@ class Shape(NamedTuple):
 
     def few_blocks(self, axis: int) -> int:
         """For methods whose rounds grow with the blocks: the chunks, unless tiny or huge."""
-        thin = min(_ENTRIES_A_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES) if axis else 0
-        fewest = max(2, -(-self.nnz // max(_LARGEST_BLOCK_ENTRIES, thin)))
+        largest = _LARGEST_BLOCK_ENTRIES
+        if axis and self.n_chunks[0] == 1:  # whole columns, which workers hold as they are
+            largest = max(largest, min(_ENTRIES_A_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES))
+        fewest = max(2, -(-self.nnz // largest))
         most = min(-(-self.nnz // SMALL_ENTRIES), (self.n_rows, self.n_features)[axis])
         return max(min(max(self.n_chunks[axis], fewest), most), 1)
 

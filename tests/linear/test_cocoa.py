@@ -83,6 +83,16 @@ def test_blocks_that_hardly_interfere_cost_few_more_rounds():
     assert many < 2 * few
 
 
+def test_rounds_between_scans_keep_to_a_shortlist(monkeypatch):
+    for module in ("cocoa_primal", "cocoa_primal_steps"):
+        monkeypatch.setattr(f"daskml_cocoa.linear.{module}.SMALL_ENTRIES", 100)
+    X, y, weight = make_data("real", n=40, p=120)
+    model = Lasso(0.1, solver=CoCoA("primal", 2), tol=1e-6).fit(X, y, weight)
+    best = objective(optimum("Lasso", {"alpha": 0.1}, X, y, weight), X, y, weight)
+    assert objective(model, X, y, weight) == pytest.approx(best, rel=1e-6)
+    assert (np.diff(model.history_["dual"][:5]) == 0).all()
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_narrow_blocks_solve_exactly_even_with_collinear_columns(order, monkeypatch):
     monkeypatch.setattr("daskml_cocoa.linear.cocoa_primal_steps.SMALL_ENTRIES", 300)  # in slabs
