@@ -5,7 +5,7 @@ until `report` stops it. Both objectives are taken as `Σ loss + penalty`, with 
 """
 
 from functools import partial
-from itertools import chain, count, product, repeat
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -79,11 +79,13 @@ def proximal_gradient(shards, problem, report, step):
     """Accelerated (FISTA), with restarts, and with steps scaled by the features' norms."""
     model, steps = Model.of(problem), step / np.maximum(shards.map_reduce(_squares), 1e-8)
     coef = ahead = np.zeros(len(steps))
-    for age in count(1):
+    age = 0
+    while True:
         downhill = shards.map_reduce(_downhill, model, ahead, 1.0)
         new = model.prox(ahead + steps * downhill, steps)
         uphill = ((ahead - new) / steps) @ (new - coef) > 0
-        coef, ahead = new, new + (0 if uphill else (age - 1) / (age + 2)) * (new - coef)
+        age = 1 if uphill else age + 1
+        coef, ahead = new, new + (age - 1) / (age + 2) * (new - coef)
         _report(report, problem, coef)
 
 
@@ -133,7 +135,14 @@ def sdca(shards, problem, report, share, boldness):
         _report(report, problem, coef)
 
 
-def _local_model(shard, model, consensus, rho, relax):
+def _begin_admm(shard, rho):
+    lines = rows_of(shard.block.X)
+    stiffness = dot_squares(lines, shift_for(lines, None), 1 / rho) + 1 / rho[-1]
+    shard.state = {"inverse": 1 / rho, "stiffness": stiffness, "duals": 0 * stiffness}
+    shard.state.update(moved=0 * rho, sent=0 * rho)
+
+
+def _local_model(shard, model, consensus, relax):
     """Minimise `loss + ρ/2 · (w - consensus + debt)²` by a pass of dual coordinate ascent, warm.
 
     More passes save no rounds.
@@ -141,10 +150,6 @@ def _local_model(shard, model, consensus, rho, relax):
     X, y, state = shard.block.X, model.targets(shard.block), shard.state
     lines = rows_of(X)
     shift = shift_for(lines, None)
-    if rho is not None:
-        stiffness = dot_squares(lines, shift, 1 / rho) + 1 / rho[-1]
-        state.update(duals=np.zeros(len(y)), moved=0 * rho, sent=consensus)
-        state.update(inverse=1 / rho, stiffness=stiffness)
     debt = state["sent"] - consensus
     centre = consensus - debt
     ascend(
@@ -165,8 +170,9 @@ def admm(shards, problem, report, rho, relax, scaled):
     model, consensus = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
     rho = rho * (np.sqrt(1 + shards.map_reduce(_squares)) if scaled else np.ones(len(consensus)))
     steps = 1 / (rho * len(shards))
-    for news in chain([rho], repeat(None)):
-        total = shards.map_reduce(_local_model, model, consensus, news, relax)
+    shards.map(_begin_admm, rho)
+    while True:
+        total = shards.map_reduce(_local_model, model, consensus, relax)
         consensus = model.prox(total / len(shards), steps)
         _report(report, problem, consensus)
 
@@ -182,7 +188,11 @@ BASELINES = {
     "lasso": {
         "mini-batch SGD": (sgd, False, _SGD),
         "proximal gradient": (proximal_gradient, False, _grid(step=[0.05, 0.1, 0.2, 0.4])),
-        "mini-batch CD": (coordinate_descent, True, _grid(share=[0.2, 1], scale=[0.1, 0.25, 1])),
+        "mini-batch CD": (
+            coordinate_descent,
+            True,
+            _grid(share=[0.2, 1], scale=[0.1, 0.25, 0.5, 1]),
+        ),
         "ADMM": (admm, False, _ADMM),
     },
     "hinge": {

@@ -19,7 +19,9 @@ from daskml_cocoa import LogisticRegression
 from daskml_cocoa.solvers import CoCoA
 
 ENTRIES_A_ROW, ROUNDS, FAN_IN = 20, 8, 8
-TERMS = ("a round", "a worker", "an entry", "a block", "a feature of a block", "a feature sent")
+TERMS = ("a round", "a worker", "an entry", "a block", "a feature")
+TERMS += ("a feature of a block", "a feature of a worker")
+BOTH_CORES = 1.5  # two workers' speed-up on a fit here, as benchmarks.scale measures it
 
 
 class Run(NamedTuple):
@@ -28,7 +30,7 @@ class Run(NamedTuple):
     blocks: int
     workers: int
     megabits: float | None = None
-    cores: int = harness.CORES
+    cores: float = BOTH_CORES
 
     def hops(self):
         """How many vectors cross the busiest link, one after another."""
@@ -40,8 +42,9 @@ class Run(NamedTuple):
 
     def terms(self):
         busy = min(self.workers, self.cores, self.blocks)
-        work = np.array([self.rows * ENTRIES_A_ROW, self.blocks, self.blocks * self.features])
-        return [1, self.workers, *(work / busy), self.features * self.hops()]
+        entries, blocks = self.rows * ENTRIES_A_ROW / busy, self.blocks / busy
+        by_feature = self.features * np.array([1, blocks, self.workers])
+        return [1, self.workers, entries, blocks, *by_feature]
 
     def on_the_wire(self):
         """Seconds, from the link's speed alone: nothing here is fitted."""

@@ -21,7 +21,7 @@ from daskml_cocoa.solvers import CoCoA
 
 FIGURES = Path(__file__).parents[1] / "docs/benchmarks/figures"
 BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-4
-TRIAL_SECONDS, FINALISTS, CAP_SECONDS, CAP_ROUNDS = 1.5, 3, 8, 60
+TRIAL_SECONDS, FINALISTS, CAP_SECONDS, CAP_ROUNDS = 1.5, 2, 8, 60
 
 
 class UntilFloor(CoCoA):
@@ -75,18 +75,21 @@ def _rank(trace):
     return trace.rank(ACCURACY)
 
 
-def baselines(bench):
-    """The settings of a grid that do best in a short trial each get a full run, and one is kept.
+def _steadied(trace, run_again):
+    """The best of three runs, for a method that gets there."""
+    return min(trace, run_again(), run_again(), key=_rank) if trace.rounds_to(ACCURACY) else trace
 
-    CoCoA has no settings to try, and gets as many runs, since the least of several times is lower.
-    """
-    traces = {"CoCoA": min((bench.cocoa() for _ in range(FINALISTS)), key=_rank)}
+
+def baselines(bench):
+    """The settings of a grid that do best in a short trial each get a full run, and one is kept."""
+    traces = {"CoCoA": _steadied(bench.cocoa(), bench.cocoa)}
     for name, (method, by_columns, grid) in BASELINES[bench.problem.model].items():
         run = partial(bench.baseline, method, by_columns)
         run(grid[0], ACCURACY, 0)  # loads the kernels
         ranked = sorted(grid, key=lambda each: _rank(run(each, ACCURACY, TRIAL_SECONDS)))
         finals = [(run(each, FLOOR, CAP_SECONDS), each) for each in ranked[:FINALISTS]]
-        traces[name], best = min(finals, key=lambda final: _rank(final[0]))
+        trace, best = min(finals, key=lambda final: _rank(final[0]))
+        traces[name] = _steadied(trace, partial(run, best, FLOOR, CAP_SECONDS))
         print(f"{bench.title}, {name}: {best}", flush=True)
     return traces
 

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from copy import copy
 from functools import partial
 from unittest import mock
 
@@ -22,7 +23,7 @@ def read_on_workers(client, read, axis=0):
     chunks = []
     for span, home in zip(spans, sorted(client.nthreads()), strict=True):
         index = (slice(None), span) if axis else span
-        future = client.submit(lambda index=index: read()[index].copy(), workers=[home], pure=False)
+        future = client.submit(lambda index=index: copy(read()[index]), workers=[home], pure=False)
         chunks.append(da.from_delayed(future, whole[index].shape, meta=whole[:0]))
     persisted = da.concatenate(chunks, axis).persist()
     wait(persisted)

@@ -57,7 +57,7 @@ def methods(client, problem, accuracy, cap):
     trials = [trace(method, cap / 8) for method in grid]
     best = min(range(len(grid)), key=lambda i: trials[i].rank(accuracy))
     settled = trials[best].rounds_to(accuracy)
-    yield f"ADMM, ρ = {_SHARES[best]:g}", trials[best] if settled else trace(grid[best], cap)
+    yield f"ADMM, share {_SHARES[best]:g}", trials[best] if settled else trace(grid[best], cap)
 
 
 def _local_update(deadline, *args, **options):

@@ -140,9 +140,10 @@ def blocks(n_workers=8):
     """What reaches the client has passed through the scheduler, so one count serves for both."""
     received, gather, table = [], Session.gather, []
 
-    def counting(*args):
-        replies = gather(*args)
-        received.append(sum(len(getattr(reply, "payload", "")) for reply in replies))
+    def counting(session, futures, *args):
+        replies = gather(session, futures, *args)
+        if str(futures[0].key).startswith(("cocoa", "reduce")):  # a round, and not a snapshot
+            received.append(sum(len(reply.payload) for reply in replies))
         return replies
 
     with (
