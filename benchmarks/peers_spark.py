@@ -4,6 +4,7 @@ import os
 import tempfile
 from contextlib import contextmanager
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,10 @@ def session():
             "spark.log.level": "ERROR",
         }
         builder = SparkSession.builder.master(f"local[{CORES}]").config(map=settings)
-        with builder.getOrCreate() as spark:
+        # As Spark's guide advises: its tasks are the parallelism, and BLAS threads would contend.
+        with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
+            spark = builder.getOrCreate()
+        with spark:
             yield spark
 
 
