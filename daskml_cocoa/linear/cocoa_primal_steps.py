@@ -131,7 +131,7 @@ def _descent_steps(
         coef, active, block = shard.state["coef"][output], listed, matrix
         if _selective(task):
             used, excess = coef[listed] != 0, penalty.excess(correlations[output])
-            pulled = max(np.count_nonzero((excess > 0) & ~used), 100)
+            pulled = max(int(np.count_nonzero((excess > 0) & ~used)), 100)
             within = choose(excess, used, min(pulled, _room(columns, used)))
             active, block = listed[within], matrix[within]
         sigma = task.sigma[output]
@@ -156,7 +156,7 @@ def _selective(task: Task) -> bool:
 
 def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: Array) -> Array:
     """Choose the columns to work on until the next scan."""
-    used = shard.state["coef"].any(axis=0)
+    used = np.count_nonzero(shard.state["coef"], axis=0) > 0
     excess = excesses(problem.penalties, correlations)
     listed = shard.state["shortlist"] = choose(excess, used, _room(columns, used))
     shard.cache.pop("listed", None)

@@ -104,7 +104,7 @@ class ClusterCrew:
                     break
         self._step += 1
 
-    def restore(self, file: IO[bytes]) -> None:
+    def restore(self, file: IO[Any]) -> None:
         if self._step == 0:
             self._open()
         for group in self._groups:

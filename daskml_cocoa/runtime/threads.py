@@ -36,7 +36,7 @@ class ThreadCrew:
     def states(self) -> Iterable[StatePiece]:
         return snapshot.cut((shard.index, shard.state) for shard in self._shards)
 
-    def restore(self, file: IO[bytes]) -> None:
+    def restore(self, file: IO[Any]) -> None:
         for index, state in snapshot.join(snapshot.read_pieces(file, range(len(self._shards)))):
             self._shards[index].state = state
 
