@@ -98,8 +98,12 @@ def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
     What is left of the sum is removed, since a large intercept would magnify it in the dual bound.
     """
     duals = problem.loss.dual(rows.y, margins)
-    if problem.free_intercept:
-        share, shift = problem.loss.rebalance(_mean(rows, duals), _mean(rows, rows.y))
+    if not problem.free_intercept:
+        return duals
+    mean_y = _mean(rows, rows.y)
+    # A class without weight could only be evened out by undoing all the others.
+    if problem.loss.quadratic or ((mean_y > 0) & (mean_y < 1)).all():
+        share, shift = problem.loss.rebalance(_mean(rows, duals), mean_y)
         if share:
             duals += share * (rows.y - duals)
         duals -= shift[:, None]
