@@ -27,6 +27,7 @@ T = TypeVar("T")
 # A loss repeats at most this much work, or as much as its rebuild takes anyway, or as much as keeps
 # snapshots under 1/40 of the time.
 _SNAPSHOT_SECONDS = 5.0
+_SNAPSHOT_REBUILDS = 1
 _SNAPSHOT_RATIO = 40
 # Workers that join are looked for this often, and less where a rebuild takes long.
 _JOIN_SECONDS = 1.0
@@ -178,9 +179,8 @@ class Shards:
         if now - self._looked_for_joiners > max(_JOIN_SECONDS, _JOIN_RATIO * self._rebuild_seconds):
             self._looked_for_joiners = now
             grow = self._crew is not None and self._crew.could_grow()
-        due = max(
-            _SNAPSHOT_SECONDS, self._rebuild_seconds, _SNAPSHOT_RATIO * self._snapshot_seconds
-        )
+        rebuilds = _SNAPSHOT_REBUILDS * self._rebuild_seconds
+        due = max(_SNAPSHOT_SECONDS, rebuilds, _SNAPSHOT_RATIO * self._snapshot_seconds)
         if grow or self._logged_seconds > due:
             file = _spool()
             self.save(file, {})

@@ -205,6 +205,7 @@ def test_workers_and_their_loss_change_no_bit(monkeypatch, caplog):
     run = partial(graph.run, RANKING, A, consistency="vertex", n_partitions=5, max_supersteps=8)
     expected = run()
     monkeypatch.setattr(shards, "_SNAPSHOT_SECONDS", 0.0)  # so that state is restored too
+    monkeypatch.setattr(shards, "_SNAPSHOT_REBUILDS", 0)
     with start_cluster(n_workers=2, threads=2) as client:
         caplog.set_level("WARNING")  # the cluster silences pytest's handler along with its own
         countdown = iter(range(4, -9, -1))

@@ -67,6 +67,7 @@ def tasks(client):
 def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypatch):
     if name != "dual":  # recover from a snapshot, and not only by repeating everything
         monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_SECONDS", 0)
+        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_REBUILDS", 0)
         monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_RATIO", 1)
     at = 2 if name == "working_set" else 9
     model = disturbed(MODELS[name](), X, y, {at - 1: lambda: kill_holders(mortal, 1)})

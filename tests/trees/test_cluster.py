@@ -138,6 +138,7 @@ def test_an_error_on_one_worker_reaches_the_client(client):
 def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
     monkeypatch.setattr(booster, "_CALL_SECONDS", 0)
     monkeypatch.setattr(shards, "_SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(shards, "_SNAPSHOT_REBUILDS", 0)
     monkeypatch.setattr(shards, "_SNAPSHOT_RATIO", 0)
     X, y = table()
     marker = tmp_path / "killed"
