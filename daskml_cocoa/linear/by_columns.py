@@ -100,12 +100,14 @@ def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
     duals = problem.loss.dual(rows.y, margins)
     if not problem.free_intercept:
         return duals
+    if problem.loss.quadratic:
+        duals -= _mean(rows, duals)[:, None]
+        return duals
     mean_y = _mean(rows, rows.y)
     # A class without weight could only be evened out by undoing all the others.
-    if problem.loss.quadratic or ((mean_y > 0) & (mean_y < 1)).all():
+    if ((mean_y > 0) & (mean_y < 1)).all():
         share, shift = problem.loss.rebalance(_mean(rows, duals), mean_y)
-        if share:
-            duals += share * (rows.y - duals)
+        duals += share * (rows.y - duals)
         duals -= shift[:, None]
     return duals
 
