@@ -164,8 +164,8 @@ def _local_model(shard, model, consensus, relax):
 def admm(shards, problem, report, rho, relax, scaled):
     """Consensus ADMM over blocks of rows, over-relaxed if `relax` is above 1.
 
-    If `scaled`, a feature's ρ grows with its norm. With one ρ for all, the blocks of an SVM take
-    thousands of rounds to agree on the intercept.
+    If `scaled`, a feature's ρ grows with its norm. With one ρ for all, an SVM's objective levels
+    off short of its optimum.
     """
     model, consensus = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
     rho = rho * (np.sqrt(1 + shards.map_reduce(_squares)) if scaled else np.ones(len(consensus)))

@@ -71,7 +71,7 @@ def test_scheduled_solvers_resume_where_they_were(solver, tmp_path, caplog):
     assert "Resuming" in caplog.text
     np.testing.assert_array_equal(resumed[:2], twin[:2])
     assert resumed[-1] < resumed[1]
-    # The servers' momentum is not saved, so only STRADS repeats to the last bit.
+    # The servers' table is not saved, so only STRADS promises to repeat to the last bit.
     np.testing.assert_allclose(resumed, twin, 0 if solver == "strads" else 0.05)
 
 
