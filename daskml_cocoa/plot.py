@@ -83,7 +83,7 @@ def regularization_path(
     model : fitted LassoCV or ElasticNetCV
         With several values of `l1_ratio`, the path is that of the chosen one.
     top : int, default=8
-        How many features to colour and name: the largest in the final model.
+        How many features to colour and name: the first in `feature_importance`.
     feature_names : sequence of str, optional
         By default, the names seen in `fit`.
     ax : matplotlib.axes.Axes, optional
@@ -101,12 +101,14 @@ def regularization_path(
     shape, chosen = (len(ratios), path.shape[0]), ratios.index(model.l1_ratio_)
     alphas = np.broadcast_to(model.alphas_, shape)[chosen]
     errors = model.mse_path_.reshape(*shape, -1)[chosen].mean(axis=1)
-    named = _largest(np.abs(model.coef_), top)
+    scales = _scales(model, np.atleast_2d(model.coef_))
+    named = _largest(np.abs(model.coef_) * (1 if scales is None else scales), top)
     others = np.setdiff1d(np.flatnonzero(np.diff(path.indptr)), named)
 
     ax = _axes(ax)
     ax.plot(alphas, path[:, others].toarray(), color="0.8", linewidth=0.6)
-    for column, name in zip(named, _names(model, named, feature_names), strict=True):
+    names = _names(model, named, feature_names, path.shape[1])
+    for column, name in zip(named, names, strict=True):
         ax.plot(alphas, path[:, [column]].toarray(), label=name)
     ax.axvline(model.alpha_, label=f"alpha = {model.alpha_:.3g}", **_CHOICE)
     ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")
@@ -166,6 +168,7 @@ def feature_importance(
     model: Any,
     *,
     top: int = 20,
+    scaled: bool = True,
     feature_names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -174,10 +177,14 @@ def feature_importance(
     Parameters
     ----------
     model : fitted tree or linear estimator
-        Trees show `feature_importances_`. A linear model shows its coefficients, or with several
-        classes or targets their summed magnitudes, which compare only for features of one scale.
+        Trees show `feature_importances_`. A linear model shows each coefficient times its
+        column's standard deviation in `fit`, so that units do not matter. With several classes or
+        targets, the magnitudes are summed.
     top : int, default=20
         The most bars to draw.
+    scaled : bool, default=True
+        False shows a linear model's raw coefficients. So does a model that has no record of its
+        columns' scales, such as one set by hand. The axis says which is shown.
     feature_names : sequence of str, optional
         By default, the names seen in `fit`.
     ax : matplotlib.axes.Axes, optional
@@ -195,13 +202,19 @@ def feature_importance(
     else:
         coef = _fitted(model, "coef_", "trees or a linear model")
         coef = coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)  # after sparsify()
-        values, meaning = coef[0], "Coefficient"
-        if len(coef) > 1:
-            values, meaning = np.abs(coef).sum(axis=0), "Summed magnitude of coefficients"
+        values = coef[0] if len(coef) == 1 else np.abs(coef).sum(axis=0)
+        meaning = "Coefficient" if len(coef) == 1 else "Summed |coefficients|"
+        if scaled and (scales := _scales(model, coef)) is not None:
+            values, meaning = (
+                values * scales,
+                f"{meaning} \N{MULTIPLICATION SIGN} standard deviation",
+            )
+        else:
+            meaning += " (not scaled)"
     shown = _largest(np.abs(values), top)
     ax = _axes(ax, height=max(2.0, 1 + 0.22 * len(shown)))
     ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C1", "C0"))
-    ax.set_yticks(range(len(shown)), _names(model, shown, feature_names))
+    ax.set_yticks(range(len(shown)), _names(model, shown, feature_names, len(values)))
     ax.set(xlabel=meaning, ylim=(max(len(shown), 1) - 0.4, -0.6))
     return ax
 
@@ -211,6 +224,17 @@ def _fitted(model: Any, attribute: str, kind: str) -> Any:
     if not hasattr(model, attribute):
         raise ValueError(f"This plot needs {kind}, but {type(model).__name__} has no {attribute}.")
     return getattr(model, attribute)
+
+
+def _scales(model: Any, coef: Array) -> Array | None:
+    """The columns' standard deviations, if the fit recorded them for all that `coef` uses."""
+    columns, deviations = getattr(model, "_column_scales", (None, None))
+    if columns is None or coef.shape[1] != model.n_features_in_:
+        return None
+    scales = np.full(coef.shape[1], np.nan)
+    scales[columns] = deviations
+    scales[~coef.any(axis=0)] = 0
+    return None if np.isnan(scales).any() else scales
 
 
 def _axes(ax: Axes | None, height: float = 4.5) -> Axes:
@@ -223,10 +247,10 @@ def _largest(sizes: Array, top: int) -> Array:
     return np.argsort(-sizes, kind="stable")[: min(top, np.count_nonzero(sizes))]
 
 
-def _names(model: Any, columns: Array, given: Sequence[str] | None) -> list[str]:
+def _names(model: Any, columns: Array, given: Sequence[str] | None, width: int) -> list[str]:
     names = getattr(model, "feature_names_in_", None) if given is None else list(given)
     if names is None:
         return [f"x{column}" for column in columns]
-    if len(names) != model.n_features_in_:
-        raise ValueError(f"Got {len(names)} feature_names for {model.n_features_in_} features.")
+    if len(names) != width:
+        raise ValueError(f"Got {len(names)} feature_names for {width} features.")
     return [str(names[column]) for column in columns]

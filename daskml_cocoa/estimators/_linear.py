@@ -17,6 +17,7 @@ from ..linear.choose import SOLVERS, choose
 from ..linear.driver import Driver, Watcher
 from ..linear.local.lines import multiply
 from ..linear.problem import Problem
+from ..linear.scales import standard_deviations
 from ..linear.solver import Shape, Solver
 from ..runtime import Dataset
 from ._base import COMMON_CONSTRAINTS, Estimator, Predictor
@@ -161,6 +162,8 @@ class LinearModel(Estimator):
         self.n_iter_: Any = len(solution.history["primal"])
         self.n_blocks_ = len(driver.shards)
         self.solver_ = driver.solver.name
+        used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
+        self._column_scales = used, standard_deviations(driver, used)  # for plots, which have no X
         if solution.short:
             self._warn_short(solution.history["primal"][-1])
 

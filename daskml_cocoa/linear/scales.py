@@ -1,0 +1,85 @@
+"""Standard deviations of columns, which put a model's coefficients on one scale."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array, Matrix
+from ..runtime import Shard
+from .driver import Driver
+from .local.lines import combine, dot_squares, rows_of, sum_squares, writable
+
+# Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
+# more than so many entries, and never less than this share.
+_FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
+
+
+class _Spread(NamedTuple):
+    weight: float
+    mean: Array
+    squares: Array  # about the mean
+
+    def merge(self, other: "_Spread") -> "_Spread":
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight or 1)
+        squares = self.squares + other.squares + self.weight * share * step**2
+        return _Spread(weight, self.mean + share * step, squares)
+
+    def deviations(self) -> Array:
+        return np.sqrt(self.squares / self.weight)
+
+
+def standard_deviations(driver: Driver, columns: Array) -> Array:
+    """Of the columns with these sorted indices, under the sample weights."""
+    if not len(columns):
+        return np.empty(0)
+    rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
+    share = max(rows / driver.shape.n_rows, _LEAST_SHARE)
+    if driver.targets is None:
+        spread = driver.shards.map_reduce(spread_of_rows, columns, share, combine=_Spread.merge)
+        return spread.deviations()
+    return np.hstack(driver.shards.peek(spread_of_columns, columns, share, driver.targets[1]))
+
+
+def spread_of_rows(shard: Shard, columns: Array, share: float) -> _Spread:
+    return _spread(shard, columns, share, shard.block.weight)
+
+
+def spread_of_columns(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
+    own = columns - shard.block.start
+    own = own[(own >= 0) & (own < shard.block.X.shape[1])]
+    return _spread(shard, own, share, weight).deviations() if len(own) else np.empty(0)
+
+
+def _spread(shard: Shard, columns: Array, share: float, weight: Array | None) -> _Spread:
+    X = shard.block.X
+    total = float(X.shape[0] if weight is None else weight.sum())
+    if not total:
+        return _Spread(0.0, np.zeros(len(columns)), np.zeros(len(columns)))
+    if sp.issparse(X):
+        weight = np.ones(X.shape[0]) if weight is None else writable(weight)
+        sums, squares = _sparse_sums(X, columns, weight)
+        return _Spread(total, sums / total, np.maximum(squares - sums**2 / total, 0))
+    # Drawn at random, since a stride could keep step with the hours or months of sorted rows.
+    rng, size = np.random.default_rng(shard.index), math.ceil(share * len(X))
+    if weight is None:
+        rows = np.sort(rng.choice(len(X), min(size, len(X)), replace=False))
+        weight = np.ones(len(rows))
+    else:
+        counted = np.flatnonzero(weight)
+        rows = np.sort(rng.choice(counted, min(size, len(counted)), replace=False))
+        weight = weight[rows]
+    sample, weight = X[np.ix_(rows, columns)].astype(float, copy=False), weight / weight.sum()
+    mean = weight @ sample
+    sample -= mean
+    return _Spread(total, mean, total * (weight @ np.square(sample, out=sample)))
+
+
+def _sparse_sums(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array]:
+    """The weighted sums of those columns, and of their squares."""
+    if X.format == "csr":
+        return combine(X, weight[None])[0, columns], sum_squares(rows_of(X), None, weight)[columns]
+    X = X if len(columns) == X.shape[1] else X[:, columns]
+    return combine(X, weight[None])[0], dot_squares(rows_of(X.T), None, weight)
