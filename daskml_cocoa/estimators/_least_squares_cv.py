@@ -8,6 +8,7 @@ import dask
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._typing import Array, Data
 from ..linear.driver import Driver
@@ -114,7 +115,7 @@ class ElasticNetCV(LeastSquares):
         self.checkpoint_dir = checkpoint_dir
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
-        """Cross-validate, then fit all the rows. `groups` is for a splitter that needs them."""
+        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
         with (
             self._fitting(X, y, sample_weight, self._task) as data,
             reporting(self, None, X, y, sample_weight) as reporter,
@@ -139,6 +140,14 @@ class ElasticNetCV(LeastSquares):
                     start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
                 self._solve(data, driver, problem, start, reporter)
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """The metadata that this estimator asks for. By default, `groups` if its splitter does."""
+        routing = super().get_metadata_routing()
+        if routing.fit.requests.get("groups", False) is None:
+            wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
+            routing.fit.add_request(param="groups", alias=wanted)
+        return routing
 
     def _problem(self, data: Dataset) -> Problem:
         penalty = elastic_net(self.alpha_, self.l1_ratio_, self.positive)

@@ -69,6 +69,7 @@ def enet_path(
     return_n_iter: bool = False,
     sample_weight: Data = None,
     fit_intercept: bool = False,
+    return_intercept: bool = False,
     **parameters: Any,
 ) -> tuple[Any, ...]:
     """Coefficients for a falling series of alphas, each fit starting from the one before.
@@ -83,6 +84,8 @@ def enet_path(
     coef_init : ndarray of shape (n_features,), default=None
     fit_intercept : bool, default=False
         As in scikit-learn, a path has none by default. True centres the data implicitly.
+    return_intercept : bool, default=False
+        Also return the intercepts, which are zero unless `fit_intercept` is True.
     **parameters
         Any others of `ElasticNet`, such as `positive`, `tol` and `solver`.
 
@@ -92,6 +95,7 @@ def enet_path(
     coefs : ndarray of shape (n_features, n_alphas)
     dual_gaps : ndarray of shape (n_alphas,)
     n_iters : list of int, if `return_n_iter`
+    intercepts : ndarray of shape (n_alphas,), if `return_intercept`
     """
     from ._least_squares import ElasticNet  # which has this function as a method
 
@@ -116,8 +120,13 @@ def enet_path(
                 report.show({"alpha": alpha, "gap": step.gap})
     warn_if_short(steps)
     coefs, _, gaps, rounds, _ = zip(*steps, strict=True)
-    found = grid, np.array(coefs)[:, :-1].T, np.array(gaps)
-    return (*found, list(rounds)) if return_n_iter else found
+    points = np.array(coefs)
+    found: list[Any] = [grid, points[:, :-1].T, np.array(gaps)]
+    if return_n_iter:
+        found.append(list(rounds))
+    if return_intercept:
+        found.append(problem.bias * points[:, -1])
+    return tuple(found)
 
 
 def lasso_path(X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any) -> tuple[Any, ...]:

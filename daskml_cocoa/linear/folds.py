@@ -1,10 +1,12 @@
 """Cross-validation folds as row weights, so that no fold copies the data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import KFold, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._typing import Array
 from ..runtime import Dataset
@@ -51,6 +53,8 @@ class Folds(NamedTuple):
 
 def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
     splitter, n = check_cv(cv), data.n_rows
+    if groups is not None:
+        _check_groups(cv, splitter, groups, n)
     if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:
         ends = [part * (n // k) + min(part, n % k) for part in range(k + 1)]
         spans = map(range, ends, ends[1:])
@@ -63,3 +67,21 @@ def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
     complete = all((train.counts + test.counts == 1).all() for train, test in sides)
     partition = complete and bool(np.all(tested == 1)) and len(sides) > 1
     return Folds([Fold(*pair) for pair in sides], partition)
+
+
+def _check_groups(cv: Any, splitter: Any, groups: Any, n_rows: int) -> None:
+    """Refuse groups that the folds would ignore, since the errors would look too good."""
+    if len(groups) != n_rows:
+        raise ValueError(f"groups has {len(groups)} rows, but X has {n_rows}.")
+    if isinstance(cv, Iterable):  # the splits may have been made from these groups
+        labels = np.ravel(groups)
+        ignored = any(set(labels[train]) & set(labels[test]) for train, test in splitter.split())
+    else:  # a user's own splitter may read groups without declaring it
+        declares = type(splitter).__module__.startswith("sklearn.")
+        ignored = declares and "groups" not in get_routing_for_object(splitter).split.requests
+    if ignored:
+        name = "the splits in cv" if isinstance(cv, Iterable) else f"cv={cv!r}"
+        raise ValueError(
+            f"groups were given, but {name} would put rows of one group on both sides of a fold. "
+            "Use a splitter such as cv=GroupKFold(5), or leave groups out."
+        )

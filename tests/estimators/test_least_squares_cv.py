@@ -1,9 +1,12 @@
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
-from sklearn import linear_model
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn import config_context, linear_model
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit, cross_validate
+from sklearn.pipeline import make_pipeline
 
 from daskml_cocoa import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from daskml_cocoa.solvers import CoCoA
@@ -12,6 +15,7 @@ from tests.linear.reference import make_data
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 X, y, WEIGHT = make_data("real", n=103)
+GROUPS = np.arange(103) % 7
 TIGHT = {"tol": 1e-11, "max_iter": 100_000}
 THOROUGH = pytest.mark.thorough  # test_one_form_of_cocoa_serves_a_whole_grid is its twin
 SOLVERS = ["gram", "newton", "working_set", pytest.param(CoCoA("primal", 2), marks=THOROUGH)]
@@ -86,6 +90,73 @@ def test_groups_on_a_cluster(client):
     lazy = [da.from_array(part, 40) for part in (X, y, WEIGHT, groups)]
     model = LassoCV(alphas=5, cv=GroupKFold(3)).fit(*lazy)
     check_same(model, linear_model.LassoCV(alphas=5, cv=splits, **TIGHT).fit(X, y, WEIGHT))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    "cv",
+    [None, 5, KFold(3, shuffle=True), TimeSeriesSplit(), list(KFold(2).split(X))],
+    ids=lambda cv: type(cv).__name__,
+)
+def test_groups_that_the_folds_would_ignore_are_refused(cv, routing):
+    refusal = pytest.raises(ValueError, match=r"groups were given.*GroupKFold")
+    with config_context(enable_metadata_routing=routing), refusal:
+        LassoCV(cv=cv).fit(X, y, groups=GROUPS)
+
+
+class OwnSplitter:
+    def split(self, X, y, groups):
+        return GroupKFold(3).split(X, y, groups)
+
+    def get_n_splits(self, *_):
+        return 3
+
+
+def test_groups_suit_splits_made_from_them_and_a_splitter_that_declares_nothing():
+    splits = list(GroupKFold(3).split(X, y, GROUPS))
+    expected = linear_model.LassoCV(alphas=5, cv=splits, **TIGHT).fit(X, y)
+    for cv in (splits, iter(splits), OwnSplitter()):
+        check_same(LassoCV(alphas=5, cv=cv).fit(X, y, groups=GROUPS), expected)
+    with pytest.raises(ValueError, match="groups has 102 rows, but X has 103"):
+        LassoCV(cv=splits).fit(X, y, groups=GROUPS[1:])
+
+
+@config_context(enable_metadata_routing=True)
+@pytest.mark.parametrize("name", ["groups", "sites"])
+def test_routing_takes_lazy_groups_through_a_pipeline(name):
+    cv = GroupKFold(3) if name == "groups" else GroupKFold(3).set_split_request(groups=name)
+    labels = pd.Series(GROUPS).astype(str)
+    expected = linear_model.LassoCV(alphas=5, cv=cv, **TIGHT).fit(X, y, **{name: labels})
+    for groups in (GROUPS, da.from_array(GROUPS, 30), dd.from_pandas(labels, 3)):
+        pipeline = make_pipeline(LassoCV(alphas=5, cv=cv))
+        check_same(pipeline.fit(da.from_array(X, 40), y, **{name: groups})[-1], expected)
+    asked = LassoCV(alphas=5, cv=OwnSplitter()).set_fit_request(groups=name)
+    check_same(make_pipeline(asked).fit(X, y, **{name: GROUPS})[-1], expected)
+
+
+@config_context(enable_metadata_routing=True)
+@pytest.mark.parametrize("inner", [GroupKFold(3), 3], ids=lambda cv: type(cv).__name__)
+def test_nested_cross_validation_routes_groups_as_scikit_learn_does(inner):
+    def fits(kind, groups):
+        model = make_pipeline(kind(alphas=5, cv=inner, **TIGHT))
+        options = {"cv": GroupKFold(2), "params": {"groups": groups}, "return_estimator": True}
+        return [fit[-1] for fit in cross_validate(model, X, y, **options)["estimator"]]
+
+    expected = fits(linear_model.ElasticNetCV, GROUPS)
+    for groups in (GROUPS, da.from_array(GROUPS, 30)):
+        for pair in zip(fits(ElasticNetCV, groups), expected, strict=True):
+            check_same(*pair)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_path_returns_its_intercepts_last(solver):
+    options = {"alphas": 3, "solver": solver, "return_intercept": True, **TIGHT}
+    alphas, _, _, _, intercepts = Lasso.path(
+        X + 2, y, sample_weight=WEIGHT, fit_intercept=True, return_n_iter=True, **options
+    )
+    fits = [linear_model.Lasso(alpha, **TIGHT).fit(X + 2, y, WEIGHT) for alpha in alphas]
+    np.testing.assert_allclose(intercepts, [fit.intercept_ for fit in fits], atol=1e-4)
+    assert ElasticNet.path(X, y, **options)[3].tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
