@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import daskml_cocoa
@@ -59,3 +60,9 @@ def assert_same(name, actual, expected):
         assert_array_equal(actual, expected)
     else:
         assert_allclose(actual, expected, atol=5e-4)
+
+
+def one_of_each(names):
+    """As parameters, with all but one estimator of each family marked as thorough."""
+    leading = {"Lasso", "LogisticRegression", "GBDTClassifier", "LabelSpreading"}
+    return [pytest.param(n, marks=[] if n in leading else pytest.mark.thorough) for n in names]

@@ -82,6 +82,8 @@ class Encoder:
             if isinstance(value, kind):
                 return {tag: to_text(value)}
         name = type(value).__name__
+        if name == "Interval" and type(value).__module__.startswith("pandas"):
+            return {"interval": each([value.left, value.right, value.closed])}
         if name in self._records and type(value) is pkgutil.resolve_name(self._records[name]):
             fields = _fields(value)
             encoded = dict(zip(fields, each(fields.values()), strict=True))
@@ -121,6 +123,12 @@ class Decoder:
                 matrix = sp.csr_array(tuple(self.decode([data, indices, indptr])), tuple(shape))
                 matrix.check_format(full_check=True)
                 return matrix
+            case [("interval", [left, right, str(closed)])]:
+                import pandas as pd
+
+                edges = self.decode([left, right])
+                dated = isinstance(edges[0], datetime.datetime)
+                return pd.Interval(*(map(pd.Timestamp, edges) if dated else edges), closed)
             case [("record", {"class": name, "fields": fields})]:
                 return pkgutil.resolve_name(self._records[name])(**self.decode_each(fields))
             case [("unsaved", str(name))]:

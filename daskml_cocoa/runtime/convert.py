@@ -10,9 +10,16 @@ import scipy.sparse as sp
 
 from .._typing import Array, Matrix
 from .blocks import ColumnBlock, RowBlock
+from .levels import BOOLEANS, positions
 
-# pandas.NA, known by name because pandas is optional.
-_is_na = np.frompyfunc(lambda value: type(value).__name__ == "NAType", 1, 1)
+
+def _is_na(value: Any) -> bool:
+    """Whether this is pandas.NA, known by name because pandas is optional."""
+    return type(value).__name__ == "NAType"
+
+
+def is_gap(value: Any) -> bool:
+    return value is None or value is np.ma.masked or _is_na(value) or bool(value != value)
 
 
 def is_frame(data: Any) -> bool:
@@ -21,17 +28,61 @@ def is_frame(data: Any) -> bool:
 
 def is_plain(table: Any) -> bool:
     """Whether all of a table's columns are NumPy numbers."""
-    return all(isinstance(d, np.dtype) and d.kind in "biuf" for d in set(table.dtypes))
+    return all(map(_is_plain, set(table.dtypes)))
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _omits_zeros(dtype: Any) -> bool:
+    fill = getattr(dtype, "fill_value", None)
+    return not is_gap(fill) and fill == 0 and _is_plain(dtype.subtype)
+
+
+def unwrap(chunk: Any) -> Any:
+    """A masked array with NaN for its gaps, and any other chunk as `unwrap_sparse` gives it."""
+    if not isinstance(chunk, np.ma.MaskedArray):
+        return unwrap_sparse(chunk)
+    if not np.ma.is_masked(chunk):
+        return chunk.data
+    dtype = np.result_type(chunk.dtype, np.float16) if _is_plain(chunk.dtype) else object
+    return chunk.astype(dtype).filled(np.nan)
 
 
 def unwrap_sparse(chunk: Any) -> Any:
     """SciPy's form of a pydata/sparse array or a pandas sparse table. Any other chunk as it is."""
     if hasattr(chunk, "to_scipy_sparse"):
         return sp.csr_array(chunk.to_scipy_sparse())
-    kinds = set(chunk.dtypes) if is_frame(chunk) else set()
-    if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
-        return sp.csr_array(chunk.sparse.to_coo())
-    return chunk
+    return _sparse_table(chunk) if is_frame(chunk) and _is_sparse_table(chunk) else chunk
+
+
+def _is_sparse_table(table: Any) -> bool:
+    """Whether at least half of the columns are sparse, and the rest plain numbers."""
+    others = {dtype for dtype in set(table.dtypes) if not _is_plain(dtype)}
+    if not others or not all(map(_omits_zeros, others)):
+        return False
+    return 2 * sum(map(_is_plain, table.dtypes)) <= table.shape[1]
+
+
+def _sparse_table(table: Any) -> Matrix:
+    """pandas' own `to_coo` takes neither dense columns nor booleans beside numbers."""
+    rows, values = [], []
+    for _, column in table.items():
+        if _is_plain(column.dtype):
+            rows.append(np.flatnonzero(column.to_numpy()))
+            values.append(column.to_numpy()[rows[-1]])
+        else:
+            rows.append(column.array.sp_index.indices)
+            values.append(column.array.sp_values)
+    data = np.concatenate(values, dtype=float_type(part.dtype for part in values))
+    starts = np.cumsum([0, *map(len, rows)])
+    return sp.csc_array((data, np.concatenate(rows), starts), table.shape).tocsr()
+
+
+def numpy_type(dtype: Any) -> Any:
+    """The NumPy type behind a nullable, Arrow or sparse one. Any other type as it is."""
+    return dtype.subtype if hasattr(dtype, "fill_value") else getattr(dtype, "numpy_dtype", dtype)
 
 
 def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
@@ -42,14 +93,14 @@ def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
 
 def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix:
     """Numbers of this type, with each category as its level's position, and gaps as NaN."""
-    chunk = unwrap_sparse(chunk)
+    chunk = chunk if categories else unwrap(chunk)
     if not is_frame(chunk) and np.iscomplexobj(chunk):
         raise ValueError("Complex data not supported")
     if sp.issparse(chunk):
         return chunk.astype(dtype, copy=False)
     if not hasattr(chunk, "iloc"):
         if chunk.dtype.kind == "O":  # as `df.values` is for nullable columns
-            chunk = np.where(_is_na(chunk).astype(bool), np.nan, chunk)
+            chunk = np.where(np.frompyfunc(_is_na, 1, 1)(chunk).astype(bool), np.nan, chunk)
         return np.asarray(chunk, dtype)
     if not is_frame(chunk):
         return chunk.to_numpy(dtype, na_value=np.nan)
@@ -60,14 +111,19 @@ def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix
         if index in categories:
             matrix[:, index] = _encode(column, categories[index])
         else:
-            matrix[:, index] = column.to_numpy(dtype, na_value=np.nan)
+            matrix[:, index] = _numbers_in(column, dtype)
     return matrix
 
 
-def as_levels(values: list[Any]) -> Array:
-    """Categories as numbers if all are, and otherwise as text, which sorts and saves."""
-    numeric = all(isinstance(value, int | float | np.number | np.bool_) for value in values)
-    return np.array(values) if numeric else np.array([str(value) for value in values], object)
+def _numbers_in(column: Any, dtype: Any) -> Array:
+    from pandas.api.types import infer_dtype
+
+    if column.dtype.kind in "OU" and infer_dtype(column) == "string":
+        codes, seen = column.factorize()
+        return np.array([*(BOOLEANS.get(text, text) for text in seen), np.nan], dtype)[codes]
+    if hasattr(column.dtype, "fill_value"):  # a sparse column of integers has no room for NaN
+        column = column.sparse.to_dense()
+    return column.to_numpy(dtype, na_value=np.nan)
 
 
 def factorize(labels: Any) -> tuple[Array, Array]:
@@ -75,25 +131,22 @@ def factorize(labels: Any) -> tuple[Array, Array]:
     if hasattr(labels, "iloc") and labels.ndim == 1:
         codes, seen = labels.factorize()
         return codes, np.asarray(seen)
-    labels = np.asarray(labels).ravel()
-    if labels.dtype.kind != "O":
+    labels = np.asarray(labels if is_frame(labels) else unwrap(labels)).ravel()
+    if labels.dtype.kind not in "OT":
         seen, codes = np.unique(labels, return_inverse=True)
-        return codes, seen
+        return np.where(np.isnat(labels), -1, codes) if labels.dtype.kind in "mM" else codes, seen
     # Hashing is far quicker than sorting Python objects, and takes mixed types.
-    positions: dict[Any, int] = {}
-    codes = np.array([positions.setdefault(label, len(positions)) for label in labels], np.intp)
-    seen = np.fromiter(positions, object)
-    gaps = np.array([s is None or _is_na(s) or s != s for s in seen], bool)
+    places: dict[Any, int] = {}
+    codes = np.array([places.setdefault(label, len(places)) for label in labels], np.intp)
+    seen = np.fromiter(places, object)
+    gaps = np.array([is_gap(label) for label in seen], bool)
     return np.where(gaps[codes], -1, codes), seen
 
 
 def _encode(column: Any, levels: Array) -> Array:
-    import pandas as pd
-
     codes, seen = column.factorize()  # a gap's code is -1, which picks the NaN appended below
-    keys = [str(level) for level in seen] if levels.dtype.kind in "OU" else seen.tolist()
-    positions = pd.Index(levels).get_indexer(pd.Index(keys))
-    return np.append(np.where(positions < 0, np.nan, positions), np.nan)[codes]
+    found = positions(seen, levels)
+    return np.append(np.where(found < 0, np.nan, found), np.nan)[codes]
 
 
 def frozen(matrix: Matrix) -> Matrix:
@@ -146,6 +199,7 @@ class Layout:
     categories: Mapping[int, Array]
     classes: Array | None
     flat_target: bool
+    missing: float | None = None
 
     def matrix(self, bands: list[list[Any]], sparse_format: str, first_column: int = 0) -> Matrix:
         width = sum(chunk.shape[1] for chunk in bands[0])
@@ -154,8 +208,23 @@ class Layout:
             for column, levels in self.categories.items()
             if 0 <= column - first_column < width
         }
-        bands = [[to_matrix(chunk, self.dtype, categories) for chunk in band] for band in bands]
+        bands = [[self._convert(chunk, categories) for chunk in band] for band in bands]
         return join(bands, sparse_format if self.sparse else None)
+
+    def _convert(self, chunk: Any, categories: Mapping[int, Array]) -> Matrix:
+        matrix = to_matrix(chunk, self.dtype, categories)
+        if sp.issparse(matrix):  # as some columns of a dense table may be
+            return matrix if self.sparse else matrix.toarray()
+        if self.missing is None:
+            return matrix
+        # float16 holds -999.9 as -1000, which once widened looks like any other number.
+        dtypes = chunk.dtypes if is_frame(chunk) else [chunk.dtype]
+        half = np.array([d.kind == "f" and d.itemsize == 2 for d in map(numpy_type, dtypes)])
+        if not half.any():
+            return matrix
+        half[list(categories)] = False
+        with np.errstate(over="ignore"):
+            return np.where(half & (matrix == np.float16(self.missing)), np.nan, matrix)
 
     def target(self, bands: list[list[Any]]) -> Array | None:
         if not bands or self.classes is None:

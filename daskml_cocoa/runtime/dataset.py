@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import accumulate, chain
 from typing import Any, Literal, Self
 
+import dask
 import numpy as np
 import scipy.sparse as sp
 
@@ -16,6 +17,7 @@ from . import checks, describe, grid
 from .blocks import Blocks, Recipe
 from .convert import Layout, build_columns, build_rows, float_type
 from .grid import BLOCK_BYTES, Grid
+from .levels import STRINGS, spell_booleans, without_synonyms
 from .schema import Schema
 from .session import Session
 from .shard import Shard
@@ -145,8 +147,9 @@ class Dataset:
     def _blocks(
         self, build: Callable[..., Any], spans: list[range], cover: Callable[[range], list[Any]]
     ) -> Blocks:
+        schema, flat = self.schema, not self.target_shape
         layout = Layout(
-            self.dtype, self.sparse, self.schema.categories, self.classes, not self.target_shape
+            self.dtype, self.sparse, schema.categories, self.classes, flat, schema.missing
         )
         recipes = []
         for span in spans:
@@ -208,13 +211,27 @@ class Dataset:
         checks.check_features(placed, self.schema, self._raw, learning=self._like is None)
 
     def _learn_schema(self, chunks: list[describe.Features]) -> Schema:
-        schema = Schema(self.n_features, checks.column_names(self._given["X"]))
+        X = self._given["X"]
+        kinds: dict[int, str] = {}
+        schema = Schema(
+            self.n_features, checks.column_names(X), {}, checks.column_headers(X), kinds
+        )
         for column in sorted({column for chunk in chunks for column in chunk.levels}):
-            seen = [chunk.levels[column] for chunk in chunks if column in chunk.levels]
-            levels = checks.merge_levels(seen, f"Column {schema.label(column)}")
-            # A partition in which a column is all missing may have guessed its type wrongly.
-            if len(levels) or not any(column in chunk.numeric for chunk in chunks):
-                schema.categories[column] = levels
+            coded, label = [c for c in chunks if column in c.levels], schema.label(column)
+            levels = checks.merge_levels([c.levels[column] for c in coded], f"Column {label}")
+            if not len(levels):
+                # A partition in which a column is all missing may have guessed its type wrongly.
+                if not any(column in chunk.numeric for chunk in chunks):
+                    schema.categories[column] = levels
+                continue
+            if all(column in chunk.text for chunk in coded):
+                if spell_booleans(levels):
+                    continue
+                if self._raw:
+                    checks.warn_of_numbers_as_text(label, levels, dask.is_dask_collection(X))
+            found = {chunk.kinds[column] for chunk in coded if column in chunk.kinds}
+            kinds[column] = min(found - {STRINGS}, default=STRINGS)
+            schema.categories[column] = without_synonyms(levels, kinds[column])
         return schema
 
     def _read_target(self, chunks: list[describe.Values]) -> None:

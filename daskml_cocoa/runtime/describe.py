@@ -10,15 +10,16 @@ import scipy.sparse as sp
 from .._jit import REORDER, kernel
 from .._typing import Array
 from .convert import (
-    as_levels,
     factorize,
     float_type,
     frozen,
     is_frame,
     is_plain,
+    numpy_type,
     to_matrix,
-    unwrap_sparse,
+    unwrap,
 )
+from .levels import STRINGS, as_levels, exact_array, is_text, kind_of
 
 MAX_CLASSES = 100_000
 
@@ -33,7 +34,9 @@ class Features:
     infinity_in: int | None = None
     levels: dict[int, Array] = field(default_factory=dict)  # of text and category columns
     numeric: frozenset[int] = frozenset()  # a table's other columns, unless all missing
-    unreadable: tuple[int, str] | None = None  # a column and its type
+    text: frozenset[int] = frozenset()  # those with levels that are not declared categories
+    unreadable: dict[int, str] = field(default_factory=dict)  # columns and their types
+    kinds: dict[int, str] = field(default_factory=dict)  # of levels, and of unreadable values
     columns: tuple[Any, ...] | None = None  # a table's labels
 
     @property
@@ -59,10 +62,17 @@ class Values:
 
 
 def describe_features(chunk: Any) -> Features:
-    chunk = unwrap_sparse(chunk)
-    if is_frame(chunk):
+    values = unwrap(chunk)
+    if not is_frame(chunk):
+        return _describe_matrix(values)
+    if sp.issparse(values):
+        table = replace(_describe_matrix(values), numeric=frozenset(range(chunk.shape[1])))
+    else:
         table = _describe_plain_table(chunk) if is_plain(chunk) else _describe_table(chunk)
-        return replace(table, columns=tuple(chunk.columns))
+    return replace(table, columns=tuple(chunk.columns))
+
+
+def _describe_matrix(chunk: Any) -> Features:
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
     stored = chunk.nnz if sp.issparse(chunk) else chunk.size
@@ -75,21 +85,21 @@ def describe_features(chunk: Any) -> Features:
     return Features(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
 
 
-def _first_unreadable(matrix: Any) -> tuple[int, str]:
+def _first_unreadable(matrix: Any) -> dict[int, str]:
     for column in range(matrix.shape[1] if matrix.dtype.kind in "OSUT" else 0):
         try:
             to_matrix(matrix[:, column], np.float64, {})
         except ValueError:
-            return column, "text"
+            return {column: "text"}
         except TypeError:
-            return column, "object"
-    return 0, str(matrix.dtype)
+            return {column: "object"}
+    return {0: str(matrix.dtype)}
 
 
 def _describe_plain_table(table: Any) -> Features:
     """One look at all the columns, as there may be thousands."""
     values = table.to_numpy(float_type(set(table.dtypes)))
-    matrix = describe_features(values)
+    matrix = _describe_matrix(values)
     filled = np.ones(table.shape[1]) if matrix.nan_in is None else ~np.isnan(values).all(axis=0)
     return replace(matrix, numeric=frozenset(np.flatnonzero(filled).tolist()))
 
@@ -98,15 +108,21 @@ def _describe_table(table: Any) -> Features:
     from pandas.api.types import infer_dtype
 
     levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
-    unreadable = None
+    text, unreadable, kinds = set(), {}, {}
     for index, (_, column) in enumerate(table.items()):
         gaps = np.asarray(column.isna())
         present = column[~gaps] if gaps.any() else column
         kind = infer_dtype(present)
-        if kind in ("categorical", "string") or str(column.dtype).startswith("dictionary"):
-            levels[index] = as_levels(present.unique().tolist())
+        declared = kind == "categorical" or str(column.dtype).startswith("dictionary")
+        if declared or kind in ("string", "bytes"):
+            distinct = present.unique()
+            levels[index] = as_levels(distinct)
+            if len(distinct):
+                kinds[index] = _kind_of_levels(distinct, levels[index])
+            if not declared:
+                text.add(index)
         elif kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
-            dtypes.append(getattr(column.dtype, "numpy_dtype", column.dtype))
+            dtypes.append(numpy_type(column.dtype))
             values = present.to_numpy(np.float64)
             if len(values):
                 numeric.add(index)
@@ -115,7 +131,7 @@ def _describe_table(table: Any) -> Features:
             if np.isnan(values).any():  # which Arrow and nullable columns hold apart from gaps
                 nans.append(index)
         elif len(present):
-            unreadable = unreadable or (index, kind)
+            unreadable[index], kinds[index] = kind, kind_of(present.iloc[0])
         if gaps.any():
             nans.append(index)
     return Features(
@@ -126,8 +142,17 @@ def _describe_table(table: Any) -> Features:
         infinity_in=min(infinities, default=None),
         levels=levels,
         numeric=frozenset(numeric),
+        text=frozenset(text),
         unreadable=unreadable,
+        kinds=kinds,
     )
+
+
+def _kind_of_levels(distinct: Any, levels: Array) -> str:
+    """Levels of mixed types are known by their text."""
+    kind = kind_of(distinct[0])
+    mixed = kind != STRINGS and is_text(levels) and any(kind_of(v) != kind for v in distinct)
+    return STRINGS if mixed else kind
 
 
 def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
@@ -187,7 +212,7 @@ def describe_labels(chunk: Any) -> Values:
         if len({isinstance(label, str) for label in labels}) > 1:
             return Values(chunk.shape, "a mix of strings and numbers")
         if not isinstance(labels[0], str):
-            labels = np.array(labels.tolist())
+            labels = exact_array(labels.tolist())
     if labels.dtype.kind in "fc":
         if fault := describe_numbers(labels).fault:
             return Values(chunk.shape, fault)
