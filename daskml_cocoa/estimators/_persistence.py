@@ -4,9 +4,9 @@ import os
 import pkgutil
 from typing import Any
 
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._pickles import PicklableEstimator
 from ..io import model_file
 from ..io.values import Decoder, Encoder, Unsaved
 
@@ -29,7 +29,7 @@ RECORDS = {
 }
 
 
-class SavableEstimator(BaseEstimator):
+class SavableEstimator(PicklableEstimator):
     """A `BaseEstimator` with `save_model`. Inherit it in place of `BaseEstimator`."""
 
     def save_model(self, path: str | os.PathLike[str]) -> None:

@@ -7,9 +7,9 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from .._pickles import PicklableEstimator
 from .._typing import Array
 from ..runtime import Blocks, Dataset, Shards
 from .problem import Problem, Rows
@@ -74,7 +74,7 @@ class Round(NamedTuple):
     gain: float = np.inf
 
 
-class Solver(BaseEstimator, ABC):
+class Solver(PicklableEstimator, ABC):
     """A method for a `Problem`. Stopping, history, callbacks and checkpoints are the driver's."""
 
     name: ClassVar[str]

@@ -1,15 +1,27 @@
 """Files saved by earlier releases still load, and predict what they did."""
 
 import json
+import pickle
+import shutil
 
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
-from daskml_cocoa import load_model
+from daskml_cocoa import Lasso, load_model
 from daskml_cocoa.io.model_file import VERSION
-from tests.catalogue import ALL, CLASSIFIERS, response
-from tests.fixtures.models import FOLDER
+from daskml_cocoa.solvers import CoCoA
+from tests.catalogue import ALL, CLASSIFIERS, TREES, response
+from tests.disturbance import AtRound
+from tests.fixtures.models import FOLDER, rows
+from tests.fixtures.release import INTERRUPTED, exact_rows, query
+
+RELEASES = sorted(FOLDER.glob("release-*"))
+SAVED = [
+    path for kind in ("cocoa", "pickle") for path in sorted(FOLDER.glob(f"release-*/*.{kind}"))
+]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -23,3 +35,47 @@ def test_a_saved_model_predicts_what_it_did(version, name):
     assert_allclose(response(model, X), expected["response"], rtol=1e-12, atol=1e-12)
     if name in CLASSIFIERS:
         assert model.predict(X).tolist() == expected["predict"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_released_model_predicts_clones_refits_and_saves(path, tmp_path):
+    model = load_model(path) if path.suffix == ".cocoa" else pickle.loads(path.read_bytes())
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    name = expected["rows_of"]
+    X = query(name)
+    assert_allclose(response(model, X), expected["response"], rtol=1e-12, atol=1e-12)
+    if name in CLASSIFIERS:
+        assert model.predict(X).tolist() == expected["predict"]
+    if path.stem != "pipeline":
+        model.save_model(tmp_path / "again")
+        assert_array_equal(response(load_model(tmp_path / "again"), X), response(model, X))
+
+    if path.stem == "loaded":
+        model.set_params(cv=2)
+    refitted = response(clone(model).fit(*rows(name)), X)
+    assert_array_equal(response(model.fit(*rows(name)), X), refitted)
+    if name not in TREES:  # a later release may grow better trees, but an optimum stays
+        assert_allclose(refitted, expected["response"], atol=0.05)
+
+
+@each_release
+@pytest.mark.parametrize("name", INTERRUPTED)
+def test_a_fit_goes_on_from_a_released_checkpoint(release, name, tmp_path):
+    shutil.copytree(release / f"{name}.checkpoints", tmp_path, dirs_exist_ok=True)
+    X, y = exact_rows()
+    cold, counter = INTERRUPTED[name]().fit(X, y), AtRound({})
+    resumed = INTERRUPTED[name]().set_params(checkpoint_dir=tmp_path).set_callbacks(counter)
+    assert_allclose(resumed.fit(X, y).predict_proba(X), cold.predict_proba(X), atol=0.01)
+    assert not list(tmp_path.iterdir())
+    if name in TREES:
+        assert counter.rounds <= cold.n_estimators - 1
+    else:
+        assert resumed.history_["primal"][0] < 0.9 * cold.history_["primal"][0]
+
+
+def test_parameters_that_a_pickle_lacks_take_their_defaults():
+    model = Lasso(0.5, solver=CoCoA(n_blocks=2))
+    expected = repr(model.get_params())
+    del model.positive, model.solver.damping
+    assert repr(pickle.loads(pickle.dumps(model)).get_params()) == expected
