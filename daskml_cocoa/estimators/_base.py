@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._typing import Array, Data, Matrix
 from ..runtime import Checkpoint, Dataset, Schema, map_rows
 from ..runtime.checks import as_features, check_label_type
+from ..runtime.grid import collect
 from . import _score
 from ._persistence import SavableEstimator
 from ._progress import CallbackSupportMixin
@@ -80,7 +81,22 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
         check_is_fitted(self)
         features = as_features(X)
         self._check_columns(X, reset=False)
-        return map_rows(function, features, self._schema, raw=self._raw, threads=self._threads())
+        schema = self._expected_schema()
+        return map_rows(function, features, schema, raw=self._raw, threads=self._threads())
+
+    def _expected_schema(self) -> Schema:
+        """The columns of `fit`, or those that a `coef_` set by hand implies."""
+        if hasattr(self, "_schema") or not hasattr(self, "coef_"):
+            return self._schema
+        names = getattr(self, "feature_names_in_", None)
+        return Schema(np.shape(self.coef_)[-1], None if names is None else tuple(names))
+
+    def _saved_attributes(self) -> dict[str, Any]:
+        schema = self._expected_schema()
+        return {
+            "n_features_in_": schema.n_features,
+            "_schema": schema,
+        } | super()._saved_attributes()
 
     def _check_columns(self, X: Data, reset: bool) -> None:
         """scikit-learn's check of column names and number, which must not see a lazy X."""
@@ -149,7 +165,7 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         if not dask.is_dask_collection(X):
-            return float(super().score(X, *dask.compute(y, sample_weight)))
+            return float(super().score(*collect(X, y, sample_weight)))
         with _scoring(self, X, y, sample_weight, "classification") as data:
             check_label_type(data.classes, self.classes_)
             return _score.accuracy(data, self._predictor())
@@ -159,13 +175,13 @@ class Regressor(RegressorMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
         if not dask.is_dask_collection(X):
-            return float(super().score(X, *dask.compute(y, sample_weight)))
+            return float(super().score(*collect(X, y, sample_weight)))
         with _scoring(self, X, y, sample_weight, "multioutput") as data:
             return _score.r2(data, self._predictor())
 
 
 def _scoring(estimator: Estimator, X: Data, y: Data, weight: Data, task: Any) -> Dataset:
     check_is_fitted(estimator)
-    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._schema)
+    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._expected_schema())
     estimator._check_columns(X, reset=False)
     return data

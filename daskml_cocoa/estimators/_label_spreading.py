@@ -24,9 +24,10 @@ from ..graph.engine import Result, run_on
 from ..graph.induction import Vote, in_memory, vote_on_workers
 from ..graph.neighbours import BLOCK_BYTES, knn_graph
 from ..graph.spreading import Spreading
-from ..runtime import Dataset, Shard, Shards
+from ..runtime import Dataset, Shard, Shards, shuffles
 from ..runtime.checks import as_features
 from ..runtime.disk import Folder
+from ..runtime.grid import collect
 from ._base import COMMON_CONSTRAINTS, Classifier
 from ._progress import Reporter, reporting
 
@@ -157,7 +158,7 @@ class LabelSpreading(Classifier):
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right."""
-        (predicted,), (y, weight) = dask.compute(self.predict(X)), dask.compute(y, sample_weight)
+        predicted, y, weight = collect(self.predict(X), y, sample_weight)
         return float(accuracy_score(y, predicted, sample_weight=weight))
 
     def _read_labels(self, data: Dataset) -> Array:
@@ -180,7 +181,9 @@ class LabelSpreading(Classifier):
     def _keep_rows(self, X: Data, data: Dataset) -> None:
         self.X_ = None
         if self.kernel != "precomputed":
-            self.X_ = X if dask.is_dask_collection(X) else in_memory(X, data.schema)
+            # A shuffle on disk may not give the rows in this order again, and has run here anyway.
+            stays = dask.is_dask_collection(X) and not shuffles.on_disk(X)
+            self.X_ = X if stays else in_memory(X, data.schema)
         self._n_blocks = max(1, -(-data.nbytes // BLOCK_BYTES)) if self.kernel == "knn" else 1
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +13,8 @@ import scipy.sparse as sp
 
 from .._typing import Array, Data, Matrix
 from ..runtime import Dataset, Schema, map_rows
+from ..runtime.predictions import plain
+from ..runtime.rowwise import map_rows_later
 from .neighbours import Neighbours, merge, nearest
 
 _QUERIES_A_CALL = 1024  # bounds the size of a dense kernel's matrix
@@ -38,6 +41,13 @@ class Vote:
             batch = slice(first, first + _QUERIES_A_CALL)
             scores[batch] = self.kernel(rows, queries[batch]).T @ self.distributions
         return self._decide(scores)
+
+    def among_blocks(self, blocks: Sequence[Matrix], queries: Matrix) -> Array:
+        """Vote, given all the training rows in blocks."""
+        if len(blocks) == 1:
+            return self.among(blocks[0], queries)
+        parts = [nearest(queries, block, self.k) for block in blocks]
+        return self.of_nearest(parts, [block.shape[0] for block in blocks])
 
     def of_nearest(self, parts: Sequence[Neighbours], heights: Sequence[int]) -> Array:
         """Vote, given the nearest in each block of training rows, and those blocks' heights."""
@@ -73,12 +83,13 @@ def vote_on_workers(vote: Vote, rows: Data, n_blocks: int, X: Data, schema: Sche
     if not dask.is_dask_collection(X):
         return decide(dask.delayed(in_memory(X, schema), traverse=False)).compute()
     meta = vote.by_affinity(np.empty((0, len(vote.distributions))))
-    return da.concatenate(
+    array = da.concatenate(
         [
             da.from_delayed(decide(queries), (height, *meta.shape[1:]), meta=meta)
             for queries, height in zip(*_lazy_blocks(X, schema), strict=True)
         ]
     )
+    return map_rows_later(dask.delayed(partial)(model.among_blocks, blocks), X, schema, array)
 
 
 def in_memory(X: Data, schema: Schema) -> Matrix:
@@ -91,7 +102,7 @@ def in_memory(X: Data, schema: Schema) -> Matrix:
 
 def _lazy_blocks(X: Data, schema: Schema) -> tuple[list[Any], tuple[float, ...]]:
     """Return X's row chunks, checked and converted as in training, and their heights."""
-    converted = map_rows(_unchanged, X, schema)
+    converted = plain(map_rows(_unchanged, X, schema))
     return list(converted.to_delayed(optimize_graph=False).flat), converted.chunks[0]
 
 

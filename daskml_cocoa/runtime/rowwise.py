@@ -16,11 +16,12 @@ from dask.system import CPU_COUNT
 from dask.task_spec import List, Task, TaskRef
 
 from .._typing import Array, Data, Matrix
-from . import checks
+from . import checks, shuffles
 from .blas import serial_blas
 from .blocks import Cut
 from .convert import Layout, build_rows, float_type, is_frame
 from .describe import describe_features
+from .predictions import Predictions, predictions
 from .schema import Schema
 
 _ROWS_A_THREAD = 1 << 15
@@ -78,19 +79,36 @@ def map_rows(
         return np.concatenate(list(pool.map(lambda cut: on_rows([cut(X)]), cuts)))
 
 
-def _lazily(on_rows: _OnRows, X: Data) -> da.Array:
+def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> Predictions:
+    """Predictions from `array`, which holds what the Delayed `function` gives for X's rows."""
+    model = dask.delayed(_OnRows)(function, schema, False)
+    return predictions(array, X, model, shuffles.pending(X))
+
+
+def _lazily(on_rows: _OnRows, X: Data) -> Predictions:
     meta = on_rows.nothing()
     token = uuid.uuid4().hex
     name = f"predict-{token}"
     model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
+    shuffled = shuffles.pending(X)
+    # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
     if is_frame(X):
-        bands, heights = [[part] for part in X.to_delayed()], (np.nan,) * X.npartitions
+        parts = (X if shuffled else _pruned(X)).to_delayed(optimize_graph=False)
+        bands, heights = [[part] for part in parts], (np.nan,) * len(parts)
     else:
-        bands, heights = X.to_delayed().tolist(), X.chunks[0]
+        bands, heights = X.to_delayed(optimize_graph=not shuffled).tolist(), X.chunks[0]
     tasks = {}
     for index, band in enumerate(bands):
         key = (name, index, *(0,) * (meta.ndim - 1))
         # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
         tasks[key] = Task(key, call, TaskRef(model.key), List(*(TaskRef(c.key) for c in band)))
     graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0]])
-    return da.Array(graph, name, (heights, *((size,) for size in meta.shape[1:])), meta=meta)
+    chunks = (heights, *((size,) for size in meta.shape[1:]))
+    array = da.Array(shuffles.repeatable(graph) if shuffled else graph, name, chunks, meta=meta)
+    return predictions(array, X, model, shuffled)
+
+
+def _pruned(frame: Data) -> Data:
+    """The frame, reading only what it needs. A full optimisation would also fuse partitions."""
+    pruned = frame.simplify()
+    return pruned if pruned.npartitions == frame.npartitions else frame

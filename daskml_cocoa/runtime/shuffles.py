@@ -1,0 +1,90 @@
+"""Dask's shuffles, which decide the order of rows after a merge, a sort or `set_index`.
+
+Dask optimises each collection apart, so two columns of one frame may each run a shuffle of their
+own. All that we assume about Dask's private parts is here, and `test_shuffles.py` checks it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task
+
+from .._typing import Data
+
+_OUTPUT = re.compile(r"(stage-\d+-)?((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
+_DISK_WRITE = re.compile(r"shuffle-partition-")
+
+REMEDY = (
+    "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
+    "`df = df.persist()` after that step, before you take columns from df"
+)
+
+
+def outputs(graph: HighLevelGraph) -> dict[str, list[Any]]:
+    """The keys of the partitions that each shuffle yet to run will give, by the shuffle's name."""
+    found = defaultdict(set)
+    for key, _ in _tasks(graph, _OUTPUT):
+        found[key[0]].add(key)
+    return {name: sorted(keys) for name, keys in found.items()}
+
+
+def pending(data: Data) -> bool:
+    """Whether computing this collection would run a shuffle."""
+    return any(_tasks(_graph(data), _OUTPUT))
+
+
+def on_disk(data: Data) -> bool:
+    """Whether it would run one of the kind that Dask uses without a client."""
+    return any(_tasks(_graph(data), _DISK_WRITE))
+
+
+def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
+    """The graph, with each shuffle on disk keeping rows in the order of their partitions.
+
+    The other kinds do so already. This kind appends each partition as its thread gets there.
+    """
+    layers = dict(graph.layers)
+    for name, layer in graph.layers.items():
+        writes = {
+            key: (_after, (key[0], key[1] - 1), *task)
+            for key, task in _layer_tasks(layer, _DISK_WRITE)
+            if key[1] and isinstance(task, tuple) and task[0] is not _after
+        }
+        if writes:
+            layers[name] = {**layer, **writes}
+    return HighLevelGraph(layers, graph.dependencies)
+
+
+def same_partitions(frame: Data, other: Data) -> bool:
+    """Whether two frames come, partition by partition, from the same source or shuffle."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(are_co_aligned(frame.expr, other.expr))
+
+
+def _graph(data: Data) -> HighLevelGraph:
+    graph = data.__dask_graph__()
+    return (
+        graph if isinstance(graph, HighLevelGraph) else HighLevelGraph.from_collections("", graph)
+    )
+
+
+def _tasks(graph: HighLevelGraph, pattern: re.Pattern[str]) -> Iterator[tuple[Any, Any]]:
+    for layer in graph.layers.values():
+        yield from _layer_tasks(layer, pattern)
+
+
+def _layer_tasks(layer: Any, pattern: re.Pattern[str]) -> Iterator[tuple[Any, Any]]:
+    if not layer.is_materialized():  # a frame's tasks always are
+        return
+    for key, task in layer.items():
+        # A persisted partition keeps its key, but is a value or a future.
+        if isinstance(key, tuple) and pattern.match(str(key[0])) and isinstance(task, tuple | Task):
+            yield key, task
+
+
+def _after(_previous: None, write: Callable[..., None], *args: Any) -> None:
+    write(*args)
