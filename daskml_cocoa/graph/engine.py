@@ -183,7 +183,9 @@ def _drive(
         began = time.perf_counter()
         history, parts = shards.together(advance, program, start, count)
         if size:
-            batch = count * min(4, _CALL_SECONDS / (time.perf_counter() - began))
+            # At most four times as many, which also covers a clock too coarse to have ticked.
+            seconds = max(time.perf_counter() - began, _CALL_SECONDS / 4)
+            batch = count * _CALL_SECONDS / seconds
         for before, after in pairwise([at, *history]):
             if after.superstep > before.superstep:
                 stopped = report(before, after)

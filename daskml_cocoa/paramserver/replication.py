@@ -20,6 +20,7 @@ from itertools import count
 from typing import Any
 
 from ..runtime.actors import ActorLost, Address
+from ..runtime.connection import ClientClosed
 from ..runtime.hosts import POLL_SECONDS, Hosts
 from .layout import Layout, Moved, Rules, TableLost
 from .ring import Ring
@@ -92,6 +93,7 @@ class Coordinator:
     def check(self) -> None:
         if self._closed.is_set():
             raise ValueError("The table is closed.")
+        self._hosts.check()
         if self.layout.failure is not None:
             raise TableLost(self.layout.failure)
 
@@ -99,7 +101,8 @@ class Coordinator:
         self._closed.set()
         with self._lock:
             self._forget_lost()
-            with suppress(ActorLost):  # so that no worker, and no request, is left waiting
+            # So that no worker, and no request, is left waiting.
+            with suppress(ActorLost, ClientClosed):
                 self._ask("freeze", dict.fromkeys(self._servers, ()))
                 self._install(Layout(next(self._epochs), session=-1))
             self._servers.clear()
@@ -107,7 +110,8 @@ class Coordinator:
 
     def _watch(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            with self._lock, suppress(TableLost, ValueError):  # the next use raises these
+            # The next use raises these.
+            with self._lock, suppress(TableLost, ClientClosed, ValueError):
                 if self._forget_lost():
                     self.publish()
 
@@ -171,6 +175,7 @@ class Coordinator:
         }
         try:
             while futures.wait(waits.values(), POLL_SECONDS).not_done:
+                self._hosts.check()
                 if any(map(self._hosts.is_lost, self._servers.values())):
                     raise ActorLost("a server has died")
             return {name: wait.result() for name, wait in waits.items()}

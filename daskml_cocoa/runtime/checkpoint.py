@@ -2,17 +2,20 @@
 
 import hashlib
 import os
+import shutil
 import time
-import zipfile
+import warnings
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from .._files import replacing
 from .._typing import Array
 from . import snapshot
-from .session import logger
+from .connection import logger
 from .shards import Shards
 
 FORMAT = 1
@@ -36,19 +39,29 @@ class Checkpoint:
         self.path = Path(folder).expanduser() / f"{name}.checkpoint.npz"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._due = time.monotonic() + _SAVE_SECONDS
+        self._loaded: IO[bytes] | None = None
+        self._failing = False
 
     def load(self) -> Resumed | None:
         """What an unfinished fit left. If it has a `state`, call `restore` too."""
-        if not self.path.exists():
+        # The fit works from a copy. An equal fit may replace or remove the file at any time, and
+        # Windows would let nobody do either while it was open.
+        self._loaded = copy = snapshot.spool()
+        weakref.finalize(self, copy.close)
+        try:
+            with self.path.open("rb") as file:
+                shutil.copyfileobj(file, copy)
+        except FileNotFoundError:
             return None
         try:
-            header = snapshot.read(self.path, "header/")
+            snapshot.verify(copy)
+            header = snapshot.read(copy, "header/")
             if header["format"] > FORMAT:
                 raise ValueError(f"its format {header['format']} is newer than this release's")
             same_release = header["release"] == version("daskml-cocoa")
-            state = snapshot.read(self.path, "state/") if same_release else None
-            resumed = Resumed(snapshot.read(self.path, "model/"), state)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            state = snapshot.read(copy, "state/") if same_release else None
+            resumed = Resumed(snapshot.read(copy, "model/"), state)
+        except (ValueError, KeyError) as error:
             raise ValueError(
                 f"Cannot resume from {self.path}: {error}. Delete it to start afresh."
             ) from error
@@ -57,7 +70,8 @@ class Checkpoint:
 
     def restore(self, shards: Shards) -> None:
         """Put the saved state back beside the blocks, after their `prepare` calls."""
-        shards.load(self.path.open("rb"))
+        assert self._loaded is not None, "load comes first"
+        shards.load(self._loaded)
 
     def offer(
         self,
@@ -72,15 +86,32 @@ class Checkpoint:
         header = {"format": FORMAT, "release": version("daskml-cocoa")}
         sections = {"header": header, "model": model, "state": state}
         arrays = {f"{s}/{name}": v for s, part in sections.items() for name, v in part.items()}
-        with replacing(self.path, self.path.stem) as file:
-            if shards is None:
-                snapshot.write(file, (), arrays)
-            else:
-                shards.save(file, arrays)
+        try:
+            with replacing(self.path, self.path.stem) as file:
+                if shards is None:
+                    snapshot.write(file, (), arrays)
+                else:
+                    shards.save(file, arrays)
+            self._failing = False
+        except OSError as error:
+            # An equal fit that ends removes this one's half-written file.
+            if not (isinstance(error, FileNotFoundError) and self.path.parent.is_dir()):
+                self._warn(error)
         now = time.monotonic()
         self._due = now + max(_SAVE_SECONDS, _SAVE_RATIO * (now - began))
 
     def finish(self) -> None:
         """Remove the file, and any half-written one that a killed client left."""
         for path in (self.path, *self.path.parent.glob(f"{self.path.stem}.*.partial")):
-            path.unlink(missing_ok=True)
+            with suppress(FileNotFoundError, PermissionError):  # an equal fit has it open
+                path.unlink()
+
+    def _warn(self, error: OSError) -> None:
+        if not self._failing:
+            warnings.warn(
+                f"Cannot save the checkpoint {self.path}: {error}. The fit goes on, and will try "
+                "again. Any earlier checkpoint is kept.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        self._failing = True

@@ -14,14 +14,15 @@ from typing import IO, Any
 
 import cloudpickle
 import numpy as np
+from dask.sizeof import sizeof
 from distributed import Future
 
 from .._typing import Array
 from . import snapshot, worker
-from .blocks import WHOLE, Blocks, Builder, Piece
+from .blocks import WHOLE, Blocks, Builder, Cut, Piece
 from .fold import Node, count_partials
 from .placement import place, split_evenly
-from .session import release
+from .session import checked_call, release
 from .shard import Call, StateLost, StatePiece
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
@@ -44,7 +45,7 @@ class ClusterCrew:
         self._run_id = uuid.uuid4().hex
         self._step = 0
         self._kept: list[Any] = []
-        self._loads: dict[int, tuple[Builder, list[Any]]] = {}
+        self._loads: dict[int, worker.Load] = {}
         self._reply_bytes: dict[str, float] = {}
         self._stalled_since: float | None = None
 
@@ -102,7 +103,6 @@ class ClusterCrew:
                 yield from pieces
                 if last:
                     break
-        self._step += 1
 
     def restore(self, file: IO[Any]) -> None:
         if self._step == 0:
@@ -131,13 +131,16 @@ class ClusterCrew:
         """Many copies go from worker to worker, so that the scheduler handles only one."""
         copies = len(self._groups)
         if copies > _DIRECT_MESSAGES and copies * len(payload) > _DIRECT_BYTES:
-            return self._session.scatter(payload, self._homes[0])
+            return self._session.scatter([payload], self._homes[0])[0]
         return self._session.ship(payload, len(payload), self._homes[0])
 
     def _submit_map(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
         groups = self._groups
-        loading = groups if self._streaming or self._step == 0 else [()] * len(groups)
-        loads = [[self._load(index, made) for index in group] for group in loading]
+        by_block = self._loads
+        if self._step == 0 and not by_block:
+            by_block = self._plan_loads(self._kept if self._streaming else made)
+            self._loads = by_block if self._streaming else {}
+        loads = [[by_block[index] for index in group] if by_block else [] for group in groups]
         columns = [payload] * len(groups), loads, [self._streaming] * len(groups)
         futures = self._pinned(worker.run_call, call.name, groups, *columns)
         made += futures
@@ -195,26 +198,35 @@ class ClusterCrew:
             made += futures
         return futures
 
-    def _load(self, index: int, made: list[Any]) -> tuple[Builder, list[Any]]:
-        """How to build a block in a task, and from what, such that only its own bytes travel."""
-        if index in self._loads:
-            return self._loads[index]
-        recipe, home = self._recipes[index], self._homes[index]
-        owned = self._kept if self._streaming else made
-        cuts, inputs = [], []
-        for source, cut, nbytes in recipe.pieces:
-            if not isinstance(source, Future):
-                source, cut = self._session.ship(cut(source), nbytes, home), WHOLE
-                owned.append(source)
-            elif cut != WHOLE and home not in self._holders.get(source.key, ()):
-                source, cut = self._client.map(cut, [source], key="cut", pure=False)[0], WHOLE
-                owned.append(source)
-            cuts.append(cut)
-            inputs.append(source)
-        load = Builder(recipe.build, cuts), inputs
-        if self._streaming:
-            self._loads[index] = load
-        return load
+    def _plan_loads(self, owned: list[Any]) -> dict[int, worker.Load]:
+        """How to build each block in a task, such that only its own bytes travel."""
+        loads = {}
+        for home, indices in self._members.items():
+            pieces = [piece for index in indices for piece in self._recipes[index].pieces]
+            local = (_sized(piece) for piece in pieces if not isinstance(piece.source, Future))
+            shipped = self._session.ship_all(local, home)
+            for index in indices:
+                cuts, checks, inputs = [], [], []
+                for source, cut, _ in self._recipes[index].pieces:
+                    expected = None
+                    if not isinstance(source, Future):
+                        source, cut = next(shipped), WHOLE
+                        owned.append(source)
+                    elif cut != WHOLE and home not in self._holders.get(source.key, ()):
+                        source, cut = self._cut_in_place(source, cut), WHOLE
+                        owned.append(source)
+                    else:
+                        expected = self._session.expected(source)
+                    cuts.append(cut)
+                    checks.append(expected)
+                    inputs.append(source)
+                builder = worker.CheckedBuilder(Builder(self._recipes[index].build, cuts), checks)
+                loads[index] = builder, inputs
+        return loads
+
+    def _cut_in_place(self, chunk: Future, cut: Cut) -> Future:
+        columns = [cut], [self._session.expected(chunk)], [chunk]
+        return self._client.map(checked_call, *columns, key="cut", pure=False)[0]
 
     def _held(self, pieces: list[Piece]) -> Counter[str]:
         held: Counter[str] = Counter()
@@ -251,12 +263,17 @@ class ClusterCrew:
         if not absent:
             self._stalled_since = None
             return
-        if gone := absent - self._client.nthreads().keys():
+        if gone := absent - self._session.connection.ask("ncores").keys():
             raise StateLost(f"lost worker {', '.join(sorted(gone))}")
         self._stalled_since = self._stalled_since or time.monotonic()
         overdue = time.monotonic() - self._stalled_since > _PATIENCE_SECONDS
         if overdue or not patient:  # if our own blocks paused it, dropping them is the cure
             raise StateLost(f"worker {', '.join(sorted(absent))} is paused or retiring")
+
+
+def _sized(piece: Piece) -> tuple[Any, int]:
+    value = piece.cut(piece.source)
+    return value, max(piece.nbytes, sizeof(value))  # text is larger before it is converted
 
 
 def _load_blocks(_: object) -> None:

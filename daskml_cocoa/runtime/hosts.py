@@ -7,7 +7,7 @@ from concurrent import futures as threads
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import cloudpickle
 from dask import is_dask_collection
@@ -17,8 +17,10 @@ from .actors import Actor, Address, Caller, local_actors
 from .session import Session, release
 
 T = TypeVar("T")
+Order: TypeAlias = tuple[str | None, Callable[[], Actor]]
 
 POLL_SECONDS = 0.05
+_START_ATTEMPTS = 8
 
 
 class Hosts:
@@ -33,26 +35,41 @@ class Hosts:
     def workers(self) -> Sequence[str | None]:
         return [None] if self._client is None else list(self._session.wait_for_workers())
 
-    def start(self, orders: Sequence[tuple[str | None, Callable[[], Actor]]]) -> list[Address]:
+    def start(self, orders: Sequence[Order]) -> list[Address]:
         """Build an Actor on each of these workers, or on another if one has just gone."""
-        wanted = {Address(at, f"server-{uuid.uuid4().hex}"): build for at, build in orders}
         if self._client is None:
+            wanted = {_new_address(at): build for at, build in orders}
             for address, build in wanted.items():
                 local_actors[address.key] = _build(cloudpickle.dumps(build), address)
             self._futures |= dict.fromkeys(wanted)
             return list(wanted)
+        for _ in range(_START_ATTEMPTS):
+            if (started := self._try_to_start(orders)) is not None:
+                return started
+        raise RuntimeError(f"Workers died while servers started, {_START_ATTEMPTS} times in a row.")
+
+    def _try_to_start(self, orders: Sequence[Order]) -> list[Address] | None:
+        """None if a worker died with one Actor while another was still being built."""
         submit = partial(self._client.submit, _build, actor=True, allow_other_workers=True)
-        futures = [
-            submit(cloudpickle.dumps(build), address, key=address.key, workers=[address.worker])
-            for address, build in wanted.items()
-        ]
+        futures = []
         try:
+            for at, build in orders:
+                address = _new_address(at)
+                recipe = cloudpickle.dumps(build)
+                futures.append(submit(recipe, address, key=address.key, workers=[at]))
             started = [Address(at._address, at.key) for at in self._session.gather(futures)]
-        except BaseException:
+        except BaseException as error:
             release(futures)
+            if "Worker holding Actor was lost" in str(error):  # Dask has no type for this
+                return None
             raise
         self._futures.update(zip(started, futures, strict=True))
         return started
+
+    def check(self) -> None:
+        """Raise if the client is closed. Call it while waiting: it also names frozen workers."""
+        self._session.connection.check()
+        self._session.connection.report_silent_workers()
 
     def is_lost(self, address: Address) -> bool:
         """Whether the scheduler has reported the Actor's death. This sends no message."""
@@ -84,6 +101,7 @@ class Hosts:
                     news.append(finished.get(timeout=POLL_SECONDS))
                     while True:
                         news.append(finished.get_nowait())
+                self.check()
                 left -= len(news)
                 yield {position: task.result() for position, task in news}
         finally:
@@ -118,6 +136,10 @@ def _on_threads(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]
     tasks = [pool.submit(work, position, item) for position, item in enumerate(items)]
     pool.shutdown(wait=False)
     return tasks
+
+
+def _new_address(worker: str | None) -> Address:
+    return Address(worker, f"server-{uuid.uuid4().hex}")
 
 
 def _build(recipe: bytes, address: Address) -> Actor:

@@ -7,7 +7,6 @@ blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the 
 
 import math
 import pickle
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, Self, TypeVar
@@ -17,8 +16,8 @@ import cloudpickle
 from . import snapshot
 from .blocks import Blocks
 from .cluster import ClusterCrew
+from .connection import logger
 from .fold import Combine, Node, add
-from .session import logger
 from .shard import Call, Crew, StateLost
 from .threads import ThreadCrew
 
@@ -34,7 +33,6 @@ _JOIN_SECONDS = 1.0
 _JOIN_RATIO = 4
 # A call is given up after so many losses while it runs, or so many with those in its rebuilds.
 _MAX_LOSSES_A_CALL, _MAX_LOSSES = 8, 30
-_SPOOL_BYTES = 8 << 20
 
 
 class Shards:
@@ -68,7 +66,7 @@ class Shards:
         self._past_bytes = 0
         self._prepares: list[bytes] = []
         self._prepared_before = 0  # how many of them came before the snapshot
-        self._log = _spool()
+        self._log = snapshot.spool()
         self._snapshot: IO[bytes] | None = None
         self._logged_seconds = self._snapshot_seconds = self._rebuild_seconds = 0.0
         self._looked_for_joiners = time.monotonic()
@@ -182,7 +180,7 @@ class Shards:
         rebuilds = _SNAPSHOT_REBUILDS * self._rebuild_seconds
         due = max(_SNAPSHOT_SECONDS, rebuilds, _SNAPSHOT_RATIO * self._snapshot_seconds)
         if grow or self._logged_seconds > due:
-            file = _spool()
+            file = snapshot.spool()
             self.save(file, {})
             self._adopt(file)
             self._snapshot_seconds = time.monotonic() - now
@@ -205,8 +203,9 @@ class Shards:
         while losses < _MAX_LOSSES and suspicious < _MAX_LOSSES_A_CALL:
             crew = None
             try:
-                crew = self._crew or self._assemble()
-                return action(crew)
+                with self.blocks.session.connection.explaining():
+                    crew = self._crew or self._assemble()
+                    return action(crew)
             except StateLost as loss:
                 # What a rebuild repeats has run before without harm, so it is hardly to blame.
                 losses, suspicious, cause = losses + 1, suspicious + (crew is not None), str(loss)
@@ -246,7 +245,3 @@ class Shards:
             self._past_bytes += self._crew.bytes
             self._crew.close()
             self._crew = None
-
-
-def _spool() -> IO[bytes]:
-    return tempfile.SpooledTemporaryFile(_SPOOL_BYTES)

@@ -5,6 +5,7 @@ not grow with the data.
 """
 
 import io
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -18,6 +19,12 @@ from .._typing import Array
 from .shard import State, StatePiece
 
 PIECE_BYTES = 4 << 20
+_SPOOL_BYTES = 8 << 20
+
+
+def spool() -> IO[bytes]:
+    """A temporary file, which stays in memory while it is small."""
+    return tempfile.SpooledTemporaryFile(_SPOOL_BYTES)
 
 
 def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, Any]) -> None:
@@ -28,6 +35,21 @@ def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, An
         for index, own in groupby(pieces, itemgetter(0)):
             with archive.open(f"shard/{index}", "w", force_zip64=True) as member:
                 member.writelines(data for _, data in own)
+
+
+def verify(file: IO[bytes]) -> None:
+    """Raise ValueError unless all that was written can be read back unchanged."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            damaged, listed = archive.testzip(), len(archive.infolist())
+    except Exception as error:  # zipfile has a different one for almost every damaged field
+        raise ValueError(f"it is damaged ({error})") from error
+    if damaged is not None:
+        raise ValueError(f"its entry {damaged!r} is damaged")
+    # One wrong length in the directory hides the later entries, and zipfile does not count them.
+    file.seek(-12, io.SEEK_END)
+    if int.from_bytes(file.read(2), "little") != min(listed, 0xFFFF):
+        raise ValueError("its list of entries is damaged")
 
 
 def read(file: IO[bytes] | Path, prefix: str) -> dict[str, Array]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import cloudpickle
 from distributed import get_worker, secede
@@ -20,6 +20,7 @@ from distributed import get_worker, secede
 from . import snapshot
 from .blas import serial_blas
 from .blocks import Builder
+from .digest import Expected
 from .fold import Combine, Node, fold
 from .heap import reuse_freed_memory
 from .link import Mailbox, WorkerLink, detach, open_link
@@ -39,6 +40,23 @@ class Order(NamedTuple):
     indices: tuple[int, ...]
     n_blocks: int
     seed: int
+
+
+@dataclass(frozen=True)
+class CheckedBuilder:
+    """Builds a block, unless one of the user's chunks has changed since the fit began."""
+
+    builder: Builder
+    expected: list[Expected | None]  # None for what the client sent, or another task checked
+
+    def __call__(self, chunks: list[Any]) -> Any:
+        for expected, chunk in zip(self.expected, chunks, strict=True):
+            if expected:
+                expected.check(chunk)
+        return self.builder(chunks)
+
+
+Load: TypeAlias = tuple[CheckedBuilder, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -76,13 +94,18 @@ class _Run:
             self.latest = order.step, pickle.loads(payload)
         return self.latest[1]
 
-    def claim(self, order: Order) -> list[Shard]:
+    def find(self, order: Order) -> list[Shard]:
         """The order's shards, provided that each has seen exactly the calls before this one."""
         for index in order.indices:
             if self.steps.get(index, 0) != order.step:
                 raise StateLost(f"block {index} is out of step")
-            self.steps[index] = order.step + 1
         return [self.shards.setdefault(i, Shard(i, order.seed)) for i in order.indices]
+
+    def claim(self, order: Order) -> list[Shard]:
+        """Like `find`, for an order that changes the shards, and so must run only once."""
+        shards = self.find(order)
+        self.steps.update(dict.fromkeys(order.indices, order.step + 1))
+        return shards
 
 
 class _Registry:
@@ -135,9 +158,7 @@ def anchor() -> None:
     """The task whose presence on a worker keeps a run's state there."""
 
 
-def run_call(
-    order: Order, payload: Any, loads: list[tuple[Builder, list[Any]]], streaming: bool
-) -> Reply:
+def run_call(order: Order, payload: Any, loads: list[Load], streaming: bool) -> Reply:
     """Run a call on some shards, first building their blocks if told how."""
     run = _run_for(order)
     shards, call = run.claim(order), run.call(order, payload)
@@ -177,10 +198,13 @@ def reduce_replies(replies: list[Reply], n_blocks: int, combine: Combine) -> Rep
 
 
 def read_states(order: Order, number: int) -> Reply:
-    """The batch of pieces with this number, and whether it is the last."""
+    """The batch of pieces with this number, and whether it is the last.
+
+    Reading takes no step, so a client whose disk is full can stop halfway and go on with the fit.
+    """
     run = _run_for(order)
     if number == 0:
-        states = [(shard.index, shard.state) for shard in run.claim(order)]
+        states = [(shard.index, shard.state) for shard in run.find(order)]
         run.leaving = enumerate(snapshot.batches(snapshot.cut(states)))
     reached, batch = next(run.leaving, (None, None))
     if reached != number:

@@ -1,15 +1,21 @@
+import errno
+import io
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from daskml_cocoa import Lasso
-from daskml_cocoa.runtime import checkpoint
+from daskml_cocoa.runtime import Checkpoint, Dataset, Shards, checkpoint
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import MODELS, AtRound, disturbed, lazy_data, signature
 
@@ -117,6 +123,114 @@ def test_fits_share_a_folder_and_resume_only_their_own(tmp_path, caplog):
     model().fit(X, y, sample_weight=1 + y)
     assert "Resuming" not in caplog.text
     assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.thorough)])
+def test_a_flipped_byte_is_refused_by_name_unless_nothing_reads_it(step, tmp_path):
+    def remember(shard):
+        shard.state["sums"] = shard.block.X.sum(axis=1)
+
+    def resume():
+        fit = Checkpoint(tmp_path, "a fit")
+        resumed = fit.load()
+        fit.restore(shards)
+        return repr((resumed, shards.round, shards.peek(lambda shard: shard.state)))
+
+    with Dataset(np.arange(4.0).reshape(2, 2)) as data, Shards(data.row_blocks(2), 0, 1) as shards:
+        shards.map(remember)
+        saving = Checkpoint(tmp_path, "a fit")
+        saving.offer(shards, lambda: ({"coef": np.arange(2)}, {"step": 4}))
+        whole, expected, refused = saving.path.read_bytes(), resume(), []
+        for position in range(0, len(whole), step):
+            damaged = bytearray(whole)
+            damaged[position] ^= 0xFF if position % 2 else 1 << position // 2 % 8
+            saving.path.write_bytes(damaged)
+            try:
+                assert resume() == expected
+            except ValueError as error:
+                refused.append(str(error))
+    assert len(refused) > len(whole) / step / 2
+    assert all(str(saving.path) in message and "Delete it" in message for message in refused)
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"), [("threads", "trees"), ("cluster", "working_set")], indirect=["backend"]
+)
+def test_a_full_disk_costs_a_warning_and_not_the_fit(backend, name, tmp_path, monkeypatch, caplog):
+    class Filling(io.FileIO):
+        def write(self, data):
+            if self.tell() + len(data) > room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(data)
+
+    def model():
+        return MODELS[name]().set_params(checkpoint_dir=tmp_path)
+
+    interrupted(model(), 2)
+    (saved,) = tmp_path.iterdir()
+    kept, open_path = saved.read_bytes(), Path.open
+    with zipfile.ZipFile(saved) as archive:  # on a cluster, it ends in the first block's state
+        states = [entry for entry in archive.infolist() if entry.filename.startswith("shard/")]
+        room = states[0].header_offset if states else len(kept) // 2
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, mode="r", *args, **options: (
+            Filling(path, mode) if mode == "xb" else open_path(path, mode, *args, **options)
+        ),
+    )
+
+    def earlier_file_is_kept():
+        assert [path.read_bytes() for path in tmp_path.iterdir()] == [kept]
+
+    with pytest.warns(RuntimeWarning, match=f"{re.escape(str(saved))}.*No space") as caught:
+        resumed = disturbed(model(), X, y, {2: earlier_file_is_kept})
+    assert len(caught) == 1
+    assert signature(resumed) == signature(MODELS[name]().fit(X, y))
+    assert "Rebuilding" not in caplog.text
+
+
+@pytest.mark.parametrize("moment", ["load", "save"])
+def test_an_equal_fit_may_end_at_any_moment(moment, tmp_path, monkeypatch):
+    def model():
+        return MODELS["dual"]().set_params(checkpoint_dir=tmp_path)
+
+    owner, name = (Checkpoint, "restore") if moment == "load" else (os, "fsync")
+    original, others = getattr(owner, name), []
+
+    def after_the_other_fit(*args):
+        monkeypatch.setattr(owner, name, original)
+        others.append(model().fit(X, y))
+        return original(*args)
+
+    interrupted(model(), 3)
+    monkeypatch.setattr(owner, name, after_the_other_fit)
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        first = model().fit(X, y)
+    assert signature(first) == signature(*others) == signature(MODELS["dual"]().fit(X, y))
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_file_is_open_when_it_is_replaced_or_removed(tmp_path, monkeypatch, caplog):
+    """Windows refuses both."""
+    touched = []
+
+    def strictly(action):
+        def act(*paths):
+            opened = {Path(file.path) for file in psutil.Process().open_files()}
+            assert not opened & {path.resolve() for path in paths}
+            touched.append(action.__name__)
+            return action(*paths)
+
+        return lambda *paths, missing_ok=False: paths[0].exists() and act(*paths)
+
+    model = MODELS["dual"]().set_params(checkpoint_dir=tmp_path)
+    interrupted(model, 3)
+    monkeypatch.setattr(Path, "replace", strictly(Path.replace))
+    monkeypatch.setattr(Path, "unlink", strictly(Path.unlink))
+    MODELS["dual"]().set_params(checkpoint_dir=tmp_path).fit(X, y)
+    assert "Resuming" in caplog.text
+    assert set(touched) == {"replace", "unlink"}
 
 
 def fixture_fit(folder):

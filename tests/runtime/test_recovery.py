@@ -4,16 +4,22 @@ import gc
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
+import scipy.sparse as sp
 from distributed import wait
 
 from daskml_cocoa import Lasso, LinearSVC
 from daskml_cocoa.runtime import Dataset, Shards
+from daskml_cocoa.runtime.actors import Actor
+from daskml_cocoa.runtime.hosts import Hosts
+from daskml_cocoa.runtime.session import Session
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import eventually, kill, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature
@@ -34,9 +40,9 @@ def mortal_cluster(twins):
 
 @pytest.fixture
 def mortal(mortal_cluster, caplog):
-    caplog.set_level("INFO", "daskml_cocoa")
     mortal_cluster.cluster.scale(2)
     eventually(lambda: len(mortal_cluster.nthreads()) == 2, 60)
+    caplog.set_level("INFO", "daskml_cocoa")  # last, as each new nanny silences the handler
     return mortal_cluster
 
 
@@ -165,6 +171,60 @@ def test_in_memory_data_outlives_the_workers_it_was_sent_to(mortal, monkeypatch)
     twin = MODELS["dual"]().fit(rows, labels)
     model = disturbed(MODELS["dual"](), rows, labels, {3: lambda: kill_holders(mortal, 1)})
     assert signature(model) == signature(twin)
+
+
+@pytest.mark.filterwarnings("ignore:.*stopped after")
+@pytest.mark.parametrize(
+    ("fate", "before_scatter"),
+    [
+        ("retires", 4),  # a round's message
+        pytest.param("dies", 1, marks=pytest.mark.thorough),  # the blocks
+        pytest.param("dies", 4, marks=pytest.mark.thorough),
+        pytest.param("retires", 1, marks=pytest.mark.thorough),
+        pytest.param("dies with the data", 4, marks=pytest.mark.thorough),
+    ],
+)
+def test_a_worker_goes_just_before_a_scatter(mortal, fate, before_scatter, monkeypatch, caplog):
+    rows = sp.random_array((400, 1_200_000), density=4e-4, format="csr", rng=0)
+    labels = np.arange(400) % 2
+    model = LinearSVC(solver=CoCoA(n_blocks=2), max_iter=3, tol=0, random_state=0)
+    twin = model.fit(rows, labels).coef_
+    scatter, addresses, pids = Session.scatter, [], worker_pids(mortal)
+
+    def disturbed_scatter(session, values, address):
+        addresses.append(address)
+        if len(addresses) != before_scatter:
+            return scatter(session, values, address)
+        futures = scatter(session, values, address) if fate == "dies with the data" else None
+        if fate == "retires":
+            name = mortal.scheduler_info()["workers"][address]["name"]
+            mortal.sync(mortal.cluster.scale_down, [name])
+        else:
+            kill(pids[address])
+        return futures or scatter(session, values, address)
+
+    monkeypatch.setattr(Session, "scatter", disturbed_scatter)
+    np.testing.assert_array_equal(model.fit(rows, labels).coef_, twin)
+    assert "Rebuilding" in caplog.text
+
+
+def test_a_server_whose_worker_dies_while_others_start_is_started_again(mortal):
+    (first, pid), (second, _) = worker_pids(mortal).items()
+
+    def build_after_the_other_dies():
+        time.sleep(0.3)
+        if psutil.pid_exists(pid):
+            os.kill(pid, signal.SIGKILL)
+            time.sleep(0.3)
+        return Actor()
+
+    hosts = Hosts()
+    try:
+        started = hosts.start([(first, Actor), (second, build_after_the_other_dies)])
+        assert first not in mortal.nthreads()
+        assert [hosts.is_lost(address) for address in started] == [False, False]
+    finally:
+        hosts.close()
 
 
 def test_a_step_that_keeps_killing_workers_gives_a_clear_error(mortal, monkeypatch):
