@@ -1,6 +1,7 @@
-"""Every estimator on every form of the same data, with a cluster and without."""
+"""Every estimator on every form of the same data, on one block and on several."""
 
 import tempfile
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import sparse
@@ -17,8 +19,8 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from daskml_cocoa import read_svmlight
-from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import ALL, COLUMNS, assert_same, clean_fit, make, response, table
+from tests.several_blocks import FAMILIES, Fit, every_fit
 
 pytestmark = [
     pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
@@ -37,6 +39,15 @@ def split(df):
 def lazy_parquet(X, y, folder):
     dd.from_pandas(frame(X).assign(y=y), npartitions=4).to_parquet(folder)
     return split(dd.read_parquet(folder))
+
+
+def lazy_csv_after_several_steps(X, y, folder):
+    rows = frame(X).assign(y=y, note="unused").replace({"b": {0: np.nan}})
+    rows[:35].to_csv(folder / "first.csv", index=False)
+    rows[35:].to_csv(folder / "second.csv", index=False)
+    df = dd.concat([dd.read_csv(folder / f"{part}.csv") for part in ("first", "second")])
+    df = df.fillna({"b": 0}).astype({"c": "int32"}).assign(d=lambda df: 2 * df.d / 2)
+    return df[COLUMNS], df.y
 
 
 def filtered_with_empty_partitions(X, y, folder):
@@ -97,6 +108,7 @@ def converted(convert):
 
 LAZY = {
     "lazy Parquet": lazy_parquet,
+    "lazy CSV, after several steps": lazy_csv_after_several_steps,
     "filtered, with empty partitions": filtered_with_empty_partitions,
     "values of unknown size": values_of_unknown_size,
     "persisted nullable and Arrow columns": nullable_and_arrow_columns,
@@ -118,6 +130,10 @@ CONVERSIONS = {
     "uint8": converted(lambda X: da.from_array(X.astype(np.uint8), 25)),
     "int64": converted(lambda X: X.astype(np.int64)),
     "float16": converted(lambda X: X.astype(np.float16)),
+    "decimal": converted(lambda X: frame(X).map(Decimal)),
+    "Arrow decimal": converted(
+        lambda X: frame(X).map(Decimal).astype(pd.ArrowDtype(pa.decimal128(5, 2)))
+    ),
     "big-endian": converted(lambda X: X.astype(">f8")),
     "strided": converted(lambda X: np.repeat(X, 2, axis=1)[:, ::2]),
     "objects": converted(lambda X: dd.from_pandas(frame(X).astype("Int64"), 2).values),
@@ -136,36 +152,54 @@ CONVERSIONS = {
 }
 
 
-def check_same_model(name, X_given, y_given, n_rows=60):
-    X, _ = table(name, n_rows)
-    expected = response(clean_fit(name, n_rows), X)
-    model = make(name).fit(X_given, y_given)
-    output = response(model, X_given)
+def check_same_model(fit, X_given, y_given):
+    X, y = table(fit.name)
+    # Rows of whole numbers tie as neighbours, and each block breaks its own ties.
+    clean = fit(X, y) if fit.family == "graph" else clean_fit(fit.name)
+    output = response(fit(X_given, y_given), X_given)
     assert isinstance(output, da.Array if dask.is_dask_collection(X_given) else np.ndarray)
-    assert_same(name, dask.compute(output)[0], expected)
+    assert_same(fit.name, dask.compute(output)[0], response(clean, X))
 
 
-@pytest.mark.parametrize("case", LAZY)
-@pytest.mark.parametrize("name", ALL)
-def test_lazy_input_gives_the_same_model(name, case, backend, tmp_path):
-    check_same_model(name, *LAZY[case](*table(name), tmp_path))
+@every_fit(cases=LAZY)
+def test_lazy_input_gives_the_same_model(fit, case, backend, tmp_path):
+    check_same_model(fit, *LAZY[case](*table(fit.name), tmp_path))
 
 
-@pytest.mark.parametrize("case", CONVERSIONS)
-@pytest.mark.parametrize("name", ALL)
-def test_any_container_and_dtype_gives_the_same_model(name, case, tmp_path):
-    check_same_model(name, *CONVERSIONS[case](*table(name), tmp_path))
+@every_fit(cases=CONVERSIONS, cluster=False)
+def test_any_container_and_dtype_gives_the_same_model(fit, case, backend, tmp_path):
+    check_same_model(fit, *CONVERSIONS[case](*table(fit.name), tmp_path))
+
+
+def test_without_ties_blocks_do_not_change_the_neighbours():
+    X, y = table("LabelSpreading")
+    X += np.random.default_rng(0).normal(size=X.shape)
+    one, several = (Fit("LabelSpreading", family)(X, y) for family in (None, "graph"))
+    assert_same("LabelSpreading", response(several, X), response(one, X))
 
 
 @pytest.mark.parametrize(
-    ("name", "backend"),
-    [*((name, "threads") for name in ALL), ("Lasso", "cluster"), ("GBDTClassifier", "cluster")],
+    ("fit", "backend"),
+    [
+        *((Fit(name, None), "threads") for name in ALL),
+        (Fit("Lasso", "gram"), "cluster"),
+        (Fit("GBDTClassifier", "trees"), "cluster"),
+        *(
+            pytest.param(Fit(names[0], family), "threads", marks=pytest.mark.thorough)
+            for family, (_, names) in FAMILIES.items()
+            if family != "graph"
+        ),
+    ],
     indirect=["backend"],
+    ids=str,
 )
-def test_five_hundred_blocks_of_one_row_give_the_same_model(name, backend):
-    X, y = table(name, 500)
-    model = make(name).fit(da.from_array(X, (1, -1)), y)
-    assert_same(name, response(model, X), response(clean_fit(name, 500), X))
+def test_five_hundred_chunks_of_one_row_give_the_same_model(fit, backend):
+    X, y = table(fit.name, 500)
+    model = fit(da.from_array(X, (1, -1)), y)
+    assert_same(fit.name, response(model, X), response(clean_fit(fit.name, 500), X))
+
+
+FORMS = [np.asarray, sp.csr_array, sp.csc_array]
 
 
 def chunkings(length):
@@ -174,26 +208,12 @@ def chunkings(length):
     return cuts.map(lambda inner: tuple(np.diff([0, *inner, length]).tolist()))
 
 
-@pytest.mark.parametrize("name", ALL)
-@settings(max_examples=12)
-@given(chunkings(60), chunkings(5), chunkings(60), st.sampled_from([np.asarray, sp.csr_array]))
-def test_no_chunking_changes_the_model(name, rows, columns, y_rows, form):
-    X, y = table(name)
-    check_same_model(name, blocks(X, (rows, columns), form), da.from_array(y, (y_rows,)))
-
-
-@pytest.mark.parametrize(
-    "solver",
-    [CoCoA(form="primal", n_blocks=3), CoCoA(form="dual", n_blocks=3), "working_set", "strads"],
-    ids=str,
-)
+@every_fit(cluster=False)
 @settings(max_examples=8)
-@given(chunkings(60), chunkings(5), st.sampled_from([np.asarray, sp.csc_array]))
-def test_no_chunking_changes_the_model_of_any_solver(solver, rows, columns, form):
-    """On a table this small, "auto" would always cut by rows."""
-    X, y = table("ElasticNet")
-    model = make("ElasticNet", solver=solver).fit(blocks(X, (rows, columns), form), y)
-    assert_same("ElasticNet", model.predict(X), clean_fit("ElasticNet").predict(X))
+@given(chunkings(60), chunkings(5), chunkings(60), st.sampled_from(FORMS))
+def test_no_chunking_changes_the_model(fit, backend, rows, columns, y_rows, form):
+    X, y = table(fit.name)
+    check_same_model(fit, blocks(X, (rows, columns), form), da.from_array(y, (y_rows,)))
 
 
 def leave_a_mark(part, folder):

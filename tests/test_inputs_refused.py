@@ -157,3 +157,12 @@ def test_a_gram_matrix_that_cannot_fit_is_refused(name, backend):
     X = sp.eye_array(60, 500_000, format="csr")
     with pytest.raises(ValueError, match=r"[GT]i?B.*(cocoa|working_set|auto)"):
         make(name, solver="gram").fit(X, np.arange(60.0))
+
+
+@pytest.mark.parametrize(
+    ("objective", "value"), [("count:poisson", -1), ("reg:logistic", -1), ("reg:logistic", 2)]
+)
+def test_a_target_outside_the_range_of_the_loss_is_refused(objective, value, backend):
+    X, _ = table("GBDTRegressor")
+    with pytest.raises(ValueError, match=f"needs y within .* {float(value)}"):
+        make("GBDTRegressor", objective=objective).fit(lazy(X), lazy(spoil(np.ones(60) / 2, value)))

@@ -1,4 +1,4 @@
-"""Awkward labels, weights and columns, with a cluster and without."""
+"""Awkward labels, weights and columns, on one block and on several."""
 
 import dask.array as da
 import dask.dataframe as dd
@@ -27,6 +27,7 @@ from tests.catalogue import (
     table,
 )
 from tests.linear.reference import objective, optimum
+from tests.several_blocks import every_fit
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -35,70 +36,74 @@ LABELS = {
     "booleans": pd.Series([False, True]),
     "nullable booleans": pd.Series([False, True], dtype="boolean"),
     "categories": pd.Series(pd.Categorical(["a", "b"], categories=["unused", "b", "a"])),
+    "intervals": pd.Series(pd.interval_range(0, 2)).astype("category"),
     "signs": pd.Series([-1, 1]),
     "three and seven": pd.Series([3.0, 7.0]),
 }
+NEED_A_PENALTY = ["working_set", "dual", "strads", "shotgun", "parameter_server"]
 
 
 def lazy(X):
     return da.from_array(X, (25, -1)[: X.ndim])
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    # To LabelSpreading, -1 means that a row has no label.
-    [(n, k) for n in CLASSIFIERS for k in LABELS if (n, k) != ("LabelSpreading", "signs")],
-)
-def test_predictions_are_in_the_labels_given(name, kind, backend):
-    X, y = table(name)
-    labels = LABELS[kind]
+@every_fit(CLASSIFIERS, cases=LABELS)
+def test_predictions_are_in_the_labels_given(fit, case, backend):
+    if (fit.name, case) == ("LabelSpreading", "signs"):
+        pytest.skip("To LabelSpreading, -1 means that a row has no label.")
+    if (fit.name, case) == ("LabelSpreading", "intervals"):
+        pytest.skip("Its score does not take intervals.")
+    X, y = table(fit.name)
+    clean = fit(X, y) if fit.family == "graph" else clean_fit(fit.name)
+    labels = LABELS[case]
     given = dd.from_pandas(labels[y].reset_index(drop=True), 2)
-    model = make(name).fit(lazy(X), given)
+    model = fit(lazy(X), given)
     assert model.classes_.tolist() == labels.tolist()
-    expected = labels[clean_fit(name).predict(X)]
+    expected = labels[clean.predict(X)]
     assert model.predict(lazy(X)).compute().tolist() == expected.tolist()
-    assert model.score(lazy(X), given) == pytest.approx(clean_fit(name).score(X, y))
+    assert model.score(lazy(X), given) == pytest.approx(clean.score(X, y))
 
 
-@pytest.mark.parametrize("name", CLASSIFIERS)
-def test_each_block_may_see_one_class_of_three(name, backend):
+@every_fit(CLASSIFIERS)
+def test_each_block_may_see_one_class_of_three(fit, backend):
     X, target = table("Ridge")
     X, y = X[np.argsort(target)], np.repeat(["c", "a", "b"], 20)
-    model = make(name).fit(da.from_array(X, (20, -1)), da.from_array(y, 20))
+    model = fit(da.from_array(X, (20, -1)), da.from_array(y, 20))
     assert model.classes_.tolist() == ["a", "b", "c"]
-    assert_same(name, response(model, X), response(make(name).fit(X, y), X))
-    if name != "LinearSVC":
+    clean = fit(X, y) if fit.family == "graph" else make(fit.name).fit(X, y)
+    assert_same(fit.name, response(model, X), response(clean, X))
+    if fit.name != "LinearSVC":
         probabilities = model.predict_proba(lazy(X))
         assert probabilities.shape == (60, 3)
         assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ALL)
-def test_a_column_of_targets_is_read_as_scikit_learn_reads_it(name, backend):
-    X, y = table(name)
-    if name in ("Lasso", "ElasticNet", "Ridge"):
-        model = make(name).fit(lazy(X), lazy(y[:, None]))
+@every_fit(without=["graph"])
+def test_a_column_of_targets_is_read_as_scikit_learn_reads_it(fit, backend):
+    X, y = table(fit.name)
+    if fit.name in ("Lasso", "ElasticNet", "Ridge"):
+        model = fit(lazy(X), lazy(y[:, None]))
     else:
         with pytest.warns(DataConversionWarning):
-            model = make(name).fit(lazy(X), lazy(y[:, None]))
-    assert_same(name, response(model, X), response(clean_fit(name), X))
+            model = fit(lazy(X), lazy(y[:, None]))
+    assert_same(fit.name, response(model, X), response(clean_fit(fit.name), X))
 
 
-@pytest.mark.parametrize("name", SUPERVISED)
-def test_whole_weights_repeat_and_drop_rows(name, backend):
-    X, y = table(name)
+@every_fit(SUPERVISED)
+def test_whole_weights_repeat_and_drop_rows(fit, backend):
+    X, y = table(fit.name)
     weight = np.random.default_rng(1).integers(0, 4, len(y))
     weight[:25] = 0  # a whole block
     folds = {}, {}
-    if name.endswith("CV"):
+    if fit.name.endswith("CV"):
         odd = np.arange(len(y)) % 2 == 1
         folds = [
             {"cv": [(np.flatnonzero(side), np.flatnonzero(~side))]}
             for side in (odd, odd.repeat(weight))
         ]
-    weighted = make(name, **folds[0]).fit(lazy(X), lazy(y), da.from_array(weight, 7))
-    repeated = make(name, **folds[1]).fit(X.repeat(weight, axis=0), y.repeat(weight))
-    assert_same(name, response(weighted, X), response(repeated, X))
+    weighted = fit(lazy(X), lazy(y), da.from_array(weight, 7), **folds[0])
+    repeated = make(fit.name, **folds[1]).fit(X.repeat(weight, axis=0), y.repeat(weight))
+    assert_same(fit.name, response(weighted, X), response(repeated, X))
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -109,8 +114,8 @@ def test_boolean_features_are_zeros_and_ones(name):
     assert_same(name, response(make(name).fit(lazy(flags), y), flags), expected)
 
 
-@pytest.mark.parametrize("name", SUPERVISED)
-def test_sparse_input_is_never_made_dense(name, backend):
+@every_fit(SUPERVISED, without=["gram", "newton"])
+def test_sparse_input_is_never_made_dense(fit, backend):
     """As a dense matrix this would take 13 GB."""
     rng = np.random.default_rng(0)
     n_rows, n_features = 40_000, 40_000
@@ -120,7 +125,7 @@ def test_sparse_input_is_never_made_dense(name, backend):
         (np.ones(2 * n_rows), columns, 2 * np.arange(n_rows + 1)), (n_rows, n_features)
     )
     blocks = da.from_array(X, (n_rows // 2, -1), asarray=False)
-    model = make(name, **({} if name in TREES else {"tol": 1e-2})).fit(blocks, signal)
+    model = fit(blocks, signal, **({} if fit.name in TREES else {"tol": 1e-2}))
     assert_array_equal(model.predict(blocks).compute() > 0.5, signal)
 
 
@@ -131,27 +136,27 @@ def test_float32_rows_are_used_where_they_are():
         assert np.shares_memory(recipe.build_here().X, X)
 
 
-@pytest.mark.parametrize("name", ALL)
-def test_constant_zero_and_duplicated_columns_are_harmless(name, backend):
-    X, y = table(name)
+@every_fit(without=["graph"])
+def test_constant_zero_and_duplicated_columns_are_harmless(fit, backend):
+    X, y = table(fit.name)
     # A second copy of a column halves a squared penalty, unless each copy is scaled by √½.
-    by_l1 = name in ("Lasso", "LassoCV", *TREES)
+    by_l1 = fit.name in ("Lasso", "LassoCV", *TREES)
     copy = X[:, :1] * (1 if by_l1 else np.sqrt(0.5))
-    twins = X[:, :1] if name.startswith("ElasticNet") else np.c_[copy, copy]
+    twins = X[:, :1] if fit.name.startswith("ElasticNet") else np.c_[copy, copy]
     # LinearSVC and LinearSVR penalise the intercept, which a constant column would cheapen.
-    constant = np.full(60, 0.0 if name.startswith("LinearSV") else 3.0)
+    constant = np.full(60, 0.0 if fit.name.startswith("LinearSV") else 3.0)
     padded = np.c_[twins, X[:, 1:], np.zeros(60), constant]
-    if name == "LabelSpreading":
+    if fit.name == "LabelSpreading":
         padded = np.c_[X, X, np.zeros(60), constant]  # keeps every tie between distances
-    model = make(name).fit(lazy(padded), y)
-    assert_same(name, response(model, padded), response(clean_fit(name), X))
+    model = fit(lazy(padded), y)
+    assert_same(fit.name, response(model, padded), response(clean_fit(fit.name), X))
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if not name.startswith("LinearSV")])
-def test_features_far_from_zero_give_the_same_model(name, backend):
-    X, y = table(name)
-    model = make(name).fit(lazy(X + 1e6), y)
-    assert_same(name, response(model, X + 1e6), response(clean_fit(name), X))
+@every_fit([name for name in ALL if not name.startswith("LinearSV")], without=["graph"])
+def test_features_far_from_zero_give_the_same_model(fit, backend):
+    X, y = table(fit.name)
+    model = fit(lazy(X + 1e6), y)
+    assert_same(fit.name, response(model, X + 1e6), response(clean_fit(fit.name), X))
 
 
 @pytest.mark.parametrize("spoil", [lambda X: X * np.logspace(-3, 6, 5), lambda X: X + 1e6])
@@ -167,54 +172,55 @@ def test_badly_scaled_features_reach_a_certified_optimum(name, spoil, backend):
     assert model.dual_gap_ <= 2e-6 * theirs
 
 
-@pytest.mark.parametrize("alpha", [0, 1e-12])
-@pytest.mark.parametrize("name", ["Lasso", "ElasticNet", "Ridge"])
-def test_no_penalty_is_least_squares(name, alpha, backend):
-    X, y = table(name)
-    model = make(name, alpha=alpha, tol=1e-4).fit(lazy(X), y)
-    assert_allclose(model.coef_, LinearRegression().fit(X, y).coef_, atol=1e-6)
+@every_fit(["Lasso", "ElasticNet", "Ridge"], cases=[0, 1e-12], without=NEED_A_PENALTY)
+def test_no_penalty_is_least_squares(fit, case, backend):
+    X, y = table(fit.name)
+    model = fit(lazy(X), y, alpha=case, tol=1e-4)
+    atol = 1e-4 if fit.family == "primal" else 1e-6  # it stops at `tol`, where the others are exact
+    assert_allclose(model.coef_, LinearRegression().fit(X, y).coef_, atol=atol)
 
 
-@pytest.mark.parametrize("name", ["Lasso", "ElasticNet"])
-def test_a_huge_penalty_leaves_the_mean(name, backend):
-    X, y = table(name)
-    model = make(name, alpha=1e4).fit(lazy(X), y)
+@every_fit(["Lasso", "ElasticNet"])
+def test_a_huge_penalty_leaves_the_mean(fit, backend):
+    X, y = table(fit.name)
+    model = fit(lazy(X), y, alpha=1e4)
     assert not model.coef_.any()
     assert model.intercept_ == pytest.approx(y.mean())
 
 
-@pytest.mark.parametrize("kind", ["str", "object", "category", "interval", "numbered"])
-@pytest.mark.parametrize("name", TREES)
-def test_partitions_with_different_categories_share_one_encoding(name, kind, backend):
+@every_fit(TREES, cases=["str", "object", "category", "interval", "numbered"])
+def test_partitions_with_different_categories_share_one_encoding(fit, case, backend):
     level = np.repeat([0, 1, 2, 3, 4, 5], 20)
     y = level % 2
     names = {"interval": pd.interval_range(0, 7), "numbered": np.arange(7) * 10}.get(
-        kind, np.array(list("fcadebz"))
+        case, np.array(list("fcadebz"))
     )
 
     def rows(levels):
-        dtype = kind if kind in ("str", "object") else "category"
+        dtype = case if case in ("str", "object") else "category"
         return pd.DataFrame({"town": pd.Series(names[levels]).astype(dtype)})
 
     parts = [rows(part) for part in np.split(level, 3)]
     X = dd.from_map(lambda part: part, parts, meta=parts[0][:0], enforce_metadata=False)
-    model = make(name).fit(X, y)
+    model = fit(X, y)
     assert_array_equal(model.predict(X).compute() > 0.5, y)
-    assert_array_equal(response(model, X).compute(), response(make(name).fit(rows(level), y), X))
+    assert_array_equal(
+        response(model, X).compute(), response(make(fit.name).fit(rows(level), y), X)
+    )
     unseen, missing = rows([6]), rows([0]).shift()
     assert_array_equal(response(model, unseen), response(model, missing))
 
 
-@pytest.mark.parametrize("name", TREES)
-def test_gaps_take_a_learned_or_a_default_direction(name, backend):
-    X, _ = table(name)
+@every_fit(TREES)
+def test_gaps_take_a_learned_or_a_default_direction(fit, backend):
+    X, _ = table(fit.name)
     y = (X[:, 0] > 4) | (X[:, 1] == 0)
     holed = np.c_[np.where(X[:, 1] == 0, np.nan, X[:, 0]), np.full(60, np.nan), X[:, 2]]
     nullable = dd.from_pandas(pd.DataFrame(holed).astype("Int64"), 3)
     for given in (lazy(holed), nullable, nullable.values):
-        model = make(name, max_depth=1).fit(given, y)
+        model = fit(given, y, max_depth=1)
         assert_array_equal(model.predict(given).compute() > 0.5, y)
-    assert np.isfinite(response(clean_fit(name), np.full((1, len(COLUMNS)), np.nan))).all()
+    assert np.isfinite(response(clean_fit(fit.name), np.full((1, len(COLUMNS)), np.nan))).all()
 
 
 @pytest.mark.parametrize("name", TREES)
@@ -225,37 +231,36 @@ def test_a_string_column_that_was_empty_in_fit_may_be_filled_later(name):
     assert_array_equal(response(model, df.assign(note="new")), response(clean_fit(name), X))
 
 
-@pytest.mark.parametrize("name", TREES)
-def test_neighbouring_timestamps_stay_apart(name, backend):
+@every_fit(TREES)
+def test_neighbouring_timestamps_stay_apart(fit, backend):
     seconds = 1.7e9 + np.arange(60.0)[:, None]
     y = np.arange(60) > 32
     for given in (lazy(seconds), dd.from_pandas(pd.DataFrame(seconds.astype(np.int64)), 3)):
-        assert_array_equal(make(name).fit(given, y).predict(given).compute() > 0.5, y)
+        assert_array_equal(fit(given, y).predict(given).compute() > 0.5, y)
 
 
-@pytest.mark.parametrize("name", TREES)
-def test_with_more_values_than_bins_chunking_moves_the_loss_little(name, backend):
+@every_fit(TREES)
+def test_with_more_values_than_bins_chunking_moves_the_loss_little(fit, backend):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(40_000, 3))
     X[:20_000] = X[np.argsort(X[:20_000, 0])]  # so that chunks differ in distribution
     y = np.sin(2 * X[:, 0]) + np.abs(X[:, 1]) + X[:, 2] + rng.normal(size=len(X))
-    y = y > 0 if name in CLASSIFIERS else y
+    y = y > 0 if fit.name in CLASSIFIERS else y
     losses = []
     for chunks in (-1, (3000, 2)):
-        model = make(name, n_estimators=30, max_depth=4)
-        model.fit(
-            da.from_array(X[:20_000], chunks), y[:20_000], eval_set=[(X[20_000:], y[20_000:])]
-        )
+        data = da.from_array(X[:20_000], chunks), y[:20_000]
+        held_out = {"eval_set": [(X[20_000:], y[20_000:])]}
+        model = fit(*data, fit_params=held_out, n_estimators=30, max_depth=4)
         (curve,) = model.evals_result_["validation_0"].values()
         losses.append(curve[-1])
     assert losses[0] == pytest.approx(losses[1], rel=0.005)
 
 
-@pytest.mark.parametrize("name", TREES)
-def test_early_stopping_with_validation_rows_on_one_worker(name, backend):
-    X, y = table(name)
-    model = make(name, n_estimators=50, early_stopping_rounds=2)
-    model.fit(lazy(X), lazy(y), eval_set=[(da.from_array(X[:6]), 1 - y[:6])])
+@every_fit(TREES)
+def test_early_stopping_with_validation_rows_on_one_worker(fit, backend):
+    X, y = table(fit.name)
+    held_out = {"eval_set": [(da.from_array(X[:6]), 1 - y[:6])]}
+    model = fit(lazy(X), lazy(y), fit_params=held_out, n_estimators=50, early_stopping_rounds=2)
     assert model.best_iteration_ == 0
     (curve,) = model.evals_result_["validation_0"].values()
     assert len(curve) == 3
