@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Real
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._typing import Array, Data
 from ..runtime import Dataset
+from ..runtime.checks import as_values
 from ..runtime.disk import Folder
 from ..trees import losses
-from ._base import Classifier, Regressor
+from . import _score
+from ._base import Classifier, Regressor, _scoring
 from ._class_weight import class_weights
 from ._gbdt_base import BoostedTrees, Finish
 from ._gbdt_parameters import LOSSES, SHARED_ATTRIBUTES, SHARED_CONSTRAINTS, SHARED_PARAMETERS
@@ -86,7 +89,9 @@ class GBDTClassifier(Classifier, BoostedTrees):
         base_score: float | None = None,
         missing: float = np.nan,
         enable_categorical: bool = True,
+        frequency_weights: bool = False,
         eval_metric: Any = None,
+        maximize: bool | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
         importance_type: str = "gain",
@@ -200,7 +205,9 @@ class GBDTRegressor(Regressor, BoostedTrees):
         base_score: float | None = None,
         missing: float = np.nan,
         enable_categorical: bool = True,
+        frequency_weights: bool = False,
         eval_metric: Any = None,
+        maximize: bool | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
         importance_type: str = "gain",
@@ -212,6 +219,16 @@ class GBDTRegressor(Regressor, BoostedTrees):
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """R². With several quantiles, the mean of each one's R²."""
+        check_is_fitted(self)
+        n_outputs = self._forest.n_outputs
+        if n_outputs == 1 or _width(y) > 1:
+            return super().score(X, y, sample_weight)
+        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+            outputs = (self._through(itemgetter(output)) for output in range(n_outputs))
+            return float(np.mean([_score.r2(data, predict) for predict in outputs]))
 
     def _finish(self) -> Finish:
         return partial(_values, self._link())
@@ -235,6 +252,11 @@ class GBDTRegressor(Regressor, BoostedTrees):
                 f"{most}. Transform y, or choose another objective."
             )
         return name, loss
+
+
+def _width(y: Data) -> int:
+    y = as_values(y, "y")
+    return 1 if y.ndim == 1 else y.shape[1]
 
 
 def _values(link: losses.Loss, margin: Array) -> Array:

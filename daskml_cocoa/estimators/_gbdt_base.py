@@ -2,9 +2,11 @@
 
 import json
 import os
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._typing import Array, Data, Matrix
 from ..runtime import Dataset
-from ..trees import export
+from ..trees import export, levels
 from ..trees.booster import Boosted, Plan, boost
 from ..trees.forest import Forest
 from ..trees.losses import Loss
@@ -35,6 +37,7 @@ class BoostedTrees(Estimator):
     _raw = True
     _forest: Forest
     _objective: str  # as fitted, by XGBoost's name; for a callable, one with the same link
+    _declared_levels: dict[int, Array]  # for the export; older models lack it
     best_iteration_: int
 
     n_estimators: int
@@ -43,6 +46,7 @@ class BoostedTrees(Estimator):
     validation_fraction: float | None
     importance_type: str
     warm_start: bool
+    missing: float
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
@@ -64,6 +68,10 @@ class BoostedTrees(Estimator):
         sample_weight: Data = None,
         eval_set: Sequence[tuple[Data, Data]] | None = None,
         sample_weight_eval_set: Sequence[Data] | None = None,
+        *,
+        X_val: Data = None,
+        y_val: Data = None,
+        sample_weight_val: Data = None,
     ) -> Self:
         """Grow the trees, on the current Dask client or else on local threads.
 
@@ -76,6 +84,9 @@ class BoostedTrees(Estimator):
             Data to work out `eval_metric` on after each round.
         sample_weight_eval_set : list of weights, optional
             One entry, which may be None, for each of `eval_set`.
+        X_val, y_val, sample_weight_val : optional
+            One more validation set, after those of `eval_set`. A `Pipeline` can transform it, with
+            `transform_input=["X_val"]`.
 
         Returns
         -------
@@ -83,23 +94,26 @@ class BoostedTrees(Estimator):
         """
         self._validate_params()
         evaluations = _evaluations(eval_set, sample_weight_eval_set)
+        evaluations += _validation_set(X_val, y_val, sample_weight_val)
         if self.early_stopping_rounds and not (evaluations or self.validation_fraction):
-            raise ValueError("early_stopping_rounds needs an eval_set or a validation_fraction.")
+            raise ValueError(
+                "early_stopping_rounds needs an eval_set, X_val and y_val, or a "
+                "validation_fraction."
+            )
         task: Any = "classification" if is_classifier(self) else "regression"
         warm = self.warm_start and hasattr(self, "_forest")
         known_classes = getattr(self, "classes_", None)
         with ExitStack() as stack:
             like = self._schema if warm else None
             data = stack.enter_context(self._fitting(X, y, sample_weight, task, like))
+            start = self._read_columns(data, warm)
             objective, loss = self._choose_loss(data)
             seed = self._seed()
             if warm and isinstance(self.random_state, np.random.RandomState):
                 seed = getattr(self, "_last_seed", seed)  # or other rows would be held out
             self._last_seed = seed
             settings = parameters.make_settings(self, data, loss, self._class_weight(data), seed)
-            start = None
             if warm:
-                start = self._forest
                 self._check_warm_start(objective, settings, data.classes, known_classes)
             elif self.base_score is not None:
                 start = parameters.constant_start(self.base_score, loss, settings)
@@ -127,6 +141,15 @@ class BoostedTrees(Estimator):
                 self.__dict__.update(_attributes(boost(data, settings, plan, on_round)))
         return self
 
+    def _read_columns(self, data: Dataset, warm: bool) -> Forest | None:
+        """Complete the schema, and return the trees of a warm start as they read that schema."""
+        schema, start = levels.with_new_levels(data, self._forest) if warm else (data.schema, None)
+        marker = None if np.isnan(self.missing) else float(self.missing)
+        self._schema = data.schema = replace(schema, missing=marker)
+        earlier = getattr(self, "_declared_levels", {}) if warm else {}
+        self._declared_levels = levels.declared_levels(data, earlier)
+        return start
+
     def _check_warm_start(
         self, objective: str, settings: Settings, classes: Any, known_classes: Any
     ) -> None:
@@ -146,6 +169,12 @@ class BoostedTrees(Estimator):
             raise ValueError(
                 f"With warm_start, n_estimators={self.n_estimators} is the total, so it must be "
                 f"at least the {forest.n_rounds} rounds already fitted."
+            )
+        if self.n_estimators == forest.n_rounds:
+            warnings.warn(
+                f"warm_start adds no trees, because n_estimators={self.n_estimators} is the total "
+                "and that many rounds are already fitted. Raise n_estimators.",
+                stacklevel=3,
             )
 
     @property
@@ -180,12 +209,19 @@ class BoostedTrees(Estimator):
         Raises
         ------
         ValueError
-            If a split separates values that are the same in float32.
+            If XGBoost cannot represent the model: a threshold or leaf does not fit in float32, or
+            a category is neither an integer nor ASCII text. Also if the path ends in ".ubj".
         """
         check_is_fitted(self)
+        if Path(path).suffix.lower() == ".ubj":
+            raise ValueError(
+                f"to_xgboost writes JSON, but XGBoost would read {path} as UBJSON. Use a path that "
+                'ends in ".json". XGBoost\'s own save_model can convert that file.'
+            )
         forest, schema = self._forest.rounds(0, self.best_iteration_ + 1), self._schema
         objective = parameters.describe_objective(self, self._objective, forest.n_outputs)
-        document = export.to_xgboost(forest, objective, schema.names, schema.categories)
+        declared = getattr(self, "_declared_levels", {})
+        document = export.to_xgboost(forest, objective, schema, declared)
         Path(path).write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8")
 
     def _predictor(self) -> Predictor:
@@ -232,6 +268,14 @@ def _evaluations(eval_set: Any, weights: Any) -> list[tuple[Data, Data, Data]]:
             "in eval_set."
         )
     return [(X, y, weight) for (X, y), weight in zip(pairs, weights, strict=True)]
+
+
+def _validation_set(X: Data, y: Data, weight: Data) -> list[tuple[Data, Data, Data]]:
+    if X is None and y is None and weight is None:
+        return []
+    if X is None or y is None:
+        raise ValueError("A validation set needs both X_val and y_val.")
+    return [(X, y, weight)]
 
 
 def _attributes(boosted: Boosted) -> dict[str, Any]:

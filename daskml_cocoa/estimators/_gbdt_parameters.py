@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..runtime.disk import as_folders
 from ..trees import losses
 from ..trees.binning import MAX_BINS
 from ..trees.forest import Forest
+from ..trees.metric_functions import function_metric
 from ..trees.metrics import Metric, make_metric
 from ..trees.settings import Settings
 from ._base import COMMON_CONSTRAINTS
@@ -55,16 +56,23 @@ n_estimators : int, default=100
         sparse matrix is zero, so 0 gives XGBoost's reading of one.
     enable_categorical : bool, default=True
         Split string and category columns by sets of levels. If False they are refused.
+    frequency_weights : bool, default=False
+        Whether `sample_weight` counts repeated rows, as in a table of counts. Otherwise a row is
+        one observation whatever its weight. This only affects splits of categories.
     eval_metric : str, callable or list of them, optional
-        XGBoost's names, by default the objective's own. A function `(y_true, y_pred)` is applied
-        to each block, averaged by weight, and minimised. Weighted rows add `sample_weight=`.
+        XGBoost's names, by default the objective's own. A function `(y_true, y_pred)` gets all
+        the validation rows at once, on the client. Weighted rows add `sample_weight=`.
+    maximize : bool, optional
+        Whether early stopping seeks a high value of the last metric. By default it does for "auc",
+        "aucpr" and scikit-learn's scores, such as `roc_auc_score`.
     early_stopping_rounds : int, optional
         Stop when the last metric on the last validation set has not improved for this long.
     validation_fraction : float, optional
         Hold out this share of the training rows, at random, as the last validation set.
+        They keep their sample and class weights.
     importance_type : {"gain", "weight", "cover", "total_gain", "total_cover"}, default="gain"
     warm_start : bool, default=False
-        Add to the trees of the last fit.
+        Add to the trees of the last fit. The new trees also learn new categories.
     external_memory : path or list of paths, optional
         Folders on each worker in which to keep the binned data, instead of in memory.
     checkpoint_dir : path, optional
@@ -106,7 +114,9 @@ SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "base_score": [Interval(Real, None, None, closed="neither"), None],
     "missing": [Real],
     "enable_categorical": ["boolean"],
+    "frequency_weights": ["boolean"],
     "eval_metric": [str, callable, list, tuple, None],
+    "maximize": ["boolean", None],
     "early_stopping_rounds": [Interval(Integral, 1, None, closed="left"), None],
     "validation_fraction": [Interval(Real, 0, 1, closed="neither"), None],
     "importance_type": [StrOptions({"gain", "weight", "cover", "total_gain", "total_cover"})],
@@ -149,6 +159,7 @@ def make_settings(
         n_levels=_count_levels(data.schema, model.enable_categorical),
         monotone=_monotone(model.monotone_constraints, data.schema),
         class_weight=class_weight,
+        frequency_weights=bool(model.frequency_weights),
         folders=as_folders(model.external_memory),
     )
 
@@ -157,11 +168,15 @@ def make_metrics(model: Any, loss: losses.Loss, classifies: bool) -> list[Metric
     given = model.eval_metric or loss.metric
     slope, alphas = getattr(model, "huber_slope", 1.0), getattr(model, "quantile_alpha", 0.5)
     metrics = [
-        make_metric(each, loss, classifies, slope, np.ravel(alphas))
+        function_metric(each, classifies)
+        if callable(each)
+        else make_metric(each, loss, classifies, slope, np.ravel(alphas))
         for each in (given if isinstance(given, list | tuple) else [given])
     ]
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError("Two entries of eval_metric have the same name. Rename or remove one.")
+    if model.maximize is not None:
+        metrics[-1] = replace(metrics[-1], maximise=bool(model.maximize))
     return metrics
 
 

@@ -20,6 +20,7 @@ from .validation import History, Monitor, Validation
 
 # A call costs a trip through the scheduler, and is the least that a lost worker makes us repeat.
 _CALL_SECONDS = 1.0
+_CLOCK_TICK = 0.016  # on Windows, a shorter call may seem to take no time
 
 
 class Boosted(NamedTuple):
@@ -49,7 +50,7 @@ def boost(data: Dataset, settings: Settings, plan: Plan, on_round: OnRound) -> B
     """Fit a forest of `plan.n_rounds` rounds, or fewer if it is stopped early."""
     with ExitStack() as stack:
         training = stack.enter_context(loading.loaded(data, settings, plan.threads))
-        shards, job = training.shards, (training.layout, settings, training.total_weight)
+        shards, job = training.shards, (training.layout, settings, training.weights)
         forest = _starting_point(training, data, settings, plan)
         monitor = _monitor(stack, data, settings, plan)
         for scores in monitor.score(forest) if forest.n_trees else ():
@@ -68,7 +69,8 @@ def boost(data: Dataset, settings: Settings, plan: Plan, on_round: OnRound) -> B
             if plan.checkpoint and not stopped:
                 plan.checkpoint.offer(None, partial(_saved, forest))  # margins follow from it
             # How rounds are grouped into calls has no effect on the model.
-            count = int(len(rounds) * _CALL_SECONDS / (time.monotonic() - began))
+            seconds = max(time.monotonic() - began, _CLOCK_TICK)
+            count = int(len(rounds) * _CALL_SECONDS / seconds)
             count = min(max(count, 1), monitor.patience or plan.n_rounds)
     if plan.checkpoint:
         plan.checkpoint.finish()
@@ -90,7 +92,7 @@ def _starting_point(
         forest = constant(settings.loss.link((totals / totals.sum())[-settings.loss.n_outputs :]))
     else:
         loading.start_from(constant(np.zeros(1)), training, data, plan.threads)
-        job = training.layout, settings, training.total_weight
+        job = training.layout, settings, training.weights
         forest = constant(settings.loss.link(training.shards.together(best_constant, *job)))
     # Prediction adds the same numbers in the same order as training, so this loses no bit.
     loading.start_from(forest, training, data, plan.threads)
@@ -102,7 +104,7 @@ def _monitor(stack: ExitStack, data: Dataset, settings: Settings, plan: Plan) ->
     sets = []
     for source in sources:
         shards = stack.enter_context(Shards(loading.row_blocks(source), threads=plan.threads))
-        sets.append(Validation(shards, of_training_data=source is data))
+        sets.append(Validation(shards, source.n_rows, of_training_data=source is data))
     first_round = plan.start.n_rounds if plan.start else 0
     return Monitor(sets, plan.metrics, settings, plan.patience, first_round)
 

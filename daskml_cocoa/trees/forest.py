@@ -1,6 +1,6 @@
 """The fitted model: every tree's nodes, end to end, in plain arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -144,6 +144,24 @@ class Forest:
             category_starts=sets - sets[0],
             categories=self.categories[sets[0] : sets[-1]],
         )
+
+    def recoded(self, sources: Mapping[int, Array]) -> "Forest":
+        """The same trees for new codes of some categorical features.
+
+        Code c of feature j goes where code `sources[j][c]` went. For -1, it goes as if missing.
+        """
+        if not sources:
+            return self
+        sizes, sets = np.diff(self.category_starts), [self.categories[:0]]
+        for node in np.flatnonzero(sizes):
+            levels = self.categories[self.category_starts[node] : self.category_starts[node + 1]]
+            if (source := sources.get(self.feature[node])) is not None:
+                goes_right = np.where(source < 0, self.missing_right[node], np.isin(source, levels))
+                levels = np.flatnonzero(goes_right).astype(np.int32)
+            sizes[node] = len(levels)
+            sets.append(levels)
+        starts = np.concatenate([[0], sizes]).cumsum()
+        return replace(self, category_starts=starts, categories=np.concatenate(sets))
 
     def margin(self, X: Matrix, n_rounds: int | None = None) -> Array:
         """The sum of `base` and the first rounds, of shape (n_outputs, n_rows)."""

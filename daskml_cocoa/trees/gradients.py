@@ -3,6 +3,10 @@
 Integer sums do not depend on their order, so the model does not depend on how rows are spread over
 blocks and workers, and a sibling's histogram is its parent's minus its own exactly. A row's pair
 is rounded first and weighted afterwards, so a weight of 3 equals three copies of the row.
+
+Only in the sums of squares do they differ. A row's weight is its number of copies times its
+*importance*, and the variance of its weighted gradient is linear in the first but quadratic in the
+second.
 """
 
 import math
@@ -17,6 +21,13 @@ _SUM_BITS = 61
 _MIN_BITS, _MAX_BITS = 30, 40  # of a row's gradient before it is weighted
 
 
+class WeightBounds(NamedTuple):
+    """The training rows' total weight and greatest importance, which bound the sums."""
+
+    total: float
+    peak_importance: float
+
+
 class Scale(NamedTuple):
     """Powers of two: `round(round(gradient * grad) * weight * self.weight)` is what is summed."""
 
@@ -24,15 +35,17 @@ class Scale(NamedTuple):
     hess: float
     square: float
     weight: float
+    importance: float  # brings every row's importance to at most one
 
     @classmethod
-    def of(cls, grad_peak: float, hess_peak: float, total_weight: float) -> "Scale":
+    def of(cls, grad_peak: float, hess_peak: float, weights: WeightBounds) -> "Scale":
         """The finest scale at which no sum can overflow."""
-        spare = _SUM_BITS - math.frexp(total_weight)[1]
+        spare = _SUM_BITS - math.frexp(weights.total)[1]
         # Whole weights stay whole as long as they could be counts of rows.
         bits = spare if _MIN_BITS <= spare <= _MAX_BITS else _MAX_BITS
         grad, hess = (2.0 ** (bits - max(math.frexp(p)[1], -400)) for p in (grad_peak, hess_peak))
-        return cls(grad, hess, 2.0**-bits, 2.0 ** (spare - bits))
+        importance = 2.0 ** -math.ceil(math.log2(weights.peak_importance))
+        return cls(grad, hess, 2.0**-bits, 2.0 ** (spare - bits), importance)
 
     @property
     def grad_unit(self) -> float:
@@ -44,7 +57,7 @@ class Scale(NamedTuple):
 
     @property
     def square_unit(self) -> float:
-        return self.grad_unit / (self.grad * self.square)
+        return self.grad_unit / (self.grad * self.square) / self.importance
 
 
 @kernel
@@ -61,8 +74,10 @@ def peaks(derivatives: Array, weight: Array) -> tuple[float, float]:
 
 
 @kernel
-def quantise(pairs: Array, weight: Array, scale: Scale) -> tuple[Integer, Integer, Integer]:
-    """Turn the floats in `pairs`' memory into integers, in place. An empty `weight` is all ones.
+def quantise(
+    pairs: Array, weight: Array, importance: Array, scale: Scale
+) -> tuple[Integer, Integer, Integer]:
+    """Turn the floats in `pairs`' memory into integers, in place. An empty array is all ones.
 
     The Hessian is zero just for rows that do not count. Returns the sums of the gradients, the
     Hessians and the squared gradients.
@@ -79,18 +94,28 @@ def quantise(pairs: Array, weight: Array, scale: Scale) -> tuple[Integer, Intege
         pairs[i, 1] = max(np.rint(max(h, 1.0) * w), 1.0)
         grad += pairs[i, 0]
         hess += pairs[i, 1]
-        square += np.int64(np.rint(g * g * scale.square) * w)
+        u = importance[i] * scale.importance if len(importance) else 1.0
+        square += np.int64(np.rint(g * g * scale.square) * w * u)
     return grad, hess, square
 
 
 @kernel
-def sum_squares(pairs: Array, node: Array, first: int, scale: Scale, out: Array) -> None:
-    """Add up `quantise`'s squares for each node from `first` on, where all Hessians are one."""
+def sum_moments(
+    pairs: Array, importance: Array, node: Array, first: int, scale: Scale, out: Array
+) -> None:
+    """For each node from `first` on, `quantise`'s three sums with every row times its importance.
+
+    All Hessians must be one.
+    """
     for i in range(len(pairs)):
         if pairs[i, 1] and node[i] >= first:
             w = pairs[i, 1] / scale.hess
             g = pairs[i, 0] / w
-            out[node[i] - first] += np.int64(np.rint(g * g * scale.square) * w)
+            u = importance[i] * scale.importance if len(importance) else 1.0
+            sums = out[node[i] - first]
+            sums[0] += np.int64(pairs[i, 0] * u)
+            sums[1] += np.int64(pairs[i, 1] * u)
+            sums[2] += np.int64(np.rint(g * g * scale.square) * w * u)
 
 
 @kernel

@@ -14,6 +14,7 @@ from ..runtime.disk import DiskBlocks
 from .binning import Bins
 from .columns import blank_missing
 from .forest import Forest
+from .gradients import WeightBounds
 from .layout import ColumnLayout, Layout, RowLayout
 from .parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
 from .rows import Rows, training_weight
@@ -36,7 +37,7 @@ class Training:
 
     shards: Shards
     layout: type[Layout]
-    total_weight: float
+    weights: WeightBounds
 
 
 def is_wide(data: Dataset) -> bool:
@@ -58,19 +59,20 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
     with Shards(blocks, threads=threads) as shards:
         if by_columns:
             y, weight = data.targets()
-            layout, total = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[0]
+            layout, bounds = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[:1]
         else:
             size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
             size = max(size, settings.sketch_size // 4)
             whole = shards.map_reduce(sketch_rows, settings, size, combine=partial(_merge, size))
             bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
-            layout, total = RowLayout, sum(shards.prepare(load_rows, settings, bins))
-        if not total > 0:
+            layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins)
+        totals, peaks = zip(*bounds, strict=True)
+        if not sum(totals) > 0:
             raise ValueError(
                 "No row with any weight is left to train on. Check class_weight and "
                 "scale_pos_weight, or lower validation_fraction."
             )
-        yield Training(shards, layout, total)
+        yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)))
 
 
 def start_from(forest: Forest, training: Training, data: Dataset, threads: int | None) -> None:
@@ -119,16 +121,16 @@ def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
     return sketch_matrix(X, weight, settings.missing, size)
 
 
-def load_rows(shard: Shard, settings: Settings, bins: Bins) -> float:
+def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     block, features = shard.block, settings.features()
     X, store = _features_of(shard, features, settings), _store(shard, settings)
     weight = training_weight(block.y, block.weight, block.start, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
-    shard.cache["rows"] = rows = Rows(block.y, weight, block.start)
-    return rows.total_weight
+    shard.cache["rows"] = rows = Rows(block.y, weight, block.start, settings)
+    return rows.weight_bounds
 
 
-def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> float:
+def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> WeightBounds:
     start = shard.block.start
     features = settings.features(range(start, start + shard.block.X.shape[1]))
     X, store = _features_of(shard, features, settings), _store(shard, settings)
@@ -147,8 +149,8 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
         bins = Bins.of(sketch, features.n_levels, settings.max_bin)
         parts.append(BinnedPart(X, features, bins, settings, store))
     shard.cache["parts"] = parts
-    shard.cache["rows"] = rows = Rows(y, weight, 0)
-    return rows.total_weight
+    shard.cache["rows"] = rows = Rows(y, weight, 0, settings)
+    return rows.weight_bounds
 
 
 def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Features]:

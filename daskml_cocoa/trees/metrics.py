@@ -35,6 +35,7 @@ class Metric:
     summarise: Callable[[Scored], Any]
     finish: Callable[[Any], float]
     maximise: bool = False
+    gathers_rows: bool = False  # whether a summary is as large as its rows
 
 
 def metric_names(loss: Loss, classifies: bool) -> list[str]:
@@ -45,12 +46,7 @@ def metric_names(loss: Loss, classifies: bool) -> list[str]:
     return ["rmse", "rmsle", "mae", "mape", "mphe", "quantile", "poisson-nloglik", "logloss"]
 
 
-def make_metric(
-    given: str | Callable[..., float], loss: Loss, classifies: bool, slope: float, alphas: Array
-) -> Metric:
-    if callable(given):
-        name = getattr(given, "__name__", type(given).__name__)
-        return Metric(name, partial(_by_block, given), _mean)
+def make_metric(given: str, loss: Loss, classifies: bool, slope: float, alphas: Array) -> Metric:
     name, at, cut = given.partition("@")
     known = metric_names(loss, classifies)
     if name + at + "<threshold>" * bool(at) not in known or not _is_number(cut if at else "0"):
@@ -86,17 +82,6 @@ def _log(p: Array) -> Array:
 def _by_row(loss_of: Callable[[Array, Array], Array], rows: Scored) -> Array:
     losses = loss_of(rows.y, rows.prediction).mean(axis=0)
     return np.array([(losses * rows.weight).sum(), rows.weight.sum()])
-
-
-def _by_block(function: Callable[..., float], rows: Scored) -> Array:
-    """A function of whole vectors cannot be split up, so blocks' values are averaged."""
-    weight, options = rows.weight.sum(), {}
-    if not weight:
-        return np.zeros(2)
-    if (rows.weight != 1).any():
-        options["sample_weight"] = rows.weight
-    prediction = rows.prediction[0] if len(rows.prediction) == 1 else rows.prediction.T
-    return np.array([weight * function(rows.y, prediction, **options), weight])
 
 
 def _mean(sums: Array) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from .._typing import Array
 from ..runtime import Team
 from .forest import Forest
-from .gradients import Scale
+from .gradients import Scale, WeightBounds
 from .grower import grow
 from .layout import Layout
 from .losses import Custom, Loss
@@ -21,7 +21,7 @@ _MOST = 1e120  # gains square the sums of gradients
 
 
 def boost_rounds(
-    team: Team, kind: type[Layout], settings: Settings, total_weight: float, rounds: range
+    team: Team, kind: type[Layout], settings: Settings, weights: WeightBounds, rounds: range
 ) -> Forest:
     """Grow one tree for each output in each round, and add it to the margins."""
     layout = kind(team, settings)
@@ -29,42 +29,44 @@ def boost_rounds(
         shard.block = None  # only its bins are read from here on, so Dask may spill the chunks
     monotone = settings.features().monotone
     trees = [
-        _boost(layout, total_weight, monotone, number, output)
+        _boost(layout, weights, monotone, number, output)
         for number in rounds
         for output in range(settings.loss.n_outputs)
     ]
     return trees[0].extended(trees[1:])
 
 
-def best_constant(team: Team, kind: type[Layout], settings: Settings, total_weight: float) -> Array:
+def best_constant(
+    team: Team, kind: type[Layout], settings: Settings, weights: WeightBounds
+) -> Array:
     """The weighted mean of y, or the quantiles that the loss starts at. Margins must be zero."""
     layout = kind(team, settings)
-    mean = -_mean_gradient(layout, Loss(), total_weight)  # which leaves the weights in the pairs
+    mean = -_mean_gradient(layout, Loss(), weights)  # which leaves the weights in the pairs
     if alphas := settings.loss.start_quantiles():
         everyone = np.zeros(1, np.int64)
         return np.hstack([residual_quantiles(layout, 0, everyone, alpha, 8) for alpha in alphas])
     if isinstance(settings.loss, Custom):
         # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
-        slope_at_zero = _mean_gradient(layout, settings.loss, total_weight)
+        slope_at_zero = _mean_gradient(layout, settings.loss, weights)
         layout.each(Rows.add_tree, 0, np.array([mean]))
         with np.errstate(all="ignore"):
-            slope_at_mean = _mean_gradient(layout, settings.loss, total_weight)
+            slope_at_mean = _mean_gradient(layout, settings.loss, weights)
         mean = mean if abs(slope_at_mean) <= abs(slope_at_zero) else 0.0
     return np.array([mean])
 
 
-def _mean_gradient(layout: Layout, loss: Loss, total_weight: float) -> float:
+def _mean_gradient(layout: Layout, loss: Loss, weights: WeightBounds) -> float:
     grad_peak, _ = _differentiate(layout, loss, 0)
     if not grad_peak < _MOST:
         return np.inf
     layout.each(Rows.flatten)
-    scale = Scale.of(grad_peak, 1.0, total_weight)
+    scale = Scale.of(grad_peak, 1.0, weights)
     grad, hess, _ = layout.total(layout.each(Rows.quantise, scale, 1.0, layout.settings.key()))
     return grad * scale.grad_unit / (hess * scale.hess_unit)
 
 
 def _boost(
-    layout: Layout, total_weight: float, monotone: Array, number: int, output: int
+    layout: Layout, weights: WeightBounds, monotone: Array, number: int, output: int
 ) -> Forest:
     settings, loss = layout.settings, layout.settings.loss
     grad_peak, hess_peak = _differentiate(layout, loss, output)
@@ -73,7 +75,7 @@ def _boost(
             f"The objective's gradient or Hessian is NaN or above {_MOST}. Rescale y, lower "
             "learning_rate, set max_delta_step or, if the objective is your own, correct it."
         )
-    scale = Scale.of(grad_peak, hess_peak, total_weight)
+    scale = Scale.of(grad_peak, hess_peak, weights)
     sample = settings.subsample, settings.key(number, output, _ROWS)
     grad, hess, square = layout.total(layout.each(Rows.quantise, scale, *sample))
     if settings.resketches:
@@ -107,15 +109,24 @@ def _boost(
 def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -> Array | float:
     """The gain that a degree of freedom yields by chance, which categorical splits must beat.
 
+    It is Σ(wg)² / Σwh, which has the unit of the weights, as gains do.
+
     Other losses bound their gradients, or scale them by the Hessian, so the root's figure serves.
     Under squared error, wild rows would silence the categories in nodes that are rid of them.
     """
     if not (layout.settings.n_levels and type(layout.settings.loss) is Loss and level.first):
         return square * scale.square_unit / (max(hess, 1) * scale.hess_unit)
     layout.settle()
-    squares = layout.total(layout.each(Rows.sum_squares, level, scale)) * scale.square_unit
+    sums = layout.total(layout.each(Rows.sum_moments, level, scale))
+    units = (
+        scale.grad_unit / scale.importance,
+        scale.hess_unit / scale.importance,
+        scale.square_unit,
+    )
     weight = level.nodes["hess"] * scale.hess_unit
-    return np.maximum(squares / weight - (level.nodes["grad"] * scale.grad_unit / weight) ** 2, 0)
+    mean = level.nodes["grad"] * scale.grad_unit / weight
+    linear, constant, quadratic = (sums * units).T / weight
+    return np.maximum(quadratic - mean * (2 * linear - mean * constant), 0)  # about the node's mean
 
 
 def _differentiate(layout: Layout, loss: Loss, output: int) -> tuple[float, float]:

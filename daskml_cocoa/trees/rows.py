@@ -21,10 +21,15 @@ def held_out(settings: Settings, start: int, n_rows: int) -> Array:
     return _draw(settings.key(), start, n_rows, settings.validation_fraction)
 
 
+def with_class_weight(y: Array, weight: Array | None, settings: Settings) -> Array | None:
+    if settings.class_weight is None:
+        return weight
+    return settings.class_weight[y] * (1.0 if weight is None else weight)
+
+
 def training_weight(y: Array, weight: Array | None, start: int, settings: Settings) -> Array | None:
     """Sample weights times class weights, and zero for rows that are held out."""
-    if settings.class_weight is not None:
-        weight = settings.class_weight[y] * (1.0 if weight is None else weight)
+    weight = with_class_weight(y, weight, settings)
     if settings.validation_fraction:
         weight = ~held_out(settings, start, len(y)) * (1.0 if weight is None else weight)
     return weight
@@ -54,10 +59,15 @@ class Rows:
     margin: Array
     some_idle: bool
 
-    def __init__(self, y: Array, weight: Array | None, start: int) -> None:
+    def __init__(self, y: Array, weight: Array | None, start: int, settings: Settings) -> None:
         self.y, self.start = readonly(y), start
         self._weight = _ALL_ONES if weight is None else readonly(weight, np.float64)
-        self.total_weight = float(len(y) if weight is None else weight.sum())
+        importance = with_class_weight(y, None, settings) if settings.frequency_weights else weight
+        self._importance = _ALL_ONES if importance is None else readonly(importance, np.float64)
+        self.weight_bounds = gradients.WeightBounds(
+            float(len(y) if weight is None else weight.sum()),
+            1.0 if importance is None else float(importance.max(initial=0)),
+        )
         self.pairs = np.empty((len(y), 2), np.int64)
         self.node = np.zeros(len(y), np.uint32)
         self._outputs: Iterator[None] = iter(())
@@ -87,12 +97,12 @@ class Rows:
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
         self.some_idle = len(weight) > 0
         self._described_level = -1
-        return gradients.quantise(self.pairs, weight, scale)
+        return gradients.quantise(self.pairs, weight, self._importance, scale)
 
-    def sum_squares(self, level: Level, scale: gradients.Scale) -> Array:
-        squares = np.zeros(len(level.nodes), np.int64)
-        gradients.sum_squares(self.pairs, self.node, level.first, scale, squares)
-        return squares
+    def sum_moments(self, level: Level, scale: gradients.Scale) -> Array:
+        sums = np.zeros((len(level.nodes), 3), np.int64)
+        gradients.sum_moments(self.pairs, self._importance, self.node, level.first, scale, sums)
+        return sums
 
     @cached_property
     def _described(self) -> Array:

@@ -39,6 +39,7 @@ class Settings:
     n_levels: Mapping[int, int] = field(default_factory=dict)  # of the categorical features
     monotone: Mapping[int, int] = field(default_factory=dict)  # of the constrained features
     class_weight: Array | None = None
+    frequency_weights: bool = False
     folders: tuple[str, ...] = ()
 
     @property

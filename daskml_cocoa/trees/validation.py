@@ -1,6 +1,6 @@
 """Metrics on validation rows, round by round, worked out where those rows are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,13 @@ import numpy as np
 from ..runtime import Shard, Shards
 from .forest import Forest
 from .metrics import Metric, Scored
-from .rows import held_out
+from .rows import held_out, with_class_weight
 from .settings import Settings
 
 History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
+_GATHERED_VALUES = (
+    1 << 21
+)  # the most predictions that one call brings back, if it has several rounds
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Validation:
     """Shards of validation rows. Those of the training data take only its held-out rows."""
 
     shards: Shards
+    n_rows: int
     of_training_data: bool
 
 
@@ -46,8 +50,16 @@ class Monitor:
             f"validation_{i}": {metric.name: [] for metric in metrics} for i in range(len(sets))
         }
 
-    def score(self, trees: Forest) -> list[list[list[float]]]:
+    def score(self, trees: Forest) -> Iterator[list[list[float]]]:
         """The metrics after each of the next rounds, by round, set and metric."""
+        step = trees.n_rounds
+        if self._sets and any(metric.gathers_rows for metric in self._metrics):
+            values_per_round = trees.n_outputs * sum(each.n_rows for each in self._sets)
+            step = max(_GATHERED_VALUES // values_per_round, 1)
+        for first in range(0, trees.n_rounds, step):
+            yield from self._score_together(trees.rounds(first, first + step))
+
+    def _score_together(self, trees: Forest) -> list[list[list[float]]]:
         by_set = [
             each.shards.map_reduce(
                 score_rounds, trees, self._metrics, self._settings, each.of_training_data
@@ -96,6 +108,8 @@ def score_rounds(
 ) -> tuple[tuple[Any, ...], ...]:
     """Add the rounds to the shard's margins one by one, and summarise every metric after each."""
     X, y, weight = shard.block.X, shard.block.y, shard.block.weight
+    if only_held_out:
+        weight = with_class_weight(y, weight, settings)
     weight = np.ones(len(y)) if weight is None else weight
     if only_held_out:
         rows = np.flatnonzero(held_out(settings, shard.block.start, len(y)))

@@ -139,8 +139,10 @@ def test_a_warm_start_equals_one_longer_fit(method):
     whole = GBDTClassifier(n_estimators=7, tree_method=method, subsample=0.7, colsample_bytree=0.8)
     whole.set_params(validation_fraction=0.2).fit(df, labels(target, 3))
     parts = clone(whole).set_params(warm_start=True)
-    for total in (3, 7, 7):
+    for total in (3, 7):
         parts.set_params(n_estimators=total).fit(df, labels(target, 3))
+    with pytest.warns(UserWarning, match="adds no trees"):
+        parts.fit(df, labels(target, 3))
     assert_same_forest(parts, whole)
     assert parts.evals_result_ == whole.evals_result_
     with pytest.raises(ValueError, match="the classes"):
@@ -158,7 +160,7 @@ def test_stages_are_the_shorter_fits(given):
     assert len(stages) == 3
     for n_rounds, (predicted, probabilities) in enumerate(stages, 1):
         shorter = GBDTClassifier(n_estimators=n_rounds).fit(X, target)
-        assert type(predicted) is type(given)
+        assert isinstance(predicted, type(given))
         np.testing.assert_array_equal(predicted, shorter.predict(X))
         np.testing.assert_array_equal(probabilities, shorter.predict_proba(X))
 

@@ -42,6 +42,7 @@ def cases():
         (GBDTRegressor(max_leaves=7, grow_policy="lossguide", **options), wide, target),
         (GBDTClassifier(tree_method="approx", **options), sparse.csr_array(wide), labels(target)),
         (GBDTRegressor(**options), dd.from_pandas(df, 5), value),
+        (GBDTClassifier(scale_pos_weight=3.2, **options), dd.from_pandas(df, 5), labels(value)),
         (GBDTRegressor(tree_method="exact", **options), dd.from_pandas(df, 5), value),
     ]
 

@@ -1,9 +1,10 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
 
-from daskml_cocoa import GBDTClassifier, GBDTRegressor
+from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
 from tests.trees.helpers import frame, labels, table
 
 
@@ -72,3 +73,72 @@ def test_thresholds_finer_than_float32_are_refused(path):
     with pytest.raises(ValueError, match=r"float32.*column time"):
         model.to_xgboost(path)
     assert not path.exists()
+
+
+def assert_xgboost_agrees(model, df, path):
+    model.to_xgboost(path)
+    theirs = xgboost.Booster(model_file=path).predict(xgboost.DMatrix(df, enable_categorical=True))
+    np.testing.assert_allclose(theirs, model.predict(df), 1e-5, 1e-5)
+
+
+def every_level(levels):
+    """A row for each level and for a gap, and training rows that lack three of the levels."""
+    codes = np.tile([-1, 1, 2, 2, 4], 40)
+    every, train = (pd.Categorical.from_codes(c, levels) for c in (np.arange(-1, 6), codes))
+    return pd.DataFrame({"x": 0.0, "c": every}), pd.DataFrame({"x": 0.0, "c": train}), codes
+
+
+@pytest.mark.parametrize("gap_effect", [0, 100])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        pd.Index(["f", "b", "", "a", "B", "ab"]),
+        *(pd.Index([5, 3, 0, 100, 7, 9], f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)),
+        pd.Index([5, -3, 0, -(2**62), 7, 2**62]),
+        pd.Index([5, 2**63 + 1, 0, 2**63 + 2, 7, 9], "uint64"),
+    ],
+    ids=lambda levels: str(levels.dtype),
+)
+def test_unused_and_integer_levels(path, levels, gap_effect):
+    every, train, codes = every_level(levels)
+    y = np.array([0, 100, 0, 0, 50, gap_effect])[codes]
+    assert_xgboost_agrees(GBDTRegressor(n_estimators=3).fit(train, y), every, path)
+
+
+def test_levels_that_only_the_partitions_declare_outlast_a_model_file(backend, path, tmp_path):
+    every, train, codes = every_level(pd.Index([*"abcdef"]))
+    lazy = dd.from_pandas(train, 3)
+    lazy["c"] = lazy.c.cat.as_unknown()
+    GBDTRegressor(n_estimators=3).fit(lazy, codes**2).save_model(tmp_path / "model")
+    assert_xgboost_agrees(load_model(tmp_path / "model"), every, path)
+
+
+def test_levels_that_a_warm_start_added(path):
+    every, train, codes = every_level(pd.Index([5, 3, 0, 100, 7, 9], "int32"))
+    model = GBDTRegressor(n_estimators=3, warm_start=True).fit(train, codes**2)
+    model.set_params(n_estimators=6).fit(pd.concat([every[:5]] * 30), [1, 50, 3, 9, -20] * 30)
+    assert_xgboost_agrees(model, every, path)
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (["Zürich", "Bern"], "'c' has 'Zürich'"),
+        (pd.Categorical(["a", "b"], ["é", "a", "b"]), "'c' has 'é'"),
+        (pd.Categorical([0.5, 1.5]), "'c' has 0.5"),
+        (pd.Categorical([True, False]), "'c' has False"),
+        (pd.Categorical([1, 2], range(70_000)), "remove_unused_categories"),
+    ],
+)
+def test_levels_that_xgboost_cannot_hold_are_refused(path, column, message):
+    model = GBDTRegressor(n_estimators=1).fit(pd.DataFrame({"c": column}), [0, 1])
+    with pytest.raises(ValueError, match=message):
+        model.to_xgboost(path)
+    assert not path.exists()
+
+
+def test_huge_leaves_and_a_binary_path_are_refused(path):
+    with pytest.raises(ValueError, match="Rescale y"):
+        GBDTRegressor(n_estimators=1).fit([[0], [1]], [0, 1e40]).to_xgboost(path)
+    with pytest.raises(ValueError, match="UBJSON"):
+        GBDTRegressor(n_estimators=1).fit([[0], [1]], [0, 1]).to_xgboost(path.with_suffix(".ubj"))

@@ -62,5 +62,5 @@ def test_integer_weights_are_repeated_rows(method):
         (lambda: GBDTRegressor(objective="reg:absoluteerror"), y),
     ):
         weighted, copied = (model().set_params(n_estimators=5, tree_method=method) for _ in "ab")
-        weighted.fit(df, target, counts)
+        weighted.set_params(frequency_weights=True).fit(df, target, counts)
         assert_same_forest(weighted, copied.fit(df.iloc[repeated], target[repeated]))

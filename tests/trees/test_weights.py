@@ -1,0 +1,111 @@
+"""What weights mean to the guard against rare categories."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+
+from daskml_cocoa import GBDTClassifier, GBDTRegressor
+from daskml_cocoa.trees import loading, rounds
+from tests.trees.helpers import assert_same_forest, frame, labels, table
+
+METHODS = ["hist", "approx", "exact"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_pos_weight": 5},
+        {"class_weight": "balanced"},
+        {"class_weight": {True: 20}, "frequency_weights": True},
+    ],
+)
+def test_class_weights_do_not_make_identifiers_look_real(method, options):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"x": rng.normal(size=8000), "id": pd.Categorical(rng.integers(800, size=8000))}
+    )
+    y = X.x + rng.logistic(size=8000) > 2
+    model = GBDTClassifier(n_estimators=30, max_depth=4, tree_method=method, **options)
+    with_id, without = (
+        roc_auc_score(y[4000:], model.fit(df[:4000], y[:4000]).decision_function(df[4000:]))
+        for df in (X, X[["x"]])
+    )
+    assert with_id > without - 0.005
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("objective", ["reg:squarederror", "count:poisson", "binary:logistic"])
+def test_the_unit_of_the_weights_does_not_matter(method, objective):
+    df, y = frame()
+    kind, y = (GBDTClassifier, labels(y)) if "binary" in objective else (GBDTRegressor, abs(y))
+    weight = np.random.default_rng(0).lognormal(size=len(y))
+
+    def predictions(unit):
+        model = kind(objective=objective, n_estimators=5, max_depth=4, tree_method=method)
+        model.set_params(reg_lambda=unit, min_child_weight=unit).fit(df, y, unit * weight)
+        assert model.feature_importances_[-1] > 0
+        return getattr(model, "decision_function", model.predict)(df)
+
+    for unit in (1e-9, 0.02, 12, 1e9):
+        np.testing.assert_allclose(predictions(unit), predictions(1), atol=1e-7)
+
+
+def test_small_weights_keep_real_categories():
+    rng = np.random.default_rng(0)
+    ids, effect = rng.integers(200, size=4000), rng.normal(size=200)
+    df, y = pd.DataFrame({"id": pd.Categorical(ids)}), effect[ids] + 0.2 * rng.normal(size=4000)
+    model = GBDTRegressor(n_estimators=50).fit(df, y, rng.uniform(0.01, 0.03, 4000))
+    assert model.score(df, effect[ids]) > 0.9
+
+
+def test_each_nodes_noise_is_that_of_its_weighted_residuals(monkeypatch):
+    df, y = frame()
+    weight, found = np.random.default_rng(0).lognormal(3, 1, len(y)), []
+    noise = rounds._noise
+    monkeypatch.setattr(rounds, "_noise", lambda *a: found.append(noise(*a)) or found[-1])
+    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    GBDTRegressor(n_estimators=1, max_depth=2).fit(df, y, weight)
+    side = GBDTRegressor(n_estimators=1, max_depth=1).fit(df, y, weight).apply(df)[:, 0]
+
+    def expected(rows):
+        w = weight[rows]
+        return np.sum((w * (y[rows] - np.average(y[rows], weights=w))) ** 2) / w.sum()
+
+    np.testing.assert_allclose(
+        np.hstack(found[:2]), [expected(r) for r in (..., side == 1, side == 2)]
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"scale_pos_weight": 3}])
+def test_a_table_of_counts_gives_the_model_of_its_rows(options):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"level": pd.Categorical(rng.integers(40, size=5000))})
+    rows["y"] = rng.random(5000) < rng.uniform(0.1, 0.6, 40)[rows.level.cat.codes]
+    counts = rows.value_counts().reset_index()
+    model = GBDTClassifier(n_estimators=10, **options)
+    expected = clone(model).fit(rows[["level"]], rows.y).decision_function(counts[["level"]])
+    model.set_params(frequency_weights=True).fit(counts[["level"]], counts.y, counts["count"])
+    np.testing.assert_allclose(model.decision_function(counts[["level"]]), expected, atol=1e-9)
+    assert np.ptp(expected) > 1
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_weight_of_zero_drops_the_row(method):
+    df, y = frame(600)
+    weight = np.random.default_rng(0).integers(0, 4, len(y))
+    model, kept = GBDTRegressor(n_estimators=5, tree_method=method), weight > 0
+    assert_same_forest(clone(model).fit(df, y, weight), model.fit(df[kept], y[kept], weight[kept]))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_without_categories_integer_weights_are_always_repeated_rows(method):
+    X, y = table(600)
+    counts = np.random.default_rng(0).integers(0, 4, len(y))
+    model, repeated = (
+        GBDTRegressor(n_estimators=5, tree_method=method),
+        np.arange(600).repeat(counts),
+    )
+    assert_same_forest(clone(model).fit(X, y, counts), model.fit(X[repeated], y[repeated]))
