@@ -22,7 +22,7 @@ from . import snapshot, worker
 from .blocks import WHOLE, Blocks, Builder, Cut, Piece
 from .fold import Node, count_partials
 from .placement import place, split_evenly
-from .session import checked_call, release
+from .session import RemoteChunk, checked_call, release
 from .shard import Call, StateLost, StatePiece
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
@@ -50,8 +50,9 @@ class ClusterCrew:
         self._stalled_since: float | None = None
 
         self._workers = self._session.wait_for_workers()
+        sources = {id(p.source): p.source for recipe in self._recipes for p in recipe.pieces}
         self._holders = self._client.who_has(
-            [p.source for r in self._recipes for p in r.pieces if isinstance(p.source, Future)]
+            [source.future for source in sources.values() if isinstance(source, RemoteChunk)]
         )
         sizes = [recipe.nbytes for recipe in self._recipes]
         self._homes = place(sizes, [self._held(r.pieces) for r in self._recipes], self._workers)
@@ -203,20 +204,20 @@ class ClusterCrew:
         loads = {}
         for home, indices in self._members.items():
             pieces = [piece for index in indices for piece in self._recipes[index].pieces]
-            local = (_sized(piece) for piece in pieces if not isinstance(piece.source, Future))
+            local = (_sized(piece) for piece in pieces if not isinstance(piece.source, RemoteChunk))
             shipped = self._session.ship_all(local, home)
             for index in indices:
                 cuts, checks, inputs = [], [], []
                 for source, cut, _ in self._recipes[index].pieces:
                     expected = None
-                    if not isinstance(source, Future):
+                    if not isinstance(source, RemoteChunk):
                         source, cut = next(shipped), WHOLE
                         owned.append(source)
-                    elif cut != WHOLE and home not in self._holders.get(source.key, ()):
+                    elif cut != WHOLE and home not in self._holders.get(source.future.key, ()):
                         source, cut = self._cut_in_place(source, cut), WHOLE
                         owned.append(source)
                     else:
-                        expected = self._session.expected(source)
+                        source, expected = source.future, source.expected
                     cuts.append(cut)
                     checks.append(expected)
                     inputs.append(source)
@@ -224,15 +225,17 @@ class ClusterCrew:
                 loads[index] = builder, inputs
         return loads
 
-    def _cut_in_place(self, chunk: Future, cut: Cut) -> Future:
-        columns = [cut], [self._session.expected(chunk)], [chunk]
+    def _cut_in_place(self, chunk: RemoteChunk, cut: Cut) -> Future:
+        columns = [cut], [chunk.expected], [chunk.future]
         return self._client.map(checked_call, *columns, key="cut", pure=False)[0]
 
     def _held(self, pieces: list[Piece]) -> Counter[str]:
         held: Counter[str] = Counter()
         for piece in pieces:
-            if isinstance(piece.source, Future):
-                held.update(dict.fromkeys(self._holders.get(piece.source.key, ()), piece.nbytes))
+            if isinstance(piece.source, RemoteChunk):
+                held.update(
+                    dict.fromkeys(self._holders.get(piece.source.future.key, ()), piece.nbytes)
+                )
         return held
 
     def _exceeds_memory(self, nbytes: int) -> bool:

@@ -90,3 +90,26 @@ class Connection:
                     address,
                     now - since,
                 )
+
+
+class Losses:
+    """Whether any worker has left with results since this was made. `poll` it while waiting."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._present = set(connection.ask("ncores"))
+        self._departed: set[str] = set()
+
+    def poll(self) -> None:
+        before, self._present = self._present, set(self._connection.ask("ncores"))
+        self._departed |= before - self._present
+
+    def occurred(self) -> bool:
+        self.poll()
+        return any(map(self._left_with_results, self._departed))
+
+    def _left_with_results(self, address: str) -> bool:
+        """A worker that retires hands its results over first."""
+        events = [event for _, event in self._connection.ask("events", topic=address)]
+        removals = [event for event in events if event.get("action") == "remove-worker"]
+        return not removals or any(event["lost-computed-tasks"] for event in removals)

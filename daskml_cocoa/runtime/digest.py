@@ -7,11 +7,11 @@ run may change (memory layout, a table's index, the order of categories) has no 
 import hashlib
 import io
 import pickle
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,8 +25,8 @@ _HALF = np.uint64(32)
 # A table of one type is read as a matrix once it has too many columns to visit one by one.
 _WIDE_COLUMNS = 64
 
-# The chunks that this process has read, by id and digest, so that checking one again is free.
-_digested: WeakValueDictionary[tuple[int, bytes], Any] = WeakValueDictionary()
+# By the id of each living chunk that this process has read. Dask's values never change in place.
+_digests: dict[int, bytes] = {}
 
 
 class InputChanged(RuntimeError):
@@ -42,8 +42,7 @@ class Expected:
 
     def check(self, chunk: Any) -> Any:
         """Return the chunk, provided that it is unchanged."""
-        if _digested.get((id(chunk), self.digest)) is not chunk:
-            self.compare(digest(chunk))
+        self.compare(digest(chunk))
         return chunk
 
     def compare(self, found: bytes) -> None:
@@ -57,12 +56,16 @@ class Expected:
 
 
 def digest(chunk: Any) -> bytes:
+    """One pass over a chunk, and none for an object that was read before."""
+    if known := _digests.get(id(chunk)):
+        return known
     pickler = pickle.Pickler(summary := io.BytesIO(), protocol=5)
     pickler.fast = True  # no memo, which would record which equal objects are one object
     pickler.dump([(part.shape, _summarise(part)) for part in _arrays(chunk)])
     result = hashlib.sha256(summary.getbuffer()).digest()
     with suppress(TypeError):  # a list, say, has no weak references
-        _digested[id(chunk), result] = chunk
+        weakref.finalize(chunk, _digests.pop, id(chunk), None)
+        _digests[id(chunk)] = result
     return result
 
 

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures as threads
 from contextlib import ExitStack
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import dask.threaded
 import numpy as np
@@ -12,7 +13,7 @@ from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
 from .._typing import Array
 from .blas import serial_blas
-from .connection import Connection, logger
+from .connection import Connection, Losses, logger
 from .digest import Expected, digest
 from .shard import StateLost
 
@@ -20,6 +21,32 @@ from .shard import StateLost
 _INLINE_BYTES = 4 << 20
 # The scheduler holds what is scattered through it, so it gets about this much at a time.
 _SCATTER_BYTES = 16 << 20
+
+
+@dataclass(eq=False)
+class RemoteChunk:
+    """A chunk of the user's input, on the cluster.
+
+    Dask computes a lost chunk again, perhaps with another result. So whatever reads the future
+    must pass its value through `expected.check`.
+    """
+
+    future: Future
+    name: str
+    digest: bytes | None = None  # known from the first `apply` or `fetch`
+
+    @property
+    def expected(self) -> Expected | None:
+        return None if self.digest is None else Expected(self.name, self.digest)
+
+
+class _Evaluation(NamedTuple):
+    graph: Any
+    chunks: list[RemoteChunk]
+    losses: Losses
+
+
+Job: TypeAlias = tuple[Callable[[Any], Any], Any]  # a function, and the chunk to call it on
 
 
 def _in_task() -> bool:
@@ -38,8 +65,8 @@ class Session:
     def __init__(self, limit_blas: bool = True) -> None:
         self._limit_blas = limit_blas
         self._exit = ExitStack()
-        self._inputs: list[Future] = []
-        self._expected: dict[Any, Expected] = {}
+        self._inputs: list[RemoteChunk] = []
+        self._unread: _Evaluation | None = None
         self._said_waiting = False
 
     def __enter__(self) -> Self:
@@ -56,98 +83,83 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        release(self._inputs)
+        release(chunk.future for chunk in self._inputs)
         self._exit.close()
 
     def evaluate(self, graph: Any, keys: list[Any]) -> list[Any]:
-        """Compute these keys, once: to futures on a cluster, and otherwise to values.
-
-        Dask computes a lost chunk again, perhaps with another result. So whatever reads one of
-        these futures must pass its value through `expected(future).check`.
-        """
+        """Compute these keys, once: to `RemoteChunk`s on a cluster, and otherwise to values."""
         if self.client is None:
             return list(dask.threaded.get(graph, keys))
+        self._read([])
         with self.connection.explaining():
-            chunks, digests, disturbed = self._compute(graph, keys)
-            if disturbed:
-                # A task that ran twice may have given X one result and y another.
-                logger.warning("A worker was lost while the input was computed: starting again.")
-                release(chunks)
-                del self._inputs[-len(chunks) :]
-                earlier = digests
-                chunks, digests, disturbed = self._compute(graph, keys)
-                if disturbed:  # which does no harm if the input repeats
-                    for key, before, now in zip(keys, earlier, digests, strict=True):
-                        Expected(f"chunk {key}", before).compare(now)
-        for chunk, found in zip(chunks, digests, strict=True):
-            self._expected.setdefault(chunk.key, Expected(f"chunk {chunk.key}", found))
+            losses = Losses(self.connection)
+            futures = self.client.get(graph, keys, sync=False)
+        chunks = [RemoteChunk(future, f"chunk {future.key}") for future in futures]
+        self._inputs += chunks
+        self._unread = _Evaluation(graph, chunks, losses)
         return chunks
 
-    def _compute(self, graph: Any, keys: list[Any]) -> tuple[list[Future], list[bytes], bool]:
-        """The chunks, their digests, and whether results were lost with a worker meanwhile."""
-        present = set(self.connection.ask("ncores"))  # this also lets earlier releases go first
-        departed: set[str] = set()
-
-        def note_departures() -> None:
-            nonlocal present
-            before, present = present, set(self.connection.ask("ncores"))
-            departed.update(before - present)
-
-        def watch() -> None:
-            note_departures()
-            self.workers()
-
-        chunks = list(self.client.get(graph, keys, sync=False))
-        self._inputs += chunks
-        # Each as soon as its chunk is made, before that can be spilled.
-        digesting = self.client.map(digest, chunks, key="digest", pure=False, priority=1)
-        try:
-            digests = self.gather(digesting, watch)
-        finally:
-            release(digesting)
-        note_departures()
-        return chunks, digests, any(map(self._left_with_results, departed))
-
-    def _left_with_results(self, address: str) -> bool:
-        """A worker that retires hands its results over first."""
-        events = [event for _, event in self.connection.ask("events", topic=address)]
-        removals = [event for event in events if event.get("action") == "remove-worker"]
-        return not removals or any(event["lost-computed-tasks"] for event in removals)
-
-    def name_chunks(self, argument: str, chunks: Array) -> None:
-        """Have errors call this 2-D grid of chunks by the argument that they came from."""
-        for (row, column), chunk in np.ndenumerate(chunks):
-            if isinstance(chunk, Future):
-                position = row if chunks.shape[1] == 1 else (row, column)
-                name = f"chunk {position} of {argument}"
-                self._expected[chunk.key] = Expected(name, self.expected(chunk).digest)
-
-    def expected(self, chunk: Future) -> Expected:
-        """What a future from `evaluate` held at first."""
-        return self._expected[chunk.key]
-
-    def apply(self, jobs: Sequence[tuple[Callable[[Any], Any], Any]]) -> list[Any]:
+    def apply(self, jobs: Sequence[Job]) -> list[Any]:
         """Call each function on its chunk, wherever that chunk is."""
-        remote = [(f, self.expected(c), c) for f, c in jobs if isinstance(c, Future)]
-        submitted = []
-        try:
-            if remote:
-                with self.connection.explaining():
-                    columns = zip(*remote, strict=True)
-                    submitted = self.client.map(checked_call, *columns, key="describe", pure=False)
-            here = iter([f(chunk) for f, chunk in jobs if not isinstance(chunk, Future)])
-            there = iter(self.gather(submitted) if remote else [])
-        finally:
-            release(submitted)
-        return [next(there if isinstance(chunk, Future) else here) for _, chunk in jobs]
+        here = iter([f(chunk) for f, chunk in jobs if not isinstance(chunk, RemoteChunk)])
+        there = iter(self._read([job for job in jobs if isinstance(job[1], RemoteChunk)]))
+        return [next(there if isinstance(chunk, RemoteChunk) else here) for _, chunk in jobs]
 
     def fetch(self, chunks: list[Any]) -> list[Any]:
         """These chunks' values, in this process."""
-        remote = [chunk for chunk in chunks if isinstance(chunk, Future)]
-        values = iter(self.gather(remote) if remote else [])
+        self._read([])
+        futures = [chunk.future for chunk in chunks if isinstance(chunk, RemoteChunk)]
+        values = iter(self.gather(futures) if futures else [])
         return [
-            self.expected(c).check(next(values)) if isinstance(c, Future) else c for c in chunks
+            _checked(chunk.expected, next(values)) if isinstance(chunk, RemoteChunk) else chunk
+            for chunk in chunks
         ]
+
+    def _read(self, jobs: list[Job]) -> list[Any]:
+        """Run jobs on remote chunks. The first after `evaluate` take all its chunks' digests."""
+        if self._unread is None:
+            return [answer for answer, _ in self._run(jobs, self.workers)]
+        (graph, chunks, losses), self._unread = self._unread, None
+        covered = {chunk for _, chunk in jobs}
+        every = jobs + [(_nothing, chunk) for chunk in chunks if chunk not in covered]
+
+        def watch() -> None:
+            losses.poll()
+            self.workers()
+
+        replies = self._run(every, watch)
+        if losses.occurred():
+            # A task that ran twice may have given X one result and y another.
+            logger.warning("A worker was lost while the input was computed: starting again.")
+            losses = self._start_again(graph, chunks)
+            earlier, replies = replies, self._run(every, watch)
+            if losses.occurred():  # which does no harm if the input repeats
+                for (_, chunk), (_, before), (_, now) in zip(every, earlier, replies, strict=True):
+                    Expected(chunk.name, before).compare(now)
+        for (_, chunk), (_, found) in zip(every, replies, strict=True):
+            chunk.digest = found
+        return [answer for answer, _ in replies[: len(jobs)]]
+
+    def _start_again(self, graph: Any, chunks: list[RemoteChunk]) -> Losses:
+        release(chunk.future for chunk in chunks)
+        losses = Losses(self.connection)  # the releases are sent while this waits for its reply
+        with self.connection.explaining():
+            futures = self.client.get(graph, [chunk.future.key for chunk in chunks], sync=False)
+        for chunk, future in zip(chunks, futures, strict=True):
+            chunk.future = future
+        return losses
+
+    def _run(self, jobs: list[Job], watch: Callable[[], Any]) -> list[tuple[Any, bytes]]:
+        if not jobs:
+            return []
+        columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
+        with self.connection.explaining():
+            # Ahead of further chunks, so that each is read before it can be spilled.
+            tasks = self.client.map(_read_chunk, *columns, key="describe", pure=False, priority=1)
+        try:
+            return self.gather(tasks, watch)
+        finally:
+            release(tasks)
 
     def gather(self, futures: list[Future], watch: Callable[[], Any] | None = None) -> list[Any]:
         """Wait for results, calling `watch` now and then, so that no wait is blind.
@@ -180,7 +192,7 @@ class Session:
 
     def check_inputs(self) -> None:
         self.connection.check()  # closing a client cancels its futures too
-        if any(future.status == "cancelled" for future in self._inputs):
+        if any(chunk.future.status == "cancelled" for chunk in self._inputs):
             raise RuntimeError(
                 "Part of the input is gone and cannot be rebuilt: it was cancelled, or was "
                 "scattered to a worker that has died. Build the input from a lazy graph "
@@ -237,5 +249,27 @@ def release(futures: Iterable[Any]) -> None:
             future.release()
 
 
-def checked_call(function: Callable[[Any], Any], expected: Expected, chunk: Any) -> Any:
-    return function(expected.check(chunk))
+def name_chunks(argument: str, chunks: Array) -> None:
+    """Have errors call a 2-D grid of chunks by the argument that they came from."""
+    for (row, column), chunk in np.ndenumerate(chunks):
+        if isinstance(chunk, RemoteChunk):
+            chunk.name = f"chunk {row if chunks.shape[1] == 1 else (row, column)} of {argument}"
+
+
+def checked_call(function: Callable[[Any], Any], expected: Expected | None, chunk: Any) -> Any:
+    return function(_checked(expected, chunk))
+
+
+def _checked(expected: Expected | None, chunk: Any) -> Any:
+    return expected.check(chunk) if expected else chunk
+
+
+def _read_chunk(
+    function: Callable[[Any], Any], expected: Expected | None, chunk: Any
+) -> tuple[Any, bytes]:
+    found = digest(chunk)
+    return checked_call(function, expected, chunk), found
+
+
+def _nothing(chunk: Any) -> None:
+    """A job for a chunk of which only the digest is wanted."""

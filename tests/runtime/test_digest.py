@@ -77,4 +77,4 @@ def test_how_equal_values_are_stored_does_not_count():
     untidy = sp.csr_array(([1.0, 2.0, 3.0], [2, 0, 2], [0, 3]), shape=(1, 3))
     before = digest(untidy)
     untidy.sum_duplicates()
-    assert digest(untidy) == before
+    assert digest(untidy.copy()) == before
