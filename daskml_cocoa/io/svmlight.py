@@ -1,52 +1,20 @@
 """Read LIBSVM files in parallel, by byte range."""
 
-import codecs
-import os
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from numbers import Integral
 from operator import getitem
 from typing import Any, Literal, NamedTuple
 
 import dask
 import dask.array as da
-import fsspec
 import numpy as np
 import scipy.sparse as sp
 from dask.base import tokenize
-from dask.utils import parse_bytes
-from fsspec.utils import infer_compression
 
 from .._typing import Array, Matrix
 from .svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
-
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Span:
-    """The lines of a file that begin in `start..stop`. `stop=None` is the whole file."""
-
-    filesystem: Any
-    path: str
-    start: int
-    stop: int | None
-
-    def read(self) -> bytes:
-        with self.filesystem.open(self.path, "rb", compression="infer") as file:
-            if self.stop is None:
-                text = file.read()
-            else:
-                if self.start:
-                    file.seek(self.start - 1)
-                    file.readline(self.stop - self.start + 1)
-                if file.tell() >= self.stop:
-                    return b""
-                text = file.read(self.stop - 1 - file.tell()) + file.readline()
-        return text if self.start else text.removeprefix(codecs.BOM_UTF8)
+from .svmlight_spans import PathLike, Span, find_spans
 
 
 class Summary(NamedTuple):
@@ -68,6 +36,7 @@ def read_svmlight(
     n_features: int | None = None,
     zero_based: bool | Literal["auto"] = "auto",
     blocksize: int | str | None = "32 MiB",
+    storage_options: Mapping[str, Any] | None = None,
 ) -> tuple[da.Array, da.Array]:
     """Read files in the LIBSVM (svmlight) format as Dask arrays.
 
@@ -78,14 +47,18 @@ def read_svmlight(
     ----------
     path : str, path-like or list of them
         Files, globs or fsspec URLs that every worker can open. A glob's files are read in
-        sorted order. Names that end in ``.gz`` or ``.bz2`` are decompressed.
+        sorted order. Names that end in ``.gz``, ``.bz2``, ``.xz``, ``.lz4`` or ``.zip`` are
+        decompressed.
     n_features : int, optional
         The width of `X`; by default, the least that holds every file. Give the training
         width when you read a test set.
     zero_based : bool or "auto", default="auto"
         Whether the first column has index 0 or 1. ``"auto"`` means 0 if any file uses index 0.
     blocksize : int, str or None, default="32 MiB"
-        Bytes of text in a block. ``None``, like compression, makes each file one block.
+        Bytes of text in a block. ``None`` makes each file one block. So does compression, or a
+        server that gives no size or no byte ranges.
+    storage_options : dict, optional
+        For the fsspec filesystem, such as credentials or ``{"headers": ...}`` for HTTP.
 
     Returns
     -------
@@ -115,7 +88,7 @@ def read_svmlight(
         isinstance(n_features, Integral) and 0 < n_features <= MAX_INDEX + 1
     ):
         raise ValueError(f"n_features must be from 1 to {MAX_INDEX + 1}, not {n_features!r}.")
-    spans = _spans(path, blocksize)
+    spans = find_spans(path, blocksize, storage_options or {})
 
     base = 1 if zero_based in (False, "auto") else 0
     highest = MAX_INDEX if n_features is None else min(n_features - 1 + base, MAX_INDEX)
@@ -130,31 +103,6 @@ def read_svmlight(
     if not filled:
         raise ValueError(f"{path} has no rows, only blank lines and comments. Check the path.")
     return _lazy_arrays(filled, base, int(n_features or width))
-
-
-def _spans(path: PathLike | Sequence[PathLike], blocksize: int | str | None) -> list[Span]:
-    limit = None if blocksize is None else parse_bytes(blocksize)
-    if limit is not None and limit < 1:
-        raise ValueError(f"blocksize must be at least one byte, or None, not {blocksize!r}.")
-    spans = []
-    for pattern in [path] if isinstance(path, str | os.PathLike) else path:
-        filesystem, name = fsspec.url_to_fs(os.fspath(pattern))
-        names = [name] if filesystem.isfile(name) else sorted(filesystem.glob(name))
-        if not names:
-            raise FileNotFoundError(f"No file matches {pattern}.")
-        for name in names:
-            if filesystem.isdir(name):
-                raise ValueError(f"{name} is a folder. Name its files, as in '{name}/*'.")
-            size = filesystem.size(name)
-            if limit is None or size <= limit or infer_compression(name):
-                spans.append(Span(filesystem, name, 0, None))
-            else:
-                count = -(-size // limit)
-                edges = [size * k // count for k in range(count + 1)]
-                spans += [Span(filesystem, name, *edge) for edge in pairwise(edges)]
-    if not spans:
-        raise ValueError("The list of files is empty. Give at least one path.")
-    return spans
 
 
 def _scan(spans: list[Span], lowest: int, highest: int) -> list[Summary]:
@@ -179,16 +127,22 @@ def _scan(spans: list[Span], lowest: int, highest: int) -> list[Summary]:
 
 def scan_svmlight(span: Span, lowest: int, highest: int) -> Summary | Exception:
     try:
-        return Summary.of(parse(span.read(), lowest, highest))
-    except (MalformedLine, OSError, EOFError, zlib.error) as error:
+        text = span.read()
+    except MemoryError:
+        raise
+    except Exception as error:  # each codec and filesystem has its own, and not all of them pickle
+        return OSError(f"{type(error).__name__}: {error}")
+    try:
+        return Summary.of(parse(text, lowest, highest))
+    except MalformedLine as error:
         return error
 
 
 def _lazy_arrays(
     spans: list[tuple[Span, Summary]], base: int, width: int
 ) -> tuple[da.Array, da.Array]:
-    versions = [span.filesystem.ukey(span.path) for span, _ in spans]
-    token = tokenize(versions, [(s.path, s.start, s.stop) for s, _ in spans], base, width)
+    contents = [(s.path, s.version, s.start, s.stop, *summary) for s, summary in spans]
+    token = tokenize(contents, base, width)
     read, X, y = (f"{name}-{token}" for name in ("read-svmlight", "svmlight-X", "svmlight-y"))
     blocks = {(read, k): (partial(_load, *pair, base, width),) for k, pair in enumerate(spans)}
     rows = tuple(summary.n_rows for _, summary in spans)

@@ -135,11 +135,12 @@ def _parse(
                 at += 1
             continue
         else:
-            index = 0
+            at += text[at] == PLUS
+            index, first_digit = 0, at
             while _is_digit(text[at]):
                 index = min(10 * index + (text[at] - ZERO), MAX_INDEX + 1)
                 at += 1
-            if at == token or text[at] != COLON:
+            if at == first_digit or text[at] != COLON:
                 return NOT_A_PAIR, token, n_rows, n_hard
             if index < lowest or index > highest or index <= previous:
                 fault = TOO_LOW if index < lowest else TOO_HIGH if index > highest else UNSORTED

@@ -1,7 +1,11 @@
 import bz2
 import gzip
+import io
+import lzma
+import zipfile
 
 import dask
+import lz4.frame
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -22,6 +26,7 @@ FORMS = {
     "CR": CLEAN.replace(b"\n", b" # note\r"),
     "tabs": CLEAN.replace(b" ", b"\t"),
     "plus": b"+" + CLEAN.replace(b"\n1", b"\n+1"),
+    "signed indices": b"1 +1:0.5 +3:-2\n-1 +2:1e-3\n1\n-1 1:7 +4:0.125\n",
     "no final newline": CLEAN.rstrip(),
     "byte-order mark": b"\xef\xbb\xbf" + CLEAN,
 }
@@ -86,6 +91,8 @@ def test_an_empty_file_does_not_shift_the_columns_of_the_others(tmp_path):
         (b"2:1 3:1", {}, "one numeric label"),
         (b"1 2", {}, "not index:value"),
         (b"1 -2:1", {}, "not index:value"),
+        (b"1 +:1", {}, "not index:value"),
+        (b"+1:2", {}, "one numeric label"),
         (b"1 3:1 2:1", {}, "'2:1' is out of order"),
         (b"1 2:1 2:1", {}, "not repeat"),
         (b"1 0:1", {"zero_based": False}, "zero_based=True"),
@@ -106,6 +113,45 @@ def test_a_bad_line_is_refused_on_the_client(file, client):
     file.write_bytes(CLEAN * 50 + b"oops\n")
     with pytest.raises(ValueError, match="line 201: 'oops'"):
         read_svmlight(file, blocksize=300)
+
+
+def zipped(text, names=("data.svm",)):
+    with zipfile.ZipFile(stored := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, text)
+    return stored.getvalue()
+
+
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "lzma": lambda text: lzma.compress(text, lzma.FORMAT_ALONE),
+    "lz4": lambda text: lz4.frame.compress(text, content_checksum=True),
+    "zip": zipped,
+}
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+def test_a_compressed_file_is_read_whole_or_refused_by_name(tmp_path, ending):
+    file, stored = tmp_path / f"data.{ending}", COMPRESSORS[ending](CLEAN)
+    file.write_bytes(stored)
+    assert_array_equal(read_dense(file, blocksize=5)[0], DENSE)
+    third = len(stored) // 3
+    for damaged in (stored[:-12], stored[:third] + b"\xff" * third + stored[2 * third :], CLEAN):
+        file.write_bytes(damaged)
+        with pytest.raises(ValueError, match=rf"data\.{ending} cannot be read"):
+            read_svmlight(file)
+
+
+def test_no_file_of_an_archive_is_dropped_in_silence(tmp_path):
+    file = tmp_path / "data.zip"
+    file.write_bytes(zipped(CLEAN, ["d/", "d/a.svm", "__MACOSX/d/._a.svm"]))
+    assert_array_equal(read_dense(file)[0], DENSE)
+    file.write_bytes(zipped(CLEAN, ["a.svm", "b.svm"]))
+    with pytest.raises(ValueError, match="holds 2 files"):
+        read_svmlight(file)
+    assert_array_equal(read_dense(f"zip://*.svm::{file}", blocksize=15)[0], DENSE * 2)
 
 
 def test_unreadable_sources_are_refused(tmp_path):

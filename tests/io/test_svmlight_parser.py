@@ -62,8 +62,7 @@ def test_what_it_accepts_is_what_scikit_learn_reads(text):
     try:
         rows = parse(text)
     except MalformedLine as error:
-        signed_index = error.args[1].startswith(("'+", "'-"))
-        if not (signed_index or "'qid" in error.args[1]):
+        if "'qid" not in error.args[1]:
             raise
         return
     for ours, theirs in zip(rows, [y, X.data, X.indices, X.indptr], strict=False):
