@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from .._typing import Array, Matrix
 from ..runtime import Shard
 from .driver import Driver
-from .local.lines import combine, dot_squares, rows_of, sum_squares, writable
+from .local.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
 
 # Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
 # more than so many entries, and never less than this share.
@@ -80,6 +80,9 @@ def _spread(shard: Shard, columns: Array, share: float, weight: Array | None) ->
 def _sparse_sums(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array]:
     """The weighted sums of those columns, and of their squares."""
     if X.format == "csr":
-        return combine(X, weight[None])[0, columns], sum_squares(rows_of(X), None, weight)[columns]
+        rows = rows_of(X)
+        squares = sum_squares(rows, shift_for(rows, None), weight)
+        return combine(X, weight[None])[0, columns], squares[columns]
     X = X if len(columns) == X.shape[1] else X[:, columns]
-    return combine(X, weight[None])[0], dot_squares(rows_of(X.T), None, weight)
+    lines = rows_of(X.T)
+    return combine(X, weight[None])[0], dot_squares(lines, shift_for(lines, None), weight)
