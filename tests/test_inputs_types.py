@@ -93,6 +93,10 @@ SAME = {
         category([Decimal("1.5"), Decimal(2)]),
         category([Decimal("1.50"), Decimal("2.00")]),
     ),
+    "decimals, then a plain column": (
+        category([Decimal("1.5"), Decimal(2)]),
+        [Decimal("1.50"), Decimal("2.00")],
+    ),
     "uint64": (category([2**63 + 1, 2**63 + 2], "uint64"), np.uint64([2**63 + 1, 2**63 + 2])),
     "small and huge": (category([1, 2**63 + 1], "uint64"), category([1, 2**63 + 1], object)),
 }
@@ -137,6 +141,18 @@ def test_a_category_in_a_type_that_cannot_match_is_refused(name, case):
         ):
             with pytest.raises(ValueError, match=r"Column 'c' of X holds .*, but held .* in fit"):
                 use(X)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (category([0.1, 0.7]), np.float16([0.1, 0.7])),
+        (category([0.1, 2]), [Decimal("0.10"), Decimal(2)]),
+        (["False", "True"], category(["False", "True"])),
+    ],
+)
+def test_more_forms_are_recognised_at_predict(first, later):
+    assert_array_equal(make("GBDTClassifier").fit(rows(first), Y).predict(rows(later)), Y)
 
 
 def codes(X, schema):

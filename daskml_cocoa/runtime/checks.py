@@ -11,9 +11,10 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from .._typing import Array, Data
-from .convert import is_frame, is_gap, unwrap
+from .convert import is_frame, is_gap, unmask, unwrap
 from .describe import MAX_CLASSES, Features, Values
 from .levels import (
+    DECIMALS,
     INTERVALS,
     NUMBERS,
     STRINGS,
@@ -59,7 +60,7 @@ def as_values(values: Data, name: str) -> Data:
 
 
 def _as_array(values: Any) -> Array:
-    array = np.asarray(unwrap(values))
+    array = np.asarray(unmask(values))
     if isinstance(values, list | tuple):
         if array.dtype.kind in "SU":  # among strings, NumPy turns NaN into "nan"
             objects = np.array(values, object)
@@ -177,7 +178,7 @@ def _refuse_unreadable(label: str, kind: str, raw: bool) -> None:
 
 
 def _check_stands_for_numbers(label: str, seen: Array, text: bool, raw: bool) -> None:
-    if text and spell_booleans(seen):
+    if (text or raw) and spell_booleans(seen):
         return
     remedy = (
         "but held numbers in fit"
@@ -196,7 +197,7 @@ def _check_same_kind(chunk: Features, schema: Schema, column: int) -> None:
     now = chunk.kinds.get(column, NUMBERS)
     then = (schema.kinds or {}).get(column, STRINGS if is_text(levels) else NUMBERS)
     text, other = (seen, then) if now == STRINGS else (levels, now)
-    if now == then:
+    if now == then or (now, then) == (DECIMALS, NUMBERS):
         comparable = True
     elif NUMBERS in (now, then):
         comparable = spell_booleans(text)

@@ -41,13 +41,17 @@ def _omits_zeros(dtype: Any) -> bool:
 
 
 def unwrap(chunk: Any) -> Any:
-    """A masked array with NaN for its gaps, and any other chunk as `unwrap_sparse` gives it."""
+    return unwrap_sparse(unmask(chunk))
+
+
+def unmask(chunk: Any) -> Any:
+    """A masked array with NaN for its gaps. Any other chunk as it is."""
     if not isinstance(chunk, np.ma.MaskedArray):
-        return unwrap_sparse(chunk)
+        return chunk
     if not np.ma.is_masked(chunk):
         return chunk.data
     dtype = np.result_type(chunk.dtype, np.float16) if _is_plain(chunk.dtype) else object
-    return chunk.astype(dtype).filled(np.nan)
+    return np.ma.filled(chunk.astype(dtype), np.nan)
 
 
 def unwrap_sparse(chunk: Any) -> Any:
@@ -118,7 +122,7 @@ def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix
 def _numbers_in(column: Any, dtype: Any) -> Array:
     from pandas.api.types import infer_dtype
 
-    if column.dtype.kind in "OU" and infer_dtype(column) == "string":
+    if column.dtype.kind in "OU" and infer_dtype(column) in ("string", "categorical"):
         codes, seen = column.factorize()
         return np.array([*(BOOLEANS.get(text, text) for text in seen), np.nan], dtype)[codes]
     if hasattr(column.dtype, "fill_value"):  # a sparse column of integers has no room for NaN
@@ -131,7 +135,7 @@ def factorize(labels: Any) -> tuple[Array, Array]:
     if hasattr(labels, "iloc") and labels.ndim == 1:
         codes, seen = labels.factorize()
         return codes, np.asarray(seen)
-    labels = np.asarray(labels if is_frame(labels) else unwrap(labels)).ravel()
+    labels = np.asarray(unmask(labels)).ravel()
     if labels.dtype.kind not in "OT":
         seen, codes = np.unique(labels, return_inverse=True)
         return np.where(np.isnat(labels), -1, codes) if labels.dtype.kind in "mM" else codes, seen
@@ -145,6 +149,8 @@ def factorize(labels: Any) -> tuple[Array, Array]:
 
 def _encode(column: Any, levels: Array) -> Array:
     codes, seen = column.factorize()  # a gap's code is -1, which picks the NaN appended below
+    if column.dtype == np.float16:  # which pandas widens to hash it
+        seen = np.asarray(seen, np.float16)
     found = positions(seen, levels)
     return np.append(np.where(found < 0, np.nan, found), np.nan)[codes]
 

@@ -19,7 +19,7 @@ from .convert import (
     to_matrix,
     unwrap,
 )
-from .levels import STRINGS, as_levels, exact_array, is_text, kind_of
+from .levels import DECIMALS, STRINGS, as_levels, exact_array, is_text, kind_of
 
 MAX_CLASSES = 100_000
 
@@ -36,7 +36,7 @@ class Features:
     numeric: frozenset[int] = frozenset()  # a table's other columns, unless all missing
     text: frozenset[int] = frozenset()  # those with levels that are not declared categories
     unreadable: dict[int, str] = field(default_factory=dict)  # columns and their types
-    kinds: dict[int, str] = field(default_factory=dict)  # of levels, and of unreadable values
+    kinds: dict[int, str] = field(default_factory=dict)  # of levels, decimals and the unreadable
     columns: tuple[Any, ...] | None = None  # a table's labels
 
     @property
@@ -126,6 +126,8 @@ def _describe_table(table: Any) -> Features:
             values = present.to_numpy(np.float64)
             if len(values):
                 numeric.add(index)
+                if kind == "decimal":
+                    kinds[index] = DECIMALS
             if np.isinf(values).any():
                 infinities.append(index)
             if np.isnan(values).any():  # which Arrow and nullable columns hold apart from gaps

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,11 +72,13 @@ def exact_array(values: list[Any]) -> Array:
 
 def as_levels(distinct: Any) -> Array:
     """The levels for a pandas index or array of distinct values."""
-    values = distinct.tolist()
-    if not all(kind_of(value) == NUMBERS for value in values):
-        return np.array([_text(value) for value in values], object)
     array = np.asarray(distinct)
-    return array if array.dtype.kind == "f" else exact_array(values)
+    if array.dtype.kind in "biuf":
+        return array if array.dtype.kind == "f" else exact_array(array.tolist())
+    values = distinct.tolist()
+    if all(kind_of(value) == NUMBERS for value in values):
+        return exact_array(values)
+    return np.array(_texts(values), object)
 
 
 def union(parts: Sequence[Array]) -> Array:
@@ -100,6 +103,10 @@ def positions(distinct: Any, levels: Array) -> Array:
     """Where each distinct value is among the levels, which may be in any order, or else -1."""
     if is_text(levels):
         return _positions_in_text(distinct.tolist(), levels.tolist())
+    if len(distinct) and isinstance(distinct[0], Decimal):
+        distinct = np.array(
+            [int(d) if d == d.to_integral() else float(d) for d in distinct], object
+        )
     seen = as_levels(distinct)
     if is_text(seen):
         return _find([BOOLEANS.get(text) for text in seen], levels.tolist())
@@ -111,7 +118,7 @@ def positions(distinct: Any, levels: Array) -> Array:
 
 
 def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
-    found = _find(map(_text, values), levels)
+    found = _find(_texts(values), levels)
     (lost,) = np.nonzero(found < 0)
     if not len(lost):
         return found
@@ -122,7 +129,7 @@ def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
         found[lost] = _find(values, map(BOOLEANS.get, levels))
     else:
         decimal = isinstance(values[0], Decimal)
-        meanings = [_meaning(_text(value), decimal) for value in values]
+        meanings = [_meaning(text, decimal) for text in _texts(values)]
         if not all(isinstance(meaning, str) for meaning in meanings):
             found[lost] = _find(meanings, (_meaning(level, decimal) for level in levels))
     return found
@@ -130,16 +137,18 @@ def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
 
 def _find(keys: Iterable[Any], among: Iterable[Any]) -> Array:
     """Python's equality is exact between integers, floats and booleans. pandas' is not."""
-    places = {key: place for place, key in enumerate(among)}
-    return np.array([places.get(key, -1) for key in keys], np.intp)
+    places = dict(zip(among, count()))
+    return np.fromiter(map(places.get, keys, repeat(-1)), np.intp)
 
 
 def _narrowest(floats: Sequence[Array]) -> np.dtype[Any]:
     return min((array.dtype for array in floats), key=lambda dtype: dtype.itemsize)
 
 
-def _text(value: Any) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+def _texts(values: list[Any]) -> list[str]:
+    if set(map(type, values)) == {str}:
+        return values
+    return [v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values]
 
 
 def _meaning(text: str, decimal: bool = False) -> Any:
