@@ -22,10 +22,13 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectFromModel
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
+from daskml_cocoa import load_model
 from tests.catalogue import (
     ALL,
+    CLASSIFIERS,
     COLUMNS,
     SUPERVISED,
     TREES,
@@ -95,6 +98,53 @@ def test_calibration_agrees_with_scikit_learn(form):
     ours = CalibratedClassifierCV(make("LinearSVC"), cv=3).fit(form(X), y)
     theirs = CalibratedClassifierCV(svm.LinearSVC(C=0.05, tol=1e-10), cv=3).fit(X, y)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC", "GBDTClassifier"])
+def test_one_vs_rest_and_calibration_take_dask_arrays(name, n_classes):
+    X, y = table("Ridge")
+    y = np.argsort(np.argsort(y)) * n_classes // len(y)
+    for wrapper, labels in (
+        (OneVsRestClassifier(make(name)), lazy(y)),
+        (CalibratedClassifierCV(make(name), cv=2), y),
+    ):
+        found, expected = clone(wrapper).fit(lazy(X), labels), wrapper.fit(X, y)
+        assert_array_equal(found.predict(lazy(X)), expected.predict(X))
+        assert_allclose(response(found, lazy(X)), response(expected, X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    ["accuracy", "f1", "balanced_accuracy", "roc_auc", "neg_log_loss", "neg_brier_score", "r2"],
+)
+def test_scorers_take_a_lazy_frame(scoring):
+    name = "Ridge" if scoring == "r2" else "LogisticRegression"
+    X, y = table(name)
+    df = pd.DataFrame(X, columns=COLUMNS).assign(y=np.roll(y, 1))
+    model, scorer = make(name).fit(df[COLUMNS], y), sklearn.metrics.get_scorer(scoring)
+    found, expected = (
+        scorer(model, rows[COLUMNS], rows.y, sample_weight=rows.b)
+        for rows in (each[each.a > 0] for each in (dd.from_pandas(df, 3), df))
+    )
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["Ridge", "Lasso", "LinearSVR", "LinearSVC", "LogisticRegression"])
+def test_coefficients_set_by_hand_predict_score_and_save(name, tmp_path):
+    X, y = table(name)
+    ours, theirs = make(name), getattr(svm if "SV" in name else linear_model, name)()
+    for model in (ours, theirs):
+        model.coef_, model.intercept_ = np.array([1.0, -1, 0.5, 0, 0]), -1.25
+        if name in CLASSIFIERS:
+            model.coef_, model.intercept_ = model.coef_[None], np.array([model.intercept_])
+            model.classes_ = np.array([0, 1])
+    ours.save_model(tmp_path / "model")
+    for model, form in ((ours, np.asarray), (ours, lazy), (load_model(tmp_path / "model"), lazy)):
+        assert_allclose(model.predict(form(X)), theirs.predict(X))
+        assert model.score(form(X), y) == pytest.approx(theirs.score(X, y))
+    with pytest.raises(ValueError, match="expecting 5 features"):
+        ours.predict(X[:, :4])
 
 
 @pytest.mark.parametrize("name", SUPERVISED)

@@ -1,6 +1,7 @@
 """Building an adjacency matrix from a list of edges."""
 
 import numbers
+import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array, Data, Matrix
+from ..runtime import shuffles
 from .adjacency import MAX_VERTICES
 
 _MAX_ROW_BLOCKS = 64  # dealing edges out takes one task for each partition and row block
@@ -85,6 +87,12 @@ def _aligned(columns: list[Data]) -> list[list[Any]]:
         parts = [column.to_delayed(optimize_graph=False) for column in columns]
         if len(set(map(len, parts))) == 1:
             return [list(part) for part in zip(*parts, strict=True)]
+    if any(dask.is_dask_collection(column) and shuffles.pending(column) for column in columns):
+        warnings.warn(
+            f"Each source may be paired with the wrong target or weight. {shuffles.REMEDY}, or "
+            "give them all as lazy columns of df, and not as arrays.",
+            stacklevel=3,
+        )
     arrays = [_with_known_chunks(column) for column in columns]
     _check_lengths([len(array) for array in arrays])
     chunks = max((array.chunks for array in arrays), key=lambda chunks: len(chunks[0]))

@@ -55,21 +55,14 @@ class Predictions(da.Array):
             return self
         import dask.dataframe as dd
 
+        from . import expressions
+
         if self.ndim != 1:
             raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
         source = self._sources.get(self.name)
-        if source and shuffles.same_partitions(frame, source.frame):
-            return dd.map_partitions(
-                _column,
-                frame.index,
-                source.frame,
-                source.model,
-                _Steps(source.steps),
-                meta=(None, self.dtype),
-                align_dataframes=False,
-                enforce_metadata=False,
-                token="predict",
-            )
+        if source and expressions.same_partitions(frame, source.frame):
+            function = dask.delayed(_Chain(source.steps).after, traverse=False)(source.model)
+            return expressions.column(frame, source.frame, function, self.dtype, self._shuffled)
         if self._shuffled or shuffles.pending(frame):
             warnings.warn(_OTHER_ORDER, stacklevel=3)
         return dd.from_dask_array(plain(self), index=frame.index)
@@ -167,20 +160,17 @@ class _Call:
         return self.function(*args, **self.kwargs)
 
 
-class _Steps:
-    """Not a list or a dataclass, in which Dask would look for tasks."""
+@dataclass(frozen=True)
+class _Chain:
+    steps: tuple[Step, ...]
 
-    def __init__(self, steps: tuple[Step, ...]) -> None:
-        self.steps = steps
+    def after(self, first: Step) -> "_Chain":
+        return _Chain((first, *self.steps))
 
-
-def _column(index: Any, features: Any, model: Step, after: _Steps) -> Any:
-    import pandas as pd
-
-    values = model([features])
-    for step in after.steps:
-        values = step(values)
-    return pd.Series(values, index=index)
+    def __call__(self, value: Any) -> Any:
+        for step in self.steps:
+            value = step(value)
+        return value
 
 
 def _call_method(name: str) -> Callable[..., Any]:

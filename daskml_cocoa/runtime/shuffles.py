@@ -1,7 +1,7 @@
 """Dask's shuffles, which decide the order of rows after a merge, a sort or `set_index`.
 
 Dask optimises each collection apart, so two columns of one frame may each run a shuffle of their
-own. All that we assume about Dask's private parts is here, and `test_shuffles.py` checks it.
+own. We know them by the private names of their tasks, which `test_shuffles.py` checks.
 """
 
 import re
@@ -56,13 +56,6 @@ def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
         if writes:
             layers[name] = {**layer, **writes}
     return HighLevelGraph(layers, graph.dependencies)
-
-
-def same_partitions(frame: Data, other: Data) -> bool:
-    """Whether two frames come, partition by partition, from the same source or shuffle."""
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
-    return bool(are_co_aligned(frame.expr, other.expr))
 
 
 def _graph(data: Data) -> HighLevelGraph:
