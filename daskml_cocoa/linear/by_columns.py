@@ -1,5 +1,7 @@
 """What solvers on column blocks share. The driver holds y and the margins, so it has the loss."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -81,15 +83,17 @@ def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
     return combine(columns.take(used), own[:, used])
 
 
-def collect_coefficients(run: Run, shards: Shards) -> Array:
-    coef = sp.hstack(shards.peek(send_coefficients)).toarray()
-    if run.problem.penalise_intercept:
+def collect_coefficients(problem: Problem, shards: Shards, offsets: Array, latest: Any) -> Array:
+    """Each output's `latest` coefficients or else the best before them, with the intercepts."""
+    coef = sp.hstack(shards.peek(send_coefficients, latest)).toarray()
+    if problem.penalise_intercept:
         return coef
-    return np.hstack([coef, run.state["offsets"] / (run.problem.bias or 1)])
+    return np.hstack([coef, offsets / (problem.bias or 1)])
 
 
-def send_coefficients(shard: Shard) -> Matrix:
-    return sp.csr_array(shard.state["coef"])
+def send_coefficients(shard: Shard, latest: Any) -> Matrix:
+    coef = shard.state["coef"]
+    return sp.csr_array(coef if np.all(latest) else np.where(latest, coef, shard.state["best"]))
 
 
 def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
@@ -103,13 +107,11 @@ def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
     if problem.loss.quadratic:
         duals -= _mean(rows, duals)[:, None]
         return duals
-    mean_y = _mean(rows, rows.y)
+    mean_y, negative = _mean(rows, rows.y)[:, None], problem.loss.negative
     # A class without weight could only be evened out by undoing all the others.
-    if ((mean_y > 0) & (mean_y < 1)).all():
-        share, shift = problem.loss.rebalance(_mean(rows, duals), mean_y)
-        duals += share * (rows.y - duals)
-        duals -= shift[:, None]
-    return duals
+    if negative is not None and not ((mean_y > negative) & (mean_y < 1)).all():
+        return duals
+    return problem.loss.balance(_mean(rows, duals)[:, None], mean_y)(rows.y, duals)
 
 
 def _mean(rows: Rows, values: Array) -> Array:

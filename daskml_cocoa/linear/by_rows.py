@@ -1,10 +1,11 @@
 """What solvers on row blocks share: implicit centring, and a dual bound with a free intercept."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Array
+from ..objectives import Balance
 from ..runtime import RowBlock, Shard, Shards
 from .local.lines import combine, multiply, stored_counts
 from .problem import Feasibility, Problem, Rows
@@ -45,15 +46,13 @@ class Frame(NamedTuple):
 
 
 class Repair(NamedTuple):
-    """Turns duals into feasible ones: `(1 - share) * dual + share * y - shift`, perhaps shrunk."""
+    """Turns duals into feasible ones: balanced if the intercept is free, and perhaps shrunk."""
 
-    share: float
-    shift: Any
+    balance: Balance | None
     feasibility: Feasibility
 
     def dual_loss(self, problem: Problem, rows: Rows, duals: Array) -> Array:
-        if problem.free_intercept:
-            duals = (1 - self.share) * duals + self.share * rows.y - self.shift
+        duals = self.balance(rows.y, duals) if self.balance else duals
         return problem.dual_loss(rows, duals, self.feasibility)
 
 
@@ -89,11 +88,11 @@ def repair(run: Run, frame: Frame, correlations: Array) -> Repair:
     """From Σ cost · dual · x, without a look at the duals themselves."""
     problem, state = run.problem, run.state
     if not problem.free_intercept:
-        return Repair(0.0, 0.0, problem.feasibility(correlations[:, problem.penalised]))
-    total, mean_y = state["total_cost"], state["mean_y"]
-    mean_dual = correlations[:, -1] / (problem.bias * total)
-    share, shift = problem.loss.rebalance(mean_dual, mean_y)
-    repaired = (1 - share) * correlations[:, :-1] + (share * total) * state["covariance"]
+        return Repair(None, problem.feasibility(correlations[:, problem.penalised]))
+    total = state["total_cost"]
+    mean_dual = correlations[:, -1:] / (problem.bias * total)
+    balance = problem.loss.balance(mean_dual, state["mean_y"][:, None])
     mean_x = state["mean_x"] if frame.origin is None else state["mean_x"] - frame.origin
-    repaired -= ((1 - share) * total * mean_dual)[:, None] * mean_x
-    return Repair(share, shift[:, None], problem.feasibility(repaired))
+    centred = correlations[:, :-1] - total * mean_dual * mean_x
+    balanced = balance.keep * centred + (balance.share * total) * state["covariance"]
+    return Repair(balance, problem.feasibility(balanced))

@@ -1,7 +1,7 @@
 """The stopping rule."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,18 @@ class Report(NamedTuple):
     converged: bool
     coef: Callable[[], Array]
     ago: float = 0.0  # seconds from the end of its round to when it is handed over
+
+
+def keep_best(state: dict[str, Any], primal: Array, model: Array) -> Array:
+    """Keep each objective's lowest value in `best_primal`, and its rows of `model` in `best`.
+
+    A solver whose objective can rise reports those. Returns, as a column, which are this round's.
+    """
+    lowest = state.get("best_primal", np.inf)
+    better = (primal <= lowest)[:, None]
+    state["best_primal"] = np.minimum(primal, lowest)  # NaN must show
+    state["best"] = model if better.all() else np.where(better, model, state.get("best", model))
+    return better
 
 
 def certified(solver: Solver, run: Run, shards: Shards) -> Iterator[Report]:

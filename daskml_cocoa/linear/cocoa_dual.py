@@ -5,7 +5,8 @@ primal-dual step τ of each feature's own:
 
     z ← prox(z + τ · (2 v′ - v), τ)
 
-A frequent feature gets a small τ, so blocks need not fear one another's changes to it.
+A frequent feature gets a small τ, so blocks need not fear one another's changes to it. So
+does a large one, which makes τ a preconditioner too.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from ..objectives.pointer import address
 from ..runtime import RowBlock, Shard, Shards
 from . import rounding
 from .by_rows import Frame, Repair, enter_frame, repair
+from .certify import keep_best
 from .cocoa_settings import Settings, stalled
 from .local.ascent import ascend, ascend_coupled
 from .local.lines import dot_squares, rows_of, shift_for, sum_squares, widened
@@ -29,6 +31,10 @@ from .subproblem import DualLoss, Subproblem, solved_by
 
 _ENTRIES_A_ROUND = 1 << 20  # work that takes about as long as a round's messages
 _MOST_PASSES = 10
+# Undamped, the passes needed grow with the rows' mean stiffness, which one raw column can take into
+# the millions. Past this, damping pays with one block too, and there is nothing to fall back on.
+_STIFF = 20
+_COLUMN_STIFFNESS = 0.1
 
 
 class _Update(NamedTuple):
@@ -55,18 +61,14 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
         coef = model.unpacked()
         primal = update.loss + problem.penalty_value(coef[:, problem.penalised])
         dual = problem.dual_objective(update.dual_loss, fix.feasibility)
-        better = primal < state.get("best_primal", np.inf)
-        state["best_primal"] = np.fmin(primal, state.get("best_primal", np.inf))
-        state["best"] = (
-            coef if better.all() else np.where(better[:, None], coef, state.get("best", coef))
-        )
+        keep_best(state, primal, coef)
         gap = (state["best_primal"] - np.fmax(dual, state.get("best_dual", 0))).sum()
         fresh = update.shared.drift(len(shards))
         state["drift"] = drift + fresh if rounded else np.zeros_like(drift)
         state["rounded"] = _worth_rounding(shared, shards) and rounding.affordable(
             state["drift"] + fresh, problem, found.feasibility, gap, state["best_primal"].sum()
         )
-        if state["damped"] and stalled(state, gap):
+        if state["damped"] and not state["stiff"] and stalled(state, gap):
             _set_steps(run, shards, settings, damped=False)
             state["coef"] = _next_model(problem, state, np.zeros_like(shared))
         yield Round(state["best_primal"], dual, partial(frame.moved, state["best"], -1))
@@ -98,7 +100,10 @@ def _start(run: Run, shards: Shards, frame: Frame, settings: Settings) -> None:
         state["shared"] = np.zeros_like(state["coef"])
     state["drift"] = np.zeros(run.problem.n_outputs)
     state["rounded"] = warm is None and _worth_rounding(state["shared"], shards)
-    damped = settings.damped and len(shards) > 1  # a lone block has no others to allow for
+    weakest = min(penalty.l2 for penalty in run.problem.penalties)
+    stiffness = run.problem.loss.typical_curvature * state["squares"][run.problem.penalised].sum()
+    state["stiff"] = stiffness / weakest > _STIFF * count
+    damped = settings.damped and (len(shards) > 1 or bool(state["stiff"]))
     _set_steps(run, shards, settings, damped)
     if not damped:
         state["coef"] = _next_model(run.problem, state, np.zeros_like(state["coef"]))
@@ -109,7 +114,10 @@ def _set_steps(run: Run, shards: Shards, settings: Settings, damped: bool) -> No
     l2 = np.array([[penalty.l2] for penalty in problem.penalties])
     # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
     weight = problem.loss.typical_curvature / l2 / np.sqrt(np.maximum(state["mean_cost"] / l2, 1))
-    tau = (1 + weight * state["squares"]) ** -0.75 / l2
+    curvature = 1 + weight * state["squares"]
+    # A column adds τ · curvature / rows to a row's stiffness, which a huge one must not dominate.
+    most = _COLUMN_STIFFNESS * max(run.shape.n_rows, 300)
+    tau = np.minimum(curvature**-0.75, most / curvature) / l2
     if not damped:
         tau[:, problem.penalised] = 1 / l2  # a free intercept has no other way to move
     state["tau"], state["damped"] = tau, damped

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from .._typing import Array
 from ..runtime import Shards
 from .by_columns import best_intercepts, collect_coefficients, duals_at, start_margins
+from .certify import keep_best
 from .cocoa_primal_steps import Start, Task, Update, cocoa_primal
 from .cocoa_settings import Settings, stalled
 from .curvature import step_curvature
@@ -39,7 +40,8 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
             sigma = _tau(state) * state["interference"]
             duals = duals_at(problem, rows, state["seen"])
         sigmas = sigma * np.ones(problem.n_outputs)
-        task = Task(problem, run.shape, settings, sigmas, scan_every, int(state["rounds"]), start)
+        rounds, improved = int(state["rounds"]), state["improved"]
+        task = Task(problem, run.shape, settings, sigmas, scan_every, rounds, start, improved)
         update = shards.map_reduce(cocoa_primal, task, rows.cost * duals, combine=Update.merge)
         start, state["rounds"] = None, state["rounds"] + 1
         state["margins"] = state["margins"] + update.margins
@@ -63,7 +65,9 @@ def iterate(run: Run, shards: Shards, settings: Settings) -> Iterator[Round]:
             state["interference"] = np.clip(feared, _alone(problem, rows, margins), len(shards))
             _follow(run, rows, margins + change)
         gain = update.gain if update.feasibility else np.inf
-        yield Round(primal, dual, partial(collect_coefficients, run, shards), gain)
+        state["improved"] = keep_best(state, primal, state["offsets"])
+        coef = partial(collect_coefficients, problem, shards, state["best"], state["improved"])
+        yield Round(state["best_primal"], dual, coef, gain)
 
 
 def _start(run: Run, shards: Shards, settings: Settings) -> Start:
@@ -72,7 +76,11 @@ def _start(run: Run, shards: Shards, settings: Settings) -> Start:
     state.update(seen=state["margins"] + state["offsets"], rounds=0)
     exact = len(shards) == 1 and loss.quadratic  # the subproblem is then the problem
     state.update(damped=settings.damped and not exact, interference=max(len(shards) / 2, 1.0))
-    cost = run.rows().cost
+    problem, rows = run.problem, run.rows()
+    penalty = problem.penalty_value(state["coef"][:, problem.penalised])
+    primal = problem.loss_value(rows, state["seen"]) + penalty
+    state["improved"] = keep_best(state, primal, state["offsets"])
+    cost = rows.cost
     cost = cost[:, :1] if (cost == cost[:, :1]).all() else cost
     return Start(sp.csc_array(state.pop("coef")), loss.smoothness * cost)
 

@@ -38,6 +38,7 @@ class Task(NamedTuple):
     scan_every: int  # rounds. In between, a large block looks only at a shortlist of its columns.
     round: int
     start: Start | None  # in the first round
+    improved: Array  # a column: the outputs whose coefficients are their best so far
 
 
 class Update(NamedTuple):
@@ -65,6 +66,7 @@ def cocoa_primal(shard: Shard, task: Task, residuals: Array) -> Update:
     problem, columns = task.problem, Columns(shard.block, task.problem, task.shape.n_features)
     if task.start:
         _begin(shard, task, task.start, columns)
+    np.copyto(shard.state["best"], shard.state["coef"], where=task.improved)
     exact = "products" in shard.state
     shortlists = task.scan_every > 1 and _selective(task) and not exact
     if shortlists and task.round % task.scan_every:
@@ -86,7 +88,8 @@ def cocoa_primal(shard: Shard, task: Task, residuals: Array) -> Update:
 
 
 def _begin(shard: Shard, task: Task, start: Start, columns: Columns) -> None:
-    shard.state = {"coef": start.coef[:, columns.span].toarray(order="C")}
+    coef = start.coef[:, columns.span].toarray(order="C")
+    shard.state = {"coef": coef, "best": coef.copy()}
     problem, settings, curvature = task.problem, task.settings, start.curvature
     narrow = columns.size <= min(_NARROW, task.shape.n_rows / _ROWS_A_COLUMN)
     left_to_us = not (settings.local_solver or settings.local_steps)

@@ -17,6 +17,7 @@ import numpy as np
 from .._typing import Array
 from ..runtime import Blocks, Dataset, Shard, Shards
 from .by_rows import Frame, Repair, enter_frame, repair
+from .certify import keep_best
 from .gram import blocks_for_products, product_type, too_wide
 from .hessian import Effort, couples_outputs, directions, hessians
 from .problem import Problem, Rows
@@ -25,6 +26,7 @@ from .solver import Round, Run, Shape, Solver
 _LENGTHS = np.array([0, 1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4])
 _REFINEMENTS = 6
 _SHARPEN = 2.5
+_LEAST_CURVATURE = 1e-3  # as a share of the greatest
 _FAR = 0.01  # of the objective, gained in one step
 _SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
 
@@ -102,7 +104,9 @@ def _step(run: Run, shards: Shards, frame: Frame) -> Round:
     if state["idle"]:
         state["sample"] = 4 * state["sample"]
     dual = problem.dual_objective(dual_loss, fix.feasibility)
-    return Round(primal, dual, partial(frame.moved, coef, -1), float(gain.sum()))
+    keep_best(state, primal, coef)  # a step on the smoothed loss can raise the true one
+    best = partial(frame.moved, state["best"], -1)
+    return Round(state["best_primal"], dual, best, float(gain.sum()))
 
 
 def _search(
@@ -170,6 +174,8 @@ def newton_terms(
     if smoothing is None:
         duals, curvature = loss.dual(rows.y, margins), loss.curvature(rows.y, margins)
         kink_gap = np.zeros_like(value)
+        if problem.free_intercept:  # which has no penalty to give it curvature where rows have none
+            curvature[~curvature.any(axis=1)] = _LEAST_CURVATURE * loss.smoothness
     else:
         anchors, stiffness = shard.state["anchors"], smoothing.stiffness
         if smoothing.advance.any():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._typing import Array
+from ..objectives import Balance
 from ..paramserver.store import match
 from ..paramserver.wire import Packed
 from ..runtime import Team
@@ -32,15 +33,15 @@ def certify(
 ) -> tuple[Array, Array, Array]:
     """The loss, a lower bound on the optimum, and the keys that the KKT filter could misjudge."""
     pairs = [(view, problem.loss.dual(view.rows.y, view.margins)) for view in views]
-    share, shift = 0.0, np.zeros(1)
+    balance = Balance()
     if problem.free_intercept:  # the duals must first be made to sum to zero
         sums = [np.vecdot(v.rows.cost, [d, v.rows.y, np.ones_like(d)]) for v, d in pairs]
         dual_sum, y_sum, total = _agree(team, sums, sum)
-        share, shift = problem.loss.rebalance(dual_sum / total, y_sum / total)
-    local = [v.correlations((1 - share) * d + share * v.rows.y - shift[:, None]) for v, d in pairs]
+        balance = problem.loss.balance((dual_sum / total)[:, None], (y_sum / total)[:, None])
+    local = [v.correlations(balance(v.rows.y, d)) for v, d in pairs]
     feasibility, watched = _feasibility(team, local, problem, space)
 
-    repair = Repair(share, shift[:, None], feasibility)
+    repair = Repair(balance, feasibility)
     figures = [
         (problem.loss_value(v.rows, v.margins), repair.dual_loss(problem, v.rows, d))
         for v, d in pairs

@@ -106,6 +106,8 @@ class Problem:
         conjugate, shrinkage = feasibility
         shrinkage = shrinkage.min(keepdims=True) if self.loss.coupled else shrinkage
         parts = np.zeros((2, len(shrinkage)))
+        if self._unbalanced(rows, duals):
+            return parts - np.inf
         if np.isfinite(conjugate).any():
             parts[0] = self.weigh(rows, self.loss.dual_value(rows.y, duals))
         if shrinkage.any():
@@ -119,6 +121,14 @@ class Problem:
     def bound(self, rows: Rows, duals: Array, feasibility: Feasibility) -> Array:
         """`dual_objective`, for one who has all the rows."""
         return self.dual_objective(self.dual_loss(rows, duals, feasibility), feasibility)
+
+    def _unbalanced(self, rows: Rows, duals: Array) -> bool:
+        """Whether `Loss.balance` has pushed a dual past a bound that depends on a real target."""
+        if not self.free_intercept or self.loss.quadratic or self.loss.negative is not None:
+            return False
+        lower, upper = self.loss.dual_bounds(rows.y)
+        rounding = 1e-14 * np.abs(duals)
+        return bool(((duals + rounding < lower) | (duals - rounding > upper)).any())
 
     def _paired(self, by_output: Array) -> "zip[tuple[Penalty, Array]]":
         return zip(self.penalties, by_output, strict=True)

@@ -87,7 +87,8 @@ class Shotgun(Solver):
             duals = duals_at(problem, rows, now.margins)
             primal = problem.loss_value(rows, now.margins) + penalty
             dual = problem.bound(rows, duals, feasibility)
-            yield Round(primal, dual, partial(collect_coefficients, run, shards))
+            coef = partial(collect_coefficients, problem, shards, now.offsets, True)
+            yield Round(primal, dual, coef)
 
     def _schedule(self, shape: Shape, n_blocks: int) -> Schedule:
         if self.batch_size == "auto":

@@ -4,12 +4,13 @@ from .elastic_net import ElasticNetPenalty
 from .hinge import Hinge, SquaredHinge
 from .insensitive import Insensitive, SquaredInsensitive
 from .logistic import Logistic
-from .loss import Loss
+from .loss import Balance, Loss
 from .penalty import Penalty
 from .softmax import Softmax
 from .squared import Squared
 
 __all__ = [
+    "Balance",
     "ElasticNetPenalty",
     "Hinge",
     "Insensitive",

@@ -42,12 +42,6 @@ class Logistic(Loss):
     def best_constant(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, _TINY) / np.maximum(1 - mean, _TINY))
 
-    def rebalance(self, mean_dual: Array, mean: Array) -> tuple[float, Array]:
-        # Mix the probabilities with the constant 0 or 1, whichever their mean errs away from.
-        odds = float(np.max(np.maximum(-mean_dual / mean, mean_dual / (1 - mean))))
-        share = odds / (1 + odds)
-        return share, (1 - share) * mean_dual + share * mean
-
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
         # The new logit t solves t + stiffness · sigmoid(t) = target. Mirrored so that t < 0, the

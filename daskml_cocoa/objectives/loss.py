@@ -3,13 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .._jit import kernel
 from .._typing import Array
 from .pointer import address, call
+
+_FAR = 1e150  # stands for infinity where that would make NaN, and can still be squared
+
+
+class Balance(NamedTuple):
+    """A map of duals that keeps them in bounds and gives them a mean of zero.
+
+    Only such duals bound the objective of a model with an unpenalised intercept. The map is affine
+    in the duals and y, so its effect on Σ dual · x follows from sums alone. Fields are columns.
+    """
+
+    keep: Any = 1.0
+    share: Any = 0.0
+    shift: Any = 0.0
+
+    def __call__(self, y: Array, duals: Array) -> Array:
+        return self.keep * duals + self.share * y - self.shift
 
 
 @dataclass(frozen=True)
@@ -57,18 +74,35 @@ class Loss(ABC):
         """-ℓ*(-dual), for duals within `dual_bounds`."""
 
     def dual_bounds(self, y: Array) -> tuple[Any, Any]:
-        return -np.inf, np.inf
+        """By default, the loss's slopes far out on either side, which are always within them."""
+        with np.errstate(over="ignore"):
+            return self.dual(y, np.full(y.shape, _FAR)), self.dual(y, np.full(y.shape, -_FAR))
 
     def best_constant(self, mean: Array) -> Array:
         """A margin that suits rows with this mean target."""
         return mean
 
-    def rebalance(self, mean_dual: Array, mean: Array) -> tuple[float, Array]:
-        """(t, shift) such that `(1 - t) * dual + t * y - shift` is in bounds, and has mean zero.
+    def balance(self, mean_dual: Array, mean: Array) -> Balance:
+        """For duals and targets with these means, which are columns.
 
-        Only such duals bound the objective of a model with an unpenalised intercept.
+        It mixes in the least share of the extreme duals that lie opposite their mean. A real
+        target's bounds are read at its mean, so `Problem` checks them against every row's.
         """
-        return 0.0, mean_dual
+        if self.coupled:  # its domain is no box, and only zero is sure to be in it
+            return Balance(keep=0.0)
+
+        def extreme(y: Array) -> Array:
+            return np.clip(np.where(mean_dual > 0, *self.dual_bounds(y)), -_FAR, _FAR)
+
+        # As a function of the target, the extreme dual is `offset + slope * y`.
+        offset, slope = extreme(mean), np.zeros_like(mean)
+        if self.negative is not None:
+            outside, inside = (extreme(np.full_like(mean, y)) for y in (self.negative, 1.0))
+            slope = (inside - outside) / (1 - self.negative)
+            offset = inside - slope
+        distance = mean_dual - (offset + slope * mean)
+        mix = np.divide(mean_dual, distance, out=np.zeros_like(mean), where=mean_dual != 0)
+        return Balance(1 - mix, mix * slope, -mix * offset)
 
     def step(self, dual: Array, y: Array, margin: Array, stiffness: Any) -> Array:
         """`dual_step` for every entry."""

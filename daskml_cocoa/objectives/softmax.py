@@ -6,7 +6,7 @@ import numpy as np
 
 from .._typing import Array
 from .logistic import p_log_p
-from .loss import Loss
+from .loss import Balance, Loss
 
 
 def probabilities(margin: Array) -> Array:
@@ -43,12 +43,12 @@ class Softmax(Loss):
     def best_constant(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, 1e-300))
 
-    def rebalance(self, mean_dual: Array, mean: Array) -> tuple[float, Array]:
+    def balance(self, mean_dual: Array, mean: Array) -> Balance:
         # Mix in the least share of some constant probabilities that evens out every class.
         # A class without weight has a probability near 1e-300, which counts as even.
         odds = max(float(np.max(-mean_dual / np.maximum(mean, 1e-100))), 0.0)
         share = odds / (1 + odds)
-        return share, (1 - share) * mean_dual + share * mean
+        return Balance(1 - share, share, (1 - share) * mean_dual + share * mean)
 
     @staticmethod
     def dual_step(dual: Array, y: Array, margin: Array, stiffness: float, classes: int) -> float:

@@ -24,6 +24,9 @@ class Squared(Loss):
     def dual_value(self, y: Array, dual: Array) -> Array:
         return dual * (y - 0.5 * dual)
 
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -np.inf, np.inf
+
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
         return dual + (y - margin - dual) / (1.0 + stiffness)

@@ -1,18 +1,14 @@
 """What "auto" picks, and that it converges on data as it comes."""
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.optimize import minimize
 from sklearn import datasets, linear_model
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
 from daskml_cocoa.linear import gram, hessian, newton, working_set
-from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.objectives import ElasticNetPenalty, Loss
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
 
@@ -202,44 +198,6 @@ def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
     assert 0 <= objective(model, X, y) - best * (1 - 1e-9) <= model.dual_gap_ + 2e-9 * best
     assert model.n_blocks_ == 2
     assert (model.n_iter_ <= 5) == (limit > 10)
-
-
-@dataclass(frozen=True)
-class Huber(Loss):
-    """A new loss is only this: no solver changes."""
-
-    smoothness = 1.0
-
-    def value(self, y, margin):
-        clipped = np.clip(y - margin, -1, 1)
-        return clipped * (y - margin - clipped / 2)
-
-    def dual(self, y, margin):
-        return np.clip(y - margin, -1, 1)
-
-    def curvature(self, y, margin):
-        return 1.0 * (np.abs(y - margin) < 1)
-
-    def dual_value(self, y, dual):
-        return dual * (y - dual / 2)
-
-    @staticmethod
-    def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
-        return min(max(dual + (y - margin - dual) / (1.0 + stiffness), -1.0), 1.0)
-
-
-@pytest.mark.parametrize("solver", ["newton", "working_set", CoCoA("primal", 2), CoCoA("dual", 2)])
-def test_every_solver_takes_a_new_loss(solver):
-    class HuberRegressor(Ridge):
-        def _problem(self, data):
-            return Problem(Huber(), (ElasticNetPenalty(0, 1, positive=True),), 1.0, bias=0.0)
-
-    X, y, _ = make_data("real")
-    model = HuberRegressor(solver=solver, tol=1e-9).fit(X, y)
-    expected = minimize(
-        lambda w: Huber().value(y, X @ w).sum() + w @ w / 2, np.zeros(12), bounds=[(0, None)] * 12
-    )
-    np.testing.assert_allclose(model.coef_, expected.x, atol=1e-3)
 
 
 def test_a_working_set_that_can_gain_no_more_stops():

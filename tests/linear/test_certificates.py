@@ -98,6 +98,18 @@ def test_a_fit_cut_short_warns_and_its_gap_still_holds(model, solver):
     check_bounds(model, fitted)
 
 
+@pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])
+def test_a_fit_cut_short_returns_its_best_model(model, solver):
+    """Weak penalties on nearly equal columns make damped and smoothed steps overshoot."""
+    X, y, weight, *_ = case(model)
+    X = 30 * (X + 2 * X[:, :1])
+    estimator = ours(*MODELS[model][:2]).set_params(solver=SOLVERS[solver], tol=0, max_iter=9)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        objectives = estimator.fit(X, y, weight).history_["primal"]
+    assert (np.diff(objectives) <= 1e-12 * objectives[1:]).all()
+    assert objective(estimator, X, y, weight) == pytest.approx(objectives.min(), rel=1e-9)
+
+
 @pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] in "pd"])
 def test_the_published_algorithm_converges_too(model, solver):
     published = CoCoA(**SOLVERS[solver].get_params() | {"damping": None, "n_blocks": 2})

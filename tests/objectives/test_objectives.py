@@ -92,16 +92,28 @@ def test_a_softmax_step_gains_and_stays_a_distribution(seed, stiffness):
     assert new.sum() == pytest.approx(0, abs=1e-12)
 
 
-@pytest.mark.parametrize(("loss", "outputs"), [(objectives.Logistic(), 1), (Softmax(), 3)])
+@pytest.mark.parametrize("loss", [*LOSSES, Softmax()], ids=lambda loss: type(loss).__name__)
 @given(st.integers(0, 1000))
-def test_rebalanced_duals_sum_to_zero_within_bounds(loss, outputs, seed):
+def test_balanced_duals_sum_to_zero_within_bounds(loss, seed):
     rng = np.random.default_rng(seed)
-    y = np.eye(3)[:outputs, np.arange(30) % 3]
-    duals = loss.dual(y, 4 * rng.standard_normal((outputs, 30)) + rng.normal(0, 3, (outputs, 1)))
-    share, shift = loss.rebalance(duals.mean(axis=1), y.mean(axis=1))
-    even = (1 - share) * duals + share * y - shift[:, None]
+    y = rng.normal(size=(3, 30))
+    if loss.negative is not None:
+        y = np.where(np.eye(3)[:, np.arange(30) % 3], 1, loss.negative)
+    duals = loss.dual(y, 4 * rng.standard_normal((3, 30)) + rng.normal(0, 3, (3, 1)))
+    even = loss.balance(duals.mean(axis=1)[:, None], y.mean(axis=1)[:, None])(y, duals)
     np.testing.assert_allclose(even.sum(axis=1), 0, atol=1e-12)
-    assert ((y - even > -1e-12) & (y - even < 1 + 1e-12)).all()
+    lower, upper = loss.dual_bounds(y)
+    assert ((even > lower - 1e-12) & (even < upper + 1e-12)).all()
+    unmoved = loss.balance(np.zeros((3, 1)), y.mean(axis=1)[:, None])(y, even)
+    np.testing.assert_array_equal(unmoved, even)
+
+
+@each_loss
+def test_the_default_bounds_are_those_that_a_loss_states(loss):
+    y = np.concatenate([target(loss, draw) for draw in (-2.0, 3.0)])
+    derived, stated = objectives.Loss.dual_bounds(loss, y), loss.dual_bounds(y)
+    for ours, exact in zip(derived, stated, strict=True):
+        np.testing.assert_allclose(*(np.clip(b, -1e9, 1e9) for b in (ours, exact)), atol=1e-300)
 
 
 @given(penalties, number, st.floats(0.01, 10))
