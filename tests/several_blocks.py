@@ -28,7 +28,7 @@ FAMILIES = {
     "trees": (None, TREES),
     "graph": (None, ["LabelSpreading"]),
 }
-_MANY_ROUNDS = ["primal", "dual", "parameter_server"]
+MANY_ROUNDS = ["primal", "dual", "parameter_server"]
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def several_blocks():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Grid, "spans", small_spans)
-        patch.setattr(solver, "SMALL_ENTRIES", 1)
+        patch.setattr(solver, "SMALL_ENTRIES", 100)
         patch.setattr(neighbours, "_MIN_ROWS", 20)
         patch.setattr(Shards, "__init__", counted_start)
         yield
@@ -70,11 +70,11 @@ class Fit(NamedTuple):
         return f"{self.name}-{self.family or 'one block'}"
 
 
-def every_fit(names=ALL, cases=None, *, cluster=True, without=()):
+def every_fit(names=ALL, cases=None, *, cluster=True, without=(), slow=()):
     """Give a test `fit`, `backend` and any `case`: every estimator, family and case on threads.
 
-    Estimators and families take turns over the cases, and what is not in turn is thorough. On a
-    cluster, where a round is slow, each family has one estimator per case.
+    Estimators and families take turns over the cases, and what is not in turn is thorough, as are
+    the `slow` families. On a cluster, each family has only one estimator per case.
     """
     able = {family: [n for n in fitted if n in names] for family, (_, fitted) in FAMILIES.items()}
     able = {family: fitted for family, fitted in able.items() if fitted and family not in without}
@@ -86,11 +86,11 @@ def every_fit(names=ALL, cases=None, *, cluster=True, without=()):
                 yield Fit(name, None), "cluster", place % len(names) == 0
         for place, (family, fitted) in enumerate(able.items(), turn):
             single = [name for name in fitted if not name.endswith("CV")]
-            pool = single if family in _MANY_ROUNDS else fitted
+            pool = single if family in MANY_ROUNDS else fitted
             chosen, due = pool[place % len(pool)], place % len(able) == 0
-            quick = (
-                due or family not in _MANY_ROUNDS or (not cases and family != "parameter_server")
-            )
+            quick = due or family not in MANY_ROUNDS or (not cases and family != "parameter_server")
+            if family in slow:
+                quick = due = False
             for name in fitted:
                 yield Fit(name, family), "threads", name == chosen and quick
             if cluster:

@@ -27,7 +27,7 @@ from tests.catalogue import (
     table,
 )
 from tests.linear.reference import objective, optimum
-from tests.several_blocks import every_fit
+from tests.several_blocks import MANY_ROUNDS, Fit, every_fit
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -114,7 +114,7 @@ def test_boolean_features_are_zeros_and_ones(name):
     assert_same(name, response(make(name).fit(lazy(flags), y), flags), expected)
 
 
-@every_fit(SUPERVISED, without=["gram", "newton"])
+@every_fit(SUPERVISED, without=["gram", "newton"], slow=MANY_ROUNDS)
 def test_sparse_input_is_never_made_dense(fit, backend):
     """As a dense matrix this would take 13 GB."""
     rng = np.random.default_rng(0)
@@ -178,6 +178,14 @@ def test_no_penalty_is_least_squares(fit, case, backend):
     model = fit(lazy(X), y, alpha=case, tol=1e-4)
     atol = 1e-4 if fit.family == "primal" else 1e-6  # it stops at `tol`, where the others are exact
     assert_allclose(model.coef_, LinearRegression().fit(X, y).coef_, atol=atol)
+
+
+@pytest.mark.parametrize("family", [family for family in NEED_A_PENALTY if family != "dual"])
+def test_solvers_that_need_a_penalty_take_a_tiny_one(family):
+    """The dual's steps shrink with the penalty, so it stops short, and warns."""
+    X, y = table("ElasticNet")
+    model = Fit("ElasticNet", family)(lazy(X), y, alpha=1e-12, tol=1e-4)
+    assert_allclose(model.coef_, LinearRegression().fit(X, y).coef_, atol=1e-6)
 
 
 @every_fit(["Lasso", "ElasticNet"])
