@@ -51,8 +51,6 @@ def lazy(X):
 def test_predictions_are_in_the_labels_given(fit, case, backend):
     if (fit.name, case) == ("LabelSpreading", "signs"):
         pytest.skip("To LabelSpreading, -1 means that a row has no label.")
-    if (fit.name, case) == ("LabelSpreading", "intervals"):
-        pytest.skip("Its score does not take intervals.")
     X, y = table(fit.name)
     clean = fit(X, y) if fit.family == "graph" else clean_fit(fit.name)
     labels = LABELS[case]
