@@ -1,6 +1,8 @@
 """Fit on SLURM, with workers that come and go and a client that may be restarted.
 
 python examples/slurm.py --queue normal --interface ib0 --checkpoints /scratch/me/fits
+
+Dask then listens on the cluster's network. On a single node, `--interface lo` keeps it to loopback.
 """
 
 import argparse
@@ -22,7 +24,7 @@ def make_data(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queue")
-    parser.add_argument("--interface", default="lo", help="the network that the nodes share")
+    parser.add_argument("--interface", help="the nodes' fast network, such as ib0")
     parser.add_argument("--jobs", type=int, default=4)
     parser.add_argument("--cores", type=int, default=8)
     parser.add_argument("--memory", default="16GB")
@@ -36,7 +38,7 @@ def main():
         processes=1,  # kernels release the GIL, so one process can use all of a job's cores
         memory=options.memory,
         walltime="01:00:00",
-        interface=options.interface,
+        interface=options.interface,  # by default, Dask uses each node's main address
         scheduler_options={"dashboard_address": "127.0.0.1:0"},
         # Leave before the walltime ends, and not all at once.
         worker_extra_args=[

@@ -80,6 +80,7 @@ def test_workers_rotate_by_lifetime(twins, tmp_path):
 def test_the_example(tmp_path):
     script = Path(__file__).parents[2] / "examples" / "slurm.py"
     options = "--queue debug --jobs 2 --cores 1 --memory 2GB --rows 40000 --checkpoints fits"
+    options += " --interface lo"
     done = subprocess.run(
         [sys.executable, script, *options.split()], cwd=tmp_path, capture_output=True, text=True
     )
