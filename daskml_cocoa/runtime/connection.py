@@ -78,7 +78,7 @@ class Connection:
         self._listened = now
         for address, worker in self.ask("identity", n_workers=-1)["workers"].items():
             # The scheduler's clock may differ from ours, so only a change of its stamp counts.
-            stamp, since = self._heartbeats.get(address, (None, now))
+            stamp, since = self._heartbeats.get(address, (0.0, now))
             if stamp != worker["last_seen"]:
                 self._heartbeats[address] = worker["last_seen"], now
             elif now - since >= _SILENCE_SECONDS and (address, stamp) not in self._reported:
