@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.multiclass import OneVsRestClassifier
 
 from daskml_cocoa import GBDTRegressor, LabelSpreading, LogisticRegression, Ridge, graph
 from tests.catalogue import ALL, CLASSIFIERS, make
@@ -161,12 +162,32 @@ def test_rows_that_may_not_pair_up_warn(case, stored, exact):
         DOUBTFUL[case](merged(stored), exact)
 
 
-@pytest.mark.parametrize("step", ["sort", "set_index"])
-def test_arrays_from_a_sort_with_ties_are_paired_or_warn(step, stored, recwarn):
-    df = SHUFFLES[step](stored)
-    model = Ridge(alpha=1e-12).fit(df[AB].values, df.y.values)
+@pytest.mark.parametrize(
+    "step",
+    [*SHUFFLES.values(), lambda df: dd.from_pandas(pd.DataFrame({"k": range(50)}), 1).merge(df)],
+)
+def test_arrays_whose_files_are_fused_differently_are_paired_or_warn(step, stored, recwarn):
+    df = step(stored)
+    model = Ridge(alpha=1e-12).fit(df[list("abcdefg")].values, df.y.values)
     warned = any("persist" in str(warning.message) for warning in recwarn)
-    assert warned != np.allclose(model.coef_, [2, -1])
+    assert warned != np.allclose(model.coef_[:2], [2, -1])
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_intervals_as_labels_are_scored(name):
+    y = pd.cut(TABLE.y, 3)
+    model = make(name).fit(TABLE[AB], y)
+    expected = np.mean(model.predict(TABLE[AB]) == np.asarray(y))
+    for X in (TABLE[AB], dd.from_pandas(TABLE[AB], 2)):
+        assert model.score(X, y) == pytest.approx(expected)
+
+
+def test_one_vs_rest_takes_a_lazy_frame(stored):
+    def predicted(df):
+        df = df[df.c > 0]
+        return OneVsRestClassifier(make("LinearSVC")).fit(df[AB], df.k % 3).predict(df[AB])
+
+    assert_array_equal(predicted(stored), predicted(TABLE))
 
 
 def test_label_spreading_finds_its_shuffled_rows_again(stored, backend):

@@ -165,7 +165,7 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         if not dask.is_dask_collection(X):
-            return float(super().score(*collect(X, y, sample_weight)))
+            return _score.accuracy_in_memory(*collect(self.predict(X), y, sample_weight))
         with _scoring(self, X, y, sample_weight, "classification") as data:
             check_label_type(data.classes, self.classes_)
             return _score.accuracy(data, self._predictor())

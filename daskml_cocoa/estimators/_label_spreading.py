@@ -13,7 +13,6 @@ import dask
 import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import accuracy_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
@@ -30,6 +29,7 @@ from ..runtime.disk import Folder
 from ..runtime.grid import collect
 from ._base import COMMON_CONSTRAINTS, Classifier
 from ._progress import Reporter, reporting
+from ._score import accuracy_in_memory
 
 MAX_RBF_ROWS = 10_000
 MAX_SCORES = 500_000_000  # rows times classes
@@ -158,8 +158,7 @@ class LabelSpreading(Classifier):
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right."""
-        predicted, y, weight = collect(self.predict(X), y, sample_weight)
-        return float(accuracy_score(y, predicted, sample_weight=weight))
+        return accuracy_in_memory(*collect(self.predict(X), y, sample_weight))
 
     def _read_labels(self, data: Dataset) -> Array:
         """Set `classes_`, and return each row's position in it, or -1."""

@@ -1,11 +1,13 @@
 """Accuracy and R², reduced on the workers."""
 
 from collections.abc import Callable
+from numbers import Number
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import accuracy_score
 
-from .._typing import Array, Matrix
+from .._typing import Array, Data, Matrix
 from ..runtime import Dataset, RowBlock, Shard, Shards
 
 
@@ -13,6 +15,13 @@ def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
     with Shards(data.row_blocks()) as shards:
         right, total = shards.map_reduce(_count_right, predict, data.classes)
     return float(right / total)
+
+
+def accuracy_in_memory(predicted: Array, y: Data, weight: Data) -> float:
+    if predicted.dtype == object and not isinstance(predicted[0], str | Number):
+        # scikit-learn takes no other objects as labels, such as the intervals of `pd.cut`.
+        predicted, y = predicted.astype(str), np.asarray(y).astype(str)
+    return float(accuracy_score(y, predicted, sample_weight=weight))
 
 
 def r2(data: Dataset, predict: Callable[[Matrix], Array]) -> float:

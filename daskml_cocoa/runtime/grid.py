@@ -83,7 +83,7 @@ def _evaluate_in_step(
         return session.evaluate(graph, keys)
     name = f"count-rows-{uuid.uuid4().hex}"
     parts = list({key for each in shuffled for keys in each.values() for key in keys})
-    counts = {(name, i): Task((name, i), len, TaskRef(key)) for i, key in enumerate(parts)}
+    counts = {(name, i): Task((name, i), _height, TaskRef(key)) for i, key in enumerate(parts)}
     layers, needs = {**graph.layers, name: counts}, {**graph.dependencies, name: set(graph.layers)}
     results = session.evaluate(HighLevelGraph(layers, needs), [*keys, *counts])
     size = dict(zip(parts, session.fetch(results[len(keys) :]), strict=True))
@@ -96,6 +96,10 @@ def _evaluate_in_step(
             stacklevel=2,
         )
     return results[: len(keys)]
+
+
+def _height(chunk: Any) -> tuple[int, ...]:
+    return tuple(getattr(chunk, "shape", ())[:1])
 
 
 @dataclass(frozen=True)

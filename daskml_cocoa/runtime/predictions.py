@@ -98,7 +98,10 @@ class Predictions(da.Array):
         return self._derive(operator.getitem, (self, index), {}, by_row)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(out, np.ndarray) for out in kwargs.get("out", ())):
+        # Dask can neither write to NumPy's memory, nor cut it to chunks of unknown size.
+        writes = any(isinstance(out, np.ndarray) for out in kwargs.get("out", ()))
+        columns = [a for a in args if isinstance(a, np.ndarray) and a.ndim == self.ndim == 1]
+        if writes or (any(len(a) > 1 for a in columns) and np.isnan(self.size)):
             return getattr(ufunc, method)(*dask.compute(*args), **kwargs)
         by_row = method == "__call__" and not ufunc.signature and self._only_scalars(args, kwargs)
         return self._derive(getattr(ufunc, method), args, kwargs, by_row)

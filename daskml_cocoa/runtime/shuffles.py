@@ -15,7 +15,7 @@ from dask.task_spec import Task
 from .._typing import Data
 
 _OUTPUT = re.compile(r"(stage-\d+-)?((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
-_DISK_WRITE = re.compile(r"shuffle-partition-")
+_DISK_WRITE = "shuffle-partition-"
 
 REMEDY = (
     "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
@@ -25,20 +25,24 @@ REMEDY = (
 
 def outputs(graph: HighLevelGraph) -> dict[str, list[Any]]:
     """The keys of the partitions that each shuffle yet to run will give, by the shuffle's name."""
+    tasks = [each for layer in graph.layers.values() for each in _tasks(layer)]
+    names = {key[0] for key, task in tasks if _OUTPUT.match(key[0]) or _joins_to_one(key, task)}
     found = defaultdict(set)
-    for key, _ in _tasks(graph, _OUTPUT):
-        found[key[0]].add(key)
+    for key, _ in tasks:
+        if key[0] in names:
+            found[key[0]].add(key)
     return {name: sorted(keys) for name, keys in found.items()}
 
 
 def pending(data: Data) -> bool:
     """Whether computing this collection would run a shuffle."""
-    return any(_tasks(_graph(data), _OUTPUT))
+    return bool(outputs(_graph(data)))
 
 
 def on_disk(data: Data) -> bool:
     """Whether it would run one of the kind that Dask uses without a client."""
-    return any(_tasks(_graph(data), _DISK_WRITE))
+    layers = _graph(data).layers.values()
+    return any(key[0].startswith(_DISK_WRITE) for layer in layers for key, _ in _tasks(layer))
 
 
 def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
@@ -50,8 +54,11 @@ def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
     for name, layer in graph.layers.items():
         writes = {
             key: (_after, (key[0], key[1] - 1), *task)
-            for key, task in _layer_tasks(layer, _DISK_WRITE)
-            if key[1] and isinstance(task, tuple) and task[0] is not _after
+            for key, task in _tasks(layer)
+            if key[0].startswith(_DISK_WRITE)
+            and key[1]
+            and isinstance(task, tuple)
+            and task[0] is not _after
         }
         if writes:
             layers[name] = {**layer, **writes}
@@ -65,18 +72,27 @@ def _graph(data: Data) -> HighLevelGraph:
     )
 
 
-def _tasks(graph: HighLevelGraph, pattern: re.Pattern[str]) -> Iterator[tuple[Any, Any]]:
-    for layer in graph.layers.values():
-        yield from _layer_tasks(layer, pattern)
-
-
-def _layer_tasks(layer: Any, pattern: re.Pattern[str]) -> Iterator[tuple[Any, Any]]:
+def _tasks(layer: Any) -> Iterator[tuple[Any, Any]]:
     if not layer.is_materialized():  # a frame's tasks always are
         return
     for key, task in layer.items():
         # A persisted partition keeps its key, but is a value or a future.
-        if isinstance(key, tuple) and pattern.match(str(key[0])) and isinstance(task, tuple | Task):
+        if isinstance(key, tuple) and isinstance(key[0], str) and isinstance(task, tuple | Task):
             yield key, task
+
+
+def _joins_to_one(key: Any, task: Any) -> bool:
+    """Whether this is the second partition of an inner merge whose left side has only one.
+
+    That sorts each partition of the right side by the left, so the order depends on where Dask
+    cuts the right side. The merge may have been fused into a task that holds a graph.
+    """
+    if key[1:2] != (1,) or not isinstance(task, Task) or not task.args:
+        return False
+    if isinstance(task.args[0], dict):
+        return any(_joins_to_one(k, t) for k, t in task.args[0].items() if isinstance(k, tuple))
+    merges = str(key[0]).startswith("blockwisemerge-") and task.kwargs.get("how") == "inner"
+    return merges and task.args[0].key[1] == 0
 
 
 def _after(_previous: None, write: Callable[..., None], *args: Any) -> None:

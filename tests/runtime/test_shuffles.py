@@ -29,6 +29,13 @@ def test_shuffles_are_known_by_the_names_of_their_tasks(method):
         assert shuffles.pending(df.merge(df.repartition(npartitions=2), on="k", broadcast=True))
 
 
+def test_an_inner_merge_onto_one_partition_counts_as_a_shuffle():
+    df, one = dd.from_pandas(TABLE, 3), dd.from_pandas(TABLE[:5], 1)
+    for form in (lambda df: df, lambda df: df.fillna(0).values):
+        assert shuffles.pending(form(one.merge(df, on="k")))
+        assert not shuffles.pending(form(df.merge(one, on="k")))
+
+
 def test_other_steps_and_persisted_shuffles_are_not(backend):
     df = dd.from_pandas(TABLE, 3)
     looked_up = df.merge(TABLE[:5], on="k", how="left")
