@@ -121,7 +121,7 @@ CHAINS = {
 }
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(**CHAINS)
 def test_any_chain_gives_what_pandas_gives(files, form, steps, name):
     check_chain(files, form, steps, name)

@@ -31,6 +31,8 @@ SHUFFLES = {
     "sort": lambda df: df.sort_values("k"),
     "set_index": lambda df: df.set_index("k"),
 }
+THOROUGH = pytest.mark.thorough
+MERGE_AND_TWINS = ["merge", *(pytest.param(step, marks=THOROUGH) for step in ("sort", "set_index"))]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +62,7 @@ def test_every_estimator_predicts_where_dask_would_fuse_files(name, stored):
             assert_allclose(lazy.compute(), getattr(model, method)(TABLE[AB]), atol=1e-12)
 
 
-@pytest.mark.parametrize("step", SHUFFLES)
+@pytest.mark.parametrize("step", MERGE_AND_TWINS)
 def test_assign_puts_each_prediction_beside_its_row(step, stored, exact, backend):
     df = SHUFFLES[step](stored[stored.c > -1])
     found = df.assign(p=exact.predict(df[AB]))[["id", "p"]].compute()
@@ -121,7 +123,7 @@ def test_assigning_to_another_shuffle_warns(exact):
         df.assign(p=predicted)
 
 
-@pytest.mark.parametrize("step", SHUFFLES)
+@pytest.mark.parametrize("step", MERGE_AND_TWINS)
 def test_the_remedy_works_and_does_not_warn(step, stored, backend):
     df = SHUFFLES[step](stored).persist()
     model = Ridge(alpha=1e-12).fit(df[AB].to_dask_array(), df.y.compute())
@@ -129,7 +131,7 @@ def test_the_remedy_works_and_does_not_warn(step, stored, backend):
     assert_allclose(model.predict(df[AB].to_dask_array()).compute(), df.y.compute(), atol=1e-9)
 
 
-@pytest.mark.parametrize("frame", [False, True])
+@pytest.mark.parametrize("frame", [False, pytest.param(True, marks=THOROUGH)])
 def test_arrays_from_one_merge_are_paired(frame, backend):
     df = merged(dd.from_pandas(TABLE, 4))
     X, y = df[AB] if frame else df[AB].to_dask_array(), df.y.to_dask_array()
