@@ -6,7 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -122,6 +122,7 @@ CHAINS = {
 
 
 @settings(max_examples=10)
+@example(form="parquet", steps=["repartition", "set_index", "concat"], name="Ridge")
 @given(**CHAINS)
 def test_any_chain_gives_what_pandas_gives(files, form, steps, name):
     check_chain(files, form, steps, name)

@@ -84,7 +84,7 @@ def _aligned(columns: list[Data]) -> list[list[Any]]:
         raise ValueError("source, target and weight must each have one dimension.")
     if all(hasattr(column, "to_dask_array") for column in columns):
         # Unoptimised, as fusing may give columns of one table different partitions.
-        parts = [column.to_delayed(optimize_graph=False) for column in columns]
+        parts = [shuffles.unoptimised(column) for column in columns]
         if len(set(map(len, parts))) == 1:
             return [list(part) for part in zip(*parts, strict=True)]
     if any(dask.is_dask_collection(column) and shuffles.pending(column) for column in columns):

@@ -33,7 +33,7 @@ def evaluate(session: Session, inputs: Sequence[Data]) -> list[Array]:
     lazy: list[tuple[Any, Any]] = []
     for data in map(plain, inputs):
         if dask.is_dask_collection(data):
-            delayed = data.to_delayed(optimize_graph=False)  # a list, or an array of them
+            delayed = shuffles.unoptimised(data)  # a list, or an array of them
             grid = np.fromiter(getattr(delayed, "flat", delayed), object).reshape(len(delayed), -1)
             graphs.append(grid[0, 0].dask)
             shuffled.append(shuffles.outputs(graphs[-1]))

@@ -93,7 +93,7 @@ def _lazily(on_rows: _OnRows, X: Data) -> Predictions:
     shuffled = shuffles.pending(X)
     # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
     if is_frame(X):
-        parts = (X if shuffled else _pruned(X)).to_delayed(optimize_graph=False)
+        parts = shuffles.unoptimised(X if shuffled else _pruned(X))
         bands, heights = [[part] for part in parts], (np.nan,) * len(parts)
     else:
         bands, heights = X.to_delayed(optimize_graph=not shuffled).tolist(), X.chunks[0]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import dask
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task
 
@@ -21,6 +22,17 @@ REMEDY = (
     "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
     "`df = df.persist()` after that step, before you take columns from df"
 )
+
+
+def unoptimised(data: Data) -> Any:
+    """The collection's chunks as Delayed values, with the tasks that it shares left as they are."""
+    try:
+        return data.to_delayed(optimize_graph=False)
+    except AssertionError:
+        # To plan a sort, Dask samples its column. If it fuses Parquet files for that, it may leave
+        # fewer partitions than an earlier `repartition` was going to reduce them to.
+        with dask.config.set({"optimization.tune.active": False}):
+            return data.to_delayed(optimize_graph=False)
 
 
 def outputs(graph: HighLevelGraph) -> dict[str, list[Any]]:
@@ -66,10 +78,7 @@ def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
 
 
 def _graph(data: Data) -> HighLevelGraph:
-    graph = data.__dask_graph__()
-    return (
-        graph if isinstance(graph, HighLevelGraph) else HighLevelGraph.from_collections("", graph)
-    )
+    return unoptimised(data)[0].dask if hasattr(data, "to_dask_array") else data.dask
 
 
 def _tasks(layer: Any) -> Iterator[tuple[Any, Any]]:
