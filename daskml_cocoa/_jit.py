@@ -1,7 +1,6 @@
 """The one way this package compiles a function, and what all its kernels share."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast, overload
 
 import numba
@@ -9,6 +8,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from ._numba import cached
 from ._typing import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,9 +29,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     def compile_lazily(function: F) -> F:
         dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        with suppress(RuntimeError):  # no folder is writable, as is common on HPC
-            dispatcher.enable_caching()
-        return cast(F, dispatcher)
+        return cast(F, cached(dispatcher, function))
 
     return compile_lazily if function is None else compile_lazily(function)
 

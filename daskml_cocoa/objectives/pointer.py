@@ -8,10 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from .._numba import c_function
 
 _NUMBER, _VECTOR = types.float64, types.CPointer(types.float64)
 
@@ -20,11 +21,7 @@ _NUMBER, _VECTOR = types.float64, types.CPointer(types.float64)
 def _compiled(function: Callable[..., float]) -> Any:
     kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
     arguments = [{float: _NUMBER, int: types.int64}.get(kind, _VECTOR) for kind in kinds]
-    signature = _NUMBER(*arguments)
-    try:
-        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    except RuntimeError:  # no folder is writable
-        return numba.cfunc(signature, error_model="numpy")(function)
+    return c_function(function, _NUMBER(*arguments), error_model="numpy")
 
 
 def address(function: Callable[..., float]) -> int:
