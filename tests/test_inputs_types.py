@@ -358,15 +358,20 @@ def test_a_list_of_labels_is_kept_exactly(name, labels):
     assert model.predict(X).tolist() == [labels[each] for each in clean_fit(name).predict(X)]
 
 
-@pytest.mark.parametrize("name", [name for name in CLASSIFIERS if name in SUPERVISED])
-def test_intervals_are_labels_that_can_be_saved_and_scored_lazily(name, tmp_path):
+@pytest.mark.parametrize("name", one_of_each(CLASSIFIERS))
+def test_intervals_are_labels_that_can_be_saved_and_scored(name, tmp_path):
     X, y = table(name)
     labels = pd.cut(pd.Series(y), [-1, 0, 1])
     make(name).fit(X, labels).save_model(tmp_path / "model")
     model = load_model(tmp_path / "model")
     assert model.classes_.tolist() == labels.cat.categories.tolist()
-    score = model.score(da.from_array(X, 25), dd.from_pandas(labels, 2))
-    assert score == pytest.approx(clean_fit(name).score(X, y))
+    weight, wider = np.arange(60.0), pd.cut(pd.Series(y), [-1.0, 0.0, 1.0])
+    expected = np.average(clean_fit(name).predict(X) == y, weights=weight)
+    for features in (X, da.from_array(X, 25)):
+        for given in (labels, wider, labels.tolist(), labels.array, dd.from_pandas(labels, 2)):
+            assert model.score(features, given, weight) == pytest.approx(expected)
+        with pytest.raises(ValueError, match="Give y the type it had in fit"):
+            model.score(features, y)
 
 
 @pytest.mark.parametrize("n_sparse", [2, 3, 5])
@@ -382,3 +387,26 @@ def test_sparse_booleans_may_stand_beside_other_columns(name, n_sparse):
     with Dataset(df) as data:
         blocks = [recipe.build_here().X for recipe in data.column_blocks(5).recipes]
     assert [sp.issparse(block) for block in blocks] == [n_sparse > 2] * 5
+
+
+@pytest.mark.parametrize("name", one_of_each(ALL))
+def test_score_refuses_gaps_in_y_and_in_weights(name):
+    X, y = table(name)
+    for features in (X, da.from_array(X, 25)):
+        for holed in (masked(y), da.from_array(masked(y), 25), [*y[1:], pd.NA]):
+            with pytest.raises(ValueError, match="y contains NaN"):
+                clean_fit(name).score(features, holed)
+        with pytest.raises(ValueError, match="sample_weight contains NaN"):
+            clean_fit(name).score(features, y, masked(np.ones(60)))
+
+
+@pytest.mark.parametrize("name", one_of_each(TREES))
+def test_a_marker_that_float16_rounds_is_missing(name):
+    X, y = table(name)
+    holed, marked = np.where(X == 5, np.nan, X), np.where(X == 5, -999.9, X).astype(np.float16)
+    expected = response(make(name).fit(holed, y), holed)
+    mixed = pd.DataFrame(marked)
+    mixed[4] = holed[:, 4]
+    for given in (marked, da.from_array(marked, (25, 2)), *in_memory_and_lazy(mixed)):
+        model = make(name, missing=-999.9).fit(given, y)
+        assert_array_equal(computed(response(model, given)), expected)

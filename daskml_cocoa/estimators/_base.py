@@ -175,7 +175,7 @@ class Regressor(RegressorMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
         if not dask.is_dask_collection(X):
-            return float(super().score(*collect(X, y, sample_weight)))
+            return _score.r2_in_memory(*collect(self.predict(X), y, sample_weight))
         with _scoring(self, X, y, sample_weight, "multioutput") as data:
             return _score.r2(data, self._predictor())
 

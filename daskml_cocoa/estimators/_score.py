@@ -1,14 +1,15 @@
-"""Accuracy and R², reduced on the workers."""
+"""Accuracy and R², reduced on the workers or worked out in memory."""
 
 from collections.abc import Callable
-from numbers import Number
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, r2_score
 
 from .._typing import Array, Data, Matrix
-from ..runtime import Dataset, RowBlock, Shard, Shards
+from ..runtime import Dataset, RowBlock, Shard, Shards, checks
+from ..runtime.convert import factorize
+from ..runtime.describe import Values, describe_labels, describe_numbers
 
 
 def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
@@ -17,19 +18,43 @@ def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
     return float(right / total)
 
 
-def accuracy_in_memory(predicted: Array, y: Data, weight: Data) -> float:
-    if predicted.dtype == object and not isinstance(predicted[0], str | Number):
-        # scikit-learn takes no other objects as labels, such as the intervals of `pd.cut`.
-        predicted, y = predicted.astype(str), np.asarray(y).astype(str)
-    return float(accuracy_score(y, predicted, sample_weight=weight))
-
-
 def r2(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
     with Shards(data.row_blocks()) as shards:
         sums = shards.map_reduce(_sum_squares, predict, combine=_Squares.merge)
     # As in scikit-learn, a constant target scores 1 if it is matched exactly, and otherwise 0.
     unexplained = np.divide(sums.error, sums.spread, out=np.sign(sums.error), where=sums.spread > 0)
     return float(np.mean(1 - unexplained))
+
+
+def accuracy_in_memory(predicted: Array, y: Data, weight: Data) -> float:
+    """scikit-learn takes few types of label, so it is told only which rows are right."""
+    y, described = _checked(y, "y", len(predicted), describe_labels)
+    if y.ndim == 2 and y.shape[1] != 1:
+        checks.check_one_target(y.shape)
+    checks.check_label_type(described.labels, predicted)
+    right = predicted == np.asarray(described.labels)[factorize(y)[0]]
+    weight = _checked_weight(weight, len(predicted))
+    return float(accuracy_score(np.ones_like(right), right, sample_weight=weight))
+
+
+def r2_in_memory(predicted: Array, y: Data, weight: Data) -> float:
+    y, _ = _checked(y, "y", len(predicted), describe_numbers)
+    return float(r2_score(y, predicted, sample_weight=_checked_weight(weight, len(predicted))))
+
+
+def _checked(
+    values: Data, name: str, n_rows: int, describe: Callable[[Data], Values]
+) -> tuple[Data, Values]:
+    values = checks.as_values(values, name)
+    described = describe(values)
+    checks.check_values([described], name, n_rows, len(values))
+    return values, described
+
+
+def _checked_weight(weight: Data, n_rows: int) -> Data:
+    if weight is None or np.isscalar(weight):
+        return weight
+    return _checked(weight, "sample_weight", n_rows, describe_numbers)[0]
 
 
 class _Squares(NamedTuple):

@@ -129,6 +129,10 @@ class Dataset:
         with Shards(self._rows(spans, ("sample_weight",))) as shards:
             return shards.map_reduce(_sum_weights)
 
+    def map_chunks(self, function: Callable[[Any], Any]) -> list[Any]:
+        """`function` of each chunk of X as the user gave it, wherever that chunk is."""
+        return self._session.apply([(function, chunk) for chunk in self._grids["X"].chunks.flat])
+
     def fingerprint(self) -> str:
         """A hash of all the values and of how they are chunked."""
         with Shards(self.row_blocks()) as shards:

@@ -15,6 +15,7 @@ from dask.task_spec import Task, TaskRef
 from .._typing import Array, Data
 from . import shuffles
 from .blocks import Cut, Piece
+from .convert import unmask
 from .predictions import plain
 from .session import Session
 
@@ -62,7 +63,10 @@ def collect(*inputs: Data) -> list[Data]:
             if data is None or not dask.is_dask_collection(data):
                 values.append(None if data is None else next(grids)[0, 0])
                 continue
-            bands = [list(map(np.asarray, session.fetch(list(band)))) for band in next(grids)]
+            bands = [
+                [np.asarray(unmask(chunk)) for chunk in session.fetch(list(band))]
+                for band in next(grids)
+            ]
             filled = [band for band in bands if len(band[0])] or bands  # empty ones guess a type
             values.append(np.concatenate([np.hstack(band) for band in filled]))
         return values

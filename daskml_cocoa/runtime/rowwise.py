@@ -44,7 +44,7 @@ class _OnRows:
         checks.check_features(placed, self.schema, self.raw, learning=False)
         dtype = float_type(chunk.dtype for chunk in described)
         sparse = any(chunk.sparse for chunk in described)
-        layout = Layout(dtype, sparse, self.schema.categories, None, True)
+        layout = Layout(dtype, sparse, self.schema.categories, None, True, self.schema.missing)
         with serial_blas():
             return self.function(build_rows(layout, [[len(band)], [], []], 0, band).X)
 

@@ -40,8 +40,7 @@ def _collect(data: Dataset, find: Callable[[Any, Array], Array | None]) -> dict[
     categories = data.schema.categories
     if not categories:
         return {}
-    job = partial(_in_table, find, categories)
-    found = data._session.apply([(job, chunk) for chunk in data._grids["X"].chunks.flat])
+    found = data.map_chunks(partial(_in_table, find, categories))
     parts = {column: [each[column] for each in found if column in each] for column in categories}
     return {column: union(own) for column, own in parts.items() if own}
 

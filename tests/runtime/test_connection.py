@@ -48,6 +48,8 @@ def test_a_client_that_closes_in_mid_fit_is_named(cluster, when):
                 with Dataset(X) as data, Shards(data.row_blocks(1)) as shards:
                     closing.start()
                     shards.map(slowly)
+        if closing.is_alive():  # or it would restore Dask's configuration under the next test
+            closing.join()
 
 
 def test_a_table_whose_client_is_closed_says_so(client):
@@ -60,7 +62,7 @@ def test_a_table_whose_client_is_closed_says_so(client):
 def test_a_frozen_worker_is_named_and_the_fit_goes_on_when_it_thaws(client, monkeypatch, caplog):
     monkeypatch.setattr("daskml_cocoa.runtime.connection._SILENCE_SECONDS", 1.5)
     caplog.set_level("WARNING", "daskml_cocoa")
-    twin = MODELS["working_set"]().fit(X, y)
+    twin = MODELS["dual"]().fit(X, y)
     address, pid = worker_pids(client).popitem()
 
     def thaw():
@@ -73,7 +75,7 @@ def test_a_frozen_worker_is_named_and_the_fit_goes_on_when_it_thaws(client, monk
         os.kill(pid, signal.SIGSTOP)
         threading.Thread(target=thaw).start()
 
-    assert signature(disturbed(MODELS["working_set"](), X, y, {1: freeze})) == signature(twin)
+    assert signature(disturbed(MODELS["dual"](), X, y, {1: freeze})) == signature(twin)
     assert caplog.text.count(f"{address} has been silent") == 1
 
 
