@@ -27,18 +27,18 @@ lint: .venv/.lint
 	$(BIN)/lint-imports
 
 bench: .venv/.bench  ## the others are listed in docs/benchmarks/README.md
-	$(BIN)/python -m benchmarks.linear
-	$(BIN)/python -m benchmarks.linear_costs
-	$(BIN)/python -m benchmarks.trees
+	$(BIN)/python -m benchmarks.linear.speed
+	$(BIN)/python -m benchmarks.linear.costs
+	$(BIN)/python -m benchmarks.trees.speed
 
 bench-published: .venv/.bench  ## needs Java 17, for Spark
-	$(BIN)/python -m benchmarks.published
-	$(BIN)/python -m benchmarks.experiments
+	$(BIN)/python -m benchmarks.published.peers
+	$(BIN)/python -m benchmarks.published.experiments
 
 bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip and tc
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.links
-	$(BIN)/python -m benchmarks.cost_model
+	$(BIN)/python -m benchmarks.runtime.scale
+	$(BIN)/python -m benchmarks.runtime.links
+	$(BIN)/python -m benchmarks.runtime.cost_model
 
 .venv/.package: pyproject.toml
 	$(PYTHON) -m venv .venv

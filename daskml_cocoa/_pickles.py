@@ -1,9 +1,39 @@
 """What keeps the pickles of earlier releases loading."""
 
 import inspect
+import pkgutil
+import sys
+from types import ModuleType
 from typing import Any
 
 from sklearn.base import BaseEstimator
+
+#: Where the classes that a release's pickles name have gone, within the package.
+MOVED = {
+    "estimators._gbdt": "estimators.gbdt.models",
+    "estimators._label_spreading": "estimators.label_spreading",
+    "estimators._least_squares": "estimators.linear.least_squares",
+    "estimators._least_squares_cv": "estimators.linear.least_squares_cv",
+    "estimators._logistic": "estimators.linear.logistic",
+    "estimators._svm": "estimators.linear.svm",
+    "linear.cocoa": "linear.solvers.cocoa.solver",
+    "linear.parameter_server": "linear.solvers.parameter_server.solver",
+    "linear.strads": "linear.solvers.strads.solver",
+    "runtime.schema": "data.schema",
+    "trees.forest": "trees.model.forest",
+}
+
+
+class _MovedModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # tools probe every module for `__file__` and the like
+            raise AttributeError(name)
+        moved = MOVED[self.__name__.removeprefix("daskml_cocoa.")]
+        return pkgutil.resolve_name(f"daskml_cocoa.{moved}:{name}")
+
+
+# Unpickling imports the package before the module that it wants, and then finds that here.
+sys.modules.update({name: _MovedModule(name) for name in map("daskml_cocoa.{}".format, MOVED)})
 
 
 class PicklableEstimator(BaseEstimator):

@@ -15,16 +15,16 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from daskml_cocoa import LinearSVC, load_model, read_svmlight
 
-VOCABULARY, TOPICS, WORDS_A_DOCUMENT = 20_000, 4, 60
+VOCABULARY, TOPICS, WORDS_PER_DOCUMENT = 20_000, 4, 60
 
 
 def write_corpus(folder, n_documents):
     """Simulate documents whose words follow Zipf's law, one in eight shifted by the topic."""
     rng = np.random.default_rng(0)
     topics = rng.integers(TOPICS, size=n_documents)
-    words = rng.zipf(1.2, (n_documents, WORDS_A_DOCUMENT))
+    words = rng.zipf(1.2, (n_documents, WORDS_PER_DOCUMENT))
     words += (rng.random(words.shape) < 1 / 8) * 1000 * (1 + topics[:, None])
-    documents = np.repeat(np.arange(n_documents), WORDS_A_DOCUMENT)
+    documents = np.repeat(np.arange(n_documents), WORDS_PER_DOCUMENT)
     counts = sp.csr_matrix((np.ones(words.size), (documents, words.ravel() % VOCABULARY)))
     X = TfidfTransformer().fit_transform(counts)
     names = ["train-0", "train-1", "train-2", "test"]

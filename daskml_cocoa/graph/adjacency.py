@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Data
-from ..runtime import Dataset
+from daskml_cocoa._typing import Data
+from daskml_cocoa.data import Dataset
 
 MAX_VERTICES = 2**31 - 1
 # Each further partition adds mirrors, and so messages: they are larger than other blocks.

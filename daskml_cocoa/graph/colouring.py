@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._jit import kernel, readonly
-from .._typing import Array
-from ..runtime import Team
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime import Team
 
 PALETTE = 64  # colours tried in one pass over the graph: the bits of a word
 UNCOLOURED = -1

@@ -11,8 +11,9 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from .._typing import Array, Data, Matrix
-from ..runtime import shuffles
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data.lazy import shuffles
+
 from .adjacency import MAX_VERTICES
 
 _MAX_ROW_BLOCKS = 64  # dealing edges out takes one task for each partition and row block

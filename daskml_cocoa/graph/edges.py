@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._jit import kernel, prefetch, readonly
-from .._typing import Array
+from daskml_cocoa._jit import kernel, prefetch, readonly
+from daskml_cocoa._typing import Array
 
 # Kernels take operations as integers, because numba cannot cache on a function argument.
 SUM, MIN, MAX, PRODUCT, FIRST = range(5)

@@ -1,31 +1,27 @@
-"""The driver: lays a graph out, has the workers run supersteps, and collects the result."""
+"""The client's side: lays a graph out, has the workers run supersteps, and collects the result."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any, Literal
 
 import dask
 import numpy as np
 
-from .._typing import Array, Data
-from ..runtime import Checkpoint, Dataset, Shards
-from ..runtime.disk import Folder, as_folders
-from ..runtime.progress import progress_bar
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Algorithm, Checkpoint, Observer, Report, Shards, drive
+from daskml_cocoa.runtime.disk import Folder, as_folders
+from daskml_cocoa.runtime.loop import worker_loop
+from daskml_cocoa.runtime.progress import progress_bar
+
 from . import layout
 from .adjacency import PARTITION_BYTES, opened
 from .colouring import DISTANCE
 from .edges import COMBINERS
 from .program import Totals, VertexProgram
-from .superstep import Part, Progress, advance, collect
-
-# Workers run supersteps for about this long before they report. Results do not depend on it.
-_CALL_SECONDS = 1.0
-_GUESSED_EDGES_A_SECOND = 1e8
-_MAX_SUPERSTEPS_A_CALL = 1000
+from .superstep import Progress, SuperstepState, collect, supersteps
 
 
 @dataclass(frozen=True)
@@ -127,9 +123,9 @@ def run_on(
     checkpoint_dir: Folder | None = None,
     verbose: bool = False,
     callback: Callable[[dict[str, float]], bool | None] | None = None,
-    watcher: Callable[[dict[str, float], Callable[[], Result]], bool] | None = None,
+    observer: Observer[Result] | None = None,
 ) -> Result:
-    """`run` on an open graph. A watcher is a callback that can ask for the result so far."""
+    """`run` on an open graph. An `observer` takes the place of `verbose` and `callback`."""
     _check_program(program, consistency)
     check_count("max_supersteps", max_supersteps)
     check_count("n_partitions", n_partitions)
@@ -148,51 +144,50 @@ def run_on(
     bar = progress_bar(type(program).__name__, max_supersteps) if verbose else nullcontext()
     with Shards(blocks) as shards, bar as show:
 
-        def report(before: Progress, after: Progress) -> bool:
-            figures = {"updates": after.updates - before.updates, **after.totals}
+        def on_round(figures: dict[str, float], _: object) -> bool:
             if show:
                 show(figures)
-            if watcher:
-                return watcher(figures, partial(_collect, shards, after))
             return bool(callback and callback(figures))
 
         _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
-        start = (checkpoint and _resume(checkpoint, shards)) or data
-        size = None if callback or watcher else graph.nnz + graph.n_rows
-        result = _drive(shards, program, start, max_supersteps or np.inf, size, report, checkpoint)
-    if checkpoint:
-        checkpoint.finish()
-    return result
+        state = SuperstepState(data, Progress())
+        algorithm = _Supersteps(shards, state, program, max_supersteps or np.inf, graph)
+        return drive(algorithm, observer or Observer(on_round, bool(callback)), checkpoint)
 
 
-def _drive(
-    shards: Shards,
-    program: VertexProgram,
-    start: Progress | Mapping[str, Array],
-    limit: float,
-    size: int | None,
-    report: Callable[[Progress, Progress], bool],
-    checkpoint: Checkpoint | None,
-) -> Result:
-    """Run supersteps in batches, first sized by the graph's `size`, or singly without one."""
-    at = start if isinstance(start, Progress) else Progress()
-    batch = _CALL_SECONDS * _GUESSED_EDGES_A_SECOND / size if size else 1
-    stopped, parts = False, None
-    while not (stopped or at.converged or at.superstep >= limit):
-        count = int(max(1, min(batch, _MAX_SUPERSTEPS_A_CALL, limit - at.superstep)))
-        began = time.perf_counter()
-        history, parts = shards.together(advance, program, start, count)
-        if size:
-            # At most four times as many, which also covers a clock too coarse to have ticked.
-            seconds = max(time.perf_counter() - began, _CALL_SECONDS / 4)
-            batch = count * _CALL_SECONDS / seconds
-        for before, after in pairwise([at, *history]):
-            if after.superstep > before.superstep:
-                stopped = report(before, after)
-        start = at = history[-1]
-        if checkpoint:
-            checkpoint.offer(shards, partial(_contents, at))
-    return _collect(shards, at, parts)
+@dataclass
+class _Supersteps(Algorithm[Result]):
+    """Its checkpoint has no model: only the same release can use a program's data."""
+
+    shards: Shards = field()
+    state: SuperstepState = field()
+    program: VertexProgram
+    limit: float
+    graph: Dataset
+
+    def batches(self, singly: bool) -> Iterator[list[Report]]:
+        rounds, entries = partial(supersteps, self.program), self.graph.nnz + self.graph.n_rows
+        limit = self.limit - self.state.progress.superstep
+        for batch in worker_loop(self.shards, rounds, self.state, limit, entries, singly):
+            self.state = batch.state
+            yield list(map(Report, batch.reports))
+            if self.state.progress.converged:
+                return
+
+    def result(self) -> Result:
+        progress = self.state.progress
+        data, colours, replicas = zip(*self.state.parts or self.shards.peek(collect), strict=True)
+        return Result(
+            data={name: np.concatenate([part[name] for part in data]) for name in data[0]},
+            totals=progress.totals,
+            converged=progress.converged,
+            n_supersteps=progress.superstep,
+            n_updates=progress.updates,
+            n_edge_visits=progress.edge_visits,
+            bytes=progress.bytes,
+            replication=sum(replicas) / self.graph.n_rows,
+            colour=None if colours[0] is None else np.concatenate(colours),
+        )
 
 
 def check_count(name: str, value: Any) -> None:
@@ -234,35 +229,3 @@ def _check_weights(lightest: float, program: VertexProgram) -> None:
             f"Negative values in data: the graph has a negative weight ({lightest:g}), which this "
             "algorithm cannot use. Make all weights zero or more."
         )
-
-
-def _contents(progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a checkpoint's model and state. Only the same release can use a program's data."""
-    fields = asdict(progress)
-    totals = fields.pop("totals")
-    return {}, {**fields, "names": np.array(list(totals), str), "totals": list(totals.values())}
-
-
-def _resume(checkpoint: Checkpoint, shards: Shards) -> Progress | None:
-    resumed = checkpoint.load()
-    if resumed is None or resumed.state is None:
-        return None
-    checkpoint.restore(shards)
-    fields = {name: value.tolist() for name, value in resumed.state.items()}
-    totals = dict(zip(fields.pop("names"), fields.pop("totals"), strict=True))
-    return Progress(totals=totals, **fields)
-
-
-def _collect(shards: Shards, progress: Progress, parts: list[Part] | None = None) -> Result:
-    data, colours, replicas = zip(*parts or shards.map(collect), strict=True)
-    return Result(
-        data={name: np.concatenate([part[name] for part in data]) for name in data[0]},
-        totals=progress.totals,
-        converged=progress.converged,
-        n_supersteps=progress.superstep,
-        n_updates=progress.updates,
-        n_edge_visits=progress.edge_visits,
-        bytes=progress.bytes,
-        replication=sum(replicas) / shards.blocks.spans[-1].stop,
-        colour=None if colours[0] is None else np.concatenate(colours),
-    )

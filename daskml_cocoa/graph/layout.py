@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._jit import readonly
-from .._typing import Array, Matrix
-from ..runtime import Shard, Team
-from ..runtime.disk import DiskBlocks, Folder
+from daskml_cocoa._jit import readonly
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.runtime import Shard, Team
+from daskml_cocoa.runtime.disk import DiskBlocks, Folder
+
 from .colouring import colour_graph
 from .partition import Cut, Share
 from .storage import EdgeShards

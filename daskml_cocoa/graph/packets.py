@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._jit import kernel
-from .._typing import Array
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array
 
 
 class Packet(NamedTuple):

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._jit import kernel, readonly
-from .._typing import Array, Matrix
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array, Matrix
+
 from .edges import Edges
 from .storage import EdgeShards, shard_ranges
 
 # A hub's mirror costs one message, so it should stand in for several edges.
-HUB_EDGES_A_PARTITION = 4
+HUB_EDGES_PER_PARTITION = 4
 _FEW_EDGES = 1 << 19  # a list of these stays in the cache
 
 
@@ -70,7 +71,7 @@ class Cut:
         indptr = readonly(rows.indptr, np.int32)
         degree = np.diff(rows.indptr)
         n_partitions = len(bounds) - 1
-        is_hub = (degree > HUB_EDGES_A_PARTITION * n_partitions) & (n_partitions > 1)
+        is_hub = (degree > HUB_EDGES_PER_PARTITION * n_partitions) & (n_partitions > 1)
         hubs = np.flatnonzero(is_hub)
         self._splits = np.empty((n_partitions + 1, len(hubs)), np.int32)
         _split(indptr, self._target, hubs, bounds, self._splits)

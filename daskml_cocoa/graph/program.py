@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
+
 from .edges import BLANK, COMBINERS
 from .packets import has_mail
 from .partition import Partition

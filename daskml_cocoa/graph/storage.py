@@ -5,11 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._typing import Array
-from ..runtime.disk import DiskBlocks, Folder, prefetched
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.disk import DiskBlocks, Folder, prefetched
+
 from .edges import Edges, Gather
 
-EDGES_A_SHARD = 1 << 19
+EDGES_PER_SHARD = 1 << 19
 
 
 class EdgeShards:
@@ -43,6 +44,6 @@ class EdgeShards:
 
 def shard_ranges(degree: Array) -> Iterator[slice]:
     """Cut sources into ranges of about a shard's worth of edges. There is always one."""
-    reached = np.cumsum(degree) // EDGES_A_SHARD
+    reached = np.cumsum(degree) // EDGES_PER_SHARD
     bounds = [0, *(np.flatnonzero(np.diff(reached)) + 1), len(degree)]
     return (slice(*ends) for ends in pairwise(bounds))

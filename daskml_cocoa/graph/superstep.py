@@ -6,14 +6,15 @@ in the order of partitions, so no sum depends on which worker holds what.
 """
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Array
-from ..runtime import Shard, Team
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime import Shard, Team, record
+
 from . import layout
 from .edges import BLANK, COMBINERS, MAX, deliver
 from .packets import Packet, drain, has_mail, pack
@@ -24,7 +25,7 @@ EVERY = slice(None)
 Part = tuple[dict[str, Array], Array | None, int]
 
 
-@dataclass(frozen=True)
+@record
 class Progress:
     """Where a run stands between two supersteps."""
 
@@ -36,48 +37,48 @@ class Progress:
     converged: bool = False
 
 
+@record
+class SuperstepState:
+    start: dict[str, Array] | None  # the vertices' data, until the partitions have taken it
+    progress: Progress
+    parts: list[Part] | None = None  # a single worker's results, which saves a small graph a task
+
+
 class Parcel(NamedTuple):
     hubs: Packet  # what the sender's hubs scatter
     mail: Packet  # what its mirrors of the receiver's vertices have gathered
 
 
-def advance(
-    team: Team,
-    program: VertexProgram,
-    progress: Progress | Mapping[str, Array],
-    n_supersteps: int,
-) -> tuple[list[Progress], list[Part] | None]:
-    """Run on from `progress`, or start from the vertices' data, and return each point reached.
-
-    A lone worker that finishes returns its results as well, which saves a small graph a round.
-    """
+def supersteps(
+    program: VertexProgram, team: Team, state: SuperstepState
+) -> Iterator[dict[str, float]]:
+    """Yield the totals and the number of updates after each, until the program has converged."""
     n_colours = layout.connect(team)
     runners = {shard.index: Runner(shard, program) for shard in team.shards}
-    history = []
-    if not isinstance(progress, Progress):
-        team.map(lambda shard, data: runners[shard.index].start(data), progress)
+    if state.start is not None:
+        team.map(lambda shard, data: runners[shard.index].start(data), state.start)
         totals, _ = _aggregate(team, runners, program, Progress())
-        progress = Progress(totals=totals, converged=bool(program.finished(totals)))
-        history.append(progress)
+        state.start = None
+        state.progress = Progress(totals=totals, converged=bool(program.finished(totals)))
 
-    for _ in range(n_supersteps):
-        if progress.converged:
-            break
+    while not (before := state.progress).converged:
         for colour in range(n_colours) or [None]:
-            _run_phase(team, runners, colour, progress)
-        totals, work = _aggregate(team, runners, program, progress)
+            _run_phase(team, runners, colour, before)
+        totals, work = _aggregate(team, runners, program, before)
         # Totals that moved may yet wake a vertex, even though none ran.
-        idle = not work["updates"] and repr(totals) == repr(progress.totals)
-        progress = Progress(
-            progress.superstep + (not idle),
+        idle = not work["updates"] and repr(totals) == repr(before.totals)
+        state.progress = Progress(
+            before.superstep + (not idle),
             totals,
-            progress.updates + work["updates"],
-            progress.edge_visits + work["edge_visits"],
-            progress.bytes + work["bytes"],
+            before.updates + work["updates"],
+            before.edge_visits + work["edge_visits"],
+            before.bytes + work["bytes"],
             converged=idle or bool(program.finished(totals)),
         )
-        history.append(progress)
-    return history, team.map(collect) if progress.converged and team.size == 1 else None
+        if state.progress.converged and team.size == 1:
+            state.parts = team.map(collect)
+        if not idle:
+            yield {"updates": work["updates"], **totals}
 
 
 def _run_phase(team: Team, runners: dict[int, "Runner"], colour: int | None, at: Progress) -> None:

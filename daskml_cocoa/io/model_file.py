@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .._files import replacing
-from .._typing import Array
+from daskml_cocoa._files import replacing
+from daskml_cocoa._typing import Array
 
 FORMAT = "daskml-cocoa model"
 VERSION = 1

@@ -12,7 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 from dask.base import tokenize
 
-from .._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix
+
 from .svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
 from .svmlight_spans import PathLike, Span, find_spans
 

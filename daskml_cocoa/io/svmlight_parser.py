@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from .._jit import kernel
-from .._typing import Array
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array
 
 MAX_INDEX = 2**31 - 2  # so that the width fits 32 bits too
 

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 import scipy.sparse as sp
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
 
 # Types that are saved as text: name -> (type, to text, from text). A datetime is also a date.
 TEXTUAL: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {

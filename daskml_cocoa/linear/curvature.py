@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from .._typing import Array
-from ..objectives import Loss
+from daskml_cocoa._typing import Array
+
+from .objectives import Loss
 from .problem import Rows
 
 # As a share of the greatest, so that a column whose rows are all far from the boundary cannot leap.

@@ -3,7 +3,7 @@
     P(w, b) = Σ_i cost_i · loss(y_i, x_i·w + bias·b) + penalty(w)
     D(a)    = Σ_i cost_i · loss.dual_value(y_i, a_i) - penalty*(Σ_i cost_i · a_i · x_i)
 
-Arrays have one row an *output*: a target, or a class against the rest. Coefficients have one more
+Arrays have one row per *output*: a target, or a class against the rest. Coefficients have one more
 column than X, for the intercept. Objectives have one entry for each output, or a single entry if
 the loss couples the outputs.
 """
@@ -14,8 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Array
-from ..objectives import Loss, Penalty
+from daskml_cocoa._typing import Array
+
+from .objectives import Loss, Penalty
+
+# As a share of the greatest, so that a column whose rows are all far from the boundary cannot leap.
+LEAST_CURVATURE = 1e-3
 
 
 class Rows(NamedTuple):
@@ -38,7 +42,7 @@ class Feasibility(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Problem:
     loss: Loss
-    penalties: tuple[Penalty, ...]  # one an output
+    penalties: tuple[Penalty, ...]  # one per output
     scale: float  # a row's cost is this times its weight
     bias: float = 1.0  # the value in the intercept's column; 0 for a model without one
     penalise_intercept: bool = False
@@ -92,6 +96,11 @@ class Problem:
 
     def loss_value(self, rows: Rows, margins: Array) -> Array:
         return self.weigh(rows, self.loss.value(rows.y, margins))
+
+    def step_curvature(self, rows: Rows, margins: Array) -> Array:
+        """What scales a coordinate's step when no line search follows."""
+        least = LEAST_CURVATURE * self.loss.smoothness
+        return rows.cost * np.maximum(self.loss.curvature(rows.y, margins), least)
 
     def penalty_value(self, penalised: Array) -> Array:
         return self.total(np.array([g.value(w) for g, w in self._paired(penalised)]))

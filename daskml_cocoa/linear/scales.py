@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .._typing import Array, Matrix
-from ..runtime import Shard
-from .driver import Driver
-from .local.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.runtime import Shard
+
+from .kernels.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
+from .trainer import Trainer
 
 # Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
 # more than so many entries, and never less than this share.
@@ -31,16 +32,16 @@ class _Spread(NamedTuple):
         return np.sqrt(self.squares / self.weight)
 
 
-def standard_deviations(driver: Driver, columns: Array) -> Array:
+def standard_deviations(trainer: Trainer, columns: Array) -> Array:
     """Of the columns with these sorted indices, under the sample weights."""
     if not len(columns):
         return np.empty(0)
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
-    share = max(rows / driver.shape.n_rows, _LEAST_SHARE)
-    if driver.targets is None:
-        spread = driver.shards.map_reduce(spread_of_rows, columns, share, combine=_Spread.merge)
+    share = max(rows / trainer.shape.n_rows, _LEAST_SHARE)
+    if trainer.targets is None:
+        spread = trainer.shards.map_reduce(spread_of_rows, columns, share, combine=_Spread.merge)
         return spread.deviations()
-    return np.hstack(driver.shards.peek(spread_of_columns, columns, share, driver.targets[1]))
+    return np.hstack(trainer.shards.peek(spread_of_columns, columns, share, trainer.targets[1]))
 
 
 def spread_of_rows(shard: Shard, columns: Array, share: float) -> _Spread:

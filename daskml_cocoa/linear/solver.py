@@ -1,17 +1,19 @@
 """What a solver is given, and what it yields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._pickles import PicklableEstimator
-from .._typing import Array
-from ..runtime import Blocks, Dataset, Shards
+from daskml_cocoa._pickles import PicklableEstimator
+from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Blocks, Shards
+
+from .certificate import Certificate, Round
 from .problem import Problem, Rows
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
@@ -19,7 +21,7 @@ AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left"
 SMALL_ENTRIES = 1 << 22
 _LARGEST_BLOCK_ENTRIES = 1 << 27
 # A block of columns has vectors as long as y, which in a thinner one cost more than its entries.
-_ENTRIES_A_ROW, _LARGEST_THIN_BLOCK_ENTRIES = 64, 1 << 30
+_ENTRIES_PER_ROW, _LARGEST_THIN_BLOCK_ENTRIES = 64, 1 << 30
 
 
 class Shape(NamedTuple):
@@ -40,45 +42,44 @@ class Shape(NamedTuple):
         """For methods whose rounds grow with the blocks: the chunks, unless tiny or huge."""
         largest = _LARGEST_BLOCK_ENTRIES
         if axis and self.n_chunks[0] == 1:  # whole columns, which workers hold as they are
-            largest = max(largest, min(_ENTRIES_A_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES))
+            largest = max(largest, min(_ENTRIES_PER_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES))
         fewest = max(2, -(-self.nnz // largest))
         most = min(-(-self.nnz // SMALL_ENTRIES), (self.n_rows, self.n_features)[axis])
         return max(min(max(self.n_chunks[axis], fewest), most), 1)
 
 
-@dataclass
-class Run:
-    """One solve.
-
-    `state` is all that the solver remembers between rounds, as arrays and numbers. At first it
-    holds only the starting `"coef"`. Given it and the shards' state as they were at any `yield`,
-    `iterate` must go on exactly as it would have.
-    """
+class Run(NamedTuple):
+    """One solve."""
 
     problem: Problem
     shape: Shape
     tol: float
     targets: tuple[Array, Array | None] | None  # y and weights, if the blocks are of columns
-    state: dict[str, Any]
+    certificate: Certificate
 
     def rows(self) -> Rows:
         assert self.targets is not None
         return self.problem.rows(*self.targets)
 
+    def certify(self, primal: Array, dual: Array, gain: float = np.inf) -> Round:
+        """From the objectives at the state's coefficients, and lower bounds on their optima."""
+        return self.certificate.update(
+            primal, dual if self.problem.has_gap else None, gain, self.tol
+        )
 
-class Round(NamedTuple):
-    primal: Array  # the objective at `coef()`
-    dual: Array  # a lower bound on the optimum; zero is always one
-    coef: Callable[[], Array]  # valid until the next round
-    # What a gradient step would gain. It stands in for the gap when there is no penalty.
-    gain: float = np.inf
+
+class SolverState(Protocol):
+    """A `record` of all that a solver remembers between rounds, beside the shards' state."""
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        """The model whose objective the last round reported."""
 
 
 class Solver(PicklableEstimator, ABC):
     """A method for a `Problem`. Stopping, history, callbacks and checkpoints are the driver's."""
 
     name: ClassVar[str]
-    #: Whether `iterate` uses nothing but its arguments, and so can run beside a lone block.
+    #: Whether `iterate` uses nothing but its arguments, and so can run on a worker.
     portable: ClassVar[bool] = True
 
     @abstractmethod
@@ -92,5 +93,12 @@ class Solver(PicklableEstimator, ABC):
         return data.row_blocks()
 
     @abstractmethod
-    def iterate(self, run: Run, shards: Shards) -> Iterator[Round]:
-        """Yield after each round, for as long as more can be gained."""
+    def start(self, run: Run, shards: Shards, coef: Array) -> SolverState:
+        """The state before the first round. It may keep and change `coef`."""
+
+    @abstractmethod
+    def iterate(self, run: Run, shards: Shards, state: Any) -> Iterator[Round]:
+        """Advance `state` and yield after each round, for as long as more can be gained.
+
+        Given the state as it was at any `yield`, it must go on exactly as it would have.
+        """

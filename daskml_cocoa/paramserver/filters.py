@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
+
 from .store import Store, as_rows, match, nonzero_rows
 
 

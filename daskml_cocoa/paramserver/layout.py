@@ -7,8 +7,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array
-from ..runtime.actors import Address
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.actors.actor import Address
+
 from .filters import Filter
 
 Update: TypeAlias = Callable[[Array, Array, Array], Array]

@@ -19,9 +19,10 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from ..runtime.actors import ActorLost, Address
-from ..runtime.connection import ClientClosed
-from ..runtime.hosts import POLL_SECONDS, Hosts
+from daskml_cocoa.runtime.actors.actor import ActorLost, Address
+from daskml_cocoa.runtime.actors.hosts import POLL_SECONDS, Hosts
+from daskml_cocoa.runtime.cluster.connection import ClientClosed
+
 from .layout import Layout, Moved, Rules, TableLost
 from .ring import Ring
 from .server import Server

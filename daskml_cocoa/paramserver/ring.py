@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 # More points make the servers' shares more even.
-POINTS_A_SERVER = 64
+POINTS_PER_SERVER = 64
 
 
 def _position(label: str) -> bytes:
@@ -20,7 +20,7 @@ class Ring:
         self._points = sorted(
             (_position(f"server {server} point {point}"), server)
             for server in servers
-            for point in range(POINTS_A_SERVER)
+            for point in range(POINTS_PER_SERVER)
         )
 
     def holders(self, key_range: int, copies: int) -> tuple[int, ...]:

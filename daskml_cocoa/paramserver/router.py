@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..runtime.actors import ActorLost, Address, Caller
+from daskml_cocoa.runtime.actors.actor import ActorLost, Address, Caller
+
 from .layout import RETRY_SECONDS, Layout, Moved, SessionOver, TableLost
 from .wire import KeyList, Packed, UnknownKeys
 

@@ -6,8 +6,9 @@ Every method runs on its worker's event loop, so state changes only between `awa
 import asyncio
 from collections import defaultdict
 
-from .._typing import Array
-from ..runtime.actors import Actor, ActorLost, Address
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.actors.actor import Actor, ActorLost, Address
+
 from .clock import RangeClock
 from .layout import RETRY_SECONDS, Layout, Moved, Rules
 from .shard import Change, RangeShard

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
+
 from .clock import RangeClock
 from .layout import Rules
 from .store import Store, as_rows, as_values, nonzero_rows, sum_by_key

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
 
 
 def nonzero_rows(rows: Array) -> Array:

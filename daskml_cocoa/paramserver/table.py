@@ -10,8 +10,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array
-from ..runtime.hosts import Hosts
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.actors.hosts import Hosts
+
 from .filters import Filter
 from .layout import Rules, TableLost, Update
 from .replication import Coordinator

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._typing import Array
+from daskml_cocoa._typing import Array
+
 from .store import nonzero_rows
 
 # A shorter list costs less to send than a miss costs to mend.

@@ -10,8 +10,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._typing import Array
-from ..runtime.actors import Caller
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.actors.actor import Caller
+
 from .filters import Push
 from .layout import Layout, Rules
 from .router import Router

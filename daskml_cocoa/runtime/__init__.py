@@ -1,28 +1,30 @@
-"""Data as blocks, and state beside them, on a Dask cluster or on local threads.
+"""Where work runs: on a Dask cluster, or on local threads.
 
-`Dataset` turns any input into `Blocks`. `Shards` puts state beside each block, runs functions on
-it, and rebuilds it when workers come and go. This is the only package that imports `distributed`.
+`Shards` puts state beside each of some `Blocks`, runs functions on it, and rebuilds it when workers
+come and go. `drive` runs an `Algorithm` on them. This is the only package that imports
+`distributed`.
 """
 
-from .blocks import Blocks, ColumnBlock, RowBlock
-from .checkpoint import Checkpoint
-from .dataset import Dataset
-from .rowwise import map_rows
-from .schema import Schema
+from .blocks import Blocks
+from .collectives.fold import add
+from .collectives.team import Team
+from .driver import Algorithm, Observer, Report, drive
+from .recovery.checkpoint import Checkpoint
+from .recovery.records import record
 from .shard import Shard, StateLost
 from .shards import Shards
-from .team import Team
 
 __all__ = [
+    "Algorithm",
     "Blocks",
     "Checkpoint",
-    "ColumnBlock",
-    "Dataset",
-    "RowBlock",
-    "Schema",
+    "Observer",
+    "Report",
     "Shard",
     "Shards",
     "StateLost",
     "Team",
-    "map_rows",
+    "add",
+    "drive",
+    "record",
 ]

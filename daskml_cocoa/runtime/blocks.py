@@ -6,26 +6,7 @@ from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 
-from .._typing import Array, Matrix
-from .session import Session
-
-
-@dataclass(frozen=True)
-class RowBlock:
-    """Some rows, with all their columns. Every array is read-only."""
-
-    X: Matrix  # C-ordered or canonical CSR (int32 indices), float32 or float64
-    y: Array | None  # int32 positions in `Dataset.classes`, or float64 with one or two axes
-    weight: Array | None  # float64
-    start: int  # the first row's number
-
-
-@dataclass(frozen=True)
-class ColumnBlock:
-    """Some columns, with all their rows."""
-
-    X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
-    start: int  # the first column's number
+from .cluster.session import Session
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,8 @@ from typing import IO, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from .._typing import Array
-from .fold import Combine, Node, fold
+from .collectives.fold import Combine, Node, fold
 
-State: TypeAlias = dict[str, Array]
 StatePiece: TypeAlias = tuple[int, bytes]  # a shard's index, and the next part of its saved state
 
 
@@ -30,7 +28,7 @@ class Shard:
         of a `map`, `map_reduce` or `prepare`, and is None in `together`.
     cache : dict
         Whatever can be derived again from the block. It is never saved.
-    state : dict of ndarray
+    state : record
         All that must outlive a lost worker.
     """
 
@@ -38,7 +36,7 @@ class Shard:
     seed: int
     block: Any = None
     cache: dict[str, Any] = field(default_factory=dict)
-    state: State = field(default_factory=dict)
+    state: Any = field(default_factory=dict)
     round: int = 0
 
     def rng(self) -> np.random.Generator:
@@ -69,7 +67,7 @@ class Call:
         return dict(parts) if self.combine is None else fold(parts, n_blocks, self.combine)
 
 
-class Crew(Protocol):
+class Backend(Protocol):
     """One placement of all the shards. Any method may raise `StateLost`, which ends its use."""
 
     bytes: int

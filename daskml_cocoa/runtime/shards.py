@@ -1,25 +1,24 @@
 """State beside the blocks, which survives the workers that hold it.
 
 Every call is a deterministic function of a shard and its arguments. So it is enough to keep a
-snapshot of the shards' state and a log of the calls since: after a loss, a new crew builds the
+snapshot of the shards' state and a log of the calls since: after a loss, a new backend builds the
 blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the log.
 """
 
+import io
 import math
-import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, Self, TypeVar
 
-import cloudpickle
-
-from . import snapshot
 from .blocks import Blocks
-from .cluster import ClusterCrew
-from .connection import logger
-from .fold import Combine, Node, add
-from .shard import Call, Crew, StateLost
-from .threads import ThreadCrew
+from .cluster.backend import ClusterBackend
+from .cluster.connection import logger
+from .collectives.fold import Combine, Node, add
+from .constants import Constants
+from .recovery import snapshot
+from .shard import Backend, Call, StateLost
+from .threads import ThreadBackend
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ _SNAPSHOT_RATIO = 40
 _JOIN_SECONDS = 1.0
 _JOIN_RATIO = 4
 # A call is given up after so many losses while it runs, or so many with those in its rebuilds.
-_MAX_LOSSES_A_CALL, _MAX_LOSSES = 8, 30
+_MAX_LOSSES_PER_CALL, _MAX_LOSSES = 8, 30
 
 
 class Shards:
@@ -62,10 +61,11 @@ class Shards:
         self.round = 0
         self._seed, self._threads = seed, threads
         self.remote = blocks.session.client is not None
-        self._crew: Crew | None = None
+        self._backend: Backend | None = None
         self._past_bytes = 0
         self._prepares: list[bytes] = []
         self._prepared_before = 0  # how many of them came before the snapshot
+        self._constants = Constants()
         self._log = snapshot.spool()
         self._snapshot: IO[bytes] | None = None
         self._logged_seconds = self._snapshot_seconds = self._rebuild_seconds = 0.0
@@ -86,7 +86,7 @@ class Shards:
     @property
     def bytes(self) -> int:
         """The size of all arguments, results and messages so far. On local threads, none move."""
-        return self._past_bytes + (self._crew.bytes if self._crew else 0)
+        return self._past_bytes + (self._backend.bytes if self._backend else 0)
 
     def prepare(self, function: Callable[..., T], *args: Any) -> list[T]:
         """Like `map`, for a function that fills `shard.cache`.
@@ -102,7 +102,7 @@ class Shards:
     def peek(self, function: Callable[..., T], *args: Any) -> list[T]:
         """Like `map`, for a function that changes nothing. Later rounds do not feel it."""
         call = Call("map", function, args, self.round)
-        return self._by_block(self._surviving(lambda crew: crew.run(call)))
+        return self._by_block(self._surviving(lambda backend: backend.run(call)))
 
     def map_reduce(self, function: Callable[..., T], *args: Any, combine: Combine = add) -> T:
         """The results of `map`, combined pairwise in an order that placement cannot change."""
@@ -122,9 +122,13 @@ class Shards:
         if self.remote:
             self._stay_ready()
         (result,) = self._surviving(
-            lambda crew: crew.run(Call("together", function, make_args(), self.round))
+            lambda backend: backend.run(Call("together", function, make_args(), self.round))
         ).values()
         return result
+
+    def send_once(self, *values: Any) -> None:
+        """Have the workers keep these arguments between calls. They must not change."""
+        self._constants.add(*values)
 
     def count_bytes(self, nbytes: int) -> None:
         """Add to `bytes` the messages that a function sent by other means."""
@@ -134,10 +138,10 @@ class Shards:
     def save(self, file: IO[Any], arrays: Mapping[str, Any]) -> None:
         """Write every shard's state, and these arrays."""
 
-        def write(crew: Crew) -> None:
+        def write(backend: Backend) -> None:
             file.seek(0)
             file.truncate()
-            snapshot.write(file, crew.states(), {**arrays, "shards/round": self.round})
+            snapshot.write(file, backend.states(), {**arrays, "shards/round": self.round})
 
         self._surviving(write)
 
@@ -145,7 +149,7 @@ class Shards:
         """Go back to what `save` wrote. The file is this object's from now on."""
         self.round = int(snapshot.read(file, "shards/")["round"])
         self._adopt(file)
-        self._surviving(lambda crew: crew.restore(file))
+        self._surviving(lambda backend: backend.restore(file))
 
     def _by_block(self, results: dict[Node, T]) -> list[T]:
         return [results[0, index] for index in range(len(self))]
@@ -153,8 +157,8 @@ class Shards:
     def _call(self, call: Call) -> dict[Node, Any]:
         if self.remote:
             self._stay_ready()
-        fresh, began = self._crew is None, time.monotonic()
-        results = self._surviving(lambda crew: crew.run(call))
+        fresh, began = self._backend is None, time.monotonic()
+        results = self._surviving(lambda backend: backend.run(call))
         seconds = time.monotonic() - began
         if call.kind != "prepare":
             self.round += 1
@@ -164,8 +168,9 @@ class Shards:
 
     def _record(self, call: Call, seconds: float, fresh: bool) -> None:
         if call.kind == "prepare":
-            self._prepares.append(cloudpickle.dumps(call))
-        cloudpickle.dump(call, self._log, protocol=5)
+            self._constants.dump(call, copy := io.BytesIO())
+            self._prepares.append(copy.getvalue())
+        self._constants.dump(call, self._log)
         if call.kind == "prepare" or fresh:
             self._rebuild_seconds += seconds
         else:
@@ -176,7 +181,7 @@ class Shards:
         grow, now = False, time.monotonic()
         if now - self._looked_for_joiners > max(_JOIN_SECONDS, _JOIN_RATIO * self._rebuild_seconds):
             self._looked_for_joiners = now
-            grow = self._crew is not None and self._crew.could_grow()
+            grow = self._backend is not None and self._backend.could_grow()
         rebuilds = _SNAPSHOT_REBUILDS * self._rebuild_seconds
         due = max(_SNAPSHOT_SECONDS, rebuilds, _SNAPSHOT_RATIO * self._snapshot_seconds)
         if grow or self._logged_seconds > due:
@@ -198,17 +203,21 @@ class Shards:
         self._prepared_before = len(self._prepares)
         self._logged_seconds = 0.0
 
-    def _surviving(self, action: Callable[[Crew], T]) -> T:
+    def _surviving(self, action: Callable[[Backend], T]) -> T:
         losses = suspicious = 0
-        while losses < _MAX_LOSSES and suspicious < _MAX_LOSSES_A_CALL:
-            crew = None
+        while losses < _MAX_LOSSES and suspicious < _MAX_LOSSES_PER_CALL:
+            backend = None
             try:
                 with self.blocks.session.connection.explaining():
-                    crew = self._crew or self._assemble()
-                    return action(crew)
+                    backend = self._backend or self._assemble()
+                    return action(backend)
             except StateLost as loss:
                 # What a rebuild repeats has run before without harm, so it is hardly to blame.
-                losses, suspicious, cause = losses + 1, suspicious + (crew is not None), str(loss)
+                losses, suspicious, cause = (
+                    losses + 1,
+                    suspicious + (backend is not None),
+                    str(loss),
+                )
                 logger.warning(
                     "Round %d: %s. Rebuilding from the last snapshot.", self.round, cause
                 )
@@ -220,28 +229,28 @@ class Shards:
             "give them more."
         )
 
-    def _assemble(self) -> Crew:
+    def _assemble(self) -> Backend:
         if not self.remote:
-            self._crew = ThreadCrew(self.blocks, self._seed, self._threads)
-            return self._crew
-        self._crew = crew = ClusterCrew(self.blocks, self._seed)
+            self._backend = ThreadBackend(self.blocks, self._seed, self._threads)
+            return self._backend
+        self._backend = backend = ClusterBackend(self.blocks, self._seed, self._constants)
         if self._snapshot:
             for prepare in self._prepares[: self._prepared_before]:
-                crew.run(pickle.loads(prepare))
-            crew.restore(self._snapshot)
+                backend.run(self._constants.load(io.BytesIO(prepare)))
+            backend.restore(self._snapshot)
         for call in self._logged():
-            crew.run(call)
+            backend.run(call)
         self._looked_for_joiners = time.monotonic()
-        return crew
+        return backend
 
     def _logged(self) -> Iterator[Call]:
         end = self._log.seek(0, 2)
         self._log.seek(0)
         while self._log.tell() < end:
-            yield pickle.load(self._log)
+            yield self._constants.load(self._log)
 
     def _dismiss(self) -> None:
-        if self._crew:
-            self._past_bytes += self._crew.bytes
-            self._crew.close()
-            self._crew = None
+        if self._backend:
+            self._past_bytes += self._backend.bytes
+            self._backend.close()
+            self._backend = None

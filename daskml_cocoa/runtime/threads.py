@@ -7,14 +7,14 @@ from typing import IO, Any
 import dask
 from dask.system import CPU_COUNT
 
-from . import snapshot
 from .blocks import Blocks
-from .fold import Node
+from .collectives.fold import Node
+from .collectives.team import Team
+from .recovery import snapshot
 from .shard import Call, Shard, StatePiece
-from .team import Team
 
 
-class ThreadCrew:
+class ThreadBackend:
     """Nothing is pickled here and nothing is lost, so calls simply run."""
 
     bytes = 0
@@ -30,7 +30,7 @@ class ThreadCrew:
     def run(self, call: Call) -> dict[Node, Any]:
         if call.kind == "together":
             team = Team(self._shards, self._map, [0] * len(self._shards), self._threads)
-            return {(0, 0): team.play(call)}
+            return {(0, 0): team.run(call)}
         return call.collect(self._map(call.on, self._shards), len(self._shards))
 
     def states(self) -> Iterable[StatePiece]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._typing import Array
-from .losses import Loss
-from .split import Features
+from daskml_cocoa._typing import Array
 
-_SKETCH_ENTRIES_A_BIN = 8
+from .boosting.losses import Loss
+from .growing.split import Features
+
+_SKETCH_ENTRIES_PER_BIN = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Settings:
 
     @property
     def sketch_size(self) -> int:
-        return _SKETCH_ENTRIES_A_BIN * max(self.max_bin, 256)
+        return _SKETCH_ENTRIES_PER_BIN * max(self.max_bin, 256)
 
     @property
     def resketches(self) -> bool:

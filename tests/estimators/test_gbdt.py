@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.class_weight import compute_sample_weight
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
-from daskml_cocoa.trees import loading
+from daskml_cocoa.trees.boosting import loading
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 X, y = table()

@@ -17,9 +17,9 @@ from sklearn.neighbors import kneighbors_graph
 from threadpoolctl import threadpool_limits
 
 from daskml_cocoa import LabelSpreading, load_model
-from daskml_cocoa.estimators import _label_spreading
-from daskml_cocoa.graph import neighbours
-from daskml_cocoa.runtime import checkpoint
+from daskml_cocoa.estimators import label_spreading
+from daskml_cocoa.graph.algorithms import neighbours
+from daskml_cocoa.runtime.recovery import checkpoint
 
 
 def hide(y, share=0.8):
@@ -45,7 +45,7 @@ def assert_same_fit(model, expected):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(neighbours, "_MIN_ROWS", 70)
-    monkeypatch.setattr(_label_spreading, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(label_spreading, "BLOCK_BYTES", 4000)
 
 
 @pytest.mark.parametrize("load", [load_iris, load_digits])

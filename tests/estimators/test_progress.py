@@ -3,7 +3,7 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.callback import ScoringMonitor
 
-from daskml_cocoa.estimators._progress import CallbackSupportMixin, reporting
+from daskml_cocoa.estimators.progress import CallbackSupportMixin, reporting
 
 X, y = np.zeros((4, 1)), np.ones(4)
 

@@ -12,7 +12,8 @@ from scipy.sparse import csgraph
 from sklearn.exceptions import ConvergenceWarning
 
 from daskml_cocoa import graph
-from daskml_cocoa.graph.ranking import PageRank
+from daskml_cocoa.graph.algorithms import components, ranking
+from daskml_cocoa.graph.algorithms.ranking import PageRank
 from tests.graph.graphs import edge_lists, skewed
 
 SCHEDULES = st.sampled_from([None, "vertex", "edge", "full"])
@@ -59,7 +60,7 @@ def test_components_equal_scipy(edges):
 
 
 def test_components_merge_across_blocks(backend, monkeypatch):
-    monkeypatch.setattr(graph.components, "PARTITION_BYTES", 4096)
+    monkeypatch.setattr(components, "PARTITION_BYTES", 4096)
     chain = np.random.default_rng(0).permutation(2000)
     kept = np.arange(1999) % 300 > 0
     A = graph.from_edges(chain[:-1][kept], chain[1:][kept], n_vertices=2010)
@@ -101,7 +102,7 @@ def test_momentum_is_dropped_where_it_would_diverge():
 
 
 def test_silent_vertices_save_edge_visits_and_keep_the_bound(monkeypatch):
-    monkeypatch.setattr(graph.ranking, "_LARGE", 0)
+    monkeypatch.setattr(ranking, "_LARGE", 0)
     A = skewed()
     full, sparing = (graph.run(PageRank(400, 0.85, 1e-8, flag), A) for flag in (False, True))
     assert sparing.n_edge_visits < 0.75 * full.n_edge_visits

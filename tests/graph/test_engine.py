@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from daskml_cocoa import graph
 from daskml_cocoa.graph import storage
-from daskml_cocoa.graph.ranking import PageRank
-from daskml_cocoa.runtime import checkpoint, shards
+from daskml_cocoa.graph.algorithms.ranking import PageRank
+from daskml_cocoa.runtime import shards
+from daskml_cocoa.runtime.recovery import checkpoint
 from tests.clusters import kill, start_cluster, worker_pids
 from tests.graph.graphs import edge_lists, skewed
 
@@ -192,7 +193,7 @@ def test_a_hub_costs_one_message_a_partition(outward):
 
 @pytest.mark.parametrize("consistency", [None, "edge"])
 def test_edges_on_disk_give_the_same_bits(backend, consistency, tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "EDGES_A_SHARD", 300)
+    monkeypatch.setattr(storage, "EDGES_PER_SHARD", 300)
     run = partial(graph.run, RANKING, skewed(), consistency=consistency, n_partitions=2)
     folders = [tmp_path / "a", tmp_path / "b"]
     on_disk = run(external_memory=folders, max_supersteps=4)

@@ -8,7 +8,10 @@ import scipy.sparse as sp
 from sklearn import datasets, linear_model
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
-from daskml_cocoa.linear import gram, hessian, newton, working_set
+from daskml_cocoa.linear.solvers import gram
+from daskml_cocoa.linear.solvers.newton import hessian
+from daskml_cocoa.linear.solvers.newton import solver as newton
+from daskml_cocoa.linear.solvers.working_set import solver as working_set
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from daskml_cocoa.linear import rounding
+from daskml_cocoa.linear.solvers.cocoa import rounding
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
 

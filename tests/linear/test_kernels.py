@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import ElasticNet
 
-from daskml_cocoa.linear.gram import Moments
-from daskml_cocoa.linear.local.descent import descend
-from daskml_cocoa.linear.local.lines import combine, multiply
-from daskml_cocoa.linear.local.outer_products import outer_products
-from daskml_cocoa.linear.local.quadratic import least_norm, minimise
-from daskml_cocoa.objectives import ElasticNetPenalty
+from daskml_cocoa.linear.kernels.descent import descend
+from daskml_cocoa.linear.kernels.lines import combine, multiply
+from daskml_cocoa.linear.kernels.outer_products import outer_products
+from daskml_cocoa.linear.kernels.quadratic import least_norm, minimise
+from daskml_cocoa.linear.objectives import ElasticNetPenalty
+from daskml_cocoa.linear.solvers.gram import Moments
 
 LAYOUTS = [
     np.ascontiguousarray,

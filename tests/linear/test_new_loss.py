@@ -10,9 +10,9 @@ import pytest
 from scipy.optimize import minimize
 
 from daskml_cocoa import Ridge
-from daskml_cocoa.linear.choose import SOLVERS
+from daskml_cocoa.linear.auto import SOLVERS
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Loss
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.objectives import ElasticNetPenalty, Loss
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data
 

@@ -3,7 +3,8 @@
 import numpy as np
 from distributed.comm import tcp
 
-from daskml_cocoa.runtime import Dataset, Shards
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Shards
 from tests.clusters import start_cluster
 from tests.disturbance import MODELS, lazy_data, signature
 

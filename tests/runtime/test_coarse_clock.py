@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa import graph
-from daskml_cocoa.graph.ranking import PageRank
+from daskml_cocoa.graph.algorithms.ranking import PageRank
 
 
 def test_steps_that_take_no_time_give_the_same_result(backend, monkeypatch, tmp_path):
@@ -16,6 +16,6 @@ def test_steps_that_take_no_time_give_the_same_result(backend, monkeypatch, tmp_
     edges = sp.random_array((50, 50), density=0.1, format="csr", rng=0)
     expected = ranks()
     stopped = SimpleNamespace(monotonic=lambda: 1.0, perf_counter=lambda: 1.0)
-    for module in ("graph.engine", "runtime.shards", "runtime.cluster", "runtime.checkpoint"):
-        monkeypatch.setattr(f"daskml_cocoa.{module}.time", stopped)
+    for module in ("loop", "shards", "cluster.backend", "recovery.checkpoint"):
+        monkeypatch.setattr(f"daskml_cocoa.runtime.{module}.time", stopped)
     np.testing.assert_equal(ranks(), expected)

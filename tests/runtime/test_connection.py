@@ -11,8 +11,9 @@ import pytest
 from distributed import Client
 
 from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, LogisticRegression, Ridge
+from daskml_cocoa.data import Dataset
 from daskml_cocoa.paramserver import Table
-from daskml_cocoa.runtime import Dataset, Shards
+from daskml_cocoa.runtime import Shards
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import eventually, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature
@@ -60,7 +61,7 @@ def test_a_table_whose_client_is_closed_says_so(client):
 
 
 def test_a_frozen_worker_is_named_and_the_fit_goes_on_when_it_thaws(client, monkeypatch, caplog):
-    monkeypatch.setattr("daskml_cocoa.runtime.connection._SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.connection._SILENCE_SECONDS", 1.5)
     caplog.set_level("WARNING", "daskml_cocoa")
     twin = MODELS["dual"]().fit(X, y)
     address, pid = worker_pids(client).popitem()

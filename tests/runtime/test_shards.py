@@ -7,9 +7,10 @@ from distributed import get_task_stream
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskml_cocoa.runtime import Checkpoint, Dataset, Shards
-from daskml_cocoa.runtime.fold import fold
-from daskml_cocoa.runtime.placement import place
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Checkpoint, Shards
+from daskml_cocoa.runtime.cluster.placement import place
+from daskml_cocoa.runtime.collectives.fold import fold
 from tests.clusters import eventually
 
 X = np.random.default_rng(0).standard_normal((600, 7))
@@ -95,7 +96,7 @@ def test_a_team_reduces_gathers_and_exchanges(backend):
 
 
 def test_a_checkpoint_restores_state_and_round(backend, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.runtime.checkpoint._SAVE_SECONDS", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_SECONDS", 0)
     checkpoint = Checkpoint(tmp_path, "a fit")
     with Dataset(X) as data:
         with Shards(data.row_blocks(3), 1) as shards:

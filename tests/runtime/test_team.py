@@ -5,7 +5,8 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from daskml_cocoa.runtime import Dataset, Shards
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Shards
 from tests.clusters import eventually
 
 BIG = 1 << 20  # numbers: more than a socket's buffers hold, so that both ends must take turns

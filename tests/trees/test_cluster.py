@@ -11,8 +11,9 @@ from scipy import sparse
 from sklearn.base import clone
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.runtime import checkpoint, shards
-from daskml_cocoa.trees import booster, loading
+from daskml_cocoa.runtime import loop, shards
+from daskml_cocoa.runtime.recovery import checkpoint
+from daskml_cocoa.trees.boosting import loading
 from tests.clusters import eventually, kill, start_cluster, worker_pids
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -21,7 +22,7 @@ from tests.trees.helpers import assert_same_forest, frame, labels, table
 def _many_blocks_and_calls(monkeypatch):
     monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
     monkeypatch.setattr(loading, "_LEAST_COLUMNS", 1)
-    monkeypatch.setattr(booster, "_CALL_SECONDS", 0.05)
+    monkeypatch.setattr(loop, "_TASK_SECONDS", 0.05)
 
 
 def cases():
@@ -137,7 +138,7 @@ def test_an_error_on_one_worker_reaches_the_client(client):
 
 
 def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
-    monkeypatch.setattr(booster, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     monkeypatch.setattr(shards, "_SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(shards, "_SNAPSHOT_REBUILDS", 0)
     monkeypatch.setattr(shards, "_SNAPSHOT_RATIO", 0)
@@ -171,7 +172,7 @@ def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("case", [0, 4, 6])
 def test_an_interrupted_fit_resumes(expected, case, monkeypatch, tmp_path):
-    monkeypatch.setattr(booster, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
 

@@ -5,7 +5,7 @@ import xgboost
 from sklearn import metrics
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees import loading
+from daskml_cocoa.trees.boosting import loading
 from tests.trees.helpers import labels, table
 
 

@@ -10,7 +10,9 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees import columns, layout, loading, pages
+from daskml_cocoa.trees.boosting import loading
+from daskml_cocoa.trees.growing import layout
+from daskml_cocoa.trees.storage import columns, pages
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 METHODS = ["hist", "approx", "exact"]

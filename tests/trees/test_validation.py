@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees import booster, loading, validation
+from daskml_cocoa.runtime import loop
+from daskml_cocoa.trees.boosting import loading, validation
 from tests.trees.helpers import assert_same_forest, labels, table
 
 X, y = table()
@@ -113,5 +114,5 @@ def test_several_quantiles_are_scored(given):
 
 def test_a_clock_that_has_not_ticked(monkeypatch):
     expected = GBDTRegressor(n_estimators=5).fit(X, y)
-    monkeypatch.setattr(booster, "time", type("Clock", (), {"monotonic": lambda: 7.0}))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"perf_counter": lambda: 7.0}))
     assert_same_forest(clone(expected).fit(X, y), expected)

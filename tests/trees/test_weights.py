@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees import loading, rounds
+from daskml_cocoa.trees.boosting import loading, rounds
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 METHODS = ["hist", "approx", "exact"]

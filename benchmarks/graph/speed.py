@@ -1,0 +1,203 @@
+"""Vertex programs against networkx and SciPy: python -m benchmarks.graph.speed [section ...]"""
+
+import os
+import signal
+import sys
+import tempfile
+import time
+from functools import partial
+
+import networkx as nx
+import numpy as np
+from scipy.sparse import csgraph
+
+from benchmarks.graph.workloads import load
+from benchmarks.harness import best_time, cluster, peak_memory, persist, print_table
+from daskml_cocoa import graph
+from daskml_cocoa.graph.algorithms.paths import ShortestPaths
+from daskml_cocoa.graph.algorithms.ranking import PageRank
+
+REPEATS = {"wordnet": 5, "power_law": 2}
+ALPHA, TOL = 0.85, 1e-8  # the defaults of pagerank
+
+
+def power_iteration(A, n_steps, transpose=False):
+    """Yield SciPy's iterates. It scales the vector, so the matrix is neither copied nor changed."""
+    n = A.shape[0]
+    out_weight = A @ np.ones(n)
+    scale = np.divide(ALPHA, out_weight, out=np.zeros(n), where=out_weight > 0)
+    incoming = A.T.tocsr() if transpose else A.T
+    rank = np.full(n, 1 / n)
+    for _ in range(n_steps):
+        rank = incoming @ (rank * scale)
+        rank += (1 - rank.sum()) / n
+        yield rank
+
+
+def last(iterates):
+    for rank in iterates:  # noqa: B007
+        pass
+    return rank
+
+
+def distance(a, b):
+    return float(np.abs(a - b).sum())
+
+
+def exact_pagerank(A):
+    previous = 0
+    for rank in power_iteration(A, 1000):
+        if distance(rank, previous) < 1e-14:
+            return rank
+        previous = rank
+    raise RuntimeError("power iteration did not converge")
+
+
+def time_peers(name, A, exact, error):
+    """Each peer takes just the steps that it needs to be as accurate as we are."""
+    previous, steps = 0, 0
+    for rank in power_iteration(A, 1000):
+        steps, change, previous = steps + 1, distance(rank, previous), rank
+        if distance(rank, exact) <= error:
+            break
+    for transpose in (False, True):
+        seconds, rank = best_time(
+            lambda t=transpose: last(power_iteration(A, steps, t)), REPEATS[name]
+        )
+        yield f"SciPy, {'transposed' if transpose else 'as given'}", seconds, rank
+    if name == "wordnet":
+        G = nx.from_scipy_sparse_array(A, create_using=nx.DiGraph)
+        tol = 1.001 * change / len(G)
+        seconds, ranks = best_time(
+            lambda: nx.pagerank(G, ALPHA, max_iter=1000, tol=tol), REPEATS[name]
+        )
+        yield "networkx", seconds, np.array(list(ranks.values()))
+
+
+def speed(client):
+    rows = []
+    for name in REPEATS:
+        A = load(name)
+        placed, exact = persist(client, A), exact_pagerank(A)
+        ours, rank = best_time(lambda placed=placed: graph.pagerank(placed), REPEATS[name])
+        error = distance(rank, exact)
+        rows.append([name, "daskml-cocoa", ours, error, 1.0])
+        for peer, seconds, rank in time_peers(name, A, exact, error):
+            rows.append([name, peer, seconds, distance(rank, exact), seconds / ours])
+    print_table(["graph", "PageRank", "seconds", "L1 error", "times ours"], rows)
+
+
+def others(client):
+    rows = []
+    for name in REPEATS:
+        A = load(name)
+        placed, source = persist(client, A), int(np.diff(A.indptr).argmax())
+        jobs = {
+            "connected_components": (
+                lambda placed=placed: graph.connected_components(placed),
+                lambda A=A: csgraph.connected_components(A, connection="weak")[1],
+            ),
+            "shortest_paths": (
+                lambda placed=placed, source=source: graph.shortest_paths(placed, source),
+                lambda A=A, source=source: csgraph.dijkstra(A, indices=source),
+            ),
+        }
+        for job, functions in jobs.items():
+            (ours, found), (theirs, expected) = (best_time(f, REPEATS[name]) for f in functions)
+            rows.append([name, job, ours, theirs, theirs / ours, np.array_equal(found, expected)])
+    print_table(["graph", "job", "seconds", "csgraph", "times ours", "equal"], rows)
+
+
+def scheduling(client):
+    rows = []
+    for name in REPEATS:
+        A = load(name)
+        n, source = A.shape[0], int(np.diff(A.indptr).argmax())
+        run = partial(graph.run, A=persist(client, A))
+        for program in (PageRank(n, ALPHA, TOL), ShortestPaths(source)):
+            jobs = {
+                consistency or "supersteps": partial(run, program, consistency=consistency)
+                for consistency in (None, "vertex", "edge")
+            }
+            if isinstance(program, PageRank):
+                jobs["accelerated supersteps"] = partial(run, PageRank(n, ALPHA, TOL, True))
+            results = {label: best_time(job, REPEATS[name] // 2) for label, job in jobs.items()}
+            baseline = results["supersteps"][1].n_updates
+            for label, (seconds, result) in results.items():
+                updates = result.n_updates / n, result.n_updates / baseline
+                visits = result.n_edge_visits / A.nnz
+                rows.append([name, type(program).__name__, label, *updates, visits, seconds])
+    header = ["graph", "program", "schedule", "updates a vertex", "share", "visits an edge"]
+    print_table([*header, "seconds"], rows)
+
+
+class Broadcast(graph.VertexProgram):
+    """Every vertex speaks in every superstep, as in PageRank."""
+
+    def apply(self, v, inbox):
+        return np.ones(len(v), bool)
+
+    def scatter(self, v, change):
+        return np.ones(len(v))
+
+
+def partitioning(client, n_partitions=8):
+    """Hashing is charged for its values alone, and vertex cuts for their addresses too."""
+    rows = []
+    for name in REPEATS:
+        A = load(name)
+        n = A.shape[0]
+        cut = graph.run(
+            Broadcast(), persist(client, A), max_supersteps=1, n_partitions=n_partitions
+        )
+        owner = np.random.default_rng(0).integers(n_partitions, size=n, dtype=np.uint8)
+        sender = np.repeat(owner, np.diff(A.indptr))
+        crossing = sender != owner[A.indices]
+        reached = np.zeros((n_partitions, n), bool)
+        reached[sender[crossing], A.indices[crossing]] = True
+        rows += [
+            [name, "vertex cuts", cut.bytes / 1e6, cut.replication],
+            [name, "hashed, with combiners", 8 * reached.sum() / 1e6, 1 + reached.sum() / n],
+            [name, "hashed, a message an edge", 8 * crossing.sum() / 1e6, ""],
+        ]
+    print_table(["graph", "8 partitions", "MB a superstep", "replication factor"], rows)
+
+
+def memory(client):
+    A = load("power_law")
+    size = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
+    placed = persist(client, A)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for label, where in (("in memory", None), ("external_memory", folder)):
+            graph.pagerank(persist(client, load("wordnet")), n_partitions=2, external_memory=where)
+            began = time.perf_counter()
+            peak = peak_memory(partial(graph.pagerank, placed, external_memory=where), client)
+            seconds = time.perf_counter() - began
+            rows.append([label, size / 1e6, peak / 1e6, peak / size, 1 + peak / size, seconds])
+    print_table(["edges", "input MB", "added MB", "added", "with the input", "seconds"], rows)
+
+
+def recovery(client):
+    """The graph goes in as a SciPy matrix: scattered chunks would die with their worker."""
+    A = load("power_law")
+    program = PageRank(A.shape[0], ALPHA, TOL, accelerate=True)
+    victim, steps = min(client.run(os.getpid).values()), []
+
+    def kill_at_tenth(figures):
+        steps.append(figures)
+        if len(steps) == 10:
+            os.kill(victim, signal.SIGKILL)
+
+    calm, expected = best_time(lambda: graph.run(program, A, callback=lambda _: None), 1)
+    killed, found = best_time(lambda: graph.run(program, A, callback=kill_at_tenth), 1)
+    identical = np.array_equal(found.data["rank"], expected.data["rank"])
+    print_table(["seconds", "with a worker killed", "identical"], [[calm, killed, identical]])
+
+
+if __name__ == "__main__":
+    sections = (speed, others, scheduling, partitioning, memory, recovery)
+    with cluster() as client:
+        for section in sections:
+            if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                section(client)

@@ -1,0 +1,150 @@
+"""The parameter server on L1 logistic regression: traffic, stragglers, and the loss of a server.
+
+python -m benchmarks.linear.paramserver [traffic] [stragglers] [loss]
+"""
+
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn import linear_model
+
+from benchmarks.harness import cluster, persist, print_table
+from benchmarks.linear.strads import race
+from benchmarks.workloads import binary, load
+from daskml_cocoa import LogisticRegression
+from daskml_cocoa.solvers import ParameterServer
+
+WORKERS = 4
+FILTERS = {
+    "none": (False, False, False),
+    "key caching": (True, False, False),
+    "and zero removal": (True, True, False),
+    "and the KKT filter": (True, True, True),
+}
+# For each number of ranges, the values of staleness to try.
+DELAYS = {8: (0, 2, 4), 16: (0, 4, 8)}
+
+
+class Straggler:
+    """A filter that changes nothing, and one time in ten sleeps first."""
+
+    def __init__(self, seconds, seed):
+        self.seconds, self.seed = seconds, seed
+
+    def __call__(self, push):
+        # Steps are counted anew in each round, so the gradient tells the rounds apart.
+        draw = [self.seed, push.rank, push.step, abs(hash(float(push.values[0, 0])))]
+        if np.random.default_rng(draw).random() < 0.1:
+            time.sleep(self.seconds)
+        return push.values
+
+
+class Logbook:
+    """A filter that changes nothing, and notes when each step of block 0 is pushed."""
+
+    def __init__(self, folder):
+        self.path = Path(folder, "steps")
+        self.path.write_text("")
+
+    def __call__(self, push):
+        if push.rank == 0:
+            with self.path.open("a") as file:
+                print(time.time(), push.step, file=file)
+        return push.values
+
+    def read(self):
+        return np.array(self.path.read_text().split(), float).reshape(-1, 2).T
+
+
+def scikit_learns_objective(X, y):
+    # So large a scaling leaves liblinear's intercept all but unpenalised.
+    peer = linear_model.LogisticRegression(
+        l1_ratio=1, solver="liblinear", intercept_scaling=100, tol=1e-6, random_state=0
+    ).fit(X, y)
+    return np.logaddexp(0, (1 - 2 * y) * peer.decision_function(X)).sum() + np.abs(peer.coef_).sum()
+
+
+def traffic(client, X, y, target):
+    """One fit with default settings for each set of filters."""
+    rows, plain = [], None
+    for name, (cache_keys, drop_zeros, kkt_filter) in FILTERS.items():
+        solver = ParameterServer(
+            n_blocks=WORKERS, cache_keys=cache_keys, drop_zeros=drop_zeros, kkt_filter=kkt_filter
+        )
+        model = LogisticRegression(l1_ratio=1)
+        _, state = race(model, solver, X, y, target=0, tol=model.tol, patience=np.inf)
+        reached = np.argmax(model.history_["primal"] <= target)
+        sent = np.cumsum(model.history_["bytes"])[[reached, -1]] / 1e6
+        plain = sent if plain is None else plain
+        withheld = 1 - state.keys_sent / state.keys_offered
+        cells = [f"{mb:.0f} ({less:.1f}×)" for mb, less in zip(sent, plain / sent, strict=True)]
+        rows.append([name, reached + 1, cells[0], model.n_iter_, cells[1]])
+        rows[-1].append(f"{withheld:.1%}")
+    header = "rounds to 1e-3", "MB", "rounds to the end", "MB", "withheld, last round"
+    print_table(["filters", *header], rows)
+
+
+def stragglers(client, X, y, target):
+    model, rows = LogisticRegression(l1_ratio=1), []
+
+    def seconds(staleness, n_ranges, extra):
+        solver = ParameterServer(staleness, WORKERS, n_ranges, filters=[extra])
+        return race(model, solver, X, y, target)[0]
+
+    for n_ranges, delays in DELAYS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            seconds(0, n_ranges, logbook := Logbook(folder))
+            step = np.median(np.diff(logbook.read()[0]))
+        means = []
+        for staleness in delays:
+            runs = [seconds(staleness, n_ranges, Straggler(10 * step, seed)) for seed in range(2)]
+            means.append(np.mean(runs))
+            times = " and ".join(f"{run:.1f}" for run in runs)
+            rows.append([n_ranges, 1e3 * step, staleness, model.n_iter_, times])
+            rows[-1].append(means[0] / means[-1])
+    print_table(["ranges", "ms a step", "staleness", "rounds", "seconds", "speed-up"], rows)
+
+
+def loss(client, X, y, target):
+    """Kill a worker, with its server and its block of rows, in the second round."""
+    victim, pid = max(client.run(os.getpid).items())
+    reported = []
+
+    def kill():
+        while len(logbook.read()[0]) < 30:
+            time.sleep(0.01)
+        os.kill(pid, signal.SIGKILL)
+        while victim in client.cluster.scheduler.workers:
+            time.sleep(0.001)
+        reported.append(time.time())
+
+    with tempfile.TemporaryDirectory() as folder:
+        logbook = Logbook(folder)
+        threading.Thread(target=kill, daemon=True).start()
+        solver = ParameterServer(n_blocks=WORKERS, filters=[logbook])
+        seconds, _ = race(LogisticRegression(l1_ratio=1), solver, X, y, target)
+        times, steps = logbook.read()
+    # With no staleness, step 1 is pushed only once step 0 is applied and replicated.
+    pause = times[(times > reported[0]) & (steps == 1)][0] - reported[0]
+    print_table(
+        ["seconds from the report to the next applied step", "whole fit"], [[pause, seconds]]
+    )
+
+
+if __name__ == "__main__":
+    X, y, *_ = load("glosses")
+    y = binary("glosses", y)
+    target = scikit_learns_objective(X, y) * (1 + 1e-3)
+    with cluster(WORKERS, memory_limit="4GB") as client:
+        rows = persist(client, X)
+        race(LogisticRegression(l1_ratio=1), ParameterServer(n_blocks=WORKERS), rows, y, np.inf)
+        for part in sys.argv[1:] or ["traffic", "stragglers", "loss"]:
+            # Scattered chunks would die with their worker, so that fit is given the matrix itself.
+            run = {"traffic": traffic, "stragglers": stragglers, "loss": loss}[part]
+            run(client, X if part == "loss" else rows, y, target)

@@ -1,0 +1,109 @@
+"""STRADS against Shotgun, and both against the other solvers, on Lasso.
+
+python -m benchmarks.linear.strads [policies] [solvers]
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+from sklearn.base import clone
+
+from benchmarks.harness import best_time, cluster, persist, print_table
+from benchmarks.workloads import binary, load
+from daskml_cocoa import Lasso
+from daskml_cocoa.solvers import Strads
+
+POLICIES = {
+    "STRADS": (True, True),
+    "priority only": (True, False),
+    "interference control only": (False, True),
+    "Shotgun": (False, False),
+}
+PATIENCE = 30  # seconds
+
+
+def lasso(X, y, fraction):
+    largest = np.abs(X.T @ (y - y.mean()).astype(X.dtype)).max() / len(y)
+    return Lasso(alpha=float(largest * fraction))
+
+
+def optimum(model, X, y):
+    return model.set_params(solver="auto", tol=1e-7).fit(X, y).history_["primal"][-1]
+
+
+def race(model, solver, X, y, target, tol=0, patience=PATIENCE):
+    """Fit until the objective is at most `target`, or the gap at most `tol`.
+
+    Returns the seconds that took (None if patience ran out), and the solver's state.
+    """
+    states = []
+
+    class Stopping(type(solver)):
+        portable = False  # a subclass defined here stays on the client
+
+        def iterate(self, run, shards, state):
+            states.append(state)
+            for found in super().iterate(run, shards, state):
+                yield found
+                if found.primal <= target or time.perf_counter() - began > patience:
+                    return
+
+    model.set_params(solver=Stopping(**solver.get_params()), tol=tol, max_iter=10**6)
+    began = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(X, y)
+    seconds = time.perf_counter() - began
+    return seconds if seconds < patience else None, states[0]
+
+
+def policies(client):
+    X, y, *_ = load("genotype")
+    model, columns = lasso(X, y, 1 / 20), persist(client, X, axis=1)
+    best, rows = optimum(model, columns, y), []
+    race(model, Strads(), columns, y, np.inf)  # loads the kernels
+    for name, (priority, control) in POLICIES.items():
+        solver = Strads(priority=priority, interference_control=control)
+        seconds, state = race(model, solver, columns, y, best * (1 + 1e-3))
+        excess = model.history_["primal"][-1] / best - 1
+        figures = state.updates / 1e6, model.n_iter_, state.back_offs, excess
+        rows.append([name, seconds or f"over {PATIENCE}", *figures])
+    print_table(["", "seconds", "updates, millions", "rounds", "back-offs", "excess"], rows)
+
+
+def problems():
+    X, y, *_ = load("genotype")
+    yield "Lasso, genotype", lasso(X, y, 1 / 20), X, y
+    X, y, *_ = load("glosses")
+    y = binary("glosses", y)
+    yield "Lasso, glosses", lasso(X, y, 1 / 100), X, y
+
+
+def solvers(client):
+    """Default settings, each solver with the data cut the way that it wants."""
+    for title, model, X, y in problems():
+        cuts = {axis: persist(client, X, axis) for axis in (0, 1)}
+        target, rows = optimum(clone(model), cuts[1], y) * (1 + 1e-4), []
+        for name in "cocoa", "working_set", "strads", "parameter_server":
+            data = cuts[name != "parameter_server"]
+            # On dense, wide data the parameter server's rounds take seconds each.
+            hopeless = name == "parameter_server" and isinstance(X, np.ndarray)
+            with warnings.catch_warnings(action="ignore"):
+                if not hopeless:
+                    model.set_params(solver=name, max_iter=1).fit(data, y)  # loads the kernels
+                model.set_params(solver=name, max_iter=2 if hopeless else 1000)
+                seconds, _ = best_time(partial(model.fit, data, y), repeats=1)
+            history = model.history_
+            clock = history["seconds"] + seconds - history["seconds"][-1]
+            close = next(iter(clock[history["primal"] <= target]), "not reached")
+            gap = model.dual_gap_ / history["primal"][-1]
+            rows.append([name, close, seconds, gap, model.n_iter_, history["bytes"].sum() / 1e6])
+        print_table([title, "seconds to 1e-4", "seconds in all", "gap", "rounds", "MB"], rows)
+
+
+if __name__ == "__main__":
+    with cluster() as client:
+        for part in sys.argv[1:] or ["policies", "solvers"]:
+            {"policies": policies, "solvers": solvers}[part](client)

@@ -1,0 +1,1 @@
+"""Published baselines, and the experiments of CoCoA's paper."""

@@ -1,0 +1,1 @@
+"""Scaling, slow links and the cost model."""

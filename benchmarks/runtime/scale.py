@@ -1,0 +1,173 @@
+"""Ten times the data, twice the workers, and many blocks.
+
+python -m benchmarks.runtime.scale [rows] [features] [workers] [blocks]
+"""
+
+import sys
+import warnings
+from functools import partial
+from unittest import mock
+
+import dask.array as da
+import numpy as np
+from distributed import wait
+from sklearn.base import clone
+
+from benchmarks import harness, workloads
+from benchmarks.linear.problems import problems
+from benchmarks.linear.speed import on_workers
+from daskml_cocoa import GBDTClassifier, Lasso, LogisticRegression
+from daskml_cocoa.runtime.cluster.session import Session
+from daskml_cocoa.solvers import CoCoA
+
+MOST_ROUNDS, TREES = 20, 5
+
+
+def generate(shape, axis):
+    """Uniform float32 features in two chunks along `axis`, and labels that ten of them explain."""
+    rng = da.random.default_rng(0)
+    chunks = [size // 2 if each == axis else size for each, size in enumerate(shape)]
+    X = rng.random(shape, chunks=chunks, dtype=np.float32).persist()
+    y = (X[:, :10].sum(axis=1) + rng.normal(size=shape[0], chunks=chunks[0]) > 5).persist()
+    wait([X, y])
+    return X, y
+
+
+def _costs(client, model, X, y):
+    """Rounds, seconds a round, and peak megabytes on the workers (with X) and on the client."""
+    model, found = clone(model), {}
+
+    def fit():
+        found["seconds"], _ = harness.best_time(lambda: model.fit(X, y), 1)
+
+    def fit_watching_the_client():
+        found["client"] = harness.peak_memory(fit)
+
+    workers = harness.peak_memory(fit_watching_the_client, client) + X.nbytes
+    rounds = len(model.history_["primal"]) if hasattr(model, "history_") else TREES
+    return rounds, found["seconds"] / rounds, workers / 1e6, found["client"] / 1e6
+
+
+def _growth(title, shapes, models):
+    """`models` maps a name to a model and the axis that it likes its chunks cut along."""
+    costs = {name: [] for name in models}
+    with harness.cluster(memory_limit="10GB") as client:
+        for axis in sorted({axis for _, axis in models.values()}):
+            for shape in ((20_000, 300), *shapes):  # the first loads the kernels
+                X, y = generate(shape, axis)
+                for name in (name for name in models if models[name][1] == axis):
+                    costs[name].append(_costs(client, models[name][0], X, y))
+                    print(name, shape, costs[name][-1], file=sys.stderr)
+                del X, y
+    rows = []
+    for name, (_, small, large) in costs.items():
+        pairs = [f"{a:.3g} → {b:.3g}" for a, b in zip(small, large, strict=True)]
+        growth = large[1] / small[1], large[2] / small[2]
+        rows.append((name, pairs[0], pairs[1], growth[0], growth[1], pairs[3]))
+    header = ("rounds", "seconds a round", "times", "workers' peak, times", "client's peak, MB")
+    harness.print_table((title, *header), rows)
+
+
+def _lasso(solver):
+    return Lasso(0.01, solver=solver, max_iter=MOST_ROUNDS)
+
+
+def rows():
+    models = {
+        "gram": (_lasso("gram"), 0),
+        "newton": (LogisticRegression(solver="newton"), 0),
+        "cocoa, dual": (LogisticRegression(C=1e-3, solver="cocoa", max_iter=5), 0),
+        "parameter_server": (_lasso("parameter_server").set_params(max_iter=2), 0),
+        "trees": (GBDTClassifier(n_estimators=TREES), 0),
+        "cocoa, primal": (_lasso("cocoa"), 1),
+        "working_set": (_lasso("working_set"), 1),
+        "strads": (_lasso("strads").set_params(max_iter=2), 1),
+        "shotgun": (_lasso("shotgun").set_params(max_iter=2), 1),
+    }
+    _growth("1 to 10 million rows of 100", [(1_000_000, 100), (10_000_000, 100)], models)
+
+
+def features():
+    models = {
+        "cocoa, primal": (_lasso("cocoa"), 1),
+        "working_set": (_lasso("working_set"), 1),
+        "trees": (GBDTClassifier(n_estimators=TREES), 1),
+        "cocoa, dual": (LogisticRegression(C=1e-3, solver="cocoa", max_iter=5), 0),
+    }
+    _growth("2,000 to 20,000 features of 50,000", [(50_000, 2000), (50_000, 20_000)], models)
+
+
+def _multiply_matrices(_):
+    matrix = np.ones((1000, 1000), np.float32)
+    for _ in range(20):
+        matrix @ matrix
+
+
+def _count_in_bins(_):
+    codes = np.random.default_rng(0).integers(256, size=1 << 22)
+    for _ in range(30):
+        np.bincount(codes)
+
+
+def _two_tasks(client, task):
+    homes = 2 * sorted(client.nthreads())
+    client.gather([client.submit(task, i, workers=homes[i], pure=False) for i in range(2)])
+
+
+def workers():
+    """The same two chunks, on one single-threaded worker and on two.
+
+    Two tasks that share nothing show how much the machine's second core can give at all.
+    """
+    seconds = {}
+    for n_workers in (1, 2):
+        with harness.cluster(n_workers) as client:
+            for task in (_multiply_matrices, _count_in_bins):
+                control = harness.best_time(partial(_two_tasks, client, task))[0]
+                seconds.setdefault(f"control{task.__name__.replace('_', ' ')}", []).append(control)
+            for problem in problems("tall", "genotype", "fashion"):
+                fit = partial(problem.ours().fit, *on_workers(client, problem))
+                seconds.setdefault(problem.name, []).append(harness.best_time(fit, 4)[0])
+            X, y, _, _ = workloads.load("events")
+            data = harness.persist(client, X), harness.persist(client, y)
+            fit = partial(GBDTClassifier(n_estimators=20).fit, *data)
+            seconds.setdefault("20 trees, events", []).append(harness.best_time(fit, 2)[0])
+    table = [(name, one, two, one / two) for name, (one, two) in seconds.items()]
+    harness.print_table(("seconds", "one worker", "two", "ratio"), table)
+
+
+def blocks(n_workers=8):
+    """What reaches the client has passed through the scheduler, so one count serves for both."""
+    received, gather, table = [], Session.gather, []
+
+    def counting(session, futures, *args):
+        replies = gather(session, futures, *args)
+        if str(futures[0].key).startswith(("cocoa", "reduce")):  # a round, and not a snapshot
+            received.append(sum(len(reply.payload) for reply in replies))
+        return replies
+
+    with (
+        harness.cluster(n_workers, "2GB") as client,
+        mock.patch.object(Session, "gather", counting),
+    ):
+        for problem in problems("lasso, glosses", "logistic, glosses"):
+            data = on_workers(client, problem)
+            update_bytes = 8 * problem.data[0].shape[0 if problem.wide_lasso else 1]
+            for n_blocks in (2, 8, 32, 256):
+                model = problem.ours(solver=CoCoA(n_blocks=n_blocks), tol=1e-3, max_iter=200)
+                received.clear()
+                history = model.fit(*data).history_
+                gap = model.dual_gap_ / history["primal"][-1]
+                sent = float(np.median(history["bytes"])) / 1e6
+                updates = float(np.median(received)) / update_bytes
+                table.append((problem.name, n_blocks, len(history["bytes"]), gap, sent, updates))
+                print(table[-1], file=sys.stderr)
+    header = ("K", "rounds", "gap", "MB a round", "of which to the client, in float64 updates")
+    harness.print_table((f"{n_workers} workers", *header), table)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in (rows, features, workers, blocks):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

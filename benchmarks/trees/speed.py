@@ -1,0 +1,234 @@
+"""Boosted trees against XGBoost and LightGBM: python -m benchmarks.trees.speed [section ...]
+
+lightgbm.dask listens on every interface, so this runs in a network namespace with only loopback.
+"""
+
+import selectors
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections import Counter
+from functools import partial
+
+import dask.dataframe as dd
+import lightgbm
+import numpy as np
+import xgboost
+import xgboost.dask
+from distributed import wait
+from scipy import sparse
+from sklearn.metrics import log_loss
+
+from benchmarks.harness import CORES, best_time, cluster, peak_memory, persist, print_table
+from benchmarks.runtime.network import isolate
+from benchmarks.workloads import binary, load
+from daskml_cocoa import GBDTClassifier
+
+N_TREES = {"events": 100, "flights": 100, "fashion": 30, "glosses": 30}
+XGBOOST = {"max_depth": 6, "learning_rate": 0.1, "max_bin": 256, "enable_categorical": True}
+# The same trees in LightGBM's words. Its other limits are left at their faster defaults.
+LIGHTGBM = {"max_depth": 6, "num_leaves": 64, "learning_rate": 0.1, "max_bin": 255, "verbose": -1}
+
+
+def two_classes(name):
+    X, y, X_test, y_test = load(name)
+    if name != "events":
+        y, y_test = binary(name, y), binary(name, y_test)
+    return sparse.csr_matrix(X) if sparse.issparse(X) else X, y, X_test, y_test
+
+
+def on_workers(client, X, y):
+    if not hasattr(X, "columns"):
+        return persist(client, X), persist(client, y)
+    whole = dd.from_pandas(X.reset_index(drop=True).assign(y=y), CORES)
+    parts = client.persist([whole.drop(columns="y"), whole.y])
+    wait(parts)
+    client.rebalance(parts)
+    return parts
+
+
+def ours(n_trees, X, y, **options):
+    return GBDTClassifier(n_estimators=n_trees, **options).fit(X, y)
+
+
+def xgboost_dask(n_trees, X, y):
+    loopback = xgboost.collective.Config(tracker_host_ip="127.0.0.1")
+    model = xgboost.dask.DaskXGBClassifier(n_estimators=n_trees, coll_cfg=loopback, **XGBOOST)
+    local = xgboost.XGBClassifier(**XGBOOST)
+    local.load_model(model.fit(X, y, verbose=False).get_booster().save_raw())
+    return local
+
+
+def lightgbm_dask(n_trees, X, y):
+    return lightgbm.DaskLGBMClassifier(n_estimators=n_trees, **LIGHTGBM).fit(X, y).to_local()
+
+
+def xgboost_threads(n_trees, X, y):
+    return xgboost.XGBClassifier(n_estimators=n_trees, n_jobs=CORES, **XGBOOST).fit(X, y)
+
+
+def lightgbm_threads(n_trees, X, y):
+    return lightgbm.LGBMClassifier(n_estimators=n_trees, n_jobs=CORES, **LIGHTGBM).fit(X, y)
+
+
+def warm_up(client, fits, X, y):
+    """Import, compile and connect, on enough rows to take the paths that the timed fit takes."""
+    rows = 100_000 if X.shape[1] < 100 else 2000
+    for fit in fits:
+        fit(1, *on_workers(client, X[:rows], y[:rows]))
+
+
+def training(name):
+    """Whole fits, sketching and binning included, from data already on the workers."""
+    X, y, X_test, y_test = two_classes(name)
+    rows = []
+
+    def measure(fit, *data):
+        seconds, model = best_time(lambda: fit(N_TREES[name], *data), repeats=1)
+        if seconds < 5:  # short fits are the noisiest
+            seconds = min(seconds, best_time(lambda: fit(N_TREES[name], *data), repeats=2)[0])
+        print(f"{name}: {fit.__name__} took {seconds:.3g} s", file=sys.stderr)
+        loss = log_loss(y_test, model.predict_proba(X_test))
+        rows.append(
+            [fit.__name__, seconds, seconds / (rows[0][1] if rows else seconds), f"{loss:.4f}"]
+        )
+
+    with cluster() as client:
+        fits = ours, lightgbm_dask, xgboost_dask
+        warm_up(client, fits, X, y)
+        data = on_workers(client, X, y)
+        for fit in fits:
+            measure(fit, *data)
+    if name == "events":
+        measure(xgboost_threads, X, y)
+        measure(lightgbm_threads, X, y)
+    print_table([name, "seconds", "times ours", "test log-loss"], rows)
+
+
+def prediction():
+    """Both predict with 100 trees of their own, for a NumPy array, on two threads."""
+    X, y, _, _ = two_classes("events")
+    seconds = []
+    for fit in (ours, xgboost_threads):
+        model = fit(100, X[:200_000], y[:200_000])
+        seconds.append(best_time(partial(model.predict_proba, X))[0])
+    print_table(["ours, seconds", "XGBoost", "ratio"], [[*seconds, seconds[1] / seconds[0]]])
+
+
+def sparsity(n_rows=4000):
+    """The first rows of glosses, with every column, as CSR and as a dense float32 array."""
+    X, y, _, _ = two_classes("glosses")
+    X, y = X[:n_rows].astype(np.float32), y[:n_rows]
+    seconds, predictions = [], []
+    with cluster() as client:
+        for given in (X, X.toarray()):
+            ours(1, persist(client, given[:, :5000], axis=1), y)
+            placed = persist(client, given, axis=1)
+            elapsed, model = best_time(partial(ours, 30, placed, y), repeats=1)
+            seconds.append(elapsed)
+            predictions.append(model.decision_function(X))
+    row = [*seconds, seconds[1] / seconds[0], np.array_equal(*predictions)]
+    print_table(["sparse, seconds", "dense", "ratio", "same predictions"], [row])
+
+
+def memory():
+    X, y, _, _ = two_classes("events")
+    with cluster() as client:
+        warm_up(client, [ours], X, y)
+        data = on_workers(client, X, y)
+        extra = peak_memory(lambda: ours(50, *data), client)
+    row = [X.nbytes >> 20, extra >> 20, extra / X.nbytes]
+    print_table(["X, MB", "peak on top of X, MB", "ratio"], [row])
+
+
+def paging():
+    """Events with its bins in memory and in files, which the operating system may cache."""
+    X, y, X_test, _ = two_classes("events")
+    seconds, margins = [], []
+    with cluster() as client, tempfile.TemporaryDirectory() as folder:
+        warm_up(client, [ours], X, y)
+        data = on_workers(client, X, y)
+        for folders in (None, [f"{folder}/a", f"{folder}/b"]):
+            elapsed, model = best_time(partial(ours, 30, *data, external_memory=folders), repeats=1)
+            seconds.append(elapsed)
+            margins.append(model.decision_function(X_test))
+    row = [*seconds, seconds[1] / seconds[0], np.array_equal(*margins)]
+    print_table(["in memory, seconds", "external", "ratio", "same predictions"], [row])
+
+
+def _install_clocks(dask_worker):
+    """Wrap a worker's kernels and messages in timers."""
+    from daskml_cocoa.runtime.collectives import team
+    from daskml_cocoa.trees.boosting import rounds
+    from daskml_cocoa.trees.growing import exact, histogram
+    from daskml_cocoa.trees.storage import pages, rows
+
+    clocks = dask_worker.extensions["clocks"] = Counter()
+    event_loop = threading.current_thread()
+
+    def clocked(owner, attribute, label):
+        function = getattr(owner, attribute)
+
+        def timed(*args, **kwargs):
+            began = time.perf_counter()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                if threading.current_thread() is not event_loop:
+                    clocks[label] += time.perf_counter() - began
+
+        setattr(owner, attribute, timed)
+
+    for label, owner, attributes in [
+        ("histograms", pages, ["_accumulate_dense", "_select"]),
+        ("routing", pages, ["_route_dense"]),
+        ("splits", histogram, ["search_numeric", "search_categorical", "_subtract"]),
+        ("splits", exact, ["scan"]),
+        ("gradients", rows.Rows, ["differentiate", "quantise", "add_tree"]),
+        ("waiting", selectors.DefaultSelector, ["select"]),
+        ("messages", team.Team, ["allgather", "allreduce_into", "reduce_scatter"]),
+        ("all", rounds, ["_boost"]),
+    ]:
+        for attribute in attributes:
+            clocked(owner, attribute, label)
+
+
+def _read_clocks(dask_worker):
+    clocks = dask_worker.extensions["clocks"]
+    read = Counter(clocks)
+    clocks.clear()
+    return read
+
+
+def breakdown():
+    """Milliseconds a tree on the average worker. Waiting covers delivery and the slower worker."""
+    parts = ["histograms", "routing", "splits", "gradients", "messages", "waiting"]
+    rows = []
+    with cluster() as client:
+        client.run(_install_clocks)
+        for name in N_TREES:
+            X, y, _, _ = two_classes(name)
+            warm_up(client, [ours], X, y)
+            data, n_trees = on_workers(client, X, y), 20
+            client.run(_read_clocks)
+            seconds, _ = best_time(partial(ours, n_trees, *data), repeats=1)
+            clocks = sum(client.run(_read_clocks).values(), Counter())
+            clocks["messages"] -= clocks["waiting"]
+            each = [1000 * clocks[part] / CORES / n_trees for part in (*parts, "all")]
+            rest = each[-1] - sum(each[:-1])
+            rows.append([name, *each[:-1], rest, each[-1], seconds - clocks["all"] / CORES])
+    print_table(["ms a tree", *parts, "other", "all", "loading and driver, s a fit"], rows)
+
+
+SECTIONS = {
+    **{name: partial(training, name) for name in N_TREES},
+    **{section.__name__: section for section in (prediction, sparsity, memory, paging, breakdown)},
+}
+
+if __name__ == "__main__":
+    isolate()
+    warnings.simplefilter("ignore")
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()

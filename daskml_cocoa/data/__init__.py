@@ -1,0 +1,12 @@
+"""What a user's input is: its conversion, its checks, and its chunks.
+
+`Dataset` turns any input into the runtime's `Blocks`, and `map_rows` predicts on any input.
+"""
+
+from .blocks import ColumnBlock, RowBlock
+from .dataset import Dataset
+from .grid import BLOCK_BYTES
+from .lazy.rowwise import map_rows
+from .schema import Schema
+
+__all__ = ["BLOCK_BYTES", "ColumnBlock", "Dataset", "RowBlock", "Schema", "map_rows"]

@@ -1,0 +1,278 @@
+"""The user's X, y and weights: evaluated once, checked, and ready to be cut into blocks."""
+
+import hashlib
+import numbers
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property, partial
+from itertools import accumulate, chain
+from typing import Any, Literal, Self
+
+import dask
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.runtime.blocks import Blocks, Recipe
+from daskml_cocoa.runtime.cluster.session import Session
+from daskml_cocoa.runtime.shard import Shard
+from daskml_cocoa.runtime.shards import Shards
+
+from . import checks, describe, grid
+from .convert import Layout, build_columns, build_rows, float_type
+from .grid import BLOCK_BYTES, Grid
+from .levels import STRINGS, spell_booleans, without_synonyms
+from .schema import Schema
+
+
+class Dataset:
+    """A context in which any input is available as blocks. Entering it refuses bad input.
+
+    Parameters
+    ----------
+    X, y, weight : NumPy, SciPy, pandas or Dask data
+        Chunked in any way, and each in its own. `y` and `weight` may be None.
+    task : {"regression", "multioutput", "classification"}
+        Whether `y` is one real number a row, any number of them, or a label.
+    raw : bool
+        Allow NaN, and text or category columns, which become their levels' positions.
+    like : Dataset or Schema
+        Read columns (and, from a Dataset, labels) as they were read for training.
+
+    Attributes
+    ----------
+    n_rows, n_features, nnz : int
+    sparse : bool
+    dtype : float32 or float64
+    schema : Schema
+    classes : ndarray or None
+    target_shape : tuple
+        One row's target: () or (n_targets,).
+    target_range : (float, float)
+        The lowest and highest real-valued target.
+    weighted : bool
+    """
+
+    classes: Array | None = None
+    target_shape: tuple[int, ...] = ()
+    target_range = (np.inf, -np.inf)
+
+    def __init__(
+        self,
+        X: Data,
+        y: Data = None,
+        weight: Data = None,
+        *,
+        task: Literal["regression", "multioutput", "classification"] = "regression",
+        raw: bool = False,
+        like: "Dataset | Schema | None" = None,
+    ) -> None:
+        self._given = {"X": checks.as_features(X)}
+        self._same_weight = float(weight) if isinstance(weight, numbers.Real) else None
+        weight = weight if self._same_weight is None else None
+        for name, values in (("y", y), ("sample_weight", weight)):
+            if values is not None:
+                self._given[name] = checks.as_values(values, name)
+        self._task, self._raw, self._like = task, raw, like
+        self._grids: dict[str, Grid] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._session = stack.enter_context(Session())
+            self._load()
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._grids["X"].nbytes.sum())
+
+    @property
+    def n_chunks(self) -> tuple[int, int]:
+        """How many non-empty chunks X came in, down and across."""
+        X = self._grids["X"]
+        return int(np.count_nonzero(X.heights)), int(np.count_nonzero(X.widths))
+
+    def row_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
+        """Exactly `n_blocks`, or else the chunks, merged and split to at most `block_bytes`."""
+        spans = self._grids["X"].spans(0, n_blocks, block_bytes)
+        return self._rows(spans, ("X", "y", "sample_weight"))
+
+    def column_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
+        X = self._grids["X"]
+        spans = X.spans(1, n_blocks, block_bytes)
+        return self._blocks(build_columns, spans, lambda span: [X.pieces(columns=span)])
+
+    def targets(self) -> tuple[Array, Array | None]:
+        """All of y and the weights, on the client, as a row block would hold them."""
+        (recipe,) = self._rows([range(self.n_rows)], ("y", "sample_weight")).recipes
+        block = recipe.build(self._session.fetch([piece.source for piece in recipe.pieces]))
+        return block.y, block.weight
+
+    @cached_property
+    def class_totals(self) -> Array:
+        """The summed weight of each class."""
+        assert self.classes is not None
+        if not self.weighted:
+            return self._class_counts.astype(np.float64)
+        spans = self._grids["y"].spans(0, None, BLOCK_BYTES)
+        with Shards(self._rows(spans, ("y", "sample_weight"))) as shards:
+            return shards.map_reduce(_weigh_classes, len(self.classes))
+
+    @cached_property
+    def total_weight(self) -> float:
+        if not self.weighted:
+            return float(self.n_rows)
+        spans = self._grids["sample_weight"].spans(0, None, BLOCK_BYTES)
+        with Shards(self._rows(spans, ("sample_weight",))) as shards:
+            return shards.map_reduce(_sum_weights)
+
+    def map_chunks(self, function: Callable[[Any], Any]) -> list[Any]:
+        """`function` of each chunk of X as the user gave it, wherever that chunk is."""
+        return self._session.apply([(function, chunk) for chunk in self._grids["X"].chunks.flat])
+
+    def fingerprint(self) -> str:
+        """A hash of all the values and of how they are chunked."""
+        with Shards(self.row_blocks()) as shards:
+            digests = shards.map(_hash_block)
+        X = self._grids["X"]
+        labels = [self.classes, *self.schema.categories.values()]
+        frame = X.heights, X.widths, self.schema.names, [np.asarray(a).tolist() for a in labels]
+        return hashlib.sha256(repr((digests, frame)).encode()).hexdigest()
+
+    def _rows(self, spans: list[range], names: tuple[str, ...]) -> Blocks:
+        grids = [self._grids.get(n) if n in names else None for n in ("X", "y", "sample_weight")]
+        return self._blocks(
+            build_rows, spans, lambda span: [g.pieces(rows=span) if g else [] for g in grids]
+        )
+
+    def _blocks(
+        self, build: Callable[..., Any], spans: list[range], cover: Callable[[range], list[Any]]
+    ) -> Blocks:
+        schema, flat = self.schema, not self.target_shape
+        layout = Layout(
+            self.dtype, self.sparse, schema.categories, self.classes, flat, schema.missing
+        )
+        recipes = []
+        for span in spans:
+            grids = cover(span)
+            shapes = [[len(band) for band in bands] for bands in grids]
+            pieces = list(chain.from_iterable(chain.from_iterable(grids)))
+            recipes.append(Recipe(partial(build, layout, shapes, span.start), pieces, span))
+        return Blocks(self._session, recipes)
+
+    def _load(self) -> None:
+        labelled = self._task == "classification"
+        describers = {
+            "X": describe.describe_features,
+            "y": describe.describe_labels if labelled else describe.describe_numbers,
+            "sample_weight": describe.describe_numbers,
+        }
+        evaluated = grid.evaluate(self._session, list(self._given.values()))
+        chunks = dict(zip(self._given, evaluated, strict=True))
+        jobs = [(describers[name], chunk) for name in chunks for chunk in chunks[name].flat]
+        answers = iter(self._session.apply(jobs))
+        found = {name: [next(answers) for _ in chunks[name].flat] for name in chunks}
+        for name in chunks:
+            self._grids[name] = Grid.measure(chunks[name], found[name])
+
+        self._read_features(found.pop("X"))
+        if self._same_weight is not None:
+            (same,) = grid.evaluate(self._session, [np.full(self.n_rows, self._same_weight)])
+            found["sample_weight"] = [describe.describe_numbers(same[0, 0])]
+            self._grids["sample_weight"] = Grid.measure(same, found["sample_weight"])
+        for name, described in found.items():
+            checks.check_values(described, name, self.n_rows, sum(self._grids[name].heights))
+        if "sample_weight" in found:
+            checks.check_weights(found["sample_weight"])
+        self.weighted = "sample_weight" in self._grids
+        if "y" in found:
+            self._read_target(found["y"])
+
+    def _read_features(self, chunks: list[describe.Features]) -> None:
+        X = self._grids["X"]
+        self.n_rows, self.n_features = sum(X.heights), sum(X.widths)
+        for count, what in ((self.n_rows, "sample"), (self.n_features, "feature")):
+            if not count:
+                raise ValueError(
+                    f"Found array with 0 {what}(s) (shape={(self.n_rows, self.n_features)}) while "
+                    "a minimum of 1 is required. Did a filter remove everything?"
+                )
+        offsets = list(accumulate(X.widths[:-1], initial=0)) * len(X.heights)
+        placed = [(at, chunk) for at, chunk in zip(offsets, chunks, strict=True) if chunk.shape[0]]
+        chunks = [chunk for _, chunk in placed]
+        checks.check_same_columns(chunks, self._given["X"])
+        self.sparse = any(chunk.sparse for chunk in chunks)
+        self.nnz = sum(chunk.stored for chunk in chunks)
+        self.dtype = float_type(chunk.dtype for chunk in chunks)
+        if self._like is None:
+            self.schema = self._learn_schema(chunks)
+        else:
+            self.schema = self._like if isinstance(self._like, Schema) else self._like.schema
+            checks.check_columns(self._given["X"], self.n_features, self.schema)
+        checks.check_features(placed, self.schema, self._raw, learning=self._like is None)
+
+    def _learn_schema(self, chunks: list[describe.Features]) -> Schema:
+        X = self._given["X"]
+        kinds: dict[int, str] = {}
+        schema = Schema(
+            self.n_features, checks.column_names(X), {}, checks.column_headers(X), kinds
+        )
+        for column in sorted({column for chunk in chunks for column in chunk.levels}):
+            coded, label = [c for c in chunks if column in c.levels], schema.label(column)
+            levels = checks.merge_levels([c.levels[column] for c in coded], f"Column {label}")
+            if not len(levels):
+                # A partition in which a column is all missing may have guessed its type wrongly.
+                if not any(column in chunk.numeric for chunk in chunks):
+                    schema.categories[column] = levels
+                continue
+            if all(column in chunk.text for chunk in coded):
+                if spell_booleans(levels):
+                    continue
+                if self._raw:
+                    checks.warn_of_numbers_as_text(label, levels, dask.is_dask_collection(X))
+            found = {chunk.kinds[column] for chunk in coded if column in chunk.kinds}
+            kinds[column] = min(found - {STRINGS}, default=STRINGS)
+            schema.categories[column] = without_synonyms(levels, kinds[column])
+        return schema
+
+    def _read_target(self, chunks: list[describe.Values]) -> None:
+        width = sum(self._grids["y"].widths)
+        if self._given["y"].ndim == 2:
+            if self._task == "multioutput":
+                self.target_shape = (width,)
+            else:
+                checks.check_one_target((self.n_rows, width))
+        if self._task != "classification":
+            self.target_range = min(c.lowest for c in chunks), max(c.highest for c in chunks)
+            return
+        seen: list[Any] = [(c.labels, c.counts) for c in chunks if c.shape[0]]
+        classes = checks.merge_levels([labels for labels, _ in seen], "y")
+        known = self._like.classes if isinstance(self._like, Dataset) else None
+        checks.check_classes(classes, known)
+        self.classes = classes if known is None else known
+        self._class_counts = np.zeros(len(self.classes), np.int64)
+        for labels, counts in seen:
+            self._class_counts[np.searchsorted(self.classes, labels)] += counts
+        if self._like is None:
+            checks.check_two_classes(self.classes, self.class_totals)
+
+
+def _sum_weights(shard: Shard) -> float:
+    return float(shard.block.weight.sum())
+
+
+def _weigh_classes(shard: Shard, n_classes: int) -> Array:
+    return np.bincount(shard.block.y, shard.block.weight, n_classes)
+
+
+def _hash_block(shard: Shard) -> str:
+    X = shard.block.X
+    digest = hashlib.sha256()
+    arrays = (X.data, X.indices, X.indptr) if sp.issparse(X) else (X,)
+    for array in (*arrays, shard.block.y, shard.block.weight):
+        digest.update(b"none" if array is None else array)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Predictions on lazy input, which stay beside their rows."""

@@ -1,0 +1,116 @@
+"""Prediction: a function of rows, applied lazily to Dask input and at once to any other."""
+
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from operator import call
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
+from dask.task_spec import List, Task, TaskRef
+
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import checks
+from daskml_cocoa.data.convert import Layout, build_rows, float_type, is_frame
+from daskml_cocoa.data.describe import describe_features
+from daskml_cocoa.data.schema import Schema
+from daskml_cocoa.runtime.blas import serial_blas
+from daskml_cocoa.runtime.blocks import Cut
+
+from . import shuffles
+from .predictions import Predictions, predictions
+
+_ROWS_PER_THREAD = 1 << 15
+
+
+@dataclass(frozen=True)
+class _OnRows:
+    function: Callable[[Matrix], Array]
+    schema: Schema
+    raw: bool
+
+    def __call__(self, band: list[Any]) -> Array:
+        """Check and convert side-by-side chunks, as training did, and apply the function."""
+        if not band[0].shape[0]:
+            return self.nothing()
+        described = [describe_features(chunk) for chunk in band]
+        offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
+        checks.check_columns(band[0], offsets.pop(), self.schema)
+        placed = list(zip(offsets, described, strict=True))
+        checks.check_features(placed, self.schema, self.raw, learning=False)
+        dtype = float_type(chunk.dtype for chunk in described)
+        sparse = any(chunk.sparse for chunk in described)
+        layout = Layout(dtype, sparse, self.schema.categories, None, True, self.schema.missing)
+        with serial_blas():
+            return self.function(build_rows(layout, [[len(band)], [], []], 0, band).X)
+
+    def nothing(self) -> Array:
+        """No rows of the result, which shows its type and trailing shape."""
+        row = np.zeros((1, self.schema.n_features))
+        row.flags.writeable = False
+        return self.function(row)[:0]
+
+
+def map_rows(
+    function: Callable[[Matrix], Array],
+    X: Data,
+    schema: Schema,
+    *,
+    raw: bool = False,
+    threads: int | None = None,
+) -> Any:
+    """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given."""
+    X = checks.as_features(X)
+    width = len(X.columns) if is_frame(X) else X.shape[1]
+    checks.check_columns(X, width, schema)
+    on_rows = _OnRows(function, schema, raw)
+    if dask.is_dask_collection(X):
+        return _lazily(on_rows, X)
+    n_rows = X.shape[0]
+    if n_rows <= _ROWS_PER_THREAD:
+        return on_rows([X])
+    X = X.tocsr() if sp.issparse(X) else X
+    cuts = [Cut((start, start + _ROWS_PER_THREAD)) for start in range(0, n_rows, _ROWS_PER_THREAD)]
+    with ThreadPoolExecutor(threads or CPU_COUNT) as pool:
+        return np.concatenate(list(pool.map(lambda cut: on_rows([cut(X)]), cuts)))
+
+
+def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> Predictions:
+    """Predictions from `array`, which holds what the Delayed `function` gives for X's rows."""
+    model = dask.delayed(_OnRows)(function, schema, False)
+    return predictions(array, X, model, shuffles.pending(X))
+
+
+def _lazily(on_rows: _OnRows, X: Data) -> Predictions:
+    meta = on_rows.nothing()
+    token = uuid.uuid4().hex
+    name = f"predict-{token}"
+    model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
+    shuffled = shuffles.pending(X)
+    # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
+    if is_frame(X):
+        parts = shuffles.unoptimised(X if shuffled else _pruned(X))
+        bands, heights = [[part] for part in parts], (np.nan,) * len(parts)
+    else:
+        bands, heights = X.to_delayed(optimize_graph=not shuffled).tolist(), X.chunks[0]
+    tasks = {}
+    for index, band in enumerate(bands):
+        key = (name, index, *(0,) * (meta.ndim - 1))
+        # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
+        tasks[key] = Task(key, call, TaskRef(model.key), List(*(TaskRef(c.key) for c in band)))
+    graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0]])
+    chunks = (heights, *((size,) for size in meta.shape[1:]))
+    array = da.Array(shuffles.repeatable(graph) if shuffled else graph, name, chunks, meta=meta)
+    return predictions(array, X, model, shuffled)
+
+
+def _pruned(frame: Data) -> Data:
+    """The frame, reading only what it needs. A full optimisation would also fuse partitions."""
+    pruned = frame.simplify()
+    return pruned if pruned.npartitions == frame.npartitions else frame

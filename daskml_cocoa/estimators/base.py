@@ -1,0 +1,189 @@
+"""What all estimators share: reading data, fitting all or nothing, and predicting by block."""
+
+import inspect
+import numbers
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import dask
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset, Schema, map_rows
+from daskml_cocoa.data.checks import as_features, check_label_type
+from daskml_cocoa.data.grid import collect
+from daskml_cocoa.runtime import Checkpoint
+
+from . import scoring
+from .persistence import SavableEstimator
+from .progress import CallbackSupportMixin
+
+Predictor = Callable[[Matrix], Array]
+
+COMMON_CONSTRAINTS: dict[str, list[Any]] = {
+    "random_state": ["random_state"],
+    "verbose": ["verbose"],
+    "checkpoint_dir": [str, os.PathLike, None],
+}
+# These cannot change a model, so a checkpoint outlives a change to them.
+_INCIDENTAL = {"verbose", "checkpoint_dir", "n_jobs", "external_memory", "copy_X", "random_state"}
+
+
+class Estimator(CallbackSupportMixin, SavableEstimator):
+    """A subclass fits inside `_fitting`, and gives `_predictor`."""
+
+    _raw: ClassVar[bool] = False  # whether X may hold NaN, strings and categories
+    _schema: Schema
+    random_state: Any
+    checkpoint_dir: str | os.PathLike[str] | None
+
+    def predict(self, X: Data) -> Any:
+        """Predict a value or label for each row of X.
+
+        Returns
+        -------
+        ndarray or dask array
+            A lazy dask array for Dask input, and NumPy for any other.
+        """
+        check_is_fitted(self)
+        return self._map_rows(self._predictor(), X)
+
+    def _predictor(self) -> Predictor:
+        """`predict` for one block. It holds arrays and not `self`, which a refit would change."""
+        raise TypeError(f"{type(self).__name__} does not predict")
+
+    @contextmanager
+    def _fitting(
+        self, X: Data, y: Data, sample_weight: Data, task: Any, like: Schema | None = None
+    ) -> Iterator[Dataset]:
+        """Check parameters and data. If the block raises, the estimator is as it was before."""
+        self._check_parameters()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        before = dict(vars(self))
+        try:
+            with Dataset(X, y, sample_weight, task=task, raw=self._raw, like=like) as data:
+                self._check_columns(X, reset=True)
+                self.n_features_in_, self._schema = data.n_features, data.schema
+                if data.classes is not None:
+                    self.classes_ = data.classes
+                yield data
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _map_rows(self, function: Predictor, X: Data) -> Any:
+        check_is_fitted(self)
+        features = as_features(X)
+        self._check_columns(X, reset=False)
+        schema = self._expected_schema()
+        return map_rows(function, features, schema, raw=self._raw, threads=self._threads())
+
+    def _expected_schema(self) -> Schema:
+        """The columns of `fit`, or those that a `coef_` set by hand implies."""
+        if hasattr(self, "_schema") or not hasattr(self, "coef_"):
+            return self._schema
+        names = getattr(self, "feature_names_in_", None)
+        return Schema(np.shape(self.coef_)[-1], None if names is None else tuple(names))
+
+    def _saved_attributes(self) -> dict[str, Any]:
+        schema = self._expected_schema()
+        return {
+            "n_features_in_": schema.n_features,
+            "_schema": schema,
+        } | super()._saved_attributes()
+
+    def _check_columns(self, X: Data, reset: bool) -> None:
+        """scikit-learn's check of column names and number, which must not see a lazy X."""
+        if dask.is_dask_collection(X):
+            if hasattr(X, "columns"):
+                X = X._meta
+            else:
+                width = (
+                    X.shape[1] if np.isfinite(X.shape[1]) else getattr(self, "n_features_in_", 1)
+                )
+                X = np.empty((0, width))
+        validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self._schema.n_features != self.n_features_in_:
+            raise ValueError("the schema does not match n_features_in_")
+
+    def _threads(self) -> int | None:
+        """How many local threads `n_jobs` asks for. None means all."""
+        n_jobs = getattr(self, "n_jobs", None)
+        if n_jobs is None or n_jobs > 0:
+            return n_jobs
+        return max(1, dask.system.CPU_COUNT + 1 + n_jobs)
+
+    def _seed(self) -> int:
+        """None is seed 0, so that a fit is reproducible, and resumable, by default."""
+        if self.random_state is None or isinstance(self.random_state, numbers.Integral):
+            return int(self.random_state or 0)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _checkpoint(self, data: Dataset, seed: int, *more: Any) -> Checkpoint | None:
+        """This fit's checkpoint. `more` is what else decides the model, such as a warm start."""
+        if self.checkpoint_dir is None:
+            return None
+        return Checkpoint(self.checkpoint_dir, _identify([self, seed, data.fingerprint(), *more]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._raw
+        return tags
+
+
+def _identify(value: Any) -> str:
+    """Text that differs whenever values do. Defaults are left out, as later releases add some."""
+    if isinstance(value, BaseEstimator):
+        defaults = inspect.signature(type(value)).parameters
+        given = {name: _identify(v) for name, v in value.get_params(deep=False).items()}
+        changed = {
+            name: text
+            for name, text in given.items()
+            if name not in _INCIDENTAL and text != _identify(defaults[name].default)
+        }
+        return f"{type(value).__name__}{changed}"
+    if isinstance(value, list | tuple):
+        return repr([_identify(item) for item in value])
+    if value is None or isinstance(value, str | bool | int | float):
+        return str(value)
+    return str(dask.base.tokenize(value))
+
+
+class Classifier(ClassifierMixin, Estimator):
+    classes_: Array
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The weighted share of rows predicted right. For Dask X, the workers count."""
+        if not dask.is_dask_collection(X):
+            return scoring.accuracy_in_memory(*collect(self.predict(X), y, sample_weight))
+        with _scoring(self, X, y, sample_weight, "classification") as data:
+            check_label_type(data.classes, self.classes_)
+            return scoring.accuracy(data, self._predictor())
+
+
+class Regressor(RegressorMixin, Estimator):
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """R², averaged over targets. For Dask X, the workers reduce."""
+        if not dask.is_dask_collection(X):
+            return scoring.r2_in_memory(*collect(self.predict(X), y, sample_weight))
+        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+            return scoring.r2(data, self._predictor())
+
+
+def _scoring(estimator: Estimator, X: Data, y: Data, weight: Data, task: Any) -> Dataset:
+    check_is_fitted(estimator)
+    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._expected_schema())
+    estimator._check_columns(X, reset=False)
+    return data

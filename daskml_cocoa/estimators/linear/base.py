@@ -1,0 +1,212 @@
+"""What the linear estimators share: choosing and running a solver, and reading its result."""
+
+import warnings
+from abc import abstractmethod
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
+from daskml_cocoa.estimators.progress import Reporter, reporting
+from daskml_cocoa.linear.auto import SOLVERS, choose
+from daskml_cocoa.linear.kernels.lines import multiply
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.scales import standard_deviations
+from daskml_cocoa.linear.solver import Shape, Solver
+from daskml_cocoa.linear.trainer import Solution, Trainer
+
+# These pick among scikit-learn's serial algorithms, and here mean "auto".
+_SERIAL_SOLVERS = {
+    *("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+    *("svd", "cholesky", "lsqr", "sparse_cg"),
+}
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+LINEAR_CONSTRAINTS: dict[str, list[Any]] = {
+    **COMMON_CONSTRAINTS,
+    "fit_intercept": ["boolean"],
+    "max_iter": [Interval(Integral, 1, None, closed="left"), None],
+    "solver": [StrOptions({"auto", *SOLVERS, *_SERIAL_SOLVERS}), Solver],
+    "tol": [NON_NEGATIVE],
+    "warm_start": ["boolean"],
+}
+_DEFAULT_ROUNDS = 1000
+
+_SHARED_PARAMETERS = """fit_intercept : bool, default=True
+    solver : str or solver object, default="auto"
+        "auto" goes by the data's shape. The others are "cocoa", "gram", "newton", "working_set",
+        "strads", "shotgun", "parameter_server", and the objects of `daskml_cocoa.solvers`.
+    tol : float, default=1e-4
+        The largest duality gap to accept, relative to the objective.
+    max_iter : int, default=1000
+        The most rounds to take.
+    warm_start : bool, default=False
+        Start from the last fit's coefficients.
+    random_state : int, RandomState or None, default=None
+        With the same chunks, it decides the model bit for bit. None is 0.
+    verbose : bool, default=False
+        Show a progress bar.
+    checkpoint_dir : path, default=None
+        A folder in which the fit saves its progress, and from which the same fit resumes."""
+_SHARED_ATTRIBUTES = """coef_, intercept_ : ndarray or float
+        Shaped as in scikit-learn.
+    dual_gap_ : float
+        An upper bound on how far the objective is above its optimum. NaN without a penalty.
+    history_ : dict of ndarray
+        For each round: `seconds` so far, the `primal` and `dual` objectives, and `bytes` sent.
+    n_iter_, n_blocks_ : int
+    solver_ : str
+        The name of the solver that ran."""
+
+
+class LinearModel(Estimator):
+    """A subclass states its `_problem`, and how coefficients are shaped."""
+
+    _task: ClassVar[str]
+    coef_: Array
+    intercept_: Any
+    fit_intercept: bool
+    solver: str | Solver
+    tol: float
+    max_iter: int | None
+    warm_start: bool
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__doc__:
+            cls.__doc__ = cls.__doc__.replace("%(parameters)s", _SHARED_PARAMETERS)
+            cls.__doc__ = cls.__doc__.replace("%(attributes)s", _SHARED_ATTRIBUTES)
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit on the current Dask client, or on local threads if there is none.
+
+        Parameters
+        ----------
+        X : NumPy, SciPy sparse, pandas or Dask data of shape (n_samples, n_features)
+        y : array-like or Dask data with a target for each row
+        sample_weight : array-like or Dask data of shape (n_samples,), default=None
+        """
+        with (
+            self._fitting(X, y, sample_weight, self._task) as data,
+            reporting(self, self._rounds(), X, y, sample_weight) as reporter,
+        ):
+            problem = self._problem(data)
+            with self._trainer(data, problem) as trainer:
+                self._solve(
+                    data, trainer, problem, self._warm_coefficients(data, problem), reporter
+                )
+        return self
+
+    @abstractmethod
+    def _problem(self, data: Dataset) -> Problem: ...
+
+    @abstractmethod
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        """`coef_` and `intercept_`, from arrays with a row for each output."""
+
+    def _rounds(self) -> int:
+        return self.max_iter or _DEFAULT_ROUNDS
+
+    def _asked_solver(self, problem: Problem) -> str | Solver:
+        serial = isinstance(self.solver, str) and self.solver in _SERIAL_SOLVERS
+        return "auto" if serial else self.solver
+
+    def _trainer(self, data: Dataset, problem: Problem) -> Trainer:
+        solver = choose(self._asked_solver(problem), problem, Shape.of(data))
+        return Trainer(
+            data,
+            problem,
+            solver,
+            tol=self.tol,
+            max_iter=self._rounds(),
+            seed=self._seed(),
+            threads=self._threads(),
+        )
+
+    def _warm_coefficients(self, data: Dataset, problem: Problem) -> Array | None:
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        coef = self._coef_rows()
+        if coef.shape != (problem.n_outputs, data.n_features):
+            raise ValueError(
+                f"warm_start=True, but the last fit's coefficients have shape {coef.shape} and "
+                f"this one needs {(problem.n_outputs, data.n_features)}. Set warm_start=False."
+            )
+        last = getattr(self, "intercept_", 0.0) / problem.bias if problem.bias else 0.0
+        start = np.column_stack([coef, last + np.zeros(len(coef))])
+        for row, penalty in zip(start, problem.penalties, strict=True):
+            row[problem.penalised] = np.clip(row[problem.penalised], *penalty.bounds)
+        return start
+
+    def _solve(
+        self,
+        data: Dataset,
+        trainer: Trainer,
+        problem: Problem,
+        start: Array | None,
+        report: Reporter,
+    ) -> None:
+        def attributes(solution: Solution) -> dict[str, Any]:
+            coef = solution.coef
+            shaped = self._shaped(coef[:, :-1].copy(), problem.bias * coef[:, -1], data)
+            return dict(zip(("coef_", "intercept_"), shaped, strict=True))
+
+        checkpoint = self._checkpoint(data, trainer.seed, start)
+        solution = trainer.solve(problem, start, report.observer(attributes), checkpoint)
+        self.coef_, self.intercept_ = attributes(solution).values()
+        self.dual_gap_, self.history_ = solution.gap, solution.history
+        self.n_iter_: Any = len(solution.history["primal"])
+        self.n_blocks_ = len(trainer.shards)
+        self.solver_ = trainer.solver.name
+        used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
+        self._column_scales = used, standard_deviations(trainer, used)  # for plots, which have no X
+        if solution.short:
+            self._warn_short(solution.history["primal"][-1])
+
+    def _warn_short(self, objective: float) -> None:
+        reached = "with the gradient still too large"
+        if not np.isnan(self.dual_gap_):
+            relative = self.dual_gap_ / (objective or 1)
+            reached = f"at a duality gap of {self.dual_gap_:.3g} ({relative:.2g} of the objective)"
+        remedy = "Rounding error allows no less: raise tol"
+        if self.n_iter_ >= self._rounds():
+            remedy = "Raise max_iter or tol, try another solver"
+        warnings.warn(
+            f"{type(self).__name__} stopped after {self.n_iter_} rounds of {self.solver_!r} "
+            f"{reached}, short of tol={self.tol}. {remedy}, or scale the features.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+    def _coef_rows(self) -> Array:
+        coef: Any = self.coef_
+        return coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)
+
+    def _margins(self) -> Predictor:
+        """X @ coef_.T + intercept_ for one block, with a column an output if there are several."""
+        coef = self._coef_rows()
+        return partial(_margins, coef, np.asarray(self.intercept_), len(coef) == 1)
+
+    def _predictor(self) -> Predictor:
+        return self._margins()
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        coef = self._coef_rows()
+        if coef.shape[1:] != (self._schema.n_features,):
+            raise ValueError("coef_ does not have one column a feature")
+        np.broadcast_to(self.intercept_, len(coef))
+
+
+def _margins(coef: Array, intercept: Array, flat: bool, X: Matrix) -> Array:
+    if coef.shape[1] != X.shape[1]:  # coef_ is the user's to set, and kernels check no bounds
+        raise ValueError(f"coef_ has {coef.shape[1]} columns, but X has {X.shape[1]}.")
+    margins = multiply(X, coef).T + intercept
+    return margins[:, 0] if flat else margins

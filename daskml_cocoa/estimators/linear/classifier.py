@@ -1,0 +1,49 @@
+"""What LinearSVC and LogisticRegression share."""
+
+from functools import partial
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Classifier, Predictor
+from daskml_cocoa.estimators.class_weight import class_weights
+
+from .base import LinearModel
+
+CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
+
+
+class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
+    _task = "classification"
+    class_weight: Any
+
+    def decision_function(self, X: Data) -> Any:
+        """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
+        check_is_fitted(self)
+        return self._map_rows(self._margins(), X)
+
+    def _predictor(self) -> Predictor:
+        return partial(_likeliest, self._margins(), self.classes_)
+
+    def _outputs(self) -> tuple[int, ...]:
+        """The class that each row of `coef_` stands for."""
+        return (1,) if len(self.classes_) == 2 else tuple(range(len(self.classes_)))
+
+    def _class_weights(self, data: Dataset) -> Array | None:
+        return class_weights(self.class_weight, data)
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        return coef, intercept
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self.coef_.shape[0] != len(self._outputs()):
+            raise ValueError("coef_ does not have one row a class")
+
+
+def _likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:
+    scores = margins(X)
+    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]

@@ -1,0 +1,325 @@
+"""Lasso, ElasticNet and Ridge."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import MultiOutputMixin
+
+from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Regressor
+from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Squared, elastic_net
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.selection.path import Paths, alpha_grids, path_problem, warn_if_short
+
+from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, LinearModel
+
+RATIO = Interval(Real, 0, 1, closed="both")
+ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
+    **LINEAR_CONSTRAINTS,
+    "copy_X": ["boolean"],
+    "positive": ["boolean"],
+    "precompute": ["boolean", "array-like", StrOptions({"auto"})],
+    "selection": [StrOptions({"cyclic", "random"})],
+}
+
+
+class LeastSquares(LinearModel, Regressor):
+    _task = "multioutput"
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        as_given = intercept if data.target_shape else float(intercept[0])
+        return coef[0] if len(coef) == 1 else coef, as_given if self.fit_intercept else 0.0
+
+
+class ElasticNet(MultiOutputMixin, LeastSquares):
+    """Least squares with L1 and L2 penalties. It minimises, summed over targets::
+
+        1 / (2 * n_samples) * ||y - Xw - b||²
+        + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    l1_ratio : float in [0, 1], default=0.5
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
+    precompute, copy_X, selection
+        Accepted as in scikit-learn, where they pick a serial algorithm. X is never changed.
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import ElasticNet
+    >>> ElasticNet(alpha=0.1).fit([[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0]).coef_.round(3)
+    array([0.86])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **ELASTIC_CONSTRAINTS,
+        "alpha": [NON_NEGATIVE],
+        "l1_ratio": [RATIO],
+    }
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": "$UNUSED$"}
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int | None = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: Any = "auto",
+        verbose: bool = False,
+        checkpoint_dir: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.solver = solver
+        self.verbose = verbose
+        self.checkpoint_dir = checkpoint_dir
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
+        """Fit on the current Dask client, or on local threads. Input is always checked."""
+        return super().fit(X, y, sample_weight)
+
+    @staticmethod
+    def path(
+        X: Data,
+        y: Data,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = None,
+        coef_init: Array | None = None,
+        return_n_iter: bool = False,
+        sample_weight: Data = None,
+        fit_intercept: bool = False,
+        return_intercept: bool = False,
+        **parameters: Any,
+    ) -> tuple[Any, ...]:
+        """Coefficients for a falling series of alphas, each fit starting from the last.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`, with one target.
+        alphas : int or array-like, default=None
+            The values, or how many to spread from the largest useful one down to `eps` times
+            it. None is 100.
+        coef_init : ndarray of shape (n_features,), default=None
+        fit_intercept : bool, default=False
+            As in scikit-learn, a path has none by default. True centres the data implicitly.
+        return_intercept : bool, default=False
+            Also return the intercepts, which are zero unless `fit_intercept` is True.
+        **parameters
+            Any others of `ElasticNet`, such as `positive`, `tol` and `solver`.
+
+        Returns
+        -------
+        alphas : ndarray of shape (n_alphas,)
+        coefs : ndarray of shape (n_features, n_alphas)
+        dual_gaps : ndarray of shape (n_alphas,)
+        n_iters : list of int, if `return_n_iter`
+        intercepts : ndarray of shape (n_alphas,), if `return_intercept`
+        """
+        if parameters.get("checkpoint_dir") is not None:
+            raise ValueError("A path keeps no checkpoints. LassoCV and ElasticNetCV do.")
+        alphas = parameters.pop("n_alphas", 100) if alphas is None else alphas
+        for serial_shortcut in ("check_input", "Xy"):
+            parameters.pop(serial_shortcut, None)
+        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=fit_intercept, **parameters)
+        with model._fitting(X, y, sample_weight, "regression") as data:
+            start = None if coef_init is None else np.append(np.asarray(coef_init, float), 0.0)
+            if start is not None and len(start) != data.n_features + 1:
+                raise ValueError(f"coef_init must have {data.n_features} entries, one per feature.")
+            problem = path_problem(alphas, [l1_ratio], model.positive, fit_intercept)
+            with model._trainer(data, problem) as trainer, reporting(model, None) as report:
+                paths = Paths.of(trainer, problem)
+                (grid,) = alpha_grids(paths, alphas, eps, [l1_ratio], model.positive)
+                penalties = [elastic_net(alpha, l1_ratio, model.positive) for alpha in grid]
+                steps = []
+                for alpha, step in zip(grid, paths.trace(penalties, start=start), strict=True):
+                    steps.append(step)
+                    report.show({"alpha": alpha, "gap": step.gap})
+        warn_if_short(steps)
+        coefs, _, gaps, rounds, _ = zip(*steps, strict=True)
+        points = np.array(coefs)
+        found: list[Any] = [grid, points[:, :-1].T, np.array(gaps)]
+        if return_n_iter:
+            found.append(list(rounds))
+        if return_intercept:
+            found.append(problem.bias * points[:, -1])
+        return tuple(found)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sp.csr_array(np.atleast_2d(self.coef_))
+
+    def _problem(self, data: Dataset) -> Problem:
+        penalty = elastic_net(self.alpha, getattr(self, "l1_ratio", 1.0), self.positive)
+        penalties = (penalty,) * int(np.prod(data.target_shape))
+        return Problem(Squared(), penalties, 1 / data.total_weight, float(self.fit_intercept))
+
+
+class Lasso(ElasticNet):
+    """Least squares with an L1 penalty. It minimises, summed over targets::
+
+        1 / (2 * n_samples) * ||y - Xw - b||² + alpha * ||w||₁
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
+    precompute, copy_X, selection
+        Accepted as in scikit-learn, where they pick a serial algorithm. X is never changed.
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import Lasso
+    >>> Lasso(alpha=0.1).fit([[0.0, 1.0], [1.0, 1.0], [2.0, 1.0]], [0.0, 1.0, 2.0]).coef_.round(3)
+    array([0.85, 0.  ])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **ELASTIC_CONSTRAINTS,
+        "alpha": [NON_NEGATIVE],
+    }
+    l1_ratio = 1.0
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        solver: Any = "auto",
+        verbose: bool = False,
+        checkpoint_dir: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.solver = solver
+        self.verbose = verbose
+        self.checkpoint_dir = checkpoint_dir
+
+    @staticmethod
+    def path(X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any) -> tuple[Any, ...]:
+        """`ElasticNet.path`, but with `l1_ratio=1` by default."""
+        return ElasticNet.path(X, y, l1_ratio=l1_ratio, **options)
+
+
+class Ridge(MultiOutputMixin, LeastSquares):
+    """Least squares with an L2 penalty. It minimises, summed over targets::
+
+        ||y - Xw - b||² + alpha * ||w||²
+
+    Parameters
+    ----------
+    alpha : float or array-like of shape (n_targets,), default=1.0
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
+    copy_X : bool, default=True
+        Accepted as in scikit-learn. X is never changed.
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import Ridge
+    >>> Ridge(alpha=2.0).fit([[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0]).coef_.round(3)
+    array([0.5])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **LINEAR_CONSTRAINTS,
+        "alpha": [NON_NEGATIVE, "array-like"],
+        "copy_X": ["boolean"],
+        "positive": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        solver: Any = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        checkpoint_dir: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.checkpoint_dir = checkpoint_dir
+
+    def _problem(self, data: Dataset) -> Problem:
+        alphas, n_targets = np.ravel(self.alpha).astype(float), int(np.prod(data.target_shape))
+        if len(alphas) not in (1, n_targets) or not (np.isfinite(alphas) & (alphas >= 0)).all():
+            raise ValueError(
+                f"alpha must be one number, or one for each of the {n_targets} targets, and not "
+                f"negative. Got {self.alpha!r}."
+            )
+        alphas = np.broadcast_to(alphas, n_targets)
+        penalties = tuple(ElasticNetPenalty(0.0, 2 * alpha, self.positive) for alpha in alphas)
+        return Problem(Squared(), penalties, 2.0, float(self.fit_intercept))

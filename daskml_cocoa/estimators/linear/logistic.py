@@ -1,0 +1,164 @@
+"""LogisticRegression."""
+
+import warnings
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.utils.validation import check_is_fitted
+
+from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Predictor
+from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
+from daskml_cocoa.linear.problem import Problem
+
+from .base import LINEAR_CONSTRAINTS, POSITIVE
+from .classifier import CLASS_WEIGHT, LinearClassifier
+from .least_squares import RATIO
+
+
+class LogisticRegression(LinearClassifier):
+    """Logistic regression, multinomial for three or more classes. It minimises::
+
+        l1_ratio * ||w||₁ + 0.5 * (1 - l1_ratio) * ||w||² + C * Σ weight * log_loss
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        Infinity means no penalty.
+    l1_ratio : float in [0, 1], default=0.0
+    penalty : {"l2", "l1", "elasticnet", None}, optional
+        scikit-learn's older way to say the same. If given, it decides.
+    class_weight : dict or "balanced", default=None
+    intercept_scaling : float, default=1
+        With `solver="liblinear"`, the intercept over this is penalised like a coefficient.
+    dual : bool, default=False
+        Accepted as in scikit-learn. `CoCoA(form=...)` picks a form.
+    n_jobs : int, default=None
+        Local threads to use when there is no client. None is all.
+    %(parameters)s
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import LogisticRegression
+    >>> LogisticRegression().fit([[-1.0], [1.0]], [0, 1]).predict_proba([[0.0]]).round(2)
+    array([[0.5, 0.5]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **LINEAR_CONSTRAINTS,
+        "C": [Interval(Real, 0, None, closed="right")],
+        "class_weight": CLASS_WEIGHT,
+        "dual": ["boolean"],
+        "intercept_scaling": [POSITIVE],
+        "l1_ratio": [RATIO, None],
+        "n_jobs": [Integral, None],
+        "penalty": [
+            StrOptions({"l1", "l2", "elasticnet"}),
+            None,
+            Hidden(StrOptions({"deprecated"})),
+        ],
+    }
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: Any = "auto",
+        max_iter: int | None = 1000,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        checkpoint_dir: Any = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.checkpoint_dir = checkpoint_dir
+
+    def predict_proba(self, X: Data) -> Any:
+        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        check_is_fitted(self)
+        return self._map_rows(partial(_probabilities, self._margins()), X)
+
+    def predict_log_proba(self, X: Data) -> Any:
+        """The logarithm of `predict_proba`, without its underflow."""
+        check_is_fitted(self)
+        return self._map_rows(partial(_log_probabilities, self._margins()), X)
+
+    def _problem(self, data: Dataset) -> Problem:
+        classes, penalised = self._outputs(), self.solver == "liblinear" and self.fit_intercept
+        if self.solver == "liblinear" and len(classes) > 1:
+            raise ValueError(
+                "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
+            )
+        bare = self.penalty is None or np.isinf(self.C)
+        return Problem(
+            Logistic() if len(classes) == 1 else Softmax(),
+            (elastic_net(0.0 if bare else 1.0, self._l1_share(), False),) * len(classes),
+            1.0 if bare else float(self.C),
+            float(self.intercept_scaling if penalised else self.fit_intercept),
+            bool(penalised),
+            classes,
+            self._class_weights(data),
+        )
+
+    def _solve(self, *args: Any, **options: Any) -> None:
+        super()._solve(*args, **options)
+        self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
+
+    def _l1_share(self) -> float:
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        given = float(self.l1_ratio or 0)
+        share = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
+        if given not in (0, share):
+            message = f"l1_ratio={given} is overruled by penalty={self.penalty!r}. Give only one."
+            warnings.warn(message, stacklevel=4)
+        return share
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        if len(coef) == 1:
+            return coef, intercept
+        # Softmax ignores what all classes share, so only a penalty pins that down.
+        bare = self.penalty is None or np.isinf(self.C)
+        return coef - coef.mean(axis=0) if bare else coef, intercept - intercept.mean()
+
+
+def _log_probabilities(margins: Predictor, X: Matrix) -> Array:
+    scores = margins(X)
+    if scores.ndim == 1:
+        scores = np.column_stack([np.zeros_like(scores), scores])
+    return log_softmax(scores, axis=1)
+
+
+def _probabilities(margins: Predictor, X: Matrix) -> Array:
+    return np.exp(_log_probabilities(margins, X))

@@ -1,0 +1,89 @@
+"""Accuracy and R², reduced on the workers or worked out in memory."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
+
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset, RowBlock, checks
+from daskml_cocoa.data.convert import factorize
+from daskml_cocoa.data.describe import Values, describe_labels, describe_numbers
+from daskml_cocoa.runtime import Shard, Shards
+
+
+def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
+    with Shards(data.row_blocks()) as shards:
+        right, total = shards.map_reduce(_count_right, predict, data.classes)
+    return float(right / total)
+
+
+def r2(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
+    with Shards(data.row_blocks()) as shards:
+        sums = shards.map_reduce(_sum_squares, predict, combine=_Squares.merge)
+    # As in scikit-learn, a constant target scores 1 if it is matched exactly, and otherwise 0.
+    unexplained = np.divide(sums.error, sums.spread, out=np.sign(sums.error), where=sums.spread > 0)
+    return float(np.mean(1 - unexplained))
+
+
+def accuracy_in_memory(predicted: Array, y: Data, weight: Data) -> float:
+    """scikit-learn takes few types of label, so it is told only which rows are right."""
+    y, described = _checked(y, "y", len(predicted), describe_labels)
+    if y.ndim == 2 and y.shape[1] != 1:
+        checks.check_one_target(y.shape)
+    checks.check_label_type(described.labels, predicted)
+    right = predicted == np.asarray(described.labels)[factorize(y)[0]]
+    weight = _checked_weight(weight, len(predicted))
+    return float(accuracy_score(np.ones_like(right), right, sample_weight=weight))
+
+
+def r2_in_memory(predicted: Array, y: Data, weight: Data) -> float:
+    y, _ = _checked(y, "y", len(predicted), describe_numbers)
+    return float(r2_score(y, predicted, sample_weight=_checked_weight(weight, len(predicted))))
+
+
+def _checked(
+    values: Data, name: str, n_rows: int, describe: Callable[[Data], Values]
+) -> tuple[Data, Values]:
+    values = checks.as_values(values, name)
+    described = describe(values)
+    checks.check_values([described], name, n_rows, len(values))
+    return values, described
+
+
+def _checked_weight(weight: Data, n_rows: int) -> Data:
+    if weight is None or np.isscalar(weight):
+        return weight
+    return _checked(weight, "sample_weight", n_rows, describe_numbers)[0]
+
+
+class _Squares(NamedTuple):
+    weight: float
+    mean: Array
+    spread: Array  # about the mean, so that a target far from zero loses no digits
+    error: Array
+
+    def merge(self, other: "_Squares") -> "_Squares":
+        weight = self.weight + other.weight
+        share, step = other.weight / (weight or 1), other.mean - self.mean
+        spread = self.spread + other.spread + self.weight * share * step**2
+        return _Squares(weight, self.mean + share * step, spread, self.error + other.error)
+
+
+def _weights(block: RowBlock) -> Array:
+    return np.ones(block.X.shape[0]) if block.weight is None else block.weight
+
+
+def _count_right(shard: Shard, predict: Callable[[Matrix], Array], classes: Array) -> Array:
+    weight = _weights(shard.block)
+    return np.array([weight @ (predict(shard.block.X) == classes[shard.block.y]), weight.sum()])
+
+
+def _sum_squares(shard: Shard, predict: Callable[[Matrix], Array]) -> _Squares:
+    weight = _weights(shard.block)
+    y, predicted = (a.reshape(len(weight), -1) for a in (shard.block.y, predict(shard.block.X)))
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
+    mean = weight @ y / (weight.sum() or 1)
+    return _Squares(weight.sum(), mean, weight @ (y - mean) ** 2, weight @ (y - predicted) ** 2)

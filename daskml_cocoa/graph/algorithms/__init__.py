@@ -1,0 +1,1 @@
+"""The graph algorithms that come with the package."""

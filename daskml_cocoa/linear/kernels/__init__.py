@@ -1,0 +1,1 @@
+"""The single-machine solvers, as compiled functions of arrays."""

@@ -1,0 +1,231 @@
+"""A matrix as lines of stored entries, so that one kernel serves dense and sparse data.
+
+A line is a row of a C-ordered or CSR matrix, or a column of an F-ordered or CSC one. A kernel
+reads line i so, and sums in float64 whatever the entries' type::
+
+    start, stop = extent(lines, i)
+    for k in range(start, stop):
+        x, j = lines.values[k], position(lines, k, start)
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numba import types, uint32, uint64
+from numba.extending import overload
+from numpy.lib.stride_tricks import as_strided
+
+from daskml_cocoa._jit import REORDER, kernel, prefetch, readonly
+from daskml_cocoa._typing import Array, Matrix
+
+_TILE = 32  # dense lines that stay in cache while every output uses them
+
+
+class Dense(NamedTuple):
+    values: Array
+    stride: int
+    n_lines: int
+    length: int
+
+
+class Sparse(NamedTuple):
+    values: Array
+    indices: Array
+    starts: Array
+    n_lines: int
+    length: int
+
+
+Lines: TypeAlias = Dense | Sparse
+
+
+def rows_of(matrix: Matrix) -> Lines:
+    """A view of a CSR matrix, or of a dense one if each of its rows is contiguous."""
+    if sp.issparse(matrix):
+        matrix = matrix.tocsr()
+        indices, starts = readonly(matrix.indices, np.int32), readonly(matrix.indptr, np.int32)
+        return Sparse(readonly(matrix.data), indices, starts, *matrix.shape)
+    if not has_contiguous_rows(matrix):
+        matrix = np.ascontiguousarray(matrix)
+    (n_lines, length), size = matrix.shape, matrix.itemsize
+    stride = matrix.strides[0] // size if n_lines > 1 else length
+    extent = (n_lines - 1) * stride + length if matrix.size else 0
+    return Dense(as_strided(matrix, (extent,), (size,), writeable=False), stride, n_lines, length)
+
+
+def has_contiguous_rows(matrix: Matrix) -> bool:
+    if sp.issparse(matrix):
+        return bool(matrix.format == "csr")
+    down, across = matrix.strides
+    return across == matrix.itemsize and down >= 0 and down % across == 0
+
+
+def writable(array: Array) -> Array:
+    """As kernels take their other arguments, so that they compile for one kind of array."""
+    return np.require(array, np.float64, ["C", "W"])
+
+
+def extent(lines: Lines, i: Any) -> Any:
+    """Where line i begins and ends in `lines.values`."""
+
+
+def position(lines: Lines, k: Any, start: Any) -> Any:
+    """The place in its line of the entry `lines.values[k]`."""
+
+
+def entry(lines: Lines, k: Any, j: Any, shift: Array) -> Any:
+    """The entry less `shift[j]`. If lines are sparse, only what all of them store may shift."""
+
+
+def fetch_start(lines: Lines, i: Any) -> None:
+    """Ask the cache for where line i begins, well before `fetch_entries` needs that."""
+
+
+def fetch_entries(lines: Lines, i: Any) -> None:
+    """Ask the cache for the first entries of line i. Hardware cannot foresee a shuffled order."""
+
+
+# Unsigned indices spare numba its check for negative ones, which would prevent vectorising.
+@overload(extent, inline="always")
+def _extent(lines, i):  # type: ignore[no-untyped-def]
+    if lines.instance_class is Dense:
+        return lambda lines, i: (uint64(i * lines.stride), uint64(i * lines.stride + lines.length))
+    return lambda lines, i: (uint64(lines.starts[i]), uint64(lines.starts[i + 1]))
+
+
+@overload(position, inline="always")
+def _position(lines, k, start):  # type: ignore[no-untyped-def]
+    if lines.instance_class is Dense:
+        return lambda lines, k, start: k - start
+    return lambda lines, k, start: uint32(lines.indices[k])
+
+
+@overload(entry, inline="always")
+def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
+    if isinstance(shift, types.NoneType):
+        return lambda lines, k, j, shift: lines.values[k]
+    return lambda lines, k, j, shift: lines.values[k] - shift[j]
+
+
+@overload(fetch_start, inline="always")
+def _fetch_start(lines, i):  # type: ignore[no-untyped-def]
+    if lines.instance_class is Dense:
+        return lambda lines, i: None
+    return lambda lines, i: prefetch(lines.starts, i)
+
+
+@overload(fetch_entries, inline="always")
+def _fetch_entries(lines, i):  # type: ignore[no-untyped-def]
+    def sparse(lines, i):  # type: ignore[no-untyped-def]
+        start = lines.starts[i]
+        for ahead in (0, 8, 16, 24):
+            prefetch(lines.values, start + ahead)
+        for ahead in (0, 16):
+            prefetch(lines.indices, start + ahead)
+
+    if lines.instance_class is Dense:
+        return lambda lines, i: prefetch(lines.values, i * lines.stride)
+    return sparse
+
+
+def multiply(matrix: Matrix, vectors: Array, shift: Array | None = None) -> Array:
+    """`vectors @ (matrix - shift).T` in float64, without a copy of the matrix in either layout.
+
+    `shift` has one number a column, and needs a matrix with contiguous rows.
+    """
+    if has_contiguous_rows(matrix) or shift is not None:
+        return _apply(_dot_lines, rows_of(matrix), vectors, shift, matrix.shape[0])
+    return _apply(_sum_lines, rows_of(matrix.T), vectors, None, matrix.shape[0])
+
+
+def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array:
+    """`weights @ (matrix - shift)`, likewise."""
+    if has_contiguous_rows(matrix) or shift is not None:
+        return _apply(_sum_lines, rows_of(matrix), weights, shift, matrix.shape[1])
+    return _apply(_dot_lines, rows_of(matrix.T), weights, None, matrix.shape[1])
+
+
+def shift_for(lines: Lines, shift: Array | None) -> Any:
+    """For `entry`. Zeros save a compilation, but sparse lines would pay for looking them up."""
+    if shift is None or not shift.any():
+        return None if isinstance(lines, Sparse) else np.zeros(lines.length)
+    return writable(shift)
+
+
+def stored_counts(matrix: Matrix) -> Array:
+    """How many entries each column of a dense or CSR matrix stores."""
+    if sp.issparse(matrix):
+        return np.bincount(matrix.indices, minlength=matrix.shape[1])
+    return np.full(matrix.shape[1], matrix.shape[0])
+
+
+def widened(matrix: Matrix, shift: Array | None, extra: Array) -> Matrix:
+    """A float64 copy of a dense or CSR matrix, shifted, and with `extra`'s rows as more columns."""
+    matrix = matrix.astype(np.float64)
+    if not sp.issparse(matrix):
+        return np.hstack([matrix if shift is None else matrix - shift, extra.T])
+    if shift is not None:
+        matrix.data -= shift[matrix.indices]
+    return sp.hstack([matrix, sp.csr_array(extra.T)], "csr")
+
+
+def _apply(run: Any, lines: Lines, vectors: Array, shift: Array | None, size: int) -> Array:
+    out = np.zeros((len(vectors), size))
+    tile = _TILE if isinstance(lines, Dense) else max(lines.n_lines, 1)
+    run(lines, shift_for(lines, shift), writable(vectors), tile, out)
+    return out
+
+
+@kernel(fastmath=REORDER)
+def _dot_lines(lines: Lines, shift: Array, vectors: Array, tile: int, out: Array) -> None:
+    for first in range(0, lines.n_lines, tile):
+        for output in range(len(vectors)):
+            vector = vectors[output]
+            for i in range(first, min(first + tile, lines.n_lines)):
+                start, stop = extent(lines, i)
+                total = 0.0
+                for k in range(start, stop):
+                    j = position(lines, k, start)
+                    total += entry(lines, k, j, shift) * vector[j]
+                out[output, i] = total
+
+
+@kernel(fastmath=REORDER)
+def _sum_lines(lines: Lines, shift: Array, weights: Array, tile: int, out: Array) -> None:
+    for first in range(0, lines.n_lines, tile):
+        for output in range(len(weights)):
+            total = out[output]
+            for i in range(first, min(first + tile, lines.n_lines)):
+                weight = weights[output, i]
+                if weight != 0.0:
+                    start, stop = extent(lines, i)
+                    for k in range(start, stop):
+                        j = position(lines, k, start)
+                        total[j] += weight * entry(lines, k, j, shift)
+
+
+@kernel(fastmath=REORDER)
+def sum_squares(lines: Lines, shift: Array, weights: Array) -> Array:
+    """`weights @ (matrix - shift) ** 2`."""
+    total = np.zeros(lines.length)
+    for i in range(lines.n_lines):
+        start, stop = extent(lines, i)
+        for k in range(start, stop):
+            j = position(lines, k, start)
+            total[j] += weights[i] * entry(lines, k, j, shift) ** 2
+    return total
+
+
+@kernel(fastmath=REORDER)
+def dot_squares(lines: Lines, shift: Array, weights: Array) -> Array:
+    """`(matrix - shift) ** 2 @ weights`."""
+    out = np.empty(lines.n_lines)
+    for i in range(lines.n_lines):
+        start, stop = extent(lines, i)
+        total = 0.0
+        for k in range(start, stop):
+            j = position(lines, k, start)
+            total += weights[j] * entry(lines, k, j, shift) ** 2
+        out[i] = total
+    return out

@@ -1,1 +1,0 @@
-"""Single-machine kernels. They take arrays, and know nothing of Dask."""

@@ -1,0 +1,64 @@
+"""Logistic loss, for y of 0 or 1. A row's dual is y minus its predicted probability."""
+
+import math
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+
+from .loss import Loss
+
+_TINY = 1e-300
+
+
+def p_log_p(p: Array) -> Array:
+    return p * np.log(np.maximum(p, _TINY))
+
+
+class Logistic(Loss):
+    """log(1 + exp(margin)) - y · margin."""
+
+    smoothness = 0.25
+    typical_curvature = 0.1
+    negative = 0.0
+
+    def value(self, y: Array, margin: Array) -> Array:
+        return np.log1p(np.exp(-np.abs(margin))) + np.maximum((1 - 2 * y) * margin, 0)
+
+    def dual(self, y: Array, margin: Array) -> Array:
+        sign = 2 * y - 1
+        return sign / (1 + np.exp(np.minimum(sign * margin, 700)))
+
+    def curvature(self, y: Array, margin: Array) -> Array:
+        odds = np.exp(-np.abs(margin))
+        return odds / (1 + odds) ** 2
+
+    def dual_value(self, y: Array, dual: Array) -> Array:
+        wrong = np.minimum(np.abs(dual), 1)
+        return -p_log_p(wrong) - p_log_p(1 - wrong)
+
+    def dual_bounds(self, y: Array) -> tuple[Array, Array]:
+        return y - 1, y
+
+    def best_constant(self, mean: Array) -> Array:
+        return np.log(np.maximum(mean, _TINY) / np.maximum(1 - mean, _TINY))
+
+    @staticmethod
+    def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
+        # The new logit t solves t + stiffness · sigmoid(t) = target. Mirrored so that t < 0, the
+        # left side is convex, and Newton's method cannot overshoot more than once.
+        target = margin + stiffness * (y - dual)
+        mirrored = target > 0.5 * stiffness
+        if mirrored:
+            target, margin = stiffness - target, -margin
+        highest = min(target, 0.0)
+        t, p = min(margin, highest), 0.0
+        for _iteration in range(100):
+            odds = math.exp(t)
+            p = odds / (1.0 + odds)
+            change = (target - t - stiffness * p) / (1.0 + stiffness * p * (1.0 - p))
+            if abs(change) < 1e-3:
+                p += change * p * (1.0 - p)
+                break
+            t = min(t + change, highest)
+        return y - 1.0 + p if mirrored else y - p

@@ -1,0 +1,33 @@
+"""Least squares."""
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+
+from .loss import Loss
+
+
+class Squared(Loss):
+    """½ (y - margin)²."""
+
+    smoothness = 1.0
+    quadratic = True
+
+    def value(self, y: Array, margin: Array) -> Array:
+        return 0.5 * (y - margin) ** 2
+
+    def dual(self, y: Array, margin: Array) -> Array:
+        return y - margin
+
+    def curvature(self, y: Array, margin: Array) -> Array:
+        return np.ones_like(margin)
+
+    def dual_value(self, y: Array, dual: Array) -> Array:
+        return dual * (y - 0.5 * dual)
+
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -np.inf, np.inf
+
+    @staticmethod
+    def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
+        return dual + (y - margin - dual) / (1.0 + stiffness)

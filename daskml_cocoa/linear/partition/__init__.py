@@ -1,0 +1,1 @@
+"""What solvers share, by how the data is split."""

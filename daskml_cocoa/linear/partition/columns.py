@@ -1,0 +1,164 @@
+"""What solvers on column blocks share. The driver holds y and the margins, so it has the loss."""
+
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data import ColumnBlock
+from daskml_cocoa.linear.kernels.lines import combine
+from daskml_cocoa.linear.objectives import Penalty
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Shard, Shards, record
+
+
+class Columns:
+    """A block's columns. After the last feature comes the intercept's, if that is penalised."""
+
+    def __init__(self, block: ColumnBlock, problem: Problem, n_features: int) -> None:
+        self._X, self._bias = block.X, problem.bias
+        self._width = block.X.shape[1]
+        is_last = block.start + self._width == n_features
+        self.size = self._width + (is_last and problem.penalise_intercept)
+        self.span = slice(block.start, block.start + self.size)
+
+    def correlations(self, weights: Array) -> Array:
+        products = combine(self._X, weights)
+        if self.size == self._width:
+            return products
+        return np.hstack([products, self._bias * weights.sum(axis=1, keepdims=True)])
+
+    def take(self, indices: Array) -> Matrix:
+        """The columns with these sorted indices, as the rows of a matrix."""
+        own = indices[indices < self._width]
+        taken = self._X.T if len(own) == self._width else self._X.T[own]
+        if len(own) == len(indices):
+            return taken
+        return stack([taken, np.full((1, self._X.shape[0]), self._bias)])
+
+    def new_ones_allowed(self, wanted: int, budget: float) -> int:
+        """`wanted`, or as many average columns as hold about `budget` entries."""
+        return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 10)
+
+
+def stack(parts: list[Matrix]) -> Matrix:
+    if len(parts) == 1:
+        return parts[0]
+    if sp.issparse(parts[0]):
+        return sp.vstack([sp.csr_array(part) for part in parts], "csr")
+    return np.vstack(parts)
+
+
+def excesses(penalties: tuple[Penalty, ...], correlations: Array) -> Array:
+    """For each column, how hard any output pulls it away from zero."""
+    return np.max([g.excess(v) for g, v in zip(penalties, correlations, strict=True)], axis=0)
+
+
+def choose(excess: Array, used: Array, extra: int) -> Array:
+    """The sorted indices of the columns in use, and of so many others with the largest excess."""
+    size = np.count_nonzero(used) + extra
+    if size >= len(excess):
+        return np.arange(len(excess))
+    return np.sort(np.argpartition(np.where(used, -np.inf, -excess), size)[:size])
+
+
+@record
+class Margins:
+    products: Array  # X times the coefficients
+    offsets: Array  # what a free intercept adds to them, as a column
+
+    @classmethod
+    def start(cls, run: Run, shards: Shards, coef: Array) -> Self:
+        """Those of `coef`, whose free intercepts are set in place to the best ones."""
+        problem, rows = run.problem, run.rows()
+        products = np.zeros(rows.y.shape)
+        if coef[:, problem.penalised].any():
+            products = shards.map_reduce(margins_of, problem, sp.csc_array(coef))
+        offsets = best_intercepts(problem, rows, products, problem.bias * coef[:, -1:])
+        if problem.free_intercept:
+            coef[:, -1:] = offsets / problem.bias
+        return cls(products, offsets)
+
+    def total(self) -> Array:
+        return self.products + self.offsets
+
+    def add(self, problem: Problem, rows: Rows, change: Array) -> None:
+        """Change the products, and fit the intercepts again."""
+        self.products = self.products + change
+        guess = self.offsets - change.mean(axis=1, keepdims=True)
+        self.offsets = best_intercepts(problem, rows, self.products, guess)
+
+
+def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
+    """The block's part of the margins, for sparse `coef`."""
+    columns = Columns(shard.block, problem, coef.shape[1] - 1)
+    own = coef[:, columns.span].toarray()
+    used = np.flatnonzero(own.any(axis=0))
+    return combine(columns.take(used), own[:, used])
+
+
+def with_intercepts(problem: Problem, parts: list[Matrix], offsets: Array) -> Array:
+    """The whole model, from each block's sparse coefficients."""
+    coef = sp.hstack(parts).toarray()
+    if problem.penalise_intercept:
+        return coef
+    return np.hstack([coef, offsets / (problem.bias or 1)])
+
+
+def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
+    """At margins that include the best intercepts, where they sum to zero but for rounding.
+
+    What is left of the sum is removed, since a large intercept would magnify it in the dual bound.
+    """
+    duals = problem.loss.dual(rows.y, margins)
+    if not problem.free_intercept:
+        return duals
+    if problem.loss.quadratic:
+        duals -= _mean(rows, duals)[:, None]
+        return duals
+    mean_y, negative = _mean(rows, rows.y)[:, None], problem.loss.negative
+    # A class without weight could only be evened out by undoing all the others.
+    if negative is not None and not ((mean_y > negative) & (mean_y < 1)).all():
+        return duals
+    return problem.loss.balance(_mean(rows, duals)[:, None], mean_y)(rows.y, duals)
+
+
+def _mean(rows: Rows, values: Array) -> Array:
+    return np.vecdot(rows.cost, values) / rows.cost.sum(axis=1)
+
+
+def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) -> Array:
+    """What a free intercept adds to the margins, as a column. There the duals sum to zero."""
+    if not problem.free_intercept:
+        return np.zeros((problem.n_outputs, 1))
+    if problem.loss.quadratic:
+        residuals = rows.y - margins
+        rough = _mean(rows, residuals)[:, None]
+        residuals -= rough  # a second pass fits a constant target to the last bit
+        return rough + _mean(rows, residuals)[:, None]
+    loss, offsets, reach = problem.loss, guess.copy(), 4.0
+    for _ in range(200):
+        duals = loss.dual(rows.y, margins + offsets)
+        pull = np.vecdot(rows.cost, duals)
+        if (np.abs(pull) <= 1e-14 * np.vecdot(rows.cost, np.abs(duals))).all():
+            break
+        hessian = np.diag(np.vecdot(rows.cost, loss.curvature(rows.y, margins + offsets)))
+        if loss.coupled:
+            p = rows.y - duals
+            cross = (rows.cost * p) @ p.T
+            hessian -= cross - np.diag(np.diagonal(cross))
+        hessian += 1e-12 * rows.cost[0].sum() * np.eye(len(pull))
+        step = np.linalg.solve(hessian, pull)[:, None]
+        largest = np.abs(step).max()
+        if largest > 0.1:  # far off, Newton's method can overshoot
+            step *= min(1, reach / largest)
+            before = problem.loss_value(rows, margins + offsets).sum() * (1 + 1e-12)
+            while problem.loss_value(rows, margins + offsets + step).sum() > before:
+                step /= 2
+            reach = 4 * np.abs(step).max()
+        offsets += step
+        if largest <= 1e-15 * np.abs(offsets).max():
+            break
+    return offsets

@@ -1,0 +1,92 @@
+"""Cross-validation folds as row weights, so that no fold copies the data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import Dataset
+
+
+@dataclass(frozen=True)
+class _Consecutive:
+    """Consecutive rows, or all the others. It takes no memory, however many rows there are."""
+
+    span: range
+    inside: bool
+
+    def __call__(self, start: int, stop: int) -> Array:
+        rows = np.arange(start, stop)
+        return ((rows >= self.span.start) & (rows < self.span.stop)) == self.inside
+
+
+@dataclass(frozen=True, eq=False)
+class _Counted:
+    """Any rows, each as often as it was drawn."""
+
+    counts: Array
+
+    @classmethod
+    def of(cls, indices: Any, n_rows: int) -> "_Counted":
+        counts = np.bincount(np.arange(n_rows)[indices], minlength=n_rows)
+        return cls(counts.astype(np.min_scalar_type(counts.max())))
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return self.counts[start:stop]
+
+
+class Fold(NamedTuple):
+    """Each side is a function `(start, stop) -> how often each of those rows counts`."""
+
+    train: _Consecutive | _Counted
+    test: _Consecutive | _Counted
+
+
+class Folds(NamedTuple):
+    splits: list[Fold]
+    partition: bool  # whether each row is tested once, and trained on in every other fold
+
+    def masks(self) -> list[Array]:
+        return [side.counts for fold in self.splits for side in fold if isinstance(side, _Counted)]
+
+
+def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
+    splitter, n = check_cv(cv), data.n_rows
+    if groups is not None:
+        _check_groups(cv, splitter, groups, n)
+    if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:
+        ends = [part * (n // k) + min(part, n % k) for part in range(k + 1)]
+        spans = map(range, ends, ends[1:])
+        return Folds(
+            [Fold(_Consecutive(span, False), _Consecutive(span, True)) for span in spans], True
+        )
+    pairs = splitter.split(np.empty((n, 0)), data.targets()[0], groups)
+    sides = [(_Counted.of(train, n), _Counted.of(test, n)) for train, test in pairs]
+    if not sides:
+        raise ValueError("cv gave no splits. A generator is used up by one fit: pass a list.")
+    tested = sum(test.counts.astype(int) for _, test in sides)
+    complete = all((train.counts + test.counts == 1).all() for train, test in sides)
+    partition = complete and bool(np.all(tested == 1)) and len(sides) > 1
+    return Folds([Fold(*pair) for pair in sides], partition)
+
+
+def _check_groups(cv: Any, splitter: Any, groups: Any, n_rows: int) -> None:
+    """Refuse groups that the folds would ignore, since the errors would look too good."""
+    if len(groups) != n_rows:
+        raise ValueError(f"groups has {len(groups)} rows, but X has {n_rows}.")
+    if isinstance(cv, Iterable):  # the splits may have been made from these groups
+        labels = np.ravel(groups)
+        ignored = any(set(labels[train]) & set(labels[test]) for train, test in splitter.split())
+    else:  # a user's own splitter may read groups without declaring it
+        declares = type(splitter).__module__.startswith("sklearn.")
+        ignored = declares and "groups" not in get_routing_for_object(splitter).split.requests
+    if ignored:
+        name = "the splits in cv" if isinstance(cv, Iterable) else f"cv={cv!r}"
+        raise ValueError(
+            f"groups were given, but {name} would put rows of one group on both sides of a fold. "
+            "Use a splitter such as cv=GroupKFold(5), or leave groups out."
+        )

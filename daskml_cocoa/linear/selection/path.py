@@ -1,0 +1,205 @@
+"""Regularisation paths for squared loss, and their errors on held-out folds."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.kernels.lines import combine
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Penalty, Squared
+from daskml_cocoa.linear.partition.columns import margins_of
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solvers import gram
+from daskml_cocoa.linear.solvers.gram import Gram, Moments
+from daskml_cocoa.linear.trainer import Trainer
+from daskml_cocoa.runtime import Shard
+
+from .folds import Folds
+
+
+class PathPoint(NamedTuple):
+    coef: Array  # with the intercept last
+    error: float  # the mean squared error on the fold's test rows
+    gap: float
+    rounds: int
+    short: bool
+
+
+class Paths:
+    """Paths by any solver, each point starting from the one before.
+
+    `problem` has one target, and costs that are the rows' weights. Each fold scales them to sum
+    to one. With no folds, paths are over all the rows.
+    """
+
+    def __init__(self, trainer: Trainer, problem: Problem, folds: Folds | None) -> None:
+        self.trainer, self._problem, self._folds = trainer, problem, folds
+        trainer.shards.send_once(*folds.masks() if folds else ())
+
+    @staticmethod
+    def of(trainer: Trainer, problem: Problem, folds: Folds | None = None) -> "Paths":
+        kind = _GramPaths if isinstance(trainer.solver, Gram) else Paths
+        return kind(trainer, problem, folds)
+
+    def correlations(self) -> Array:
+        """Of each feature with the target, as the first step from all zeros sees them."""
+        problem, trainer = self._problem, self.trainer
+        total, target, _ = self._sums(problem)
+        mean = target / total if problem.bias else 0.0
+        if trainer.targets is None:
+            return trainer.shards.map_reduce(correlate_rows, problem, mean) / total
+        rows = problem.rows(*trainer.targets)
+        return np.hstack(trainer.shards.map(correlate_columns, rows.cost * (rows.y - mean))) / total
+
+    def trace(
+        self, penalties: Sequence[Penalty], fold: int | None = None, start: Array | None = None
+    ) -> Iterator[PathPoint]:
+        train = test = self._problem
+        if self._folds and fold is not None:
+            train, test = (replace(train, fold=side) for side in self._folds.splits[fold])
+        train = replace(train, scale=1 / _nonzero(self._sums(train)[0]))
+        coef = None if start is None else start[None]
+        for penalty in penalties:
+            coef, history, gap, short = self.trainer.solve(
+                replace(train, penalties=(penalty,)), coef
+            )
+            error = np.nan
+            if fold is not None:
+                total, _, squares = self._sums(test, coef)
+                error = squares / _nonzero(total)
+            yield PathPoint(coef[0], error, gap, len(history["primal"]), short)
+
+    def _sums(self, problem: Problem, coef: Array | None = None) -> Array:
+        """Of the weights, the residuals and their squares."""
+        trainer = self.trainer
+        coef = np.zeros((1, trainer.shape.n_features + 1)) if coef is None else coef
+        if trainer.targets is None:
+            return trainer.shards.map_reduce(sum_residuals, problem, coef)
+        margins = trainer.shards.map_reduce(margins_of, problem, sp.csc_array(coef))
+        return _residual_sums(problem.rows(*trainer.targets), margins + problem.bias * coef[:, -1:])
+
+
+class _GramPaths(Paths):
+    """One pass gives the moments of every fold, and those give every point and every error."""
+
+    def __init__(self, trainer: Trainer, problem: Problem, folds: Folds | None) -> None:
+        super().__init__(trainer, problem, folds)
+        splits = folds.splits if folds else []
+        self._tests = self._moments([fold.test for fold in splits])
+        if folds and folds.partition:
+            others = (self._tests[:k] + self._tests[k + 1 :] for k in range(len(splits)))
+            self._trains = [reduce(Moments.merge, rest) for rest in others]
+            self._all = reduce(Moments.merge, self._tests)
+        else:
+            self._all, *self._trains = self._moments([None, *(fold.train for fold in splits)])
+
+    def _moments(self, sides: list[Any]) -> list[Moments]:
+        problems = [replace(self._problem, fold=side) for side in sides]
+        return (
+            self.trainer.shards.map_reduce(fold_moments, problems, combine=_merge_each)
+            if sides
+            else []
+        )
+
+    def correlations(self) -> Array:
+        return self._scaled(self._all).scatter[-1, :-1]
+
+    def trace(
+        self, penalties: Sequence[Penalty], fold: int | None = None, start: Array | None = None
+    ) -> Iterator[PathPoint]:
+        train = self._scaled(self._all if fold is None else self._trains[fold])
+        coef = np.zeros(len(train.mean)) if start is None else start
+        for penalty in penalties:
+            coef, _, gap = gram.solve(train, -1, penalty, coef[:-1])
+            error = np.nan
+            if fold is not None:
+                test, residual = self._tests[fold], np.append(-coef[:-1], 1)
+                error = residual @ test.scatter @ residual / _nonzero(test.weight)
+                error += (test.mean @ residual - coef[-1]) ** 2
+            yield PathPoint(coef, error, gap if penalty.bounding else np.nan, 1, False)
+
+    def _scaled(self, moments: Moments) -> Moments:
+        moments = moments if self._problem.bias else moments.about_origin()
+        return Moments(1.0, moments.mean, moments.scatter / _nonzero(moments.weight))
+
+
+def path_problem(
+    alphas: Any, l1_ratios: Sequence[float], positive: bool, intercept: bool
+) -> Problem:
+    """A problem with only the terms that every point has, so that its solver can take them all."""
+    penalised = isinstance(alphas, Integral) or bool(np.all(alphas))
+    l1, l2 = (float(penalised and share > 0) for share in (min(l1_ratios), 1 - max(l1_ratios)))
+    penalty = ElasticNetPenalty(l1, l2, bool(positive))
+    return Problem(Squared(), (penalty,), 1.0, float(intercept))
+
+
+def alpha_grids(
+    paths: Paths, alphas: Any, eps: float, l1_ratios: Sequence[float], positive: bool
+) -> Array:
+    """Falling alphas for each ratio: those given, or so many from where all coefficients are 0."""
+    if not isinstance(alphas, Integral):
+        given = np.sort(np.ravel(alphas).astype(float))[::-1]
+        if not len(given) or not np.isfinite(given).all() or given[-1] < 0:
+            raise ValueError(f"alphas must be finite numbers, zero or above. Got {alphas!r}.")
+        return np.tile(given, (len(l1_ratios), 1))
+    if not all(l1_ratios):
+        raise ValueError(
+            "A grid of alphas cannot be derived for l1_ratio=0. Give `alphas` yourself."
+        )
+    correlations = paths.correlations()
+    largest = (correlations if positive else np.abs(correlations)).max()
+    resolution = np.finfo(float).resolution
+    if largest <= resolution:
+        return np.full((len(l1_ratios), int(alphas)), resolution)
+    return np.array([np.geomspace(largest / r, eps * largest / r, int(alphas)) for r in l1_ratios])
+
+
+def warn_if_short(points: Sequence[PathPoint]) -> None:
+    if gaps := [point.gap for point in points if point.short]:
+        warnings.warn(
+            f"{len(gaps)} of a path's {len(points)} points stopped short of tol, at duality gaps "
+            f"up to {max(gaps):.3g}. Raise max_iter, tol or eps, or scale the features.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def _nonzero(weight: float) -> float:
+    if not weight:
+        raise ValueError("A fold has no rows with weight above zero. Use other folds.")
+    return weight
+
+
+def _merge_each(left: list[Moments], right: list[Moments]) -> list[Moments]:
+    return list(map(Moments.merge, left, right))
+
+
+def fold_moments(shard: Shard, problems: list[Problem]) -> list[Moments]:
+    return [gram.gram_matrix(shard, problem, np.float64) for problem in problems]
+
+
+def _residual_sums(rows: Rows, margins: Array) -> Array:
+    (cost,), (residual,) = rows.cost, rows.y - margins
+    return np.array([cost.sum(), cost @ residual, cost @ residual**2])
+
+
+def sum_residuals(shard: Shard, problem: Problem, coef: Array) -> Array:
+    centred = CentredProblem(problem)
+    return _residual_sums(centred.rows(shard.block), centred.margins(shard.block, coef))
+
+
+def correlate_rows(shard: Shard, problem: Problem, mean: float) -> Array:
+    rows = CentredProblem(problem).rows(shard.block)
+    return combine(shard.block.X, rows.cost * (rows.y - mean))[0]
+
+
+def correlate_columns(shard: Shard, weights: Array) -> Array:
+    return combine(shard.block.X, weights)[0]

@@ -1,0 +1,1 @@
+"""The methods. Each implements `linear.solver.Solver`."""

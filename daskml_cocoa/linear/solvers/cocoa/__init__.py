@@ -1,0 +1,1 @@
+"""CoCoA. The rounds are in `dual` and `primal`, and the local solves beside them."""

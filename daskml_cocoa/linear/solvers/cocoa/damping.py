@@ -1,0 +1,164 @@
+"""Primal-dual steps that save most of the published algorithm's rounds.
+
+As published, each block allows for the worst: that all K push the same way. Damped, what the
+blocks see only moves towards the shared vector, so they can be bolder. Damping has no proof, and
+gives way to the published algorithm if the gap stalls.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Shards, record
+
+from .dual_local import ColumnSizes, set_curvature
+from .settings import CoCoASettings
+
+_PATIENCE = 60  # rounds, in which the gap must fall to this share:
+_PROGRESS = 0.9
+# Undamped, the passes needed grow with the rows' mean stiffness, which one raw column can take into
+# the millions. Past this, damping pays with one block too, and there is nothing to fall back on.
+_STIFF = 20
+_COLUMN_STIFFNESS = 0.1
+_MEMORY = 0.9  # how much of the interference is still allowed for a round later
+
+
+@record
+class StallDetector:
+    gap_to_beat: float = np.inf
+    rounds_waited: int = 0
+
+    def stalled(self, gap: float) -> bool:
+        if gap < _PROGRESS * self.gap_to_beat:
+            self.gap_to_beat, self.rounds_waited = gap, 0
+        self.rounds_waited += 1
+        return self.rounds_waited > _PATIENCE
+
+
+@record
+class DualDamping:
+    """The model moves by a step τ of each feature's own:  w ← prox(w + τ · (2 v′ - v), τ).
+
+    A frequent feature gets a small τ, so blocks need not fear one another's changes to it. So
+    does a large one, which makes τ a preconditioner too.
+    """
+
+    active: bool
+    tau: Array
+    norms: Array  # of each feature, summed over the blocks
+    detector: StallDetector | None  # None: it never gives way
+
+    @classmethod
+    def start(cls, run: Run, shards: Shards, settings: CoCoASettings, sizes: ColumnSizes) -> Self:
+        problem, l2 = run.problem, _l2(run.problem)
+        typical = problem.loss.typical_curvature
+        stiff = typical * sizes.squares[problem.penalised].sum() / l2.min() > _STIFF * sizes.n_rows
+        # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
+        weight = typical / l2 / np.sqrt(np.maximum(sizes.cost / sizes.n_rows / l2, 1))
+        curvature = 1 + weight * sizes.squares
+        # A column adds τ · curvature / rows to a row's stiffness, which none may dominate.
+        most = _COLUMN_STIFFNESS * max(run.shape.n_rows, 300)
+        tau = np.minimum(curvature**-0.75, most / curvature) / l2
+        damping = cls(False, tau, sizes.norms, None if stiff else StallDetector())
+        damping.switch(settings.damped and bool(len(shards) > 1 or stiff), run, shards, settings)
+        return damping
+
+    def switch(self, active: bool, run: Run, shards: Shards, settings: CoCoASettings) -> None:
+        """Tell the blocks the curvature of their subproblems. Once off, it stays off."""
+        self.active, l2 = active, _l2(run.problem)
+        if not active:
+            self.tau[:, run.problem.penalised] = 1 / l2  # a free intercept still moves by steps
+        scale = self.tau * (self.norms if active else settings.sigma_prime(len(shards)))
+        shards.map(set_curvature, scale[:1] if (l2 == l2[0]).all() else scale, active)
+
+    def stalled(self, gap: float) -> bool:
+        return self.active and self.detector is not None and self.detector.stalled(gap)
+
+    def next_model(self, problem: Problem, model: Array, shared: Array, change: Any) -> Array:
+        model, part = model + self.tau * (shared + change), problem.penalised
+        for output, penalty in enumerate(problem.penalties):
+            if self.active:
+                model[output, part] = penalty.prox(model[output, part], self.tau[output, part])
+            else:  # the gradient of the penalty's conjugate, as the limit of an endless step
+                model[output, part] = penalty.prox(1e30 * shared[output, part], 1e30)
+        return model
+
+
+def _l2(problem: Problem) -> Array:
+    return np.array([[penalty.l2] for penalty in problem.penalties])
+
+
+@record
+class PrimalDamping:
+    """Blocks see the loss's gradient at a running average that looks one update ahead.
+
+    They allow only for the *interference* κ that recent rounds have shown:
+
+        average ← (average + τ · (2 v′ - v)) / (1 + τ)        τ = 1 / √round,  σ′ = τ · κ
+
+    τ falls as momentum grows in Nesterov's method, since what is left of the error is slow.
+    """
+
+    active: bool
+    average: Array
+    interference: Any  # for each objective
+    n_blocks: int
+    detector: StallDetector
+    rounds: int = 0
+
+    @classmethod
+    def start(cls, problem: Problem, margins: Array, n_blocks: int, damped: bool) -> Self:
+        exact = n_blocks == 1 and problem.loss.quadratic  # the subproblem is then the problem
+        return cls(damped and not exact, margins, max(n_blocks / 2, 1.0), n_blocks, StallDetector())
+
+    @property
+    def tau(self) -> float:
+        return float(1 + self.rounds) ** -0.5
+
+    def view(
+        self, problem: Problem, rows: Rows, duals: Array, settings: CoCoASettings
+    ) -> tuple[Array, Any]:
+        """The duals that the blocks see in place of the present ones, and their σ′."""
+        if not self.active:
+            return duals, settings.sigma_prime(self.n_blocks)
+        return duals_at(problem, rows, self.average), self.tau * self.interference
+
+    def adapt(
+        self, problem: Problem, rows: Rows, old: Any, new: Any, modelled: Array, gap: float
+    ) -> None:
+        """After a step from the `old` margins and duals to the `new`.
+
+        Interference is the curvature that the blocks' changes met together, over what they
+        `modelled` apart. If it is underrated, the changes that this makes unstable grow, and so
+        soon show their own.
+        """
+        self.rounds += 1
+        self.active = self.active and not self.detector.stalled(gap)
+        if not self.active:
+            return
+        (old_margins, old_duals), (margins, duals) = old, new
+        change = margins - old_margins
+        met = problem.weigh(rows, (old_duals - duals) * change)
+        shown = np.divide(met, modelled, out=np.zeros_like(met), where=modelled > 0)
+        guessed = self.rounds == 1 and self.n_blocks > 1
+        allowed = np.maximum(shown, 0 if guessed else _MEMORY * self.interference)
+        self.interference = np.clip(
+            allowed, _least_interference(problem, rows, margins), self.n_blocks
+        )
+
+        self.average = (self.average + self.tau * (margins + change)) / (1 + self.tau)
+        if not problem.loss.quadratic:  # with squared loss, the intercept is the best already
+            zeros = np.zeros((problem.n_outputs, 1))
+            self.average += best_intercepts(problem, rows, self.average, zeros)
+
+
+def _least_interference(problem: Problem, rows: Rows, margins: Array) -> Array | float:
+    """That of a single block: the loss's mean curvature over its greatest."""
+    if problem.loss.quadratic:
+        return 1.0
+    mean = problem.total(problem.step_curvature(rows, margins).sum(axis=1))
+    return mean / problem.total(problem.loss.smoothness * rows.cost.sum(axis=1))

@@ -1,0 +1,177 @@
+"""What a block of samples does in a round of CoCoA's dual form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import RowBlock
+from daskml_cocoa.linear.kernels.ascent import ascend, ascend_coupled
+from daskml_cocoa.linear.kernels.lines import dot_squares, rows_of, shift_for, sum_squares, widened
+from daskml_cocoa.linear.objectives.pointer import address
+from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection
+from daskml_cocoa.linear.problem import Rows
+from daskml_cocoa.runtime import Shard, record
+
+from .rounding import Message, Mode
+from .settings import CoCoASettings
+from .subproblem import DualLoss, Subproblem, solved_by
+
+_ENTRIES_PER_ROUND = 1 << 20  # work that takes about as long as a round's messages
+_MOST_PASSES = 10
+
+
+@record
+class DualBlockState:
+    duals: Array  # the paper's α, over the rows' costs
+    norms: Array  # of the block's features
+    curvature: Array  # of the subproblem in each feature: the paper's σ′ / τ
+
+
+class ColumnSizes(NamedTuple):
+    """Sums over the blocks."""
+
+    norms: Array
+    squares: Array
+    cost: float
+    n_rows: int  # with a cost above zero
+
+
+class DualUpdate(NamedTuple):
+    shared: Message  # the change in v, or in a recount, v itself
+    loss: Array  # at the model that was sent
+    dual_loss: Array  # of the duals before this round's steps
+
+
+def cocoa_dual(
+    shard: Shard,
+    centred: CentredProblem,
+    settings: CoCoASettings,
+    model: Message,
+    correction: DualCorrection,
+    mode: Mode,
+) -> DualUpdate:
+    """The local solve, and on the way, this block's part of the gap."""
+    problem, block, duals, coef = centred.problem, shard.block, shard.state.duals, model.unpacked()
+    rows, margins = centred.rows(block), centred.margins(block, coef)
+    loss, dual_loss = problem.loss_value(rows, margins), correction.dual_loss(problem, rows, duals)
+    before = duals.copy() if settings.gamma < 1 else duals
+    if settings.local_solver:
+        change = _solve_by_user(shard, centred, settings, rows, coef)
+    elif problem.loss.coupled:
+        change = _solve_coupled(shard, centred, settings, rows, margins)
+    else:
+        change = _solve_apart(shard, centred, settings, rows, margins)
+    if settings.gamma < 1:
+        duals += (1 - settings.gamma) * (before - duals)
+        change *= settings.gamma
+    sent = centred.correlations(block, rows.cost * duals) if mode == "recount" else change
+    return DualUpdate(Message.of(sent, mode == "rounded"), loss, dual_loss)
+
+
+def start_duals(
+    shard: Shard, centred: CentredProblem, warm: Array | None
+) -> tuple[Array | None, ColumnSizes]:
+    block, rows = shard.block, centred.rows(shard.block)
+    duals, shared = np.zeros(rows.y.shape), None
+    if warm is not None:
+        duals = centred.problem.loss.dual(rows.y, centred.margins(block, warm))
+        shared = centred.correlations(block, rows.cost * duals)
+    lines, cost = rows_of(block.X), rows.cost.mean(axis=0)
+    squares = sum_squares(lines, shift_for(lines, centred.origin), cost)
+    squares = np.append(squares, centred.problem.bias**2 * cost.sum())
+    shard.state = DualBlockState(duals, np.sqrt(squares), np.empty(0))
+    return shared, ColumnSizes(shard.state.norms, squares, cost.sum(), int(np.count_nonzero(cost)))
+
+
+def set_curvature(shard: Shard, scale: Array, damped: bool) -> None:
+    """Damped, blocks divide each feature's `scale` by their norms: a rare one needs little."""
+    curvature, norms = scale, shard.state.norms
+    if damped:
+        curvature = np.divide(scale, norms, out=np.ones_like(scale), where=norms > 0)
+    shard.state.curvature = curvature.copy()
+    shard.cache.pop("stiffness", None)
+
+
+def _stiffnesses(shard: Shard, centred: CentredProblem) -> Array:
+    """For each row, the curvature that a step on its dual meets. Snapshots do without it."""
+    if "stiffness" not in shard.cache:
+        lines, bias = rows_of(shard.block.X), centred.problem.bias
+        shift = shift_for(lines, centred.origin)
+        shard.cache["stiffness"] = np.array(
+            [dot_squares(lines, shift, c) + bias**2 * c[-1] for c in shard.state.curvature]
+        )
+    return shard.cache["stiffness"]
+
+
+def _steps(block: RowBlock, settings: CoCoASettings) -> int:
+    passes = min(max(_ENTRIES_PER_ROUND // max(block.X.size, 1), 1), _MOST_PASSES)
+    return int(settings.local_steps or passes * block.X.shape[0])
+
+
+def _order(active: Array, steps: int, rng: np.random.Generator) -> Array:
+    """Shuffled passes over the active rows."""
+    passes = min(-(-steps // max(len(active), 1)), 10_000)
+    return np.concatenate([rng.permutation(active) for _ in range(passes)])[:steps]
+
+
+def _solve_apart(
+    shard: Shard, centred: CentredProblem, settings: CoCoASettings, rows: Rows, margins: Array
+) -> Array:
+    loss, lines, rng = centred.problem.loss, rows_of(shard.block.X), shard.rng()
+    shift, step = shift_for(lines, centred.origin), address(type(loss).dual_step)
+    duals, curvatures = shard.state.duals, shard.state.curvature
+    stiffnesses = _stiffnesses(shard, centred)
+    change = np.zeros((len(duals), lines.length + 1))
+    for output, (y, margin, dual) in enumerate(zip(rows.y, margins, duals, strict=True)):
+        cost, own = rows.cost[output].copy(), output % len(curvatures)
+        # A row whose dual already suits its margin is at a bound, and can sit the round out.
+        active = np.flatnonzero((loss.dual(y, margin) != dual) & (cost > 0))
+        steps = _steps(shard.block, settings)
+        steps = steps if settings.local_steps else min(steps, _MOST_PASSES * len(active))
+        if len(active):
+            ascend(
+                lines, shift, float(centred.problem.bias), _order(active, steps, rng), step,
+                loss.parameter, y, cost, margin, curvatures[own], stiffnesses[own], dual,
+                change[output],
+            )  # fmt: skip
+            np.divide(change[output], curvatures[own], out=change[output])
+    return change
+
+
+def _solve_coupled(
+    shard: Shard, centred: CentredProblem, settings: CoCoASettings, rows: Rows, margins: Array
+) -> Array:
+    lines, duals, cost = rows_of(shard.block.X), shard.state.duals, rows.cost[0].copy()
+    (curvature,), (stiffness,) = shard.state.curvature, _stiffnesses(shard, centred)
+    moved, by_row = np.zeros((lines.length + 1, len(duals))), duals.T.copy()
+    ascend_coupled(
+        lines, shift_for(lines, centred.origin), float(centred.problem.bias),
+        _order(np.flatnonzero(cost), _steps(shard.block, settings), shard.rng()),
+        address(type(centred.problem.loss).dual_step),
+        rows.y.T.copy(), cost, margins.T.copy(), curvature, stiffness, by_row, moved,
+    )  # fmt: skip
+    duals[:] = by_row.T
+    return np.divide(moved.T, curvature, order="C")
+
+
+def _solve_by_user(
+    shard: Shard, centred: CentredProblem, settings: CoCoASettings, rows: Rows, coef: Array
+) -> Array:
+    assert settings.local_solver is not None
+    X, curvatures, rng = shard.block.X, shard.state.curvature, shard.rng()
+    X = widened(X, centred.origin, np.full((1, X.shape[0]), float(centred.problem.bias)))
+    change, steps = np.zeros(coef.shape), _steps(shard.block, settings)
+    for output, dual in enumerate(shard.state.duals):
+        used = np.flatnonzero(rows.cost[output])
+        if len(used):
+            cost, block = rows.cost[output, used], X[used]
+            separable = DualLoss(centred.problem.loss, rows.y[output, used], cost)
+            curvature = curvatures[output % len(curvatures)]
+            subproblem = Subproblem(
+                block, cost * dual[used], coef[output].copy(), curvature.copy(), separable, steps
+            )
+            new = solved_by(settings.local_solver, subproblem, rng)
+            change[output] = (new - cost * dual[used]) @ block
+            dual[used] = new / cost
+    return change

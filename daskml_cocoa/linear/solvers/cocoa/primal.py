@@ -1,0 +1,91 @@
+"""CoCoA's primal form: blocks of features, which share the margins v = Xα.
+
+The comments in `iterate` are the lines of Algorithm 1 in Smith et al. (JMLR 2018), where α is the
+coefficients and A is X.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.linear.certificate import Best, Round
+from daskml_cocoa.linear.partition.columns import Margins, duals_at, with_intercepts
+from daskml_cocoa.linear.problem import Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Shard, Shards, record
+
+from .damping import PrimalDamping
+from .primal_local import PrimalStart, PrimalTask, PrimalUpdate, cocoa_primal
+from .settings import CoCoASettings
+
+
+@record
+class PrimalState:
+    shared: Margins  # the paper's v
+    damping: PrimalDamping
+    best: Best  # its model is only the intercepts: the blocks keep their own best coefficients
+    improved: Array  # a column: the outputs whose latest coefficients are their best
+    start: PrimalStart | None  # until the first round has taken it to the blocks
+
+    def schedule(self) -> tuple[int, PrimalStart | None, Array]:
+        """What the blocks must know of earlier rounds."""
+        return self.damping.rounds, self.start, self.improved
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        parts = shards.peek(best_coefficients, self.improved)
+        return with_intercepts(run.problem, parts, self.best.model)
+
+
+def iterate(
+    run: Run, shards: Shards, state: PrimalState, settings: CoCoASettings
+) -> Iterator[Round]:
+    problem, rows, damping = run.problem, run.rows(), state.damping
+    margins = state.shared.total()
+    duals = duals_at(problem, rows, margins)
+    while True:
+        # w = ∇f(v), or if damped, the gradient at a running average of v
+        seen, sigma = damping.view(problem, rows, duals, settings)
+        task = PrimalTask(run.shape, len(shards), problem, settings, sigma, *state.schedule())
+
+        # for k in 1..K in parallel: solve subproblem k; α_k += γ Δα_k; return Δv_k = A Δα_k
+        update = shards.map_reduce(cocoa_primal, task, rows.cost * seen, combine=PrimalUpdate.merge)
+        # v += γ Σ Δv_k
+        state.shared.add(problem, rows, update.margins)
+
+        old, margins, state.start = (margins, duals), state.shared.total(), None
+        duals = duals_at(problem, rows, margins)
+        found, gap = _certify(run, rows, state, margins, seen, update)
+        damping.adapt(problem, rows, old, (margins, duals), update.curvature, gap)
+        yield found
+
+
+def start(run: Run, shards: Shards, coef: Array, settings: CoCoASettings) -> PrimalState:
+    problem, rows, best = run.problem, run.rows(), Best()
+    shared = Margins.start(run, shards, coef)
+    penalty = problem.penalty_value(coef[:, problem.penalised])
+    improved = best.update(problem.loss_value(rows, shared.total()) + penalty, shared.offsets)
+    cost = rows.cost[:, :1] if (rows.cost == rows.cost[:, :1]).all() else rows.cost
+    first = PrimalStart(sp.csr_array(coef), problem.loss.smoothness * cost)
+    damping = PrimalDamping.start(problem, shared.total(), len(shards), settings.damped)
+    return PrimalState(shared, damping, best, improved, first)
+
+
+def _certify(
+    run: Run, rows: Rows, state: PrimalState, margins: Array, duals: Array, update: PrimalUpdate
+) -> tuple[Round, float]:
+    """Also returns how far the latest model, not the best, is from the optimum."""
+    problem = run.problem
+    primal = problem.loss_value(rows, margins) + update.penalty
+    state.improved = state.best.update(primal, state.shared.offsets)
+    if update.feasibility is None:  # the blocks looked only at their shortlists
+        found = run.certify(state.best.primal, np.zeros_like(primal))
+    else:
+        dual = problem.bound(rows, duals, update.feasibility)
+        found = run.certify(state.best.primal, dual, update.gain)
+    return found, run.certificate.gap(primal) if problem.has_gap else update.gain
+
+
+def best_coefficients(shard: Shard, improved: Array) -> Matrix:
+    return sp.csr_array(np.where(improved, shard.state.coef, shard.state.best))

@@ -1,0 +1,164 @@
+"""Least squares on narrow data: one pass for XᵀX, and the rest on the driver."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data import BLOCK_BYTES, Dataset
+from daskml_cocoa.linear.certificate import Round
+from daskml_cocoa.linear.kernels.lines import stored_counts
+from daskml_cocoa.linear.kernels.outer_products import outer_products
+from daskml_cocoa.linear.kernels.quadratic import inverse_of, least_norm, minimise
+from daskml_cocoa.linear.objectives import Penalty
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Run, Shape, Solver
+from daskml_cocoa.runtime import Blocks, Shard, Shards, record
+
+MAX_UNKNOWNS = 12_000
+# float32 products take half the time, which is worth having past this many of them.
+_MANY_PRODUCTS = 1e9
+
+
+def too_wide(unknowns: int, matrices: int = 1) -> str | None:
+    if matrices * unknowns**2 <= MAX_UNKNOWNS**2:
+        return None
+    return (
+        f"it needs {8e-9 * matrices * unknowns**2:,.1f} GB of memory for each block's products of "
+        f"{unknowns:,} features, and its limit is {8e-9 * MAX_UNKNOWNS**2:.1f} GB"
+    )
+
+
+def blocks_for_products(data: Dataset) -> Blocks:
+    """Row blocks that are eight times their products, which must all meet in a reduce."""
+    return data.row_blocks(block_bytes=max(BLOCK_BYTES, 8 * 8 * data.n_features**2))
+
+
+def product_type(shape: Shape) -> Any:
+    return shape.dtype if shape.n_rows * shape.n_features**2 > _MANY_PRODUCTS else np.float64
+
+
+class Moments(NamedTuple):
+    """Of the columns of [X, y]. The scatter is about the mean, which saves its digits."""
+
+    weight: float
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, X: Matrix, y: Array, weights: Array, dtype: Any) -> "Moments":
+        used = np.flatnonzero(weights)
+        if not len(used):
+            width = X.shape[1] + len(y)
+            return cls(0.0, np.zeros(width), np.zeros((width, width)))
+        # Medians of a few rows are near enough to the means, and exact for a constant column.
+        sample = used[:: -(-len(used) // 65)]
+        some = X[sample].toarray() if sp.issparse(X) else X[sample]
+        x_origin = np.median(some, axis=0) * (stored_counts(X) == X.shape[0])
+        y_origin = np.median(y[:, sample], axis=1)
+        extra = np.vstack([y - y_origin[:, None], np.ones(len(weights))])
+        unit = weights.max()
+        sums = unit * outer_products(X, x_origin, extra, np.sqrt(weights / unit)[None], dtype)
+        weight, offset = sums[-1, -1], sums[-1, :-1] / sums[-1, -1]
+        scatter = sums[:-1, :-1] - weight * np.outer(offset, offset)
+        # Of a constant column that was not shifted, only rounding is left.
+        flat = np.diagonal(scatter) <= 16 * np.finfo(dtype).eps * np.diagonal(sums)[:-1]
+        scatter[flat] = scatter[:, flat] = 0
+        return cls(weight, np.concatenate([x_origin, y_origin]) + offset, scatter)
+
+    def merge(self, other: "Moments") -> "Moments":
+        if not self.weight or not other.weight:
+            return other if other.weight else self
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        step[np.abs(step) <= 4e-16 * np.abs(self.mean)] = 0
+        between = np.outer(self.weight * other.weight / weight * step, step)
+        mean = self.mean + other.weight / weight * step
+        return Moments(weight, mean, self.scatter + other.scatter + between)
+
+    def about_origin(self) -> "Moments":
+        """For a model without an intercept."""
+        scatter = self.scatter + self.weight * np.outer(self.mean, self.mean)
+        return Moments(self.weight, np.zeros_like(self.mean), scatter)
+
+
+@record
+class GramState:
+    coef: Array
+    dtype: str | None  # of the next round's products; None once they have been exact
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        return self.coef.copy()
+
+
+class Gram(Solver):
+    """Exact for squared loss, in one pass. Time and memory grow with the features squared."""
+
+    name = "gram"
+
+    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not problem.loss.quadratic or problem.penalise_intercept:
+            return "it needs a squared loss"
+        return too_wide(shape.n_features + problem.n_outputs)
+
+    def blocks(self, problem: Problem, data: Dataset) -> Blocks:
+        return blocks_for_products(data)
+
+    def start(self, run: Run, shards: Shards, coef: Array) -> GramState:
+        inexact = run.problem.has_gap and run.tol >= 1e-5
+        return GramState(coef, np.dtype(product_type(run.shape) if inexact else np.float64).name)
+
+    def iterate(self, run: Run, shards: Shards, state: GramState) -> Iterator[Round]:
+        """One round, and if float32 products leave the gap too wide, another in float64."""
+        problem = run.problem
+        while state.dtype:
+            dtype = np.dtype(state.dtype)
+            moments = shards.map_reduce(gram_matrix, problem, dtype, combine=Moments.merge)
+            moments = moments if problem.bias else moments.about_origin()
+            solved = [
+                solve(moments, output - problem.n_outputs, penalty, state.coef[output, :-1], dtype)
+                for output, penalty in enumerate(problem.penalties)
+            ]
+            state.coef, primal, gap = (np.array(column) for column in zip(*solved, strict=True))
+            state.dtype = None if dtype == np.float64 else "float64"
+            squares = np.diagonal(moments.scatter)[-problem.n_outputs :]
+            run.certificate.null_objective = float(squares.sum() / 2)
+            yield run.certify(primal, primal - gap, gain=0.0)
+
+
+def gram_matrix(shard: Shard, problem: Problem, dtype: Any) -> Moments:
+    block = shard.block
+    rows = problem.rows(block.y, block.weight, block.start)
+    return Moments.of(block.X, rows.y, rows.cost[0], dtype)
+
+
+def solve(
+    moments: Moments, target: int, penalty: Penalty, start: Array, dtype: Any = np.float64
+) -> tuple[Array, float, float]:
+    """One target's coefficients with the intercept last, their objective, and its gap."""
+    p = len(start)
+    gram, cross = moments.scatter[:p, :p], moments.scatter[target, :p]
+    if penalty.kinked:
+        coef = minimise(gram, cross - gram @ start, start, penalty)
+    elif penalty.l2:
+        inverse = inverse_of(gram + penalty.l2 * np.eye(p))
+        coef = inverse(cross)
+        coef += inverse(cross - gram @ coef - penalty.l2 * coef)
+    else:
+        coef = least_norm(gram, cross)
+
+    correlation = cross - gram @ coef
+    squares = moments.scatter[target, target]
+    loss, cost = max(0.5 * (squares - coef @ (cross + correlation)), 0.0), penalty.value(coef)
+    shrinkage, pull = penalty.shrinkage(correlation), coef @ correlation
+    gap = cost + min(
+        penalty.conjugate(correlation) - pull, (1 - shrinkage) ** 2 * loss - shrinkage * pull
+    )
+    if gap > cost:  # under a tiny penalty, plain least squares is the better bound
+        gap = min(gap, cost + 0.5 * abs(correlation @ inverse_of(gram)(correlation)))
+    # The sums were rounded, so the problem solved is only nearly the one given.
+    size = np.abs(coef) @ np.sqrt(np.abs(np.diagonal(gram))) + np.sqrt(abs(squares))
+    rounding = np.finfo(dtype).eps * size**2 / 2
+    intercept = moments.mean[target] - moments.mean[:p] @ coef
+    return np.append(coef, intercept), loss + cost, max(gap, 0.0) + rounding

@@ -1,0 +1,1 @@
+"""Newton's method on blocks of rows."""

@@ -1,0 +1,118 @@
+"""Newton's method on narrow data: a round for the Hessian, and another for the step's length.
+
+Gradients are always exact. Hessians may be inexact (from a sample of rows, in float32, or without
+the blocks that couple many classes), and get more exact whenever a step shows the need.
+
+A loss with a kink is smoothed by the augmented Lagrangian method: each row's dual is one
+`dual_step` from a multiplier, and the multipliers move up, with less smoothing, once Newton's
+method has caught up with them.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.certificate import Best, Round
+from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Run, Shape, Solver
+from daskml_cocoa.linear.solvers.gram import blocks_for_products, product_type, too_wide
+from daskml_cocoa.runtime import Blocks, Shards, record
+
+from .hessian import HessianAccuracy, couples_outputs, directions
+from .line_search import line_search
+from .terms import SHARPEN, Smoothing, newton_slopes, newton_terms, start_multipliers
+
+_FAR = 0.01  # of the objective, gained in one step
+_SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
+
+
+@record
+class NewtonState:
+    coef: Array
+    means: Means | None
+    sample_size: float  # rows, for the Hessians
+    smoothing: Smoothing | None
+    best: Best  # a step on the smoothed loss can raise the true one
+    memory: list[Array]  # the last steps' coefficients and gradients, for L-BFGS
+    idle: int = 0  # steps in a row that gained nothing
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        return CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
+
+
+class Newton(Solver):
+    """A handful of steps, whatever the scale of the features."""
+
+    name = "newton"
+
+    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not problem.loss.smooth and not problem.has_gap:
+            return "it needs a smooth loss or a penalty"
+        return too_wide(shape.n_features + 1, problem.n_outputs)
+
+    def blocks(self, problem: Problem, data: Dataset) -> Blocks:
+        return blocks_for_products(data)
+
+    def start(self, run: Run, shards: Shards, coef: Array) -> NewtonState:
+        problem, p = run.problem, run.shape.n_features
+        means, smoothing = centre(run, shards, coef), None
+        if not problem.loss.smooth:
+            loss, cost = shards.map_reduce(
+                start_multipliers, CentredProblem.of(problem, means), coef
+            )
+            stiffness = np.maximum(loss / cost, 1e-100)
+            smoothing = Smoothing(stiffness, stiffness, np.zeros(problem.n_outputs, bool))
+        sample_size = max(_SAMPLE_PRODUCTS / p**2, 16.0 * p)
+        return NewtonState(coef, means, sample_size, smoothing, Best(), [])
+
+    def iterate(self, run: Run, shards: Shards, state: NewtonState) -> Iterator[Round]:
+        while state.idle < 4:
+            yield _step(run, shards, state)
+
+
+def _step(run: Run, shards: Shards, state: NewtonState) -> Round:
+    problem, coef, smoothing = run.problem, state.coef, state.smoothing
+    centred, share = CentredProblem.of(problem, state.means), state.sample_size / run.shape.n_rows
+    accuracy = HessianAccuracy(share, product_type(run.shape) if share < 4 else np.float64)
+    if smoothing:
+        smoothing.stiffness = smoothing.stiffness / np.where(smoothing.advance, SHARPEN, 1)
+
+    terms = shards.map_reduce(newton_terms, centred, coef, smoothing, accuracy)
+    inexact = share < 1 or (problem.loss.coupled and not couples_outputs(problem, coef))
+    memory = state.memory if inexact else None
+    direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
+    correction = DualCorrection.of(problem, state.means, terms.correlations)
+    slopes = partial(
+        shards.map_reduce, newton_slopes, centred, coef, direction, smoothing, correction
+    )
+    lengths, gain, dual_loss = line_search(problem, coef, direction, slopes)
+    state.coef = coef + lengths[:, None] * direction
+
+    primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
+    _adapt(state, primal, gain, lengths, terms.kink_gap, run.tol)
+    state.best.update(primal, coef)
+    dual = problem.dual_objective(dual_loss, correction.feasibility)
+    return run.certify(state.best.primal, dual, float(gain.sum()))
+
+
+def _adapt(
+    state: NewtonState, primal: Array, gain: Array, lengths: Array, kink_gap: Array, tol: float
+) -> None:
+    """Make the Hessians more exact, and the smoothing less, as far as a step shows the need."""
+    if gain.sum() > _FAR * primal.sum():
+        state.memory.clear()  # curvature that was seen this far off would mislead
+    moving = gain > 1e-15 * primal
+    if smoothing := state.smoothing:
+        caught_up = gain <= 0.5 * kink_gap
+        least = smoothing.stiffness < 1e-9 * smoothing.first_stiffness
+        smoothing.advance = caught_up & ~(least | (kink_gap <= 0.3 * tol * primal))
+        moving |= smoothing.advance
+    elif (moving & (lengths < 0.6)).any():
+        state.sample_size *= 2
+    state.idle = 0 if moving.any() else state.idle + 1
+    if state.idle:
+        state.sample_size *= 4

@@ -1,0 +1,102 @@
+"""What a block of rows adds to a Newton step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection
+from daskml_cocoa.linear.problem import LEAST_CURVATURE, Rows
+from daskml_cocoa.runtime import Shard, record
+
+from .hessian import HessianAccuracy, NewtonBlockState, hessians
+
+SHARPEN = 2.5
+
+
+@record
+class Smoothing:
+    """Of a loss with a kink, for each output."""
+
+    stiffness: Array
+    first_stiffness: Array
+    advance: Array  # the outputs whose multipliers move up before the next step
+
+
+class NewtonTerms(NamedTuple):
+    loss: Array
+    correlations: Array
+    hessians: Array
+    kink_gap: Array  # the part of the gap that is due to smoothing
+
+
+def _duals(
+    shard: Shard, centred: CentredProblem, rows: Rows, margins: Array, smoothing: Smoothing | None
+) -> Array:
+    loss = centred.problem.loss
+    if smoothing is None:
+        return loss.dual(rows.y, margins)
+    return loss.step(shard.state.multipliers, rows.y, margins, smoothing.stiffness[:, None])
+
+
+def start_multipliers(shard: Shard, centred: CentredProblem, coef: Array) -> tuple[Array, Array]:
+    rows = centred.rows(shard.block)
+    shard.state = NewtonBlockState(multipliers=np.zeros(rows.y.shape))
+    return centred.problem.loss_value(rows, centred.margins(shard.block, coef)), rows.cost.sum(
+        axis=1
+    )
+
+
+def newton_terms(
+    shard: Shard,
+    centred: CentredProblem,
+    coef: Array,
+    smoothing: Smoothing | None,
+    accuracy: HessianAccuracy,
+) -> NewtonTerms:
+    problem, loss = centred.problem, centred.problem.loss
+    rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
+    value = problem.loss_value(rows, margins)
+    if smoothing is None:
+        duals, curvature = loss.dual(rows.y, margins), loss.curvature(rows.y, margins)
+        kink_gap = np.zeros_like(value)
+        if problem.free_intercept:  # which has no penalty to give it curvature where rows have none
+            curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * loss.smoothness
+    else:
+        multipliers, stiffness = shard.state.multipliers, smoothing.stiffness[:, None]
+        if smoothing.advance.any():
+            reached = loss.step(multipliers, rows.y, margins, stiffness * SHARPEN)
+            multipliers[smoothing.advance] = reached[smoothing.advance]
+        duals = _duals(shard, centred, rows, margins, smoothing)
+        nudged = _duals(shard, centred, rows, margins + 1e-6 * stiffness, smoothing)
+        curvature = (nudged != duals) / stiffness
+        kink_gap = value - problem.weigh(rows, loss.dual_value(rows.y, duals) - duals * margins)
+    correlations = centred.correlations(shard.block, rows.cost * duals)
+    second = hessians(shard, centred, coef, rows, duals, curvature, accuracy)
+    shard.cache["margins"] = margins
+    return NewtonTerms(value, correlations, second, kink_gap)
+
+
+def newton_slopes(
+    shard: Shard,
+    centred: CentredProblem,
+    coef: Array,
+    direction: Array,
+    smoothing: Smoothing | None,
+    correction: DualCorrection,
+    grid: Array,
+) -> tuple[Array, Array]:
+    """The loss's slope at each length along the direction, and the dual loss at the start."""
+    problem, rows = centred.problem, centred.rows(shard.block)
+    if (margins := shard.cache.get("margins")) is None:  # as after a loss
+        margins = centred.margins(shard.block, coef)
+    change = centred.margins(shard.block, direction)
+    pull = rows.cost * change
+    slopes = [
+        -np.vecdot(
+            pull, _duals(shard, centred, rows, margins + lengths[:, None] * change, smoothing)
+        )
+        for lengths in grid
+    ]
+    duals = _duals(shard, centred, rows, margins, smoothing)
+    return problem.total(np.array(slopes)), correction.dual_loss(problem, rows, duals)

@@ -1,0 +1,1 @@
+"""STRADS and Shotgun."""

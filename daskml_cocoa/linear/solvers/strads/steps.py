@@ -1,0 +1,247 @@
+"""A round of STRADS or Shotgun: many steps, among the workers, with no word to the scheduler.
+
+In a step every block draws a batch of its columns, works out their moves from the same margins,
+and shares the sum. Every worker then holds the same sums, and so makes the same decisions.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.linear.kernels.descent import Centring, measure
+from daskml_cocoa.linear.kernels.interference import TOLERATED, add_moves, correlate
+from daskml_cocoa.linear.kernels.lines import multiply, rows_of
+from daskml_cocoa.linear.partition.columns import (
+    Columns,
+    best_intercepts,
+    duals_at,
+    with_intercepts,
+)
+from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Shard, Shards, Team, record
+
+# A step must gain this share of what its moves promise, each alone, or it counts as diverging.
+_SUFFICIENT = 0.1
+# Gains below this share of the loss are lost in its rounding, and are read off the model instead.
+_MEASURABLE = 1e-10
+_RECOVERY = 1.1
+
+
+class Schedule(NamedTuple):
+    priority: bool
+    control: bool
+    largest_share: float  # of the columns, in a batch
+    least_share: float
+    n_steps: int
+
+
+@record
+class StradsState:
+    """What every worker holds a copy of."""
+
+    margins: Array  # the intercept's offsets included
+    offsets: Array
+    share: float  # of the columns, in a batch
+    damping: float = 1.0  # a factor on the curvature
+    updates: int = 0
+    back_offs: int = 0
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        return with_intercepts(run.problem, shards.peek(send_coefficients), self.offsets)
+
+
+@record
+class StradsBlockState:
+    coef: Array
+    last_change: Array
+
+
+class _Quadratic(NamedTuple):
+    """The loss as a quadratic around the margins, once the intercept has taken its own step."""
+
+    residual: Array
+    curvature: Array
+    intercept_step: Array
+    intercept_gain: float
+
+
+class _Move(NamedTuple):
+    """The sum of a block's moves."""
+
+    margins: Array
+    offsets: Array
+    promise: float  # what they gain at least, if they do not interfere
+    gain: float  # and with their interference
+    penalty: float  # its rise
+    updates: int
+
+
+def load_columns(shard: Shard, problem: Problem, n_features: int) -> None:
+    if "columns" not in shard.cache:
+        columns = Columns(shard.block, problem, n_features)
+        matrix: Matrix = columns.take(np.arange(columns.size))
+        shard.cache.update(columns=matrix, lines=rows_of(matrix))
+
+
+def receive_start(shard: Shard, problem: Problem, coef: Matrix) -> None:
+    own = coef[:, Columns(shard.block, problem, coef.shape[1] - 1).span].toarray(order="C")
+    shard.state = StradsBlockState(own, np.abs(own).max(axis=0, initial=0))
+
+
+def send_coefficients(shard: Shard) -> Matrix:
+    return sp.csr_array(shard.state.coef)
+
+
+def take_steps(
+    team: Team, problem: Problem, targets: Any, schedule: Schedule, start: StradsState
+) -> tuple[StradsState, Array, Feasibility]:
+    """Returns the point reached, its penalty, and the feasibility of its duals."""
+    rows, now = problem.rows(*targets), replace(start)
+    samplers = {shard.index: _Sampler(shard, schedule.priority) for shard in team.shards}
+    loss = problem.loss_value(rows, now.margins).sum()
+    for _ in range(schedule.n_steps):
+        model = _model(problem, rows, now)
+        batches = {index: sampler.draw(now.share) for index, sampler in samplers.items()}
+        proposals = team.map(_propose, problem, model, batches, schedule.control)
+        moves = team.by_block([move for move, _ in proposals])
+        kept, step = _combine(moves, model.curvature, schedule.control)
+        now.updates += step.updates
+
+        margins = now.margins + step.margins + model.intercept_step
+        new_loss = problem.loss_value(rows, margins).sum()
+        promise = step.promise + model.intercept_gain
+        gain = loss - new_loss - step.penalty
+        if promise < _MEASURABLE * loss:
+            gain = step.gain + model.intercept_gain
+        if not gain >= _SUFFICIENT * promise and promise:
+            _back_off(now, schedule)
+            continue
+        for shard, (_, writes) in zip(team.shards, proposals, strict=True):
+            for output, indices, values in writes if shard.index in kept else ():
+                shard.state.coef[output, indices] = values
+        now.margins, loss = margins, new_loss
+        now.offsets = now.offsets + step.offsets + model.intercept_step
+        now.damping = max(now.damping / _RECOVERY, 1.0)
+        now.share = min(now.share * _RECOVERY, schedule.largest_share)
+
+    settled = best_intercepts(problem, rows, now.margins, np.zeros_like(now.offsets))
+    now.margins, now.offsets = now.margins + settled, now.offsets + settled
+    weights = rows.cost * duals_at(problem, rows, now.margins)
+    penalties, checks = zip(*team.by_block(team.map(_check, problem, weights)), strict=True)
+    return now, np.sum(penalties, axis=0), reduce(Feasibility.merge, checks)
+
+
+class _Sampler:
+    """Draws batches from one block's columns.
+
+    The floor under the priorities is a sweep in random order, which unlike independent draws
+    leaves no column waiting for long. Up to half of a batch goes by last change.
+    """
+
+    def __init__(self, shard: Shard, priority: bool) -> None:
+        self._rng, self._priority = shard.rng(), priority
+        self._last_change = shard.state.last_change
+        self._queue = np.empty(0, np.int64)
+
+    def draw(self, share: float) -> Array:
+        n_columns = len(self._last_change)
+        size = max(round(share * n_columns), 1)
+        if size >= n_columns:
+            return np.arange(n_columns)
+        urgent = self._urgent(self._rng.binomial(size, 0.5)) if self._priority else self._queue[:0]
+        if len(self._queue) < size:
+            self._queue = np.concatenate([self._queue, self._rng.permutation(n_columns)])
+        swept, self._queue = np.split(self._queue, [size - len(urgent)])
+        batch = np.sort(np.concatenate([urgent, swept]))
+        return batch[np.diff(batch, prepend=-1) != 0]
+
+    def _urgent(self, size: int) -> Array:
+        moving = np.flatnonzero(self._last_change > 0)
+        if len(moving) <= size:
+            return moving
+        # The first to ring of exponential clocks: a weighted draw without replacement.
+        clocks = self._rng.exponential(size=len(moving)) / self._last_change[moving]
+        return moving[np.argpartition(clocks, size)[:size]]
+
+
+def _model(problem: Problem, rows: Rows, now: StradsState) -> _Quadratic:
+    residual = rows.cost * problem.loss.dual(rows.y, now.margins)
+    curvature = problem.step_curvature(rows, now.margins) * now.damping
+    if problem.loss.coupled:
+        curvature *= 2  # all the classes move at once
+    if not problem.free_intercept:
+        return _Quadratic(residual, curvature, np.zeros_like(now.offsets), 0.0)
+    pull = residual.sum(axis=1, keepdims=True)
+    step = pull / curvature.sum(axis=1, keepdims=True)
+    return _Quadratic(
+        residual - curvature * step, curvature, step, 0.5 * float(np.vdot(pull, step))
+    )
+
+
+def _propose(
+    shard: Shard, problem: Problem, model: _Quadratic, batches: dict[int, Array], control: bool
+) -> tuple[_Move, list[tuple[int, Array, Array]]]:
+    """The block's move, and the (output, indices, values) to write if it is taken."""
+    batch, last_change = batches[shard.index], shard.state.last_change
+    last_change[batch] = 0
+    margins, offsets = np.zeros(model.residual.shape), np.zeros((problem.n_outputs, 1))
+    promise = rise = 0.0
+    writes = []
+    for output, penalty in enumerate(problem.penalties):
+        coef, curvature = shard.state.coef[output], model.curvature[output]
+        correlations = correlate(shard.cache["lines"], batch, model.residual[output])
+        movable = (coef[batch] != 0) | (penalty.excess(correlations) > 0)
+        indices, lines = batch[movable], rows_of(shard.cache["columns"][batch[movable]])
+        centring = Centring(*measure(lines, curvature, problem.free_intercept))
+
+        old, flat = coef[indices], centring.norms == 0
+        steps = 1 / np.where(flat, 1, centring.norms)
+        new = np.where(flat, 0, penalty.prox(old + steps * correlations[movable], steps))
+        changes = new - old
+        last_change[indices] = np.maximum(last_change[indices], np.abs(changes))
+        promises = 0.5 * centring.norms * changes**2
+        order = np.argsort(-promises, kind="stable")
+        order = order[changes[order] != 0]
+        margins[output], kept = add_moves(lines, centring, curvature, order, changes, control)
+
+        offsets[output] = -changes[kept] @ (centring.shifts + centring.means)[kept]
+        promise += promises[kept].sum()
+        rise += penalty.value(new[kept]) - penalty.value(old[kept])
+        writes.append((output, indices[kept], new[kept]))
+    gain = 2 * promise - 0.5 * np.vdot(margins, model.curvature * margins)
+    return _Move(margins, offsets, promise, gain, rise, len(batch)), writes
+
+
+def _combine(moves: list[_Move], curvature: Array, control: bool) -> tuple[set[int], _Move]:
+    """The blocks' moves, added up under the rule that `add_moves` applies within a block."""
+    ranked: Iterator[int] = iter(sorted(range(len(moves)), key=lambda index: -moves[index].gain))
+    kept = {first := next(ranked)}
+    total = moves[first]
+    for index in ranked:
+        move = moves[index]
+        interference = np.vdot(move.margins, curvature * total.margins)
+        if not control or interference <= TOLERATED * move.gain:
+            kept.add(index)
+            total = _Move(*(a + b for a, b in zip(total, move, strict=True)))  # type: ignore[operator]
+            total = total._replace(gain=total.gain - interference)
+    return kept, total._replace(updates=sum(move.updates for move in moves))
+
+
+def _back_off(now: StradsState, schedule: Schedule) -> None:
+    """After a step that failed: fewer moves if they may have interfered, or else shorter ones."""
+    now.back_offs += 1
+    if schedule.control or now.share <= schedule.least_share:
+        now.damping *= 2
+    else:
+        now.share = max(now.share / 2, schedule.least_share)
+
+
+def _check(shard: Shard, problem: Problem, weights: Array) -> tuple[Array, Feasibility]:
+    correlations = multiply(shard.cache["columns"], weights)
+    return problem.penalty_value(shard.state.coef), problem.feasibility(correlations)

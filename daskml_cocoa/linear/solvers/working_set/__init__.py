@@ -1,0 +1,1 @@
+"""Working sets on blocks of columns."""

@@ -1,0 +1,102 @@
+"""A problem on a few columns, solved on one machine by proximal Newton steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.linear.kernels.descent import descend
+from daskml_cocoa.linear.kernels.lines import combine, multiply
+from daskml_cocoa.linear.partition.columns import best_intercepts, choose, duals_at
+from daskml_cocoa.linear.problem import Problem, Rows
+
+_MAX_STEPS = 40
+_MAX_PASSES = 500
+_ROUGH, _FINE = 0.1, 1e-3  # shares of the first pass's gain at which a solve ends
+_LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
+
+
+class Point(NamedTuple):
+    coef: Array
+    margins: Array
+    offsets: Array  # what a free intercept adds to the margins
+
+
+def solve_restricted(
+    problem: Problem,
+    rows: Rows,
+    columns: Matrix,
+    coef: Array,
+    offsets: Array,
+    wanted_gap: float,
+    rng: np.random.Generator,
+) -> Point:
+    """Improve `coef`, with one entry for each row of `columns`, until its gap is as wanted."""
+    point = Point(coef, combine(columns, coef), offsets.copy())
+    for step in range(_MAX_STEPS):
+        margins = point.margins + point.offsets
+        duals = duals_at(problem, rows, margins)
+        correlations = multiply(columns, rows.cost * duals)
+        feasibility = problem.feasibility(correlations)
+        dual = problem.bound(rows, duals, feasibility)
+        gaps = problem.loss_value(rows, margins) + problem.penalty_value(coef) - dual
+        if step and gaps.sum() <= wanted_gap:
+            break
+        for output, penalty in enumerate(problem.penalties):
+            if not problem.loss.coupled and gaps[output] <= wanted_gap / len(gaps):
+                continue
+            used = coef[output] != 0
+            excess = penalty.excess(correlations[output])
+            active = choose(excess, used, max(int(used.sum()), 100))
+            # A column that is nowhere near entering would only slow every pass.
+            active = active[used[active] | (excess[active] > 0.2 * penalty.excess(np.zeros(1)))]
+            # While columns are still kept waiting, a rough solve is enough to choose the next.
+            waiting = np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0)
+            if len(active):
+                decrease = _ROUGH if waiting else _FINE
+                _newton_step(problem, rows, columns[active], point, output, active, decrease, rng)
+        point.offsets[:] = best_intercepts(problem, rows, point.margins, point.offsets)
+    return point
+
+
+def _newton_step(
+    problem: Problem,
+    rows: Rows,
+    columns: Matrix,
+    point: Point,
+    output: int,
+    active: Array,
+    decrease: float,
+    rng: np.random.Generator,
+) -> None:
+    """Improve one output's active coefficients, in place."""
+    loss, penalty, old = problem.loss, problem.penalties[output], point.coef[output, active]
+    involved, own = (slice(None), output) if loss.coupled else (slice(output, output + 1), 0)
+    y, cost = rows.y[involved], rows.cost[output]
+    margins = point.margins[involved] + point.offsets[involved]
+    residual = cost * loss.dual(y, margins)[own]
+    curvature = cost * np.maximum(
+        loss.curvature(y, margins)[own], _LEAST_CURVATURE * loss.smoothness
+    )
+    new = descend(
+        columns, old, residual, curvature, penalty,
+        centre=problem.free_intercept, steps=_MAX_PASSES * len(old), decrease=decrease, rng=rng,
+    )  # fmt: skip
+    (moved,) = combine(columns, (new - old)[None])
+    shift = (residual.sum() - curvature @ moved) / curvature.sum() if problem.free_intercept else 0
+
+    def objective(length: float) -> float:
+        trial = margins.copy()
+        trial[own] += length * (moved + shift)
+        return float(
+            (loss.value(y, trial) @ cost).sum() + penalty.value(old + length * (new - old))
+        )
+
+    length = 1.0
+    if not loss.quadratic:
+        before = objective(0.0) * (1 + 1e-14)
+        while length > 1e-9 and objective(length) > before:
+            length /= 2
+    point.coef[output, active] = new if length == 1 else old + length * (new - old)
+    point.margins[output] += length * moved
+    point.offsets[output] += length * shift

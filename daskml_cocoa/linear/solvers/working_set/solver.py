@@ -1,0 +1,156 @@
+"""Sparse models on wide data: find the few columns that matter, and solve those on one worker."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.certificate import Round
+from daskml_cocoa.linear.partition.columns import (
+    Columns,
+    Margins,
+    choose,
+    duals_at,
+    excesses,
+    stack,
+)
+from daskml_cocoa.linear.problem import Feasibility, Problem
+from daskml_cocoa.linear.solver import Run, Shape, Solver
+from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
+from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
+from daskml_cocoa.runtime import Blocks, Shard, Shards, Team, record
+
+from .restricted import solve_restricted
+
+_NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
+_MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
+_MOST_IDLE = 10  # rounds in which rounding error lets neither bound improve
+
+
+@record
+class WorkingSetState:
+    coef: Array
+    margins: Margins
+    entries: int | None = None  # in the columns that the last scan set aside
+    wanted_gap: float = np.inf
+    best_bounds: Any = np.inf  # the objective, and minus the dual
+    idle: int = 0
+    fallback: cocoa.PrimalState | None = None  # once the working set is too large for one worker
+
+    def coefficients(self, run: Run, shards: Shards) -> Array:
+        return self.fallback.coefficients(run, shards) if self.fallback else self.coef.copy()
+
+
+@record
+class Candidates:
+    """The columns that a block has set aside."""
+
+    indices: Array
+    columns: Matrix  # as rows
+
+
+class _Scan(NamedTuple):
+    feasibility: Feasibility
+    entries: int
+
+    def merge(self, other: "_Scan") -> "_Scan":
+        return _Scan(self.feasibility.merge(other.feasibility), self.entries + other.entries)
+
+
+class WorkingSet(Solver):
+    """A few rounds, however many blocks there are."""
+
+    name = "working_set"
+
+    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not (problem.kinked and problem.has_gap):
+            return "it needs an L1 penalty"
+        return None if problem.loss.smooth else "it needs a smooth loss"
+
+    def by_columns(self, problem: Problem, shape: Shape) -> bool:
+        return True
+
+    def blocks(self, problem: Problem, data: Dataset) -> Blocks:
+        return data.column_blocks(Shape.of(data).few_blocks(axis=1))
+
+    def start(self, run: Run, shards: Shards, coef: Array) -> WorkingSetState:
+        return WorkingSetState(coef, Margins.start(run, shards, coef))
+
+    def iterate(self, run: Run, shards: Shards, state: WorkingSetState) -> Iterator[Round]:
+        problem, rows = run.problem, run.rows()
+        while len(shards) == 1 or (state.entries or 0) <= _MAX_ENTRIES:
+            if state.idle >= _MOST_IDLE:
+                return
+            if state.entries is not None:
+                _step(run, shards, state)
+            margins = state.margins.total()
+            duals = duals_at(problem, rows, margins)
+            used = np.flatnonzero(state.coef[:, problem.penalised].any(axis=0))
+            feasibility, state.entries = shards.map_reduce(
+                scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,
+                combine=_Scan.merge,
+            )  # fmt: skip
+            primal = problem.loss_value(rows, margins) + problem.penalty_value(state.coef[:, used])
+            dual = problem.bound(rows, duals, feasibility)
+            # The next solve need not be much more exact than this choice of columns was.
+            state.wanted_gap = float(
+                max(1e-3 * (primal - dual).sum(), 0.3 * run.tol * primal.sum())
+            )
+            bounds = np.array([primal.sum(), -dual.sum()])
+            state.idle = 0 if (bounds < state.best_bounds).any() else state.idle + 1
+            state.best_bounds = np.minimum(bounds, state.best_bounds)
+            yield run.certify(primal, dual)
+        state.fallback = state.fallback or cocoa.start(run, shards, state.coef, CoCoASettings())
+        yield from cocoa.iterate(run, shards, state.fallback, CoCoASettings())
+
+
+def _step(run: Run, shards: Shards, state: WorkingSetState) -> None:
+    coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
+    indices, point = shards.together(
+        solve_working_set, run.problem, run.targets, (used, coef[:, used]),
+        state.margins.offsets, state.wanted_gap,
+    )  # fmt: skip
+    coef[:, indices], state.margins = point.coef, Margins(point.margins, point.offsets)
+    if run.problem.free_intercept:
+        coef[:, -1:] = point.offsets / run.problem.bias
+
+
+def scan_columns(
+    shard: Shard, problem: Problem, shape: Shape, n_blocks: int, weights: Array, used: Array
+) -> _Scan:
+    """Check every column, and set aside those in use and those nearest to entering."""
+    columns = Columns(shard.block, problem, shape.n_features)
+    correlations = columns.correlations(weights)
+    in_use = np.zeros(columns.size, bool)
+    in_use[used[(used >= columns.span.start) & (used < columns.span.stop)] - columns.span.start] = 1
+    wanted = max(columns.size // 100, 1000 // n_blocks)
+    extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), int(in_use.sum()))
+    chosen = choose(excesses(problem.penalties, correlations), in_use, extra)
+    taken = columns.take(chosen)
+    shard.state = Candidates(chosen + columns.span.start, taken if shape.sparse else taken.copy())
+    return _Scan(problem.feasibility(correlations), taken.size)
+
+
+def solve_working_set(
+    team: Team,
+    problem: Problem,
+    targets: Any,
+    support: tuple[Array, Array],
+    offsets: Array,
+    gap: float,
+) -> Any:
+    """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
+    states = team.to_first([shard.state for shard in team.shards])
+    if states is None:
+        return None
+    rows = problem.rows(*targets)
+    indices = np.concatenate([state.indices for state in states])
+    columns = stack([state.columns for state in states])
+    used, values = support
+    coef = np.zeros((problem.n_outputs, len(indices)))
+    coef[:, np.isin(indices, used)] = values[:, np.isin(used, indices)]
+    return indices, solve_restricted(
+        problem, rows, columns, coef, offsets, gap, team.shards[0].rng()
+    )

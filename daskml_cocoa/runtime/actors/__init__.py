@@ -1,0 +1,1 @@
+"""Long-lived objects on the workers, for the parameter server."""

@@ -1,0 +1,154 @@
+"""Starting and stopping Actors, and running the tasks that call them."""
+
+import pickle
+import uuid
+from collections.abc import Callable, Generator, Sequence
+from concurrent import futures as threads
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeAlias, TypeVar
+
+import cloudpickle
+from dask import is_dask_collection
+from distributed import Future, secede
+
+from daskml_cocoa.runtime.cluster.session import Session, release
+
+from .actor import Actor, Address, Caller, local_actors
+
+T = TypeVar("T")
+Order: TypeAlias = tuple[str | None, Callable[[], Actor]]
+
+POLL_SECONDS = 0.05
+_START_ATTEMPTS = 8
+
+
+class Hosts:
+    """The places where Actors can live: the current client's workers, or else this process."""
+
+    def __init__(self) -> None:
+        self._session = Session(limit_blas=False).__enter__()  # it stays open as the user works
+        self._client = self._session.client
+        self._futures: dict[Address, Any] = {}
+        self.caller = Caller(self._client)
+
+    def workers(self) -> Sequence[str | None]:
+        return [None] if self._client is None else list(self._session.wait_for_workers())
+
+    def start(self, orders: Sequence[Order]) -> list[Address]:
+        """Build an Actor on each of these workers, or on another if one has just gone."""
+        if self._client is None:
+            wanted = {_new_address(at): build for at, build in orders}
+            for address, build in wanted.items():
+                local_actors[address.key] = _build(cloudpickle.dumps(build), address)
+            self._futures |= dict.fromkeys(wanted)
+            return list(wanted)
+        for _ in range(_START_ATTEMPTS):
+            if (started := self._try_to_start(orders)) is not None:
+                return started
+        raise RuntimeError(f"Workers died while servers started, {_START_ATTEMPTS} times in a row.")
+
+    def _try_to_start(self, orders: Sequence[Order]) -> list[Address] | None:
+        """None if a worker died with one Actor while another was still being built."""
+        submit = partial(self._client.submit, _build, actor=True, allow_other_workers=True)
+        futures = []
+        try:
+            for at, build in orders:
+                address = _new_address(at)
+                recipe = cloudpickle.dumps(build)
+                futures.append(submit(recipe, address, key=address.key, workers=[at]))
+            started = [Address(at._address, at.key) for at in self._session.gather(futures)]
+        except BaseException as error:
+            release(futures)
+            if "Worker holding Actor was lost" in str(error):  # Dask has no type for this
+                return None
+            raise
+        self._futures.update(zip(started, futures, strict=True))
+        return started
+
+    def check(self) -> None:
+        """Raise if the client is closed. Call it while waiting: it also names frozen workers."""
+        self._session.connection.check()
+        self._session.connection.report_silent_workers()
+
+    def is_lost(self, address: Address) -> bool:
+        """Whether the scheduler has reported the Actor's death. This sends no message."""
+        if self._client is None:
+            return address.key not in local_actors
+        return self._futures[address].status != "finished" or self._client.status != "running"
+
+    def stop(self, address: Address) -> None:
+        local_actors.pop(address.key, None)
+        release([self._futures.pop(address, None)])
+
+    def run_all(
+        self, function: Callable[[int, Any], T], items: Sequence[Any]
+    ) -> Generator[dict[int, T], None, None]:
+        """Run `function(position, item)` for all items at once, however few threads there are.
+
+        Yields the results that are new, by position, and often none, so that no wait is blind.
+        """
+        finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        launch = _on_threads if self._client is None else self._on_workers
+        tasks = launch(function, items)
+        try:
+            for position, task in enumerate(tasks):
+                task.add_done_callback(lambda task, at=position: finished.put((at, task)))
+            left = len(tasks)
+            while left:
+                news = []
+                with suppress(Empty):
+                    news.append(finished.get(timeout=POLL_SECONDS))
+                    while True:
+                        news.append(finished.get_nowait())
+                self.check()
+                left -= len(news)
+                yield {position: task.result() for position, task in news}
+        finally:
+            release(tasks)
+
+    def close(self) -> None:
+        for address in list(self._futures):
+            self.stop(address)
+        self._session.__exit__()
+
+    def _on_workers(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+        workers, tasks = self.workers(), []
+        for position, item in enumerate(items):
+            if is_dask_collection(item):
+                item = self._client.compute(item)
+            # A seceded task weighs nothing, so unless data draws them apart all go to one worker.
+            home = [workers[position * len(workers) // len(items)]]
+            hint = (
+                {} if isinstance(item, Future) else {"workers": home, "allow_other_workers": True}
+            )
+            tasks.append(
+                self._client.submit(_seceded, function, position, item, pure=False, **hint)
+            )
+        return tasks
+
+
+def _on_threads(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+    def work(position: int, item: Any) -> Any:
+        return function(position, item.compute() if is_dask_collection(item) else item)
+
+    pool = threads.ThreadPoolExecutor(len(items) or 1)
+    tasks = [pool.submit(work, position, item) for position, item in enumerate(items)]
+    pool.shutdown(wait=False)
+    return tasks
+
+
+def _new_address(worker: str | None) -> Address:
+    return Address(worker, f"server-{uuid.uuid4().hex}")
+
+
+def _build(recipe: bytes, address: Address) -> Actor:
+    actor = pickle.loads(recipe)()
+    actor.caller = Caller.in_task(address)
+    return actor
+
+
+def _seceded(function: Callable[..., T], *args: Any) -> T:
+    secede()
+    return function(*args)

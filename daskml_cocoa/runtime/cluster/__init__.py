@@ -1,0 +1,1 @@
+"""Shards on a Dask cluster: the client's side and the workers'."""

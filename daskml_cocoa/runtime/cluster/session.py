@@ -1,0 +1,276 @@
+"""The current client, if there is one, and the futures that a fit has made on it."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures as threads
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import dask.threaded
+import numpy as np
+from distributed import Client, Future, KilledWorker, get_worker, worker_client
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.blas import serial_blas
+from daskml_cocoa.runtime.recovery.digest import Expected, digest
+from daskml_cocoa.runtime.shard import StateLost
+
+from .connection import Connection, Losses, logger
+
+# Larger values go straight to a worker's memory instead of riding in the task graph.
+_INLINE_BYTES = 4 << 20
+# The scheduler holds what is scattered through it, so it gets about this much at a time.
+_SCATTER_BYTES = 16 << 20
+
+
+@dataclass(eq=False)
+class RemoteChunk:
+    """A chunk of the user's input, on the cluster.
+
+    Dask computes a lost chunk again, perhaps with another result. So whatever reads the future
+    must pass its value through `expected.check`.
+    """
+
+    future: Future
+    name: str
+    digest: bytes | None = None  # known from the first `apply` or `fetch`
+
+    @property
+    def expected(self) -> Expected | None:
+        return None if self.digest is None else Expected(self.name, self.digest)
+
+
+class _Evaluation(NamedTuple):
+    graph: Any
+    chunks: list[RemoteChunk]
+    losses: Losses
+
+
+Job: TypeAlias = tuple[Callable[[Any], Any], Any]  # a function, and the chunk to call it on
+
+
+def _in_task() -> bool:
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
+
+
+class Session:
+    """Owns futures, and releases them on exit: a traceback would otherwise keep them alive."""
+
+    client: Any = None
+
+    def __init__(self, limit_blas: bool = True) -> None:
+        self._limit_blas = limit_blas
+        self._exit = ExitStack()
+        self._inputs: list[RemoteChunk] = []
+        self._unread: _Evaluation | None = None
+        self._said_waiting = False
+
+    def __enter__(self) -> Self:
+        if _in_task():  # as in a grid search on joblib's Dask backend: give up the task's thread
+            self.client = self._exit.enter_context(worker_client())
+        else:
+            try:
+                self.client = Client.current()
+            except ValueError:
+                self.client = None
+        self.connection = Connection(self.client)
+        if self._limit_blas:
+            self._exit.enter_context(serial_blas())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        release(chunk.future for chunk in self._inputs)
+        self._exit.close()
+
+    def evaluate(self, graph: Any, keys: list[Any]) -> list[Any]:
+        """Compute these keys, once: to `RemoteChunk`s on a cluster, and otherwise to values."""
+        if self.client is None:
+            return list(dask.threaded.get(graph, keys))
+        self._read([])
+        with self.connection.explaining():
+            losses = Losses(self.connection)
+            futures = self.client.get(graph, keys, sync=False)
+        chunks = [RemoteChunk(future, f"chunk {future.key}") for future in futures]
+        self._inputs += chunks
+        self._unread = _Evaluation(graph, chunks, losses)
+        return chunks
+
+    def apply(self, jobs: Sequence[Job]) -> list[Any]:
+        """Call each function on its chunk, wherever that chunk is."""
+        here = iter([f(chunk) for f, chunk in jobs if not isinstance(chunk, RemoteChunk)])
+        there = iter(self._read([job for job in jobs if isinstance(job[1], RemoteChunk)]))
+        return [next(there if isinstance(chunk, RemoteChunk) else here) for _, chunk in jobs]
+
+    def fetch(self, chunks: list[Any]) -> list[Any]:
+        """These chunks' values, in this process."""
+        self._read([])
+        futures = [chunk.future for chunk in chunks if isinstance(chunk, RemoteChunk)]
+        values = iter(self.gather(futures) if futures else [])
+        return [
+            _checked(chunk.expected, next(values)) if isinstance(chunk, RemoteChunk) else chunk
+            for chunk in chunks
+        ]
+
+    def _read(self, jobs: list[Job]) -> list[Any]:
+        """Run jobs on remote chunks. The first after `evaluate` take all its chunks' digests."""
+        if self._unread is None:
+            return [answer for answer, _ in self._run(jobs, self.workers)]
+        (graph, chunks, losses), self._unread = self._unread, None
+        covered = {chunk for _, chunk in jobs}
+        every = jobs + [(_nothing, chunk) for chunk in chunks if chunk not in covered]
+
+        def watch() -> None:
+            losses.poll()
+            self.workers()
+
+        replies = self._run(every, watch)
+        if losses.occurred():
+            # A task that ran twice may have given X one result and y another.
+            logger.warning("A worker was lost while the input was computed: starting again.")
+            losses = self._start_again(graph, chunks)
+            earlier, replies = replies, self._run(every, watch)
+            if losses.occurred():  # which does no harm if the input repeats
+                for (_, chunk), (_, before), (_, now) in zip(every, earlier, replies, strict=True):
+                    Expected(chunk.name, before).compare(now)
+        for (_, chunk), (_, found) in zip(every, replies, strict=True):
+            chunk.digest = found
+        return [answer for answer, _ in replies[: len(jobs)]]
+
+    def _start_again(self, graph: Any, chunks: list[RemoteChunk]) -> Losses:
+        release(chunk.future for chunk in chunks)
+        losses = Losses(self.connection)  # the releases are sent while this waits for its reply
+        with self.connection.explaining():
+            futures = self.client.get(graph, [chunk.future.key for chunk in chunks], sync=False)
+        for chunk, future in zip(chunks, futures, strict=True):
+            chunk.future = future
+        return losses
+
+    def _run(self, jobs: list[Job], watch: Callable[[], Any]) -> list[tuple[Any, bytes]]:
+        if not jobs:
+            return []
+        columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
+        with self.connection.explaining():
+            # Ahead of further chunks, so that each is read before it can be spilled.
+            tasks = self.client.map(_read_chunk, *columns, key="describe", pure=False, priority=1)
+        try:
+            return self.gather(tasks, watch)
+        finally:
+            release(tasks)
+
+    def gather(self, futures: list[Future], watch: Callable[[], Any] | None = None) -> list[Any]:
+        """Wait for results, calling `watch` now and then, so that no wait is blind.
+
+        If `watch` raises, the gathering ends by itself once the caller releases the futures.
+        """
+        try:
+            return self._wait(self.client.gather, futures, watch or self.workers)
+        except KilledWorker as error:
+            raise RuntimeError(
+                f"The task {error.task} keeps killing the workers that run it. If they run out of "
+                "memory, use smaller chunks or give them more."
+            ) from error
+        except (threads.CancelledError, asyncio.CancelledError):
+            self.check_inputs()
+            raise
+
+    def _wait(
+        self, method: Callable[..., Any], items: list[Any], watch: Callable[[], Any], **options: Any
+    ) -> list[Any]:
+        def look_around() -> None:
+            self.check_inputs()
+            self.connection.report_silent_workers()
+            watch()
+
+        with self.connection.explaining():
+            # Made on this thread, where Dask can tell whether we are inside a task.
+            request = method(items, asynchronous=True, **options)
+        return self.connection.wait(lambda: request, look_around)
+
+    def check_inputs(self) -> None:
+        self.connection.check()  # closing a client cancels its futures too
+        if any(chunk.future.status == "cancelled" for chunk in self._inputs):
+            raise RuntimeError(
+                "Part of the input is gone and cannot be rebuilt: it was cancelled, or was "
+                "scattered to a worker that has died. Build the input from a lazy graph "
+                "(read_parquet, from_array, read_svmlight) so that lost chunks can be recomputed."
+            )
+
+    def workers(self) -> dict[str, int]:
+        """Threads by address, for the workers that are neither paused nor retiring."""
+        running = self.connection.ask("ncores_running")
+        if not running and not self._said_waiting:
+            logger.warning("The cluster has no running workers: waiting for one.")
+        self._said_waiting = not running
+        return dict(sorted(running.items()))
+
+    def wait_for_workers(self) -> dict[str, int]:
+        while not (running := self.workers()):
+            # A pending task is what makes an adaptive cluster grow.
+            demand = self.client.map(bool, [0], key="wait-for-workers", pure=False)
+            try:
+                self.gather(demand)
+            finally:
+                release(demand)
+        return running
+
+    def ship(self, value: Any, nbytes: int, address: str) -> Any:
+        """A task argument that stands for a value in this process."""
+        return value if nbytes <= _INLINE_BYTES else self.scatter([value], address)[0]
+
+    def ship_all(self, sized: Iterable[tuple[Any, int]], address: str) -> Iterator[Any]:
+        """Like `ship`, for values and their sizes that go in one graph, and so add up."""
+        batch, nbytes = [], 0
+        for value, size in sized:
+            batch.append(value)
+            nbytes += size
+            if nbytes >= _SCATTER_BYTES:
+                yield from self.scatter(batch, address)
+                batch, nbytes = [], 0
+        # The call's own arguments need room in the graph too.
+        yield from batch if nbytes <= _INLINE_BYTES // 4 else self.scatter(batch, address)
+
+    def scatter(self, values: list[Any], address: str) -> list[Future]:
+        """Put values in a worker's memory. Raises StateLost if that worker cannot take them."""
+        options = {"workers": [address], "hash": False, "timeout": 1}
+        try:
+            return self._wait(self.client.scatter, values, self.workers, **options)
+        except (KeyError, OSError) as error:  # it has left; it is dying, paused or retiring
+            raise StateLost(f"cannot send data to worker {address} ({error!r})") from error
+
+
+def release(futures: Iterable[Any]) -> None:
+    """Drop our claim on these futures. Cancelling would also hit keys that the user persisted."""
+    for future in futures:
+        if isinstance(future, Future):
+            future.release()
+
+
+def name_chunks(argument: str, chunks: Array) -> None:
+    """Have errors call a 2-D grid of chunks by the argument that they came from."""
+    for (row, column), chunk in np.ndenumerate(chunks):
+        if isinstance(chunk, RemoteChunk):
+            chunk.name = f"chunk {row if chunks.shape[1] == 1 else (row, column)} of {argument}"
+
+
+def checked_call(function: Callable[[Any], Any], expected: Expected | None, chunk: Any) -> Any:
+    return function(_checked(expected, chunk))
+
+
+def _checked(expected: Expected | None, chunk: Any) -> Any:
+    return expected.check(chunk) if expected else chunk
+
+
+def _read_chunk(
+    function: Callable[[Any], Any], expected: Expected | None, chunk: Any
+) -> tuple[Any, bytes]:
+    found = digest(chunk)
+    return checked_call(function, expected, chunk), found
+
+
+def _nothing(chunk: Any) -> None:
+    """A job for a chunk of which only the digest is wanted."""

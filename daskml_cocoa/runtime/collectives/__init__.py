@@ -1,0 +1,1 @@
+"""Messages between workers, and sums in a fixed order."""

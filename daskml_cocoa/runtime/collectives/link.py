@@ -1,0 +1,178 @@
+"""Messages between the members of a team, through the ports that Dask's workers already have."""
+
+import asyncio
+import selectors
+import socket
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import Future, wait
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+from distributed.comm import connect
+
+from daskml_cocoa.runtime.shard import StateLost
+
+_POLL_SECONDS = 0.1
+_HEADER = 8  # bytes that give a message's length
+
+
+class Mailbox:
+    """What other workers have handed to this one for one run: sockets or messages, by rank."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._queues: dict[int, SimpleQueue[Any]] = {}
+
+    def of(self, rank: int) -> SimpleQueue[Any]:
+        return self._queues.setdefault(rank, SimpleQueue())
+
+    def take(self, rank: int) -> Any:
+        while True:
+            self.check()
+            try:
+                return self.of(rank).get(timeout=_POLL_SECONDS)
+            except Empty:
+                continue
+
+    def check(self) -> None:
+        if self.closed:
+            raise StateLost("the run was closed")
+
+
+class WorkerLink(ABC):
+    """One member's end of a team's messages, for a whole run. See `team.Link`."""
+
+    def __init__(self, worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> None:
+        self.bytes = 0
+        self._worker, self._addresses, self._mailbox = worker, addresses, mailbox
+        self._sender = {"run_id": run_id, "rank": addresses.index(worker.address)}
+
+    def swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
+        self.bytes += sum(map(len, outgoing.values()))
+        try:
+            return self._swap(outgoing, sources)
+        except OSError as error:
+            raise StateLost(f"a message between workers failed: {error!r}") from error
+
+    @abstractmethod
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _on_event_loop(self, jobs: list[Coroutine[Any, Any, Any]]) -> list[Any]:
+        loop = self._worker.loop.asyncio_loop
+        futures: list[Future[Any]] = [asyncio.run_coroutine_threadsafe(job, loop) for job in jobs]
+        while wait(futures, _POLL_SECONDS).not_done:
+            self._mailbox.check()
+        return [future.result() for future in futures]
+
+
+class CallLink(WorkerLink):
+    """Each message is a remote call. This works over TLS and every other protocol of Dask's."""
+
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]:
+        self._on_event_loop([self._deliver(rank, bytes(data)) for rank, data in outgoing.items()])
+        return [memoryview(self._mailbox.take(rank)) for rank in sources]
+
+    async def _deliver(self, rank: int, payload: bytes) -> None:
+        await self._worker.rpc(self._addresses[rank]).cocoa_deliver(payload=payload, **self._sender)
+
+    def close(self) -> None:
+        """The connections belong to the worker's pool."""
+
+
+class SocketLink(WorkerLink):
+    """Over plain TCP, the computing threads take connections over from Dask's event loop.
+
+    That saves two changes of thread and four copies a message, which are most of its cost. Each
+    socket carries one direction, and is opened by its reader, so that no byte can reach Dask.
+    """
+
+    def __init__(self, worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> None:
+        super().__init__(worker, run_id, addresses, mailbox)
+        self._readers: dict[int, socket.socket] = {}
+        self._writers: dict[int, socket.socket] = {}
+        self._buffers: dict[int, Any] = defaultdict(bytes)  # reused, to keep their pages mapped
+        self._in_use = threading.Lock()
+
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]:
+        with self._in_use, selectors.DefaultSelector() as selector:
+            self._mailbox.check()
+            if strangers := [rank for rank in sources if rank not in self._readers]:
+                self._on_event_loop([self._dial(rank) for rank in strangers])
+            for rank in outgoing.keys() - self._writers.keys():
+                self._writers[rank] = self._mailbox.take(rank)
+            received: dict[int, memoryview] = {}
+            for rank, data in outgoing.items():
+                _start(selector, self._writers[rank], selectors.EVENT_WRITE, self._send(rank, data))
+            for rank in sources:
+                reading = self._receive(rank, received)
+                _start(selector, self._readers[rank], selectors.EVENT_READ, reading)
+            while selector.get_map():
+                self._mailbox.check()
+                for key, _ in selector.select(_POLL_SECONDS):
+                    if not next(key.data, False):
+                        selector.unregister(key.fileobj)
+            return [received[rank] for rank in sources]
+
+    # These generators yield True whenever their socket would block.
+
+    def _send(self, rank: int, data: memoryview) -> Any:
+        for rest in (memoryview(len(data).to_bytes(_HEADER)), data):
+            while rest:
+                try:
+                    rest = rest[self._writers[rank].send(rest) :]
+                except BlockingIOError:
+                    yield True
+
+    def _receive(self, rank: int, received: dict[int, memoryview]) -> Any:
+        header = memoryview(bytearray(_HEADER))
+        yield from self._fill(rank, header)
+        size = int.from_bytes(header)
+        if len(self._buffers[rank]) < size:
+            self._buffers[rank] = np.empty(size, np.uint8)
+        received[rank] = memoryview(self._buffers[rank])[:size]
+        yield from self._fill(rank, received[rank])
+
+    def _fill(self, rank: int, rest: memoryview) -> Any:
+        while rest:
+            try:
+                count = self._readers[rank].recv_into(rest)
+            except BlockingIOError:
+                yield True
+                continue
+            if not count:
+                raise ConnectionError(f"{self._addresses[rank]} hung up")
+            rest = rest[count:]
+
+    async def _dial(self, rank: int) -> None:
+        comm = await connect(self._addresses[rank], **self._worker.connection_args)
+        await comm.write({"op": "cocoa_adopt", "reply": False, **self._sender})
+        self._readers[rank] = detach(comm)
+
+    def close(self) -> None:
+        with self._in_use:  # which a swap gives up as soon as it sees that the mailbox is closed
+            for each in (*self._readers.values(), *self._writers.values()):
+                each.close()
+
+
+def open_link(worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> WorkerLink:
+    kind = SocketLink if all(a.startswith("tcp://") for a in addresses) else CallLink
+    return kind(worker, run_id, addresses, mailbox)
+
+
+def detach(comm: Any) -> socket.socket:
+    """The non-blocking socket under one of Dask's TCP connections, which Dask then forgets."""
+    own = comm.stream.socket.dup()
+    comm.abort()
+    return own
+
+
+def _start(selector: selectors.BaseSelector, line: socket.socket, event: int, steps: Any) -> None:
+    if next(steps, False):
+        selector.register(line, event, steps)

@@ -1,0 +1,38 @@
+"""Large arguments that many calls share, and that are sent only once."""
+
+import pickle
+from typing import IO, Any
+
+import cloudpickle
+
+
+class Constants:
+    """Objects that are pickled by number. The reader must have the same ones, in the same order."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._numbers: dict[int, int] = {}
+
+    def add(self, *values: Any) -> None:
+        for value in values:
+            if value is not None and id(value) not in self._numbers:
+                self._numbers[id(value)] = len(self.values)
+                self.values.append(value)
+
+    def dump(self, value: Any, file: IO[bytes]) -> None:
+        numbers = self._numbers
+
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, part: Any) -> int | None:
+                return numbers.get(id(part))
+
+        (Pickler if numbers else cloudpickle.Pickler)(file, protocol=5).dump(value)
+
+    def load(self, file: IO[bytes]) -> Any:
+        values = self.values
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return values[number]
+
+        return Unpickler(file).load()

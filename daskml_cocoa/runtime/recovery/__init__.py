@@ -1,0 +1,1 @@
+"""What lets a fit outlive its workers, and its client."""

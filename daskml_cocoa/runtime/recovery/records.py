@@ -1,0 +1,38 @@
+"""State as typed records, which snapshots and checkpoints save with no code of their own."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.io.values import Decoder, Encoder
+
+T = TypeVar("T")
+
+# The only classes that a saved state can name, so that reading one runs no other code.
+_RECORDS: dict[str, str] = {}
+
+
+@dataclass_transform()
+def record(kind: type[T]) -> type[T]:
+    """Make a class a dataclass that can be saved.
+
+    Its fields may be numbers, text, arrays, CSR matrices, other records, and lists, tuples and
+    dicts of those.
+    """
+    _RECORDS[kind.__name__] = f"{kind.__module__}:{kind.__qualname__}"
+    return dataclass(eq=False)(kind)
+
+
+def to_arrays(state: Any) -> dict[str, Array]:
+    encoder = Encoder(_RECORDS)
+    document = np.frombuffer(json.dumps(encoder.encode(state)).encode(), np.uint8)
+    return {"document": document, **{str(n): array for n, array in enumerate(encoder.arrays)}}
+
+
+def from_arrays(saved: Mapping[str, Array]) -> Any:
+    arrays = [saved[str(n)] for n in range(len(saved) - 1)]
+    return Decoder(_RECORDS, arrays).decode(json.loads(saved["document"].tobytes()))

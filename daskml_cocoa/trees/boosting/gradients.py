@@ -1,0 +1,128 @@
+"""Gradients and Hessians as 64-bit fixed-point integers.
+
+Integer sums do not depend on their order, so the model does not depend on how rows are spread over
+blocks and workers, and a sibling's histogram is its parent's minus its own exactly. A row's pair
+is rounded first and weighted afterwards, so a weight of 3 equals three copies of the row.
+
+Only in the sums of squares do they differ. A row's weight is its number of copies times its
+*importance*, and the variance of its weighted gradient is linear in the first but quadratic in the
+second.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array, Integer
+
+_SUM_BITS = 61
+_MIN_BITS, _MAX_BITS = 30, 40  # of a row's gradient before it is weighted
+
+
+class WeightBounds(NamedTuple):
+    """The training rows' total weight and greatest importance, which bound the sums."""
+
+    total: float
+    peak_importance: float
+
+
+class Scale(NamedTuple):
+    """Powers of two: `round(round(gradient * grad) * weight * self.weight)` is what is summed."""
+
+    grad: float
+    hess: float
+    square: float
+    weight: float
+    importance: float  # brings every row's importance to at most one
+
+    @classmethod
+    def of(cls, grad_peak: float, hess_peak: float, weights: WeightBounds) -> "Scale":
+        """The finest scale at which no sum can overflow."""
+        spare = _SUM_BITS - math.frexp(weights.total)[1]
+        # Whole weights stay whole as long as they could be counts of rows.
+        bits = spare if _MIN_BITS <= spare <= _MAX_BITS else _MAX_BITS
+        grad, hess = (2.0 ** (bits - max(math.frexp(p)[1], -400)) for p in (grad_peak, hess_peak))
+        importance = 2.0 ** -math.ceil(math.log2(weights.peak_importance))
+        return cls(grad, hess, 2.0**-bits, 2.0 ** (spare - bits), importance)
+
+    @property
+    def grad_unit(self) -> float:
+        return 1 / (self.grad * self.weight)
+
+    @property
+    def hess_unit(self) -> float:
+        return 1 / (self.hess * self.weight)
+
+    @property
+    def square_unit(self) -> float:
+        return self.grad_unit / (self.grad * self.square) / self.importance
+
+
+@kernel
+def peaks(derivatives: Array, weight: Array) -> tuple[float, float]:
+    """The largest |gradient| and |Hessian| among rows that count; infinite if any is NaN."""
+    grad = hess = 0.0
+    finite = True
+    for i in range(len(derivatives)):
+        if len(weight) == 0 or weight[i] > 0:
+            g, h = abs(derivatives[i, 0]), abs(derivatives[i, 1])
+            finite &= g + h < np.inf
+            grad, hess = max(grad, g), max(hess, h)
+    return (grad, hess) if finite else (np.inf, np.inf)
+
+
+@kernel
+def quantise(
+    pairs: Array, weight: Array, importance: Array, scale: Scale
+) -> tuple[Integer, Integer, Integer]:
+    """Turn the floats in `pairs`' memory into integers, in place. An empty array is all ones.
+
+    The Hessian is zero just for rows that do not count. Returns the sums of the gradients, the
+    Hessians and the squared gradients.
+    """
+    derivatives = pairs.view(np.float64)
+    grad = hess = square = np.int64(0)
+    for i in range(len(pairs)):
+        w = weight[i] * scale.weight if len(weight) else scale.weight
+        g, h = np.rint(derivatives[i, 0] * scale.grad), np.rint(derivatives[i, 1] * scale.hess)
+        if w == 0:
+            pairs[i, 0] = pairs[i, 1] = 0
+            continue
+        pairs[i, 0] = np.rint(g * w)
+        pairs[i, 1] = max(np.rint(max(h, 1.0) * w), 1.0)
+        grad += pairs[i, 0]
+        hess += pairs[i, 1]
+        u = importance[i] * scale.importance if len(importance) else 1.0
+        square += np.int64(np.rint(g * g * scale.square) * w * u)
+    return grad, hess, square
+
+
+@kernel
+def sum_moments(
+    pairs: Array, importance: Array, node: Array, first: int, scale: Scale, out: Array
+) -> None:
+    """For each node from `first` on, `quantise`'s three sums with every row times its importance.
+
+    All Hessians must be one.
+    """
+    for i in range(len(pairs)):
+        if pairs[i, 1] and node[i] >= first:
+            w = pairs[i, 1] / scale.hess
+            g = pairs[i, 0] / w
+            u = importance[i] * scale.importance if len(importance) else 1.0
+            sums = out[node[i] - first]
+            sums[0] += np.int64(pairs[i, 0] * u)
+            sums[1] += np.int64(pairs[i, 1] * u)
+            sums[2] += np.int64(np.rint(g * g * scale.square) * w * u)
+
+
+@kernel
+def draw_rows(key: np.uint64, first_row: int, share: float, chosen: Array) -> None:
+    """Choose each row with probability `share`, by a hash (SplitMix64) of its global number."""
+    for i in range(len(chosen)):
+        bits = key + np.uint64(first_row + i) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        chosen[i] = np.int64(bits >> np.uint64(11)) < share * 2.0**53

@@ -1,0 +1,175 @@
+"""From a `Dataset` to shards that hold binned or sorted features, targets and margins."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
+from daskml_cocoa.runtime.disk import DiskBlocks
+from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
+from daskml_cocoa.trees.growing.split import Features
+from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.settings import Settings
+from daskml_cocoa.trees.storage.binning import Bins
+from daskml_cocoa.trees.storage.columns import blank_missing
+from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
+from daskml_cocoa.trees.storage.rows import Rows, training_weight
+from daskml_cocoa.trees.storage.sketch import Sketch
+
+from .gradients import WeightBounds
+
+# Data is wide when histograms, which grow with features, outweigh the work that grows with rows.
+_WIDE_FEATURES = 256
+_WIDE_ROWS_PER_FEATURE = 500
+_WIDE_ENTRIES_PER_FEATURE = 8192
+_LEAST_COLUMNS = 64  # each dense column block sorts all rows by node, so it should not be thin
+_BLOCKS, _LEAST_BYTES, _MOST_BYTES = 8, 4 << 20, 32 << 20
+_SKETCH_ENTRIES = 1 << 18  # for all features, where possible: a reduce holds several sketches
+
+
+@dataclass(frozen=True)
+class Training:
+    """Loaded shards, and what `rounds.boost_rounds` must be told about them."""
+
+    shards: Shards
+    layout: type[Layout]
+    weights: WeightBounds
+
+
+def is_wide(data: Dataset) -> bool:
+    return data.n_features >= _WIDE_FEATURES and (
+        data.n_rows <= _WIDE_ROWS_PER_FEATURE * data.n_features
+        or data.nnz <= _WIDE_ENTRIES_PER_FEATURE * data.n_features
+    )
+
+
+def row_blocks(data: Dataset) -> Blocks:
+    return data.row_blocks(block_bytes=_block_bytes(data, _LEAST_BYTES))
+
+
+@contextmanager
+def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[Training]:
+    layout: type[Layout]
+    by_columns = settings.tree_method == "exact" or is_wide(data)
+    blocks = _column_blocks(data, settings) if by_columns else row_blocks(data)
+    with Shards(blocks, threads=threads) as shards:
+        if by_columns:
+            y, weight = data.targets()
+            layout, bounds = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[:1]
+        else:
+            size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
+            size = max(size, settings.sketch_size // 4)
+            whole = shards.map_reduce(sketch_rows, settings, size, combine=partial(_merge, size))
+            bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
+            layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins)
+        totals, peaks = zip(*bounds, strict=True)
+        if not sum(totals) > 0:
+            raise ValueError(
+                "No row with any weight is left to train on. Check class_weight and "
+                "scale_pos_weight, or lower validation_fraction."
+            )
+        yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)))
+
+
+def start_from(forest: Forest, training: Training, data: Dataset, threads: int | None) -> None:
+    """Set the training rows' margins to a forest's."""
+    if not forest.n_trees:
+        training.shards.together(set_margin, forest.base[:, None])
+    elif training.layout is RowLayout:
+        training.shards.map(predict_margin, forest)
+    else:
+        with Shards(row_blocks(data), threads=threads) as rows:
+            margin = np.hstack(rows.map(margin_of_rows, forest))
+        training.shards.together(set_margin, margin)
+
+
+def _block_bytes(data: Dataset, least: int) -> int:
+    return min(max(data.nbytes // _BLOCKS + 1, least), _MOST_BYTES)
+
+
+def _column_blocks(data: Dataset, settings: Settings) -> Blocks:
+    if data.sparse or settings.tree_method == "exact":
+        size = _block_bytes(data, _LEAST_BYTES // 4)  # a scan takes longer for each byte
+    else:
+        thin = _LEAST_COLUMNS * data.nbytes // data.n_features
+        size = max(_block_bytes(data, _LEAST_BYTES), thin)
+    return data.column_blocks(block_bytes=size)
+
+
+def _merge(size: int, left: Sketch, right: Sketch) -> Sketch:
+    return left.merge(right).prune(size)
+
+
+def _store(shard: Shard, settings: Settings) -> Store:
+    if settings.folders:
+        return partial(DiskBlocks, settings.folders, first_folder=shard.index)
+    return list
+
+
+def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix:
+    return blank_missing(shard.block.X, settings.missing, features.n_levels > 0)
+
+
+def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
+    block = shard.block
+    weight = training_weight(block.y, block.weight, block.start, settings)
+    X = _features_of(shard, settings.features(), settings)
+    return sketch_matrix(X, weight, settings.missing, size)
+
+
+def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
+    block, features = shard.block, settings.features()
+    X, store = _features_of(shard, features, settings), _store(shard, settings)
+    weight = training_weight(block.y, block.weight, block.start, settings)
+    shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
+    shard.cache["rows"] = rows = Rows(block.y, weight, block.start, settings)
+    return rows.weight_bounds
+
+
+def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> WeightBounds:
+    start = shard.block.start
+    features = settings.features(range(start, start + shard.block.X.shape[1]))
+    X, store = _features_of(shard, features, settings), _store(shard, settings)
+    weight = training_weight(y, weight, 0, settings)
+    if sparse.issparse(X):  # an empty column cannot split, and hashed features have many
+        scanned, binned = np.diff(X.indptr) > 0, np.zeros(X.shape[1], np.bool_)
+    else:
+        scanned = (features.n_levels == 0) & (settings.tree_method == "exact")
+        binned = ~scanned
+    parts: list[Part] = []
+    if scanned.any():
+        parts.append(SortedPart(*_subset(X, features, scanned), weight, settings, store))
+    if binned.any():
+        X, features = _subset(X, features, binned)
+        sketch = sketch_matrix(X, weight, settings.missing, settings.sketch_size)
+        bins = Bins.of(sketch, features.n_levels, settings.max_bin)
+        parts.append(BinnedPart(X, features, bins, settings, store))
+    shard.cache["parts"] = parts
+    shard.cache["rows"] = rows = Rows(y, weight, 0, settings)
+    return rows.weight_bounds
+
+
+def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Features]:
+    if chosen.all():
+        return X, features
+    return X[:, chosen], features.take(chosen)
+
+
+def set_margin(team: Team, margin: Array) -> None:
+    for shard in team.shards:
+        shape = len(margin), len(shard.cache["rows"].y)
+        shard.state["margin"] = np.broadcast_to(margin, shape).copy()
+
+
+def margin_of_rows(shard: Shard, forest: Forest) -> Array:
+    return forest.margin(shard.block.X)
+
+
+def predict_margin(shard: Shard, forest: Forest) -> None:
+    shard.state["margin"] = margin_of_rows(shard, forest)

@@ -1,0 +1,143 @@
+"""XGBoost's evaluation metrics, as summaries of a block that add up across blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from daskml_cocoa._typing import Array
+
+from .losses import Loss
+
+# Scores that agree in sign, exponent and 12 further bits count as tied in a ranking.
+_KEY_BITS = 21
+_TINY = 1e-16
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows with their margins and predictions, both of shape (n_outputs, n_rows)."""
+
+    y: Array
+    weight: Array
+    margin: Array
+    prediction: Array
+    base: Array
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`finish` of the sum of the blocks' `summarise` is the metric of all their rows."""
+
+    name: str
+    summarise: Callable[[Scored], Any]
+    finish: Callable[[Any], float]
+    maximise: bool = False
+    gathers_rows: bool = False  # whether a summary is as large as its rows
+
+
+def metric_names(loss: Loss, classifies: bool) -> list[str]:
+    if classifies and loss.n_outputs > 1:
+        return ["mlogloss", "merror", "auc", "aucpr"]
+    if classifies:
+        return ["logloss", "error", "error@<threshold>", "auc", "aucpr", "rmse", "mae"]
+    return ["rmse", "rmsle", "mae", "mape", "mphe", "quantile", "poisson-nloglik", "logloss"]
+
+
+def make_metric(given: str, loss: Loss, classifies: bool, slope: float, alphas: Array) -> Metric:
+    name, at, cut = given.partition("@")
+    known = metric_names(loss, classifies)
+    if name + at + "<threshold>" * bool(at) not in known or not _is_number(cut if at else "0"):
+        raise ValueError(f"eval_metric={given!r} is unknown for this model. Use one of {known}.")
+    if name in ("auc", "aucpr"):
+        area = _area_under_roc if name == "auc" else _area_under_precision
+        return Metric(name, _rank_table, partial(_one_against_rest, area), maximise=True)
+    losses: dict[str, Callable[[Array, Array], Array]] = {
+        "rmse": lambda y, p: (p - y) ** 2,
+        "rmsle": lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2,
+        "mae": lambda y, p: abs(p - y),
+        "mape": lambda y, p: abs(p - y) / np.maximum(abs(y), np.finfo(float).eps),
+        "mphe": lambda y, p: slope**2 * (np.hypot(1, (p - y) / slope) - 1),
+        "quantile": lambda y, p: (y - p) * (alphas[:, None] - (y < p)),
+        "poisson-nloglik": lambda y, p: p - y * _log(p) + special.gammaln(y + 1),
+        "logloss": lambda y, p: -y * _log(p) - (1 - y) * _log(1 - p),
+        "error": lambda y, p: (p > float(cut or 0.5)) != y,
+        "mlogloss": lambda y, p: -_log(np.take_along_axis(p, y[None], axis=0)),
+        "merror": lambda y, p: p.argmax(axis=0, keepdims=True) != y,
+    }
+    root = name in ("rmse", "rmsle")
+    return Metric(given, partial(_by_row, losses[name]), _root_mean if root else _mean)
+
+
+def _is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()
+
+
+def _log(p: Array) -> Array:
+    return np.log(np.maximum(p, _TINY))
+
+
+def _by_row(loss_of: Callable[[Array, Array], Array], rows: Scored) -> Array:
+    losses = loss_of(rows.y, rows.prediction).mean(axis=0)
+    return np.array([(losses * rows.weight).sum(), rows.weight.sum()])
+
+
+def _mean(sums: Array) -> float:
+    return float(sums[0] / sums[1]) if sums[1] else np.nan
+
+
+def _root_mean(sums: Array) -> float:
+    return _mean(sums) ** 0.5
+
+
+def _rank_table(rows: Scored) -> Any:
+    """Rows 2k and 2k + 1: the weight at each rounded score of class k's negatives and positives."""
+    # Measured from where it starts, a score keeps its detail when the first trees move it little.
+    scores = (_log_odds(rows.margin) - _log_odds(rows.base[:, None])).astype(np.float32)
+    bits = (scores + np.float32(0)).view(np.int32)
+    keys = (np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> (32 - _KEY_BITS)) + (1 << _KEY_BITS - 1)
+    labels = np.arange(len(scores))[:, None]
+    positive = rows.y == (labels if len(scores) > 1 else labels + 1)
+    entries = np.tile(rows.weight, len(scores)), ((2 * labels + positive).ravel(), keys.ravel())
+    return sparse.csr_array(entries, shape=(2 * len(scores), 1 << _KEY_BITS))
+
+
+def _log_odds(margin: Array) -> Array:
+    if len(margin) == 1:
+        return margin
+    p = special.softmax(margin, axis=0)
+    return np.log(np.maximum(p, 1e-300)) - _log(1 - p)
+
+
+def _one_against_rest(area: Callable[[Array, Array], float], table: Any) -> float:
+    """The classes' areas, weighted by their prevalence. NaN if the rows have only one class."""
+    total = weight = 0.0
+    for first in range(0, table.shape[0], 2):
+        own = table[first : first + 2].tocoo()
+        keys, places = np.unique(-own.col, return_inverse=True)
+        weights = np.zeros((2, len(keys)))
+        weights[own.row, places] = own.data
+        negative, positive = weights
+        if negative.any() and positive.any():
+            total += area(negative, positive) * positive.sum()
+            weight += positive.sum()
+    return float(total / weight) if weight else np.nan
+
+
+def _area_under_roc(negative: Array, positive: Array) -> float:
+    """Weights are in descending order of score."""
+    beaten_by = positive.cumsum() - positive / 2
+    return (negative * beaten_by).sum() / (negative.sum() * positive.sum())
+
+
+def _area_under_precision(negative: Array, positive: Array) -> float:
+    """As in XGBoost, true and false positives grow in proportion within a tie."""
+    hits, misses = positive.cumsum() - positive, negative.cumsum() - negative
+    hits, misses, negative, positive = (a[positive > 0] for a in (hits, misses, negative, positive))
+    before, step = hits + misses, positive + negative
+    share = positive / step
+    growth = np.log1p(step / np.where(before > 0, before, np.inf))
+    return (share * (positive + (hits - share * before) * growth)).sum() / positive.sum()

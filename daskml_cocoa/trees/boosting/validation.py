@@ -1,0 +1,125 @@
+"""Metrics on validation rows, round by round, worked out where those rows are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskml_cocoa.runtime import Shard, Shards
+from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.settings import Settings
+from daskml_cocoa.trees.storage.rows import held_out, with_class_weight
+
+from .metrics import Metric, Scored
+
+History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
+_GATHERED_VALUES = (
+    1 << 21
+)  # the most predictions that one call brings back, if it has several rounds
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Shards of validation rows. Those of the training data take only its held-out rows."""
+
+    shards: Shards
+    n_rows: int
+    of_training_data: bool
+
+
+class Monitor:
+    """The metrics of every round so far, and the rule for stopping early.
+
+    As in XGBoost, the last metric on the last set decides. Rounds before `first_round`, which a
+    warm start brings, do not use up `patience`.
+    """
+
+    def __init__(
+        self,
+        sets: Sequence[Validation],
+        metrics: Sequence[Metric],
+        settings: Settings,
+        patience: int | None,
+        first_round: int,
+    ) -> None:
+        self._sets, self._metrics, self._settings = sets, metrics, settings
+        self._first_round, self._best = first_round, np.inf
+        self.patience = patience
+        self.n_rounds = self.best_round = 0
+        self.history: History = {
+            f"validation_{i}": {metric.name: [] for metric in metrics} for i in range(len(sets))
+        }
+
+    def score(self, trees: Forest) -> Iterator[list[list[float]]]:
+        """The metrics after each of the next rounds, by round, set and metric."""
+        step = trees.n_rounds
+        if self._sets and any(metric.gathers_rows for metric in self._metrics):
+            values_per_round = trees.n_outputs * sum(each.n_rows for each in self._sets)
+            step = max(_GATHERED_VALUES // values_per_round, 1)
+        for first in range(0, trees.n_rounds, step):
+            yield from self._score_together(trees.rounds(first, first + step))
+
+    def _score_together(self, trees: Forest) -> list[list[list[float]]]:
+        by_set = [
+            each.shards.map_reduce(
+                score_rounds, trees, self._metrics, self._settings, each.of_training_data
+            )
+            for each in self._sets
+        ]
+        return [
+            [
+                [metric.finish(s) for metric, s in zip(self._metrics, own[number], strict=True)]
+                for own in by_set
+            ]
+            for number in range(trees.n_rounds)
+        ]
+
+    def record(self, scores: list[list[float]]) -> dict[str, float]:
+        """Take one round of `score`, and return the last set's metrics by name."""
+        for series, values in zip(self.history.values(), scores, strict=True):
+            for metric, value in zip(series, values, strict=True):
+                series[metric].append(value)
+        if self.patience is None:
+            self.best_round = self.n_rounds
+        else:
+            self._judge(scores[-1][-1])
+        self.n_rounds += 1
+        return {m.name: v for own in scores[-1:] for m, v in zip(self._metrics, own, strict=True)}
+
+    @property
+    def exhausted(self) -> bool:
+        waited = self.n_rounds - max(self.best_round + 1, self._first_round)
+        return self.patience is not None and waited >= self.patience
+
+    def _judge(self, score: float) -> None:
+        metric = self._metrics[-1]
+        if np.isnan(score):
+            raise ValueError(
+                f"Cannot stop early: {metric.name} is undefined on the validation rows, which "
+                "have no weight or only one class. Give more of them, or another eval_metric."
+            )
+        loss = -score if metric.maximise else score
+        if loss < self._best:
+            self._best, self.best_round = loss, self.n_rounds
+
+
+def score_rounds(
+    shard: Shard, trees: Forest, metrics: Sequence[Metric], settings: Settings, only_held_out: bool
+) -> tuple[tuple[Any, ...], ...]:
+    """Add the rounds to the shard's margins one by one, and summarise every metric after each."""
+    X, y, weight = shard.block.X, shard.block.y, shard.block.weight
+    if only_held_out:
+        weight = with_class_weight(y, weight, settings)
+    weight = np.ones(len(y)) if weight is None else weight
+    if only_held_out:
+        rows = np.flatnonzero(held_out(settings, shard.block.start, len(y)))
+        X, y, weight = X[rows], y[rows], weight[rows]
+    if not shard.state:
+        shard.state["margin"] = trees.margin(X, n_rounds=0)
+    margin, summaries = shard.state["margin"], []
+    for number in range(trees.n_rounds):
+        trees.add_rounds(X, range(number, number + 1), margin)
+        scored = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)
+        summaries.append(tuple(metric.summarise(scored) for metric in metrics))
+    return tuple(summaries)

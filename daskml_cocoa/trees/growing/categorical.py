@@ -1,0 +1,109 @@
+"""Splits of a categorical feature into two sets of levels.
+
+The best two sets are a prefix and a suffix of the levels in order of their leaf weights (Fisher,
+1958). With many levels that order fits noise, and the split beats numeric ones that would predict
+better. So, as in empirical Bayes, the spread between levels is compared with the spread that chance
+gives: rare levels are shrunk towards the middle of the order, and the gain is multiplied by the
+share of the spread that is signal.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.storage.binning import Bins
+
+from .split import Features, Rule, bar_of, is_allowed, may_reach, offer
+
+_FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
+_MARGIN = 3.0  # standard deviations by which the spread must exceed chance
+
+
+@kernel
+def search_categorical(
+    rule: Rule,
+    nodes: Array,
+    positions: Array,
+    histograms: Array,
+    slots: Array,
+    bins: Bins,
+    features: Features,
+    allowed: Array,
+    goes_right: Array,
+) -> None:
+    """Like `search_numeric`. A winner has a NaN threshold, and its levels in `goes_right`."""
+    present, keys = np.empty(goes_right.shape[1] + 1, np.int64), np.empty(goes_right.shape[1] + 1)
+    for position in positions:
+        node, histogram = nodes[position], histograms[slots[position]]
+        for j in range(len(features.ids)):
+            if features.n_levels[j] and is_allowed(allowed, position, j):
+                cells = histogram[bins.offsets[j] : bins.offsets[j + 1]]
+                n, trust = _rank_levels(rule, node, cells, present, keys)
+                if trust > 0:
+                    order = present[np.argsort(keys[:n])]
+                    n_left = _best_prefix(rule, node, features.ids[j], cells, order, trust)
+                    if n_left:
+                        _record(node, order, n_left, features.n_levels[j], goes_right[position])
+
+
+@kernel
+def _rank_levels(rule: Rule, node: Any, cells: Array, present: Array, keys: Array) -> Any:
+    """List the levels that have rows, with their sort keys. Returns how many, and the trust."""
+    n = 0
+    for cell in range(len(cells)):
+        present[n] = cell
+        n += cells[cell, 1] > 0
+    total = node.hess * rule.hess_unit
+    mean = node.grad * rule.grad_unit / total
+    spread = degrees = 0.0
+    for i in range(n):
+        hess = cells[present[i], 1] * rule.hess_unit
+        keys[i] = cells[present[i], 0] * rule.grad_unit - mean * hess
+        inverse = 1 / (hess + rule.l2)
+        spread += keys[i] * keys[i] * inverse
+        degrees += hess * (total - hess) * inverse
+    degrees = max(degrees / total - _FREE_DEGREES, 0.0)
+    signal = spread - node.noise * (degrees + _MARGIN * np.sqrt(2 * degrees))
+    if n < 2 or signal <= 0:
+        return n, 0.0
+    prior = node.noise * total / signal
+    for i in range(n):
+        keys[i] /= cells[present[i], 1] * rule.hess_unit + prior
+    return n, signal / spread
+
+
+@kernel
+def _best_prefix(
+    rule: Rule, node: Any, feature: int, cells: Array, order: Array, trust: float
+) -> int:
+    """How many levels of `order` go left in a split that beats the node's best; else zero."""
+    grad = hess = np.int64(0)
+    n_left = 0
+    for i in range(len(order) - 1):
+        grad += cells[order[i], 0]
+        hess += cells[order[i], 1]
+        promising = may_reach(rule, bar_of(node), grad, hess, node.grad - grad, node.hess - hess)
+        if promising and offer(rule, node, feature, np.int64(0), grad, hess, trust):
+            n_left = i + 1
+    return n_left
+
+
+@kernel
+def _record(node: Any, order: Array, n_left: int, n_levels: int, goes_right: Array) -> None:
+    """Make the lighter set the right child, so that levels with no rows here join the heavier."""
+    left, right = order[:n_left], order[n_left:]
+    swap = 2 * node.left_hess < node.hess
+    lighter = left if swap else right
+    if len(lighter) == 1 and lighter[0] == n_levels:  # only missing values: a set needs a level
+        swap = not swap
+    if swap:
+        node.left_grad, node.left_hess = node.grad - node.left_grad, node.hess - node.left_hess
+    node.threshold, node.missing_right = np.nan, False
+    goes_right[:] = False
+    for level in left if swap else right:
+        if level == n_levels:
+            node.missing_right = True
+        else:
+            goes_right[level] = True

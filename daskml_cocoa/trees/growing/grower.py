@@ -1,0 +1,164 @@
+"""Growing one tree, a level at a time."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.settings import Settings
+
+from .layout import Layout
+from .split import NODE, Level, Rule, open_children, open_node
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A grown tree. Pruning leaves nodes in place, because rows have been routed to them."""
+
+    nodes: Array
+    categories: dict[int, Array]
+    stand_in: Array  # each node itself or, if it was pruned, the leaf above it
+
+    def as_forest(self, value: Array, rule: Rule, settings: Settings) -> Forest:
+        kept = np.flatnonzero(self.stand_in == np.arange(len(self.nodes)))
+        nodes = self.nodes[kept]
+        splits = nodes["left"] > 0
+        sets = [(i, self.categories[i]) for i in sorted(self.categories) if self.nodes["left"][i]]
+        sizes = np.zeros(len(kept) + 1, np.int64)
+        for i, levels in sets:
+            sizes[kept.searchsorted(i) + 1] = len(levels)
+        return Forest(
+            n_features=settings.n_features,
+            missing=settings.missing,
+            base=np.zeros(1),
+            tree_starts=np.array([0, len(kept)]),
+            left=kept.searchsorted(nodes["left"]).astype(np.int32),
+            feature=np.where(splits, nodes["feature"], -1).astype(np.int32),
+            threshold=np.where(splits, nodes["threshold"], 0.0),
+            missing_right=splits & (nodes["missing_right"] > 0),
+            value=value[kept],
+            gain=np.where(splits, nodes["gain"], 0.0),
+            cover=nodes["hess"] * rule.hess_unit,
+            category_starts=sizes.cumsum(),
+            categories=np.concatenate([[], *(levels for _, levels in sets)]).astype(np.int32),
+        )
+
+
+def grow(
+    layout: Layout,
+    rule: Rule,
+    grad: int,
+    hess: int,
+    noise: Callable[[Level], Array | float],
+    monotone: Array,
+    rng: np.random.Generator,
+) -> Tree:
+    """Grow a tree on rows whose quantised gradients and Hessians have these sums."""
+    settings = layout.settings
+    sampler = _FeatureSampler(settings, rng)
+    levels = [Level(0, np.zeros(1, NODE), parents=np.empty(0, np.int64))]
+    open_node(rule, levels[0].nodes[0], grad, hess, -np.inf, np.inf)
+    while len(levels) - 1 < (settings.max_depth or np.inf):
+        level = levels[-1]
+        level.allowed = sampler.draw(len(level.nodes))
+        level.nodes["noise"] = noise(level)
+        layout.search(level, rule)
+        chosen = _choose(levels, settings)
+        if not len(chosen):
+            break
+        level.nodes["left"][chosen] = level.n_grown + 2 * np.arange(len(chosen))
+        layout.descend(level)
+        levels.append(Level(level.n_grown, np.zeros(2 * len(chosen), NODE), parents=chosen))
+        open_children(rule, level.nodes[chosen], monotone, levels[-1].nodes)
+    layout.settle()
+    return _prune(levels, settings)
+
+
+class _FeatureSampler:
+    """Features for the tree, from those for each level, and from those for each node."""
+
+    def __init__(self, settings: Settings, rng: np.random.Generator) -> None:
+        self._settings, self._rng = settings, rng
+        shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
+        self._of_tree = None
+        if min(shares) < 1:
+            self._of_tree = self._some(np.arange(settings.n_features), settings.colsample_bytree)
+
+    def draw(self, n_nodes: int) -> Array | None:
+        if self._of_tree is None:
+            return None
+        settings = self._settings
+        of_level = self._some(self._of_tree, settings.colsample_bylevel)
+        n_rows = n_nodes if settings.colsample_bynode < 1 else 1
+        allowed = np.zeros((n_rows, settings.n_features), np.bool_)
+        for row in allowed:
+            row[self._some(of_level, settings.colsample_bynode)] = True
+        return allowed
+
+    def _some(self, features: Array, share: float) -> Array:
+        if share == 1:
+            return features
+        count = max(int(share * len(features)), 1)
+        return self._rng.choice(features, count, replace=False, shuffle=False)
+
+
+def _join(levels: list[Level]) -> Array:
+    # np.concatenate spends longer comparing record types than copying.
+    return np.frombuffer(bytearray().join(level.nodes.data for level in levels), NODE)
+
+
+def _worth_splitting(nodes: Array, settings: Settings) -> Array:
+    # As in XGBoost, "exact" grows past weak splits and removes those that lead nowhere afterwards.
+    least = 0.0 if settings.tree_method == "exact" else settings.gamma
+    return (nodes["feature"] >= 0) & (nodes["gain"] >= least)
+
+
+def _choose(levels: list[Level], settings: Settings) -> Array:
+    """The positions in the newest level of the nodes to split."""
+    level = levels[-1]
+    if not settings.max_leaves:
+        return np.flatnonzero(_worth_splitting(level.nodes, settings))
+    return np.flatnonzero(_within_budget(_join(levels), settings)[level.first :])
+
+
+def _within_budget(nodes: Array, settings: Settings) -> Array:
+    """Which nodes get one of the `max_leaves - 1` splits, if they are handed out one at a time.
+
+    Splitting one leaf at a time would take a round of messages a leaf. Instead, each level splits
+    all its nodes that are within the budget so far. Deeper nodes can only push a node out, never
+    bring one in, so removing those pushed out leaves exactly the one-at-a-time tree.
+    """
+    eligible, left = _worth_splitting(nodes, settings).tolist(), nodes["left"].tolist()
+    by_gain = settings.grow_policy == "lossguide"
+    priority = (-nodes["gain"] if by_gain else np.zeros(len(nodes))).tolist()
+    within = np.zeros(len(nodes), np.bool_)
+    queue = [(priority[0], 0)] if eligible[0] else []
+    for _ in range(settings.max_leaves - 1):
+        if not queue:
+            break
+        _, best = heapq.heappop(queue)
+        within[best] = True
+        for child in (left[best], left[best] + 1) if left[best] else ():
+            if eligible[child]:
+                heapq.heappush(queue, (priority[child], child))
+    return within
+
+
+def _prune(levels: list[Level], settings: Settings) -> Tree:
+    nodes = _join(levels)
+    left, stand_in = nodes["left"], np.arange(len(nodes))
+    categories = {level.first + p: s for level in levels for p, s in level.categories.items()}
+    if settings.max_leaves or (settings.tree_method == "exact" and settings.gamma):
+        keeps = _within_budget(nodes, settings) if settings.max_leaves else left > 0
+        parents = [level.first + level.splitting for level in levels]
+        for ids in reversed(parents):
+            leads_on = keeps[left[ids]] | keeps[left[ids] + 1]
+            keeps[ids] &= leads_on | (nodes["gain"][ids] >= settings.gamma)
+        for ids in parents:
+            cut = ids[~keeps[ids]]
+            stand_in[left[cut]] = stand_in[left[cut] + 1] = stand_in[cut]
+        left[~keeps] = 0
+    return Tree(nodes, categories, stand_in)

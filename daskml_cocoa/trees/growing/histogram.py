@@ -1,0 +1,94 @@
+"""The histograms of a level's nodes: which to build, which to get by subtraction, and their use."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.storage.binning import Bins
+
+from .categorical import search_categorical
+from .split import Features, Level, Rule, search_numeric
+
+BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
+
+# fill(histogram_of, out) sets out[k] to the histogram of the node n with histogram_of[n] == k.
+Fill = Callable[[Array, Array], None]
+
+
+def capacity(budget: int, bins: Bins) -> int:
+    """How many histograms fit in so many bytes."""
+    return min(max(budget // (16 * len(bins.upper)), 1), 1 << 16)
+
+
+class Histograms:
+    """A pool in which the larger of two siblings takes over its parent's histogram.
+
+    Only the smaller is built from rows. A level too wide for the pool is built in batches.
+    """
+
+    def __init__(self, features: Features, bins: Bins, absent: Array | None, capacity: int) -> None:
+        """Sparse data gives the cell of each feature's `absent` entries."""
+        self._features, self._bins, self._absent = features, bins, absent
+        self._most_levels = int(features.n_levels.max(initial=0))
+        self._pool = np.empty((capacity, len(bins.upper), 2), np.int64)  # committed as it is used
+        self._slots: Array | None = None  # where each node of the last level has its histogram
+        self._used = 0
+
+    def search(self, level: Level, rule: Rule, fill: Fill) -> None:
+        """Record each node's best split."""
+        nodes, pool, everyone = level.nodes, self._pool, np.arange(len(level.nodes))
+
+        def build(positions: Array, first_slot: int) -> None:
+            histogram_of = np.full(level.n_grown, len(positions), np.uint32)
+            histogram_of[level.first + positions] = everyone[: len(positions)]
+            self._used = first_slot + len(positions)
+            built = pool[first_slot : self._used]
+            fill(histogram_of, built)
+            if self._absent is not None:
+                _add_absent(built, nodes[positions], self._bins.offsets, self._absent)
+
+        if level.first and self._slots is not None and self._used + len(nodes) // 2 <= len(pool):
+            smaller = everyone[::2] + (nodes["hess"][1::2] < nodes["hess"][::2])
+            slots = self._slots[level.parents].repeat(2)
+            slots[smaller] = self._used + everyone[: len(smaller)]
+            build(smaller, self._used)
+            _subtract(pool, slots[smaller ^ 1], slots[smaller])
+            self._best_splits(level, rule, everyone, slots)
+        else:
+            slots = everyone % len(pool)
+            for batch in np.split(everyone, everyone[len(pool) :: len(pool)]):
+                build(batch, 0)
+                self._best_splits(level, rule, batch, slots)
+        self._slots = slots if len(nodes) <= len(pool) else None
+
+    def _best_splits(self, level: Level, rule: Rule, positions: Array, slots: Array) -> None:
+        nodes, features, bins = level.nodes, self._features, self._bins
+        problem = rule, nodes, positions, self._pool, slots, bins, features, level.allows(features)
+        search_numeric(*problem)
+        if self._most_levels:
+            goes_right = np.zeros((len(nodes), self._most_levels), np.bool_)
+            search_categorical(*problem, goes_right)
+            for position in np.flatnonzero(goes_right.any(axis=1)).tolist():
+                level.categories[position] = np.flatnonzero(goes_right[position])
+
+
+@kernel
+def _subtract(pool: Array, parents: Array, children: Array) -> None:
+    for i in range(len(parents)):
+        parent, child = pool[parents[i]].reshape(-1), pool[children[i]].reshape(-1)
+        for cell in range(len(parent)):
+            parent[cell] -= child[cell]
+
+
+@kernel
+def _add_absent(histograms: Array, nodes: Array, offsets: Array, absent: Array) -> None:
+    for k in range(len(nodes)):
+        for j in range(len(absent)):
+            grad, hess = nodes[k].grad, nodes[k].hess
+            for cell in range(offsets[j], offsets[j + 1]):
+                grad -= histograms[k, cell, 0]
+                hess -= histograms[k, cell, 1]
+            histograms[k, absent[j], 0] += grad
+            histograms[k, absent[j], 1] += hess

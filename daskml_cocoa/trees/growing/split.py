@@ -1,0 +1,225 @@
+"""The gain of a split, and the best split of a node given its histogram."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array, Integer
+from daskml_cocoa.trees.storage.binning import Bins
+
+# A node of a growing tree, and the best split found for it so far.
+NODE = np.dtype(
+    [
+        *((name, np.int64) for name in ("grad", "hess")),
+        *((name, np.float64) for name in ("lower", "upper")),  # bounds on the leaf weight
+        *((name, np.float64) for name in ("weight", "score", "gain", "threshold")),
+        ("noise", np.float64),  # the gain that one degree of freedom yields by chance
+        *((name, np.int64) for name in ("feature", "left_grad", "left_hess", "missing_right")),
+        ("left", np.int64),  # the left child, which the right one follows; 0 for a leaf
+    ]
+)
+_ROUNDING = 1e-12  # scores that agree to this share are equal, but for rounding
+
+
+class Rule(NamedTuple):
+    """How integer sums of gradients become leaf weights and gains."""
+
+    grad_unit: float
+    hess_unit: float
+    l2: float
+    l1: float
+    max_step: float
+    min_child_weight: float
+
+
+class Features(NamedTuple):
+    """What a search needs to know about the features of one part of the data."""
+
+    ids: Array  # their numbers in the whole data, ascending
+    n_levels: Array  # 0 if numeric
+    monotone: Array  # -1, 0 or 1
+
+    def take(self, chosen: Array | slice) -> "Features":
+        return Features(*(array[chosen] for array in self))
+
+
+@dataclass
+class Level:
+    """The nodes at one depth, numbered from `first`. Siblings are adjacent."""
+
+    first: int
+    nodes: Array
+    parents: Array  # for each pair of siblings, the parent's position in the level above
+    allowed: Array | None = None  # which features may be used, in one row or one for each node
+    categories: dict[int, Array] = field(default_factory=dict)  # by position: levels that go right
+
+    @property
+    def n_grown(self) -> int:
+        """How many nodes the tree has, down to this level."""
+        return self.first + len(self.nodes)
+
+    @property
+    def splitting(self) -> Array:
+        """The positions of the nodes that have children."""
+        return np.flatnonzero(self.nodes["left"])
+
+    def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
+        """Take the splits of another search that have a higher gain, or else a lower feature."""
+        taken = _adopt(self.nodes, nodes)
+        # A search leaves a set behind if a numeric split then beats it.
+        categories = {p: s for p, s in categories.items() if np.isnan(nodes[p]["threshold"])}
+        self.categories = {p: levels for p, levels in self.categories.items() if not taken[p]}
+        self.categories |= {p: levels for p, levels in categories.items() if taken[p]}
+
+    def allows(self, features: Features) -> Array:
+        """`allowed` for some features. It has no rows if all are allowed."""
+        if self.allowed is None:
+            return np.empty((0, 0), np.bool_)
+        return self.allowed.take(features.ids, axis=1)
+
+
+@kernel(inline="always")
+def _beats(gain: float, feature: int, node: Any) -> bool:
+    return gain > node.gain or (gain == node.gain and feature < node.feature)
+
+
+@kernel
+def _adopt(nodes: Array, others: Array) -> Array:
+    taken = np.zeros(len(nodes), np.bool_)
+    for i in range(len(nodes)):
+        if _beats(others[i].gain, others[i].feature, nodes[i]):
+            nodes[i], taken[i] = others[i], True
+    return taken
+
+
+@kernel(inline="always")
+def is_allowed(allowed: Array, position: int, j: int) -> bool:
+    return len(allowed) == 0 or allowed[min(position, len(allowed) - 1), j]
+
+
+@kernel
+def _solve(rule: Rule, node: Any, grad: int, hess: int) -> tuple[float, float]:
+    """The best weight for a leaf within `node`'s bounds, and twice the loss that it saves."""
+    g, curvature = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
+    if curvature <= 0:
+        return 0.0, 0.0
+    weight = -np.copysign(max(abs(g) - rule.l1, 0.0), g) / curvature
+    weight = min(max(weight, -rule.max_step, node.lower), rule.max_step, node.upper)
+    return weight, -(2 * g * weight + curvature * weight * weight + 2 * rule.l1 * abs(weight))
+
+
+@kernel
+def open_node(rule: Rule, node: Any, grad: int, hess: int, lower: float, upper: float) -> None:
+    node.grad, node.hess, node.lower, node.upper = grad, hess, lower, upper
+    node.weight, node.score = _solve(rule, node, grad, hess)
+    node.gain, node.feature, node.left = _ROUNDING * abs(node.score), -1, 0
+
+
+@kernel
+def open_children(rule: Rule, parents: Array, monotone: Array, children: Array) -> None:
+    for i in range(len(parents)):
+        node = parents[i]
+        grad, hess = node.grad - node.left_grad, node.hess - node.left_hess
+        left_weight = _solve(rule, node, node.left_grad, node.left_hess)[0]
+        middle = 0.5 * (left_weight + _solve(rule, node, grad, hess)[0])
+        left = right = (node.lower, node.upper)
+        if monotone[node.feature] > 0:
+            left, right = (node.lower, middle), (middle, node.upper)
+        elif monotone[node.feature] < 0:
+            left, right = (middle, node.upper), (node.lower, middle)
+        open_node(rule, children[2 * i], node.left_grad, node.left_hess, *left)
+        open_node(rule, children[2 * i + 1], grad, hess, *right)
+
+
+@kernel(inline="always")
+def bar_of(node: Any) -> float:
+    """What the two children's scores must add up to, at least, to beat the best split."""
+    return (node.score + node.gain) * (1 - _ROUNDING)
+
+
+@kernel(inline="always")
+def may_reach(
+    rule: Rule, bar: float, grad: Integer, hess: Integer, rest: int, rest_hess: int
+) -> bool:
+    """A quick test without division. L1 and bounds only lower a score, so it ignores them."""
+    g, h = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
+    other_g, other_h = rest * rule.grad_unit, rest_hess * rule.hess_unit + rule.l2
+    return g * g * other_h + other_g * other_g * h >= bar * h * other_h
+
+
+@kernel
+def offer(
+    rule: Rule, node: Any, feature: int, sign: Integer, grad: Integer, hess: Integer, trust: float
+) -> bool:
+    """Record the split that sends these sums left, if it is the best. Ties go to the first.
+
+    Missing values are sent with the heavier child; the caller corrects that if it saw any.
+    """
+    lighter = min(hess, node.hess - hess)
+    if lighter <= 0 or lighter * rule.hess_unit < rule.min_child_weight:
+        return False
+    left_weight, left_score = _solve(rule, node, grad, hess)
+    right_weight, right_score = _solve(rule, node, node.grad - grad, node.hess - hess)
+    gain = (left_score + right_score - node.score) * trust
+    if not _beats(gain, feature, node) or sign * (right_weight - left_weight) < 0:
+        return False
+    node.gain, node.feature, node.left_grad, node.left_hess = gain, feature, grad, hess
+    node.missing_right = node.hess - hess > hess
+    return True
+
+
+@kernel
+def offer_cut(rule: Rule, node: Any, feature: int, sign: int, below: Any, missing: Any) -> bool:
+    """Offer a cut with the sums `below` it, sending the `missing` sums right and then left."""
+    taken = offer(rule, node, feature, sign, below[0], below[1], np.float64(1))
+    if missing[1]:
+        if taken:
+            node.missing_right = True
+        grad, hess = below[0] + missing[0], below[1] + missing[1]
+        if offer(rule, node, feature, sign, grad, hess, np.float64(1)):
+            node.missing_right, taken = False, True
+    return taken
+
+
+@kernel(inline="always")
+def cut_may_reach(rule: Rule, bar: float, total: Any, below: Any, missing: Any) -> bool:
+    grad, hess = below
+    if may_reach(rule, bar, grad, hess, total[0] - grad, total[1] - hess):
+        return True
+    grad, hess = grad + missing[0], hess + missing[1]
+    return missing[1] != 0 and may_reach(rule, bar, grad, hess, total[0] - grad, total[1] - hess)
+
+
+@kernel
+def search_numeric(
+    rule: Rule,
+    nodes: Array,
+    positions: Array,
+    histograms: Array,
+    slots: Array,
+    bins: Bins,
+    features: Features,
+    allowed: Array,
+) -> None:
+    """Try every edge of every numeric feature for `nodes[positions]`."""
+    for position in positions:
+        node, histogram = nodes[position], histograms[slots[position]]
+        total, bar = (node.grad, node.hess), bar_of(node)
+        for j in range(len(features.ids)):
+            if features.n_levels[j] or not is_allowed(allowed, position, j):
+                continue
+            start, last = bins.offsets[j], bins.offsets[j + 1] - 1
+            missing = (np.int64(0), np.int64(0))
+            if np.isnan(bins.upper[last]):
+                missing = (histogram[last, 0], histogram[last, 1])
+            cells = histogram[start:last]
+            grad = hess = 0
+            for cell in range(len(cells)):
+                grad += cells[cell, 0]
+                hess += cells[cell, 1]
+                if cut_may_reach(rule, bar, total, (grad, hess), missing) and cells[cell, 1]:
+                    sign = features.monotone[j]
+                    if offer_cut(rule, node, features.ids[j], sign, (grad, hess), missing):
+                        node.threshold, bar = bins.upper[start + cell], bar_of(node)

@@ -1,0 +1,1 @@
+"""Fitted trees: their arrays, prediction and export."""

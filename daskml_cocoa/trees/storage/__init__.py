@@ -1,0 +1,1 @@
+"""How a block's features are binned and kept."""

@@ -1,0 +1,166 @@
+"""From a sketch to bin edges, and from values to bins."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array
+
+from .sketch import VALUE, Sketch, boundary
+
+MAX_BINS = 1 << 16
+GROUP = 4  # bytes of a row that lie side by side; their histograms together fit the L1 cache
+_TILE = 512
+
+
+class Bins(NamedTuple):
+    """Every feature's bins, end to end, as the cells of a histogram lie.
+
+    Feature j has the cells `offsets[j]:offsets[j + 1]`. A value belongs to the first one whose
+    `upper` edge exceeds it. The last edge is infinite. If the feature has missing values, one more
+    cell follows for them, marked by NaN. Level c of a categorical feature is its cell c.
+
+    In a dense row, its bin number is at byte `place[j]`. Features of more than 256 bins take two
+    bytes, and come last, in groups of their own.
+    """
+
+    offsets: Array
+    upper: Array
+    place: Array
+
+    @classmethod
+    def of(cls, sketch: Sketch, n_levels: Array, max_bin: int) -> "Bins":
+        """At most `max_bin` bins of about equal weight, or `n_levels` where that is not zero."""
+        room = np.maximum(np.minimum(np.diff(sketch.starts), max_bin), n_levels).sum()
+        upper = np.empty(room + 2 * len(n_levels))
+        has_missing, n_levels = readonly(sketch.has_missing), readonly(n_levels)
+        offsets = _place_edges(*sketch.arrays(), has_missing, n_levels, max_bin, upper)
+        wide = np.diff(offsets) > 256
+        first_wide = -(-np.count_nonzero(~wide) // GROUP) * GROUP
+        place = np.where(wide, first_wide + 2 * (wide.cumsum() - 1), (~wide).cumsum() - 1)
+        return cls(offsets, upper[: offsets[-1]].copy(), place).readonly()
+
+    def between(self, first: int, stop: int) -> "Bins":
+        """The bins of some adjacent features."""
+        offsets = self.offsets[first : stop + 1]
+        upper = self.upper[offsets[0] : offsets[-1]]
+        return Bins(offsets - offsets[0], upper, self.place[first:stop]).readonly()
+
+    def readonly(self) -> "Bins":
+        return Bins(*map(readonly, self))
+
+    def encode_dense(self, X: Array) -> Array:
+        """Bin numbers, of shape (groups, rows, `GROUP`)."""
+        codes = np.zeros((self.place.max() // GROUP + 1, len(X), GROUP), np.uint8)
+        _encode_dense(readonly(X), self, codes)
+        return readonly(codes)
+
+    def cells(self, features: Array, values: Array) -> Array:
+        return readonly(_find_cells(readonly(features, np.int64), readonly(values, float), self))
+
+
+@kernel
+def threshold_between(low: float, high: float) -> float:
+    """A t with `low < t <= high`, near the middle. It is a float32 only if one separates them."""
+    middle = 0.5 * low + 0.5 * high
+    for candidate in (np.float64(np.float32(middle)), np.float64(np.float32(high))):
+        if np.float32(low) < candidate <= high:
+            return candidate
+    for finer in (middle, np.nextafter(low, high)):
+        if low < finer <= high and np.float32(finer) != finer:
+            return finer
+    return high
+
+
+@kernel
+def _place_edges(
+    starts: Array, entries: Array, has_missing: Array, n_levels: Array, max_bin: int, upper: Array
+) -> Array:
+    offsets = np.zeros(len(starts), np.int64)
+    for j in range(len(n_levels)):
+        n = offsets[j]
+        if n_levels[j]:
+            for level in range(1, n_levels[j]):
+                upper[n] = level
+                n += 1
+        else:
+            n += _cut(entries[starts[j] : starts[j + 1]], max_bin - has_missing[j], upper[n:])
+        upper[n], upper[n + 1] = np.inf, np.nan
+        offsets[j + 1] = n + 1 + has_missing[j]
+    return offsets
+
+
+@kernel
+def _cut(entries: Array, n_bins: int, edges: Array) -> int:
+    """Write at most `n_bins - 1` edges, and return how many."""
+    n = len(entries)
+    if n <= n_bins:
+        for i in range(n - 1):
+            edges[i] = threshold_between(entries[i, VALUE], entries[i + 1, VALUE])
+        return max(n - 1, 0)
+    mass = np.empty(n)
+    for i in range(n):
+        mass[i] = boundary(entries, i) - (boundary(entries, i - 1) if i else 0.0)
+    share = _fair_share(mass, n_bins)
+    n_edges, filled = 0, 0.0
+    for i in range(n - 1):
+        filled += min(mass[i], share)
+        nearest = filled + 0.5 * min(mass[i + 1], share) >= (n_edges + 1) * share
+        if nearest and n_edges < n_bins - 1:
+            edges[n_edges] = threshold_between(entries[i, VALUE], entries[i + 1, VALUE])
+            n_edges += 1
+    return n_edges
+
+
+@kernel
+def _fair_share(mass: Array, n_bins: int) -> float:
+    """The weight of a bin, once each value that is heavier than that has a bin to itself."""
+    share = np.inf
+    while True:
+        light, n_heavy = 0.0, 0
+        for weight in mass:
+            light += weight if weight <= share else 0.0
+            n_heavy += weight > share
+        if n_heavy >= n_bins or light / (n_bins - n_heavy) >= share:
+            return share
+        share = light / (n_bins - n_heavy)
+
+
+@kernel
+def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
+    """Binary searches without branches, a tile of rows in step so that their loads overlap."""
+    values, found = np.empty(_TILE), np.empty(_TILE, np.uint32)
+    for first in range(0, len(X), _TILE):
+        tile = X[first : first + _TILE]
+        for j in range(X.shape[1]):
+            upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
+            for i in range(len(tile)):
+                values[i], found[i] = tile[i, j], 0
+            span = len(upper) - np.isnan(upper[-1])
+            while span > 1:
+                half = np.uint32(span // 2)
+                edges = upper[half - 1 :]
+                for i in range(len(tile)):
+                    found[i] += half * np.uint32(edges[found[i]] <= values[i])
+                span -= half
+            out, byte = codes[bins.place[j] // GROUP, first:], np.uint64(bins.place[j] % GROUP)
+            for i in range(len(tile)):
+                code = len(upper) - 1 if np.isnan(values[i]) else np.int64(found[i])
+                out[i, byte] = code & 255
+                if len(upper) > 256:
+                    out[i, byte + np.uint64(1)] = code >> 8
+
+
+@kernel
+def _find_cells(features: Array, values: Array, bins: Bins) -> Array:
+    cells = np.empty(len(values), np.uint32)
+    for e in range(len(values)):
+        cell, last = bins.offsets[features[e]], bins.offsets[features[e] + 1] - 1
+        span = last + 1 - cell - np.isnan(bins.upper[last])
+        while span > 1:
+            half = span // 2
+            cell += half * (bins.upper[cell + half - 1] <= values[e])
+            span -= half
+        cells[e] = last if np.isnan(values[e]) else cell
+    return cells

@@ -1,0 +1,101 @@
+"""A block's values sorted within each feature: what sketches and exact splits are made from."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array, Matrix
+
+STRIP_ENTRIES = 1 << 20
+
+
+class Columns(NamedTuple):
+    """A strip of adjacent features, each in ascending order with its NaNs last.
+
+    Feature `first + j` has the entries `starts[j]:starts[j + 1]`. In a sparse matrix, rows that
+    have no entry hold the value `absent`.
+    """
+
+    first: int
+    starts: Array
+    values: Array
+    rows: Array
+    absent: float
+    longest: int
+
+
+def blank_missing(X: Matrix, missing: float, categorical: Array) -> Matrix:
+    """`X` with NaN in place of `missing`, which does not apply to the codes of categories."""
+    if np.isnan(missing):
+        return X
+    if sparse.issparse(X):
+        data = np.where(_is_missing(X.data, missing), np.nan, X.data)
+        return type(X)((data, X.indices, X.indptr), shape=X.shape)
+    return np.where(_is_missing(X, missing) & ~categorical, np.nan, X)
+
+
+def as_float32(missing: float) -> float:
+    """What `missing` has become in a float32 column, if a wider column has widened that too."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(missing))
+
+
+def _is_missing(values: Array, missing: float) -> Array:
+    return (values == missing) | (values == as_float32(missing))
+
+
+def absent_value(missing: float) -> float:
+    """What an entry that a sparse matrix does not store stands for."""
+    return np.nan if missing == 0 else 0.0
+
+
+def sort_columns(X: Matrix, missing: float, *, rows: bool = True) -> Iterator[Columns]:
+    """Sort a strip at a time. Leaving out the `rows` makes it several times faster if dense."""
+    if sparse.issparse(X):
+        X = X.tocsc()
+        before = X.indptr
+    else:
+        before = np.arange(X.shape[1] + 1) * X.shape[0]
+    first = 0
+    while first < X.shape[1]:
+        fitting = np.searchsorted(before, int(before[first]) + STRIP_ENTRIES, "right") - 1
+        stop = max(int(fitting), first + 1)
+        strip = X[:, first:stop]
+        values, order = _sort_sparse(strip) if sparse.issparse(X) else _sort_dense(strip, rows)
+        yield Columns(
+            first,
+            readonly(before[first : stop + 1] - before[first], np.int64),
+            readonly(values, np.float64),
+            readonly(order, np.uint32),
+            absent_value(missing),
+            int(np.diff(before[first : stop + 1]).max()),
+        )
+        first = stop
+
+
+def _sort_dense(strip: Array, rows: bool) -> tuple[Array, Array]:
+    columns = np.array(strip.T, order="C")
+    if not rows:
+        columns.sort()
+        return columns.ravel(), np.empty(0)
+    order = columns.argsort()
+    return np.take_along_axis(columns, order, axis=1).ravel(), order.ravel()
+
+
+def _sort_sparse(strip: Matrix) -> tuple[Array, Array]:
+    # One sort of everything and a pass to regroup beat a sort for each of many short columns.
+    column = np.repeat(np.arange(strip.shape[1]), np.diff(strip.indptr))
+    order = _regroup(strip.data.argsort(), column, strip.indptr.astype(np.int64))
+    return strip.data[order], strip.indices[order]
+
+
+@kernel
+def _regroup(entries: Array, column: Array, cursor: Array) -> Array:
+    grouped = np.empty_like(entries)
+    for entry in entries:
+        grouped[cursor[column[entry]]] = entry
+        cursor[column[entry]] += 1
+    return grouped

@@ -1,0 +1,128 @@
+"""What boosting keeps for each training row."""
+
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.boosting import gradients
+from daskml_cocoa.trees.boosting.losses import Loss
+from daskml_cocoa.trees.growing import exact
+from daskml_cocoa.trees.growing.split import Level
+from daskml_cocoa.trees.settings import Settings
+
+_ALL_ONES = readonly(np.empty(0))
+
+
+def held_out(settings: Settings, start: int, n_rows: int) -> Array:
+    """Which of these rows `validation_fraction` keeps from training."""
+    return _draw(settings.key(), start, n_rows, settings.validation_fraction)
+
+
+def with_class_weight(y: Array, weight: Array | None, settings: Settings) -> Array | None:
+    if settings.class_weight is None:
+        return weight
+    return settings.class_weight[y] * (1.0 if weight is None else weight)
+
+
+def training_weight(y: Array, weight: Array | None, start: int, settings: Settings) -> Array | None:
+    """Sample weights times class weights, and zero for rows that are held out."""
+    weight = with_class_weight(y, weight, settings)
+    if settings.validation_fraction:
+        weight = ~held_out(settings, start, len(y)) * (1.0 if weight is None else weight)
+    return weight
+
+
+def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) -> Array:
+    chosen = np.empty(n_rows, np.bool_)
+    gradients.draw_rows(key.generate_state(1, np.uint64)[0], start, share, chosen)
+    return chosen
+
+
+class Rows:
+    """The targets of some rows and their buffers, which are allocated once for the whole fit.
+
+    Attributes
+    ----------
+    margin : ndarray of shape (n_outputs, n_rows)
+        The sum of the trees so far. It is the shard's state; all else here can be rebuilt.
+    pairs : ndarray of shape (n_rows, 2)
+        The quantised gradient and Hessian for the tree being grown.
+    node : ndarray of shape (n_rows,)
+        Where each row is in that tree.
+    some_idle : bool
+        Whether any row may have been left out of that tree, with a pair of zeros.
+    """
+
+    margin: Array
+    some_idle: bool
+
+    def __init__(self, y: Array, weight: Array | None, start: int, settings: Settings) -> None:
+        self.y, self.start = readonly(y), start
+        self._weight = _ALL_ONES if weight is None else readonly(weight, np.float64)
+        importance = with_class_weight(y, None, settings) if settings.frequency_weights else weight
+        self._importance = _ALL_ONES if importance is None else readonly(importance, np.float64)
+        self.weight_bounds = gradients.WeightBounds(
+            float(len(y) if weight is None else weight.sum()),
+            1.0 if importance is None else float(importance.max(initial=0)),
+        )
+        self.pairs = np.empty((len(y), 2), np.int64)
+        self.node = np.zeros(len(y), np.uint32)
+        self._outputs: Iterator[None] = iter(())
+        self._described_level = -1
+        self._lock = threading.Lock()
+
+    def differentiate(self, loss: Loss, output: int) -> None:
+        """Leave one output's derivatives, still as floats, in `pairs`. Outputs come in order."""
+        if output == 0:
+            self._outputs = loss.derivatives(self.y, self.margin, self.pairs.view(np.float64))
+        next(self._outputs)
+
+    def flatten(self) -> None:
+        """Set the Hessians to one, so that their sum will be the rows' weight."""
+        self.pairs.view(np.float64)[:, 1] = 1
+
+    def peaks(self) -> tuple[float, float]:
+        return gradients.peaks(self.pairs.view(np.float64), self._weight)
+
+    def quantise(
+        self, scale: gradients.Scale, share: float, key: np.random.SeedSequence
+    ) -> tuple[int, int, int]:
+        """Weigh and round the derivatives of a random `share` of the rows, and return the sums."""
+        weight = self._weight
+        if share < 1:
+            chosen = _draw(key, self.start, len(self.y), share)
+            weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
+        self.some_idle = len(weight) > 0
+        self._described_level = -1
+        return gradients.quantise(self.pairs, weight, self._importance, scale)
+
+    def sum_moments(self, level: Level, scale: gradients.Scale) -> Array:
+        sums = np.zeros((len(level.nodes), 3), np.int64)
+        gradients.sum_moments(self.pairs, self._importance, self.node, level.first, scale, sums)
+        return sums
+
+    @cached_property
+    def _described(self) -> Array:
+        return np.empty(len(self.y), exact.ROW)
+
+    def for_scan(self, level: Level) -> Array:
+        """The rows as `exact.scan` reads them, worked out once a level for all parts."""
+        with self._lock:
+            if self._described_level != level.first:
+                exact.describe_rows(self.node, self.pairs, level.first, self._described)
+                self._described_level = level.first
+            return self._described
+
+    def add_tree(self, output: int, value_of_node: Array) -> None:
+        _add_and_reset(self.margin[output], self.node, value_of_node)
+
+
+@kernel
+def _add_and_reset(margin: Array, node: Array, value_of_node: Array) -> None:
+    for row in range(len(node)):
+        margin[row] += value_of_node[node[row]]
+        node[row] = 0
