@@ -53,6 +53,15 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
         check_is_fitted(self)
         return self._map_rows(self._predictor(), X)
 
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep each argument of `__init__` under its own name. `arguments` is its `locals()`.
+
+        The signature of `type(self)` would not do, as a subclass may add or drop parameters.
+        """
+        for name, value in arguments.items():
+            if name not in ("self", "__class__"):
+                setattr(self, name, value)
+
     def _predictor(self) -> Predictor:
         """`predict` for one block. It holds arrays and not `self`, which a refit would change."""
         raise TypeError(f"{type(self).__name__} does not predict")

@@ -102,6 +102,13 @@ class LabelSpreading(Classifier):
         "verbose": COMMON_CONSTRAINTS["verbose"],
         "checkpoint_dir": COMMON_CONSTRAINTS["checkpoint_dir"],
     }
+    kernel: str | Callable[[Matrix, Matrix], Matrix]
+    gamma: float
+    n_neighbors: int
+    alpha: float
+    max_iter: int
+    tol: float
+    external_memory: Folder | Sequence[Folder] | None
 
     def __init__(
         self,
@@ -117,16 +124,7 @@ class LabelSpreading(Classifier):
         verbose: bool = False,
         checkpoint_dir: Folder | None = None,
     ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.n_neighbors = n_neighbors
-        self.alpha = alpha
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.external_memory = external_memory
-        self.verbose = verbose
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def fit(self, X: Data, y: Data) -> Self:
         """Label every row of X. In y, -1 marks a row without a label ("-1" among strings)."""

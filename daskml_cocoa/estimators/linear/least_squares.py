@@ -30,6 +30,9 @@ ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
 
 class LeastSquares(LinearModel, Regressor):
     _task = "multioutput"
+    alpha: Any
+    l1_ratio: Any
+    positive: bool
 
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
         as_given = intercept if data.target_shape else float(intercept[0])
@@ -88,20 +91,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         verbose: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.verbose = verbose
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
         """Fit on the current Dask client, or on local threads. Input is always checked."""
@@ -181,7 +171,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         return sp.csr_array(np.atleast_2d(self.coef_))
 
     def _problem(self, data: Dataset) -> Problem:
-        penalty = elastic_net(self.alpha, getattr(self, "l1_ratio", 1.0), self.positive)
+        penalty = elastic_net(self.alpha, self.l1_ratio, self.positive)
         penalties = (penalty,) * int(np.prod(data.target_shape))
         return Problem(Squared(), penalties, 1 / data.total_weight, float(self.fit_intercept))
 
@@ -234,19 +224,7 @@ class Lasso(ElasticNet):
         verbose: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.verbose = verbose
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     @staticmethod
     def path(X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any) -> tuple[Any, ...]:
@@ -301,17 +279,7 @@ class Ridge(MultiOutputMixin, LeastSquares):
         verbose: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def _problem(self, data: Dataset) -> Problem:
         alphas, n_targets = np.ravel(self.alpha).astype(float), int(np.prod(data.target_shape))

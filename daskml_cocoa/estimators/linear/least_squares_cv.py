@@ -73,6 +73,9 @@ class ElasticNetCV(LeastSquares):
         "l1_ratio": [RATIO, "array-like"],
     }
     path = staticmethod(ElasticNet.path)
+    alphas: Any
+    cv: Any
+    eps: float
 
     def __init__(
         self,
@@ -95,23 +98,7 @@ class ElasticNetCV(LeastSquares):
         warm_start: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.l1_ratio = l1_ratio
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.cv = cv
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
@@ -198,19 +185,4 @@ class LassoCV(ElasticNetCV):
         warm_start: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.cv = cv
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.solver = solver
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())

@@ -68,6 +68,10 @@ class LogisticRegression(LinearClassifier):
             Hidden(StrOptions({"deprecated"})),
         ],
     }
+    penalty: str | None
+    C: float
+    l1_ratio: float | None
+    intercept_scaling: float
 
     def __init__(
         self,
@@ -88,21 +92,7 @@ class LogisticRegression(LinearClassifier):
         n_jobs: int | None = None,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def predict_proba(self, X: Data) -> Any:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""

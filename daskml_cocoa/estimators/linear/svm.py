@@ -32,6 +32,7 @@ _SVM_CONSTRAINTS: dict[str, list[Any]] = {
 
 class _SupportVectorMachine(LinearModel):
     C: float
+    loss: str
     dual: bool | str
     intercept_scaling: float
 
@@ -89,6 +90,7 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         "multi_class": [StrOptions({"ovr"})],
         "penalty": [StrOptions({"l1", "l2"})],
     }
+    penalty: str
 
     def __init__(
         self,
@@ -109,21 +111,7 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         warm_start: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.solver = solver
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def _problem(self, data: Dataset) -> Problem:
         if (self.penalty, self.loss) == ("l1", "hinge"):
@@ -180,6 +168,7 @@ class LinearSVR(_SupportVectorMachine, Regressor):
         "epsilon": [NON_NEGATIVE],
         "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
     }
+    epsilon: float
 
     def __init__(
         self,
@@ -198,19 +187,7 @@ class LinearSVR(_SupportVectorMachine, Regressor):
         warm_start: bool = False,
         checkpoint_dir: Any = None,
     ) -> None:
-        self.epsilon = epsilon
-        self.tol = tol
-        self.C = C
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.dual = dual
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.solver = solver
-        self.warm_start = warm_start
-        self.checkpoint_dir = checkpoint_dir
+        self._store_parameters(locals())
 
     def _problem(self, data: Dataset) -> Problem:
         kind = Insensitive if self.loss == "epsilon_insensitive" else SquaredInsensitive

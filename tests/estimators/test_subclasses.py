@@ -1,0 +1,24 @@
+"""Users' subclasses may add parameters and drop them."""
+
+import inspect
+
+import pytest
+from sklearn.base import clone
+
+import daskml_cocoa
+from daskml_cocoa.estimators.persistence import ESTIMATORS
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_subclass_adds_one_parameter_and_drops_the_rest(name):
+    parent = getattr(daskml_cocoa, name)
+
+    class Child(parent):
+        def __init__(self, extra=1, verbose=False):
+            super().__init__(verbose=verbose)
+            self.extra = extra
+
+    child = clone(Child(extra=2, verbose=True))
+    defaults = {key: each.default for key, each in inspect.signature(parent).parameters.items()}
+    assert child.get_params() == {"extra": 2, "verbose": True}
+    assert vars(child) == defaults | child.get_params()
