@@ -32,7 +32,7 @@ def kill_a_holder(client, acts):
     """Kill a worker that has some of the current fit's state."""
 
     def pid_if_holding(dask_worker):
-        return getattr(dask_worker.extensions.get("daskml_cocoa"), "runs", None) and os.getpid()
+        return getattr(dask_worker.plugins.get("daskml_cocoa"), "runs", None) and os.getpid()
 
     holders = filter(None, client.run(pid_if_holding, on_error="ignore").values())
     with suppress(StopIteration, ProcessLookupError):  # other trouble got there first

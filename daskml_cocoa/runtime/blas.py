@@ -1,4 +1,4 @@
-"""One BLAS thread a block: blocks are the parallelism, and sums must not depend on core count."""
+"""One BLAS thread per block: blocks are the parallelism, and sums must not depend on core count."""
 
 import threading
 from collections.abc import Iterator

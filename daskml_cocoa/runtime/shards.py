@@ -213,11 +213,8 @@ class Shards:
                     return action(backend)
             except StateLost as loss:
                 # What a rebuild repeats has run before without harm, so it is hardly to blame.
-                losses, suspicious, cause = (
-                    losses + 1,
-                    suspicious + (backend is not None),
-                    str(loss),
-                )
+                suspicious += backend is not None
+                losses, cause = losses + 1, str(loss)
                 logger.warning(
                     "Round %d: %s. Rebuilding from the last snapshot.", self.round, cause
                 )

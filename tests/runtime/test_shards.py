@@ -158,7 +158,7 @@ def test_an_error_frees_all_that_was_made_and_nothing_else(client):
         shards.map(fail)
 
     def runs(dask_worker):
-        return len(getattr(dask_worker.extensions.get("daskml_cocoa"), "runs", ()))
+        return len(getattr(dask_worker.plugins.get("daskml_cocoa"), "runs", ()))
 
     eventually(lambda: not any(client.run(runs).values()))
     eventually(lambda: ours <= tasks() <= before)

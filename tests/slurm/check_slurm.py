@@ -54,7 +54,7 @@ def test_a_job_is_cancelled_in_the_middle_of_each_fit(twins, tmp_path, caplog):
 
         def cancel_a_job():
             assert all(now == ports[address] for address, now in client.run(listening).items())
-            busy = client.run(lambda dask_worker: "daskml_cocoa" in dask_worker.extensions)
+            busy = client.run(lambda dask_worker: "daskml_cocoa" in dask_worker.plugins)
             jobs = client.run(lambda: os.environ["SLURM_JOB_ID"])
             subprocess.run(["scancel", next(jobs[a] for a in jobs if busy[a])], check=True)
             eventually(lambda: len(client.nthreads()) < len(jobs))

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 from distributed import get_worker
 
+from daskml_cocoa.runtime import _distributed
+
 T = TypeVar("T")
 
 local_actors: dict[str, "Actor"] = {}
@@ -53,7 +55,7 @@ class Actor:
 
 @cache
 def _local_loop(pid: int) -> asyncio.AbstractEventLoop:
-    """One a process: a forked child inherits the loop, but not the thread that runs it."""
+    """One per process: a forked child inherits the loop, but not the thread that runs it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="daskml-cocoa-actors", daemon=True).start()
     return loop
@@ -63,9 +65,8 @@ class Caller:
     """Calls Actors from a client, from a worker, or within this process."""
 
     def __init__(self, client: Any = None, worker: Any = None) -> None:
-        self._client, self._worker = client, worker
-        node = client or worker
-        self._loop = _local_loop(os.getpid()) if node is None else node.loop.asyncio_loop
+        self._node = node = client or worker
+        self._loop = _local_loop(os.getpid()) if node is None else _distributed.event_loop(node)
 
     @classmethod
     def in_task(cls, address: Address) -> "Caller":
@@ -90,13 +91,6 @@ class Caller:
     async def _deliver(self, address: Address, message: bytes) -> bytes:
         if address.worker is None:
             return await local_actors[address.key].receive(message)
-        # What distributed.Actor sends, without its need for a client on every worker.
-        request = {"actor": address.key, "function": "receive", "args": [message]}
-        if self._client is not None:  # which may have no route to the workers
-            request["op"] = "actor_execute"
-            reply = await self._client.scheduler.proxy(worker=address.worker, msg=request)
-        elif address.worker == self._worker.address:
-            return await self._worker.state.actors[address.key].receive(message)
-        else:
-            reply = await self._worker.rpc(address.worker).actor_execute(**request)
-        return reply["result"]
+        return await _distributed.call_actor(
+            self._node, address.worker, address.key, "receive", message
+        )

@@ -13,6 +13,7 @@ import cloudpickle
 from dask import is_dask_collection
 from distributed import Future, secede
 
+from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.cluster.session import Session, release
 
 from .actor import Actor, Address, Caller, local_actors
@@ -58,7 +59,9 @@ class Hosts:
                 address = _new_address(at)
                 recipe = cloudpickle.dumps(build)
                 futures.append(submit(recipe, address, key=address.key, workers=[at]))
-            started = [Address(at._address, at.key) for at in self._session.gather(futures)]
+            started = [
+                Address(_distributed.actor_home(at), at.key) for at in self._session.gather(futures)
+            ]
         except BaseException as error:
             release(futures)
             if "Worker holding Actor was lost" in str(error):  # Dask has no type for this

@@ -24,8 +24,9 @@ from daskml_cocoa.runtime.constants import Constants
 from daskml_cocoa.runtime.recovery import snapshot
 from daskml_cocoa.runtime.shard import Call, StateLost, StatePiece
 
-from . import worker
+from . import tasks
 from .placement import place, split_evenly
+from .plugin import TaskSpec, anchor
 from .session import RemoteChunk, checked_call, release
 
 # Past this share of the workers' memory, blocks are left to Dask, which can spill them.
@@ -39,7 +40,7 @@ _PATIENCE_SECONDS = 10.0
 
 
 class ClusterBackend:
-    """Sends each call as one task a worker thread, pinned to where the shards are."""
+    """Sends each call as one task per worker thread, pinned to where the shards are."""
 
     def __init__(self, blocks: Blocks, seed: int, constants: Constants) -> None:
         self._constants, self._constants_sent = constants, 0
@@ -49,7 +50,7 @@ class ClusterBackend:
         self._run_id = uuid.uuid4().hex
         self._step = 0
         self._kept: list[Any] = []
-        self._loads: dict[int, worker.Load] = {}
+        self._loads: dict[int, tasks.Load] = {}
         self._reply_bytes: dict[str, float] = {}
         self._stalled_since: float | None = None
 
@@ -72,7 +73,7 @@ class ClusterBackend:
             )
         ]
         self._anchors = {
-            address: self._client.submit(worker.anchor, pure=False, workers=[address])
+            address: self._client.submit(anchor, pure=False, workers=[address])
             for address in self._members
         }
 
@@ -105,7 +106,7 @@ class ClusterBackend:
         for group in self._groups:
             for number in count():
                 with self._tasks() as made:
-                    made += self._pinned(worker.read_states, "snapshot", [group], [number])
+                    made += self._pinned(tasks.read_states, "snapshot", [group], [number])
                     (reply,) = self._session.gather(made, self._watch)
                 pieces, last = reply.open()
                 yield from pieces
@@ -119,7 +120,7 @@ class ClusterBackend:
             for number, batch in enumerate(snapshot.batches(snapshot.read_pieces(file, group))):
                 with self._tasks() as made:
                     columns = [number], [pickle.dumps(batch)]
-                    made += self._pinned(worker.write_states, "restore", [group], *columns)
+                    made += self._pinned(tasks.write_states, "restore", [group], *columns)
                     self._session.gather(made, self._watch)
         self._step += 1
 
@@ -154,12 +155,12 @@ class ClusterBackend:
     def _submit_map(self, call: Call, payload: Any, made: list[Any]) -> list[Future]:
         groups = self._groups
         by_block = self._loads
-        if self._step == 0 and not by_block:
+        if (self._step == 0 or self._streaming) and not by_block:
             by_block = self._plan_loads(self._kept if self._streaming else made)
             self._loads = by_block if self._streaming else {}
         loads = [[by_block[index] for index in group] if by_block else [] for group in groups]
         columns = [payload] * len(groups), loads, [self._streaming] * len(groups)
-        futures = self._pinned(worker.run_call, call.name, groups, *columns)
+        futures = self._pinned(tasks.run_call, call.name, groups, *columns)
         made += futures
         # In block order, so that each step of a reduce can combine what it is given.
         return [future for _, future in sorted(zip(groups, futures, strict=True))]
@@ -168,24 +169,24 @@ class ClusterBackend:
         addresses = list(self._members)
         owners = [addresses.index(address) for address in self._homes]
         groups = [tuple(indices) for indices in self._members.values()]
-        loads = list(self._plan_loads(made).values()) if self._step == 0 else []
+        # Blocks that stream are for `map` alone, but a single one is in memory anyway.
+        wanted = len(self._homes) == 1 if self._streaming else self._step == 0
+        loads = list(self._plan_loads(made).values()) if wanted else []
         columns = [[value] * len(groups) for value in (payload, loads, addresses, owners)]
-        futures = self._pinned(worker.run_together, call.name, groups, *columns)
+        futures = self._pinned(tasks.run_together, call.name, groups, *columns)
         made += futures
         return futures
 
     def _pinned(
         self, task: Callable[..., Any], name: str, groups: list[tuple[int, ...]], *columns: Any
     ) -> list[Future]:
-        """Map `task(order, *row)` over groups of shards, each on the worker that has them."""
+        """Map `task(spec, *row)` over groups of shards, each on the worker that has them."""
         rows: dict[str, list[tuple[Any, ...]]] = {}
         for group, *row in zip(groups, *columns, strict=True):
             address = self._homes[group[0]]
-            anchor = self._anchors[address].key
-            order = worker.Order(
-                self._run_id, anchor, self._step, group, len(self._homes), self._seed
-            )
-            rows.setdefault(address, []).append((order, *row))
+            key = self._anchors[address].key
+            spec = TaskSpec(self._run_id, key, self._step, group, len(self._homes), self._seed)
+            rows.setdefault(address, []).append((spec, *row))
         return [
             future
             for address, local in rows.items()
@@ -204,7 +205,7 @@ class ClusterBackend:
         while len(futures) > 1:
             batches = [futures[i : i + _FAN_IN] for i in range(0, len(futures), _FAN_IN)]
             futures = self._client.map(
-                worker.reduce_replies,
+                tasks.reduce_replies,
                 batches,
                 n_blocks=n_blocks,
                 combine=call.combine,
@@ -216,7 +217,7 @@ class ClusterBackend:
             made += futures
         return futures
 
-    def _plan_loads(self, owned: list[Any]) -> dict[int, worker.Load]:
+    def _plan_loads(self, owned: list[Any]) -> dict[int, tasks.Load]:
         """How to build each block in a task, such that only its own bytes travel."""
         loads = {}
         for home, indices in self._members.items():
@@ -238,7 +239,7 @@ class ClusterBackend:
                     cuts.append(cut)
                     checks.append(expected)
                     inputs.append(source)
-                builder = worker.CheckedBuilder(Builder(self._recipes[index].build, cuts), checks)
+                builder = tasks.CheckedBuilder(Builder(self._recipes[index].build, cuts), checks)
                 loads[index] = builder, inputs
         return loads
 

@@ -8,6 +8,8 @@ from concurrent import futures as threads
 from contextlib import contextmanager
 from typing import Any
 
+from daskml_cocoa.runtime import _distributed
+
 logger = logging.getLogger("daskml_cocoa")
 
 _POLL_SECONDS = 0.25
@@ -60,7 +62,7 @@ class Connection:
             return await request()
 
         with self.explaining():
-            reply = asyncio.run_coroutine_threadsafe(send(), self._client.loop.asyncio_loop)
+            reply = _distributed.submit(self._client, send())
             while not threads.wait([reply], _POLL_SECONDS).done:
                 self.check()
                 watch()
@@ -68,7 +70,9 @@ class Connection:
 
     def ask(self, question: str, **details: Any) -> Any:
         """Call one of the scheduler's handlers."""
-        return self.wait(lambda: getattr(self._client.scheduler, question)(**details), self.check)
+        return self.wait(
+            lambda: _distributed.ask_scheduler(self._client, question, **details), self.check
+        )
 
     def report_silent_workers(self) -> None:
         """Dask takes minutes to give up on a frozen worker, and tells the client nothing."""

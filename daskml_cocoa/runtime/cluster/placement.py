@@ -17,7 +17,7 @@ def place(
     owners: dict[int, str] = {}
 
     def has_room(address: str, size: int) -> bool:
-        # An empty worker takes any block, so that a lone block stays where it is.
+        # An empty worker takes any block, so that a single block stays where it is.
         return room[address] >= size / 2 or room[address] == per_thread * workers[address]
 
     for index, size in enumerate(sizes):

@@ -41,7 +41,7 @@ class RemoteChunk:
         return None if self.digest is None else Expected(self.name, self.digest)
 
 
-class _Evaluation(NamedTuple):
+class _UnreadInput(NamedTuple):
     graph: Any
     chunks: list[RemoteChunk]
     losses: Losses
@@ -67,7 +67,7 @@ class Session:
         self._limit_blas = limit_blas
         self._exit = ExitStack()
         self._inputs: list[RemoteChunk] = []
-        self._unread: _Evaluation | None = None
+        self._unread: _UnreadInput | None = None
         self._said_waiting = False
 
     def __enter__(self) -> Self:
@@ -97,7 +97,7 @@ class Session:
             futures = self.client.get(graph, keys, sync=False)
         chunks = [RemoteChunk(future, f"chunk {future.key}") for future in futures]
         self._inputs += chunks
-        self._unread = _Evaluation(graph, chunks, losses)
+        self._unread = _UnreadInput(graph, chunks, losses)
         return chunks
 
     def apply(self, jobs: Sequence[Job]) -> list[Any]:

@@ -1,19 +1,18 @@
 """Messages between the members of a team, through the ports that Dask's workers already have."""
 
-import asyncio
 import selectors
 import socket
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Coroutine, Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
-from distributed.comm import connect
 
+from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.shard import StateLost
 
 _POLL_SECONDS = 0.1
@@ -65,8 +64,7 @@ class WorkerLink(ABC):
     def close(self) -> None: ...
 
     def _on_event_loop(self, jobs: list[Coroutine[Any, Any, Any]]) -> list[Any]:
-        loop = self._worker.loop.asyncio_loop
-        futures: list[Future[Any]] = [asyncio.run_coroutine_threadsafe(job, loop) for job in jobs]
+        futures = [_distributed.submit(self._worker, job) for job in jobs]
         while wait(futures, _POLL_SECONDS).not_done:
             self._mailbox.check()
         return [future.result() for future in futures]
@@ -80,7 +78,9 @@ class CallLink(WorkerLink):
         return [memoryview(self._mailbox.take(rank)) for rank in sources]
 
     async def _deliver(self, rank: int, payload: bytes) -> None:
-        await self._worker.rpc(self._addresses[rank]).cocoa_deliver(payload=payload, **self._sender)
+        await _distributed.call_handler(
+            self._worker, self._addresses[rank], "cocoa_deliver", payload=payload, **self._sender
+        )
 
     def close(self) -> None:
         """The connections belong to the worker's pool."""
@@ -89,7 +89,7 @@ class CallLink(WorkerLink):
 class SocketLink(WorkerLink):
     """Over plain TCP, the computing threads take connections over from Dask's event loop.
 
-    That saves two changes of thread and four copies a message, which are most of its cost. Each
+    That saves two changes of thread and four copies per message, which are most of its cost. Each
     socket carries one direction, and is opened by its reader, so that no byte can reach Dask.
     """
 
@@ -151,9 +151,9 @@ class SocketLink(WorkerLink):
             rest = rest[count:]
 
     async def _dial(self, rank: int) -> None:
-        comm = await connect(self._addresses[rank], **self._worker.connection_args)
-        await comm.write({"op": "cocoa_adopt", "reply": False, **self._sender})
-        self._readers[rank] = detach(comm)
+        self._readers[rank] = await _distributed.open_socket(
+            self._worker, self._addresses[rank], "cocoa_adopt", **self._sender
+        )
 
     def close(self) -> None:
         with self._in_use:  # which a swap gives up as soon as it sees that the mailbox is closed
@@ -164,13 +164,6 @@ class SocketLink(WorkerLink):
 def open_link(worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> WorkerLink:
     kind = SocketLink if all(a.startswith("tcp://") for a in addresses) else CallLink
     return kind(worker, run_id, addresses, mailbox)
-
-
-def detach(comm: Any) -> socket.socket:
-    """The non-blocking socket under one of Dask's TCP connections, which Dask then forgets."""
-    own = comm.stream.socket.dup()
-    comm.abort()
-    return own
 
 
 def _start(selector: selectors.BaseSelector, line: socket.socket, event: int, steps: Any) -> None:

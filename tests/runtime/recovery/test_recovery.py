@@ -48,7 +48,7 @@ def mortal(mortal_cluster, caplog):
 
 
 def runs(dask_worker):
-    return len(getattr(dask_worker.extensions.get("daskml_cocoa"), "runs", ()))
+    return len(getattr(dask_worker.plugins.get("daskml_cocoa"), "runs", ()))
 
 
 def kill_holders(client, count):
