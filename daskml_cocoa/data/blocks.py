@@ -1,8 +1,16 @@
-"""Data in the few forms that kernels read."""
+"""Data in the few forms that kernels read, and how chunks are joined into them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
+
+from .convert import factorize, is_frame, numpy_type, read_only, to_matrix
 
 
 @dataclass(frozen=True)
@@ -21,3 +29,98 @@ class ColumnBlock:
 
     X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
     start: int  # the first column's number
+
+
+def _join(bands: Sequence[Sequence[Matrix]], sparse_format: str | None) -> Matrix:
+    """One matrix from a grid of them, without a copy if there is one and it needs no repair."""
+    single = bands[0][0] if len(bands) == len(bands[0]) == 1 else None
+    if sparse_format is None:
+        return np.block([list(band) for band in bands]) if single is None else single
+    array = sp.csr_array if sparse_format == "csr" else sp.csc_array
+    if single is None:
+        # Bands are stacked in their own format first, which is a plain concatenation.
+        bands = [[p if sp.issparse(p) else sp.csr_array(p) for p in band] for band in bands]
+        rows = [sp.hstack(band) if len(band) > 1 else band[0] for band in bands]
+        single = sp.vstack(rows) if len(rows) > 1 else rows[0]
+    matrix = array(single)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+@dataclass(frozen=True)
+class BlockFormat:
+    """How all the blocks of one dataset are stored."""
+
+    dtype: np.dtype[Any]
+    sparse: bool
+    categories: Mapping[int, Array]
+    missing: float | None
+    classes: Array | None = None
+    flat_target: bool = True
+
+    def rows(self, bands: list[list[Any]]) -> Matrix:
+        X = self.matrix(bands, "csr")
+        return read_only(X if self.sparse else np.ascontiguousarray(X))
+
+    def matrix(self, bands: list[list[Any]], sparse_format: str, first_column: int = 0) -> Matrix:
+        width = sum(chunk.shape[1] for chunk in bands[0])
+        categories = {
+            column - first_column: levels
+            for column, levels in self.categories.items()
+            if 0 <= column - first_column < width
+        }
+        bands = [[self._convert(chunk, categories) for chunk in band] for band in bands]
+        return _join(bands, sparse_format if self.sparse else None)
+
+    def _convert(self, chunk: Any, categories: Mapping[int, Array]) -> Matrix:
+        matrix = to_matrix(chunk, self.dtype, categories)
+        if sp.issparse(matrix):  # as some columns of a dense table may be
+            return matrix if self.sparse else matrix.toarray()
+        if self.missing is None:
+            return matrix
+        # float16 holds -999.9 as -1000, which once widened looks like any other number.
+        dtypes = chunk.dtypes if is_frame(chunk) else [chunk.dtype]
+        half = np.array([d.kind == "f" and d.itemsize == 2 for d in map(numpy_type, dtypes)])
+        if not half.any():
+            return matrix
+        half[list(categories)] = False
+        with np.errstate(over="ignore"):
+            return np.where(half & (matrix == np.float16(self.missing)), np.nan, matrix)
+
+    def target(self, bands: list[list[Any]]) -> Array | None:
+        if not bands or self.classes is None:
+            return _numbers(bands, self.flat_target)
+        factors = (factorize(chunk) for (chunk,) in bands)
+        parts = [np.searchsorted(self.classes, seen)[codes] for codes, seen in factors]
+        return read_only(np.concatenate(parts, dtype=np.int32))
+
+
+def _numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
+    if not bands:
+        return None
+    parts = [[to_matrix(c, np.float64, {}).reshape(len(c), -1) for c in band] for band in bands]
+    values = np.require(_join(parts, None), None, ["C", "A"])
+    return read_only(values[:, 0] if flat else values)
+
+
+def _regroup(values: list[Any], shapes: Sequence[Sequence[int]]) -> list[list[list[Any]]]:
+    """Undo the flattening of several grids, given the length of each band of each."""
+    stream = iter(values)
+    return [[list(islice(stream, length)) for length in grid] for grid in shapes]
+
+
+def build_rows(
+    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
+) -> RowBlock:
+    features, target, weight = _regroup(values, shapes)
+    X = form.rows(features) if features else None
+    return RowBlock(X, form.target(target), _numbers(weight), start)
+
+
+def build_columns(
+    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
+) -> ColumnBlock:
+    (features,) = _regroup(values, shapes)
+    return ColumnBlock(read_only(form.matrix(features, "csc", start)), start)

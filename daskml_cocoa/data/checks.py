@@ -12,8 +12,8 @@ from sklearn.utils import check_array
 
 from daskml_cocoa._typing import Array, Data
 
-from .convert import is_frame, is_gap, unmask, unwrap
-from .describe import MAX_CLASSES, Features, Values
+from .convert import is_frame, is_missing, unmask, unwrap
+from .describe import MAX_CLASSES, FeatureSummary, ValueSummary
 from .levels import (
     DECIMALS,
     INTERVALS,
@@ -43,7 +43,7 @@ def as_features(X: Data) -> Data:
     if X.ndim != 2:
         raise ValueError(
             f"Expected 2D array, got {X.ndim}D array instead. Reshape your data so that it has one "
-            "row a sample and one column a feature."
+            "row per sample and one column per feature."
         )
     return X
 
@@ -65,7 +65,7 @@ def _as_array(values: Any) -> Array:
     if isinstance(values, list | tuple):
         if array.dtype.kind in "SU":  # among strings, NumPy turns NaN into "nan"
             objects = np.array(values, object)
-            return objects if any(map(is_gap, set(objects.flat))) else array
+            return objects if any(map(is_missing, set(objects.flat))) else array
         if array.dtype.kind == "f" and array.ndim == 1 and (array >= 2.0**63).any():
             return exact_array(list(values))
     return array
@@ -125,7 +125,7 @@ def check_columns(X: Data, width: float, schema: Schema) -> None:
         )
 
 
-def check_same_columns(chunks: Sequence[Features], X: Data) -> None:
+def check_same_columns(chunks: Sequence[FeatureSummary], X: Data) -> None:
     """Dask trusts a table's metadata, though files may each order their columns differently."""
     expected = tuple(X.columns) if is_frame(X) else None
     for chunk in chunks:
@@ -137,7 +137,7 @@ def check_same_columns(chunks: Sequence[Features], X: Data) -> None:
 
 
 def check_features(
-    chunks: Sequence[tuple[int, Features]], schema: Schema, raw: bool, learning: bool
+    chunks: Sequence[tuple[int, FeatureSummary]], schema: Schema, raw: bool, learning: bool
 ) -> None:
     """Refuse what a model cannot read. Each chunk comes with the number of its first column."""
     for offset, chunk in chunks:
@@ -192,7 +192,7 @@ def _check_stands_for_numbers(label: str, seen: Array, text: bool, raw: bool) ->
     raise ValueError(message)
 
 
-def _check_same_kind(chunk: Features, schema: Schema, column: int) -> None:
+def _check_same_kind(chunk: FeatureSummary, schema: Schema, column: int) -> None:
     """Refuse a categorical column in a type in which none of its levels could be recognised."""
     levels, seen = schema.categories[column], chunk.levels.get(column, np.empty(0))
     now = chunk.kinds.get(column, NUMBERS)
@@ -227,7 +227,7 @@ def warn_of_numbers_as_text(label: str, levels: Array, lazy: bool) -> None:
         )
 
 
-def check_values(chunks: Sequence[Values], name: str, n_rows: int, length: int) -> None:
+def check_values(chunks: Sequence[ValueSummary], name: str, n_rows: int, length: int) -> None:
     if length != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows and "
@@ -246,7 +246,7 @@ def check_values(chunks: Sequence[Values], name: str, n_rows: int, length: int) 
             raise ValueError(f"Input {name} contains {chunk.fault}{where}. Fix or drop those rows.")
 
 
-def check_weights(chunks: Sequence[Values]) -> None:
+def check_weights(chunks: Sequence[ValueSummary]) -> None:
     if any(len(chunk.shape) > 1 for chunk in chunks):
         raise ValueError("Sample weights must be 1D array or scalar.")
     if min(chunk.lowest for chunk in chunks) < 0:

@@ -1,8 +1,6 @@
-"""From chunks as users keep them to the few layouts that kernels read."""
+"""From one chunk, as users keep it, to numbers."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,6 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 
-from .blocks import ColumnBlock, RowBlock
 from .levels import BOOLEANS, positions
 
 
@@ -19,7 +16,7 @@ def _is_na(value: Any) -> bool:
     return type(value).__name__ == "NAType"
 
 
-def is_gap(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return value is None or value is np.ma.masked or _is_na(value) or bool(value != value)
 
 
@@ -38,15 +35,11 @@ def _is_plain(dtype: Any) -> bool:
 
 def _omits_zeros(dtype: Any) -> bool:
     fill = getattr(dtype, "fill_value", None)
-    return not is_gap(fill) and fill == 0 and _is_plain(dtype.subtype)
-
-
-def unwrap(chunk: Any) -> Any:
-    return unwrap_sparse(unmask(chunk))
+    return not is_missing(fill) and fill == 0 and _is_plain(dtype.subtype)
 
 
 def unmask(chunk: Any) -> Any:
-    """A masked array with NaN for its gaps. Any other chunk as it is."""
+    """A masked array with NaN for its masked values. Any other chunk as it is."""
     if not isinstance(chunk, np.ma.MaskedArray):
         return chunk
     if not np.ma.is_masked(chunk):
@@ -55,11 +48,11 @@ def unmask(chunk: Any) -> Any:
     return np.ma.filled(chunk.astype(dtype), np.nan)
 
 
-def unwrap_sparse(chunk: Any) -> Any:
-    """SciPy's form of a pydata/sparse array or a pandas sparse table. Any other chunk as it is."""
+def unwrap(chunk: Any) -> Any:
+    """SciPy's form of a pydata/sparse array or a pandas sparse table. Any other chunk unmasked."""
     if hasattr(chunk, "to_scipy_sparse"):
         return sp.csr_array(chunk.to_scipy_sparse())
-    return _sparse_table(chunk) if is_frame(chunk) and _is_sparse_table(chunk) else chunk
+    return _sparse_table(chunk) if is_frame(chunk) and _is_sparse_table(chunk) else unmask(chunk)
 
 
 def _is_sparse_table(table: Any) -> bool:
@@ -97,7 +90,7 @@ def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
 
 
 def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix:
-    """Numbers of this type, with each category as its level's position, and gaps as NaN."""
+    """Numbers of this type, with each category as its level's position, and NaN if missing."""
     chunk = chunk if categories else unwrap(chunk)
     if not is_frame(chunk) and np.iscomplexobj(chunk):
         raise ValueError("Complex data not supported")
@@ -132,7 +125,7 @@ def _numbers_in(column: Any, dtype: Any) -> Array:
 
 
 def factorize(labels: Any) -> tuple[Array, Array]:
-    """Each row's position among the distinct labels, and those. A gap's position is -1."""
+    """Each row's position among the distinct labels, and those. A missing one's is -1."""
     if hasattr(labels, "iloc") and labels.ndim == 1:
         codes, seen = labels.factorize()
         return codes, np.asarray(seen)
@@ -144,19 +137,19 @@ def factorize(labels: Any) -> tuple[Array, Array]:
     places: dict[Any, int] = {}
     codes = np.array([places.setdefault(label, len(places)) for label in labels], np.intp)
     seen = np.fromiter(places, object)
-    gaps = np.array([is_gap(label) for label in seen], bool)
-    return np.where(gaps[codes], -1, codes), seen
+    missing = np.array([is_missing(label) for label in seen], bool)
+    return np.where(missing[codes], -1, codes), seen
 
 
 def _encode(column: Any, levels: Array) -> Array:
-    codes, seen = column.factorize()  # a gap's code is -1, which picks the NaN appended below
+    codes, seen = column.factorize()  # a missing value's code is -1, which picks the NaN below
     if column.dtype == np.float16:  # which pandas widens to hash it
         seen = np.asarray(seen, np.float16)
     found = positions(seen, levels)
     return np.append(np.where(found < 0, np.nan, found), np.nan)[codes]
 
 
-def frozen(matrix: Matrix) -> Matrix:
+def read_only(matrix: Matrix) -> Matrix:
     """A read-only view: the user's data stays safe, and kernels compile for one kind of array.
 
     A chunk that has crossed the network is seldom aligned. x86-64 and ARM64 read it as it is, and
@@ -168,106 +161,11 @@ def frozen(matrix: Matrix) -> Matrix:
         return view
     if matrix.nnz > np.iinfo(np.int32).max:
         raise ValueError("A block may hold 2**31 - 1 stored entries at most. Use more blocks.")
-    indices = (frozen(np.require(a, np.int32, ["C", "A"])) for a in (matrix.indices, matrix.indptr))
+    indices = (
+        read_only(np.require(a, np.int32, ["C", "A"])) for a in (matrix.indices, matrix.indptr)
+    )
     result = type(matrix)(matrix.shape, dtype=matrix.dtype)
-    result.data = frozen(np.require(matrix.data, None, ["C", "A"]))
+    result.data = read_only(np.require(matrix.data, None, ["C", "A"]))
     result.indices, result.indptr = indices
     result.has_canonical_format = True
     return result
-
-
-def join(bands: Sequence[Sequence[Matrix]], sparse_format: str | None) -> Matrix:
-    """One matrix from a grid of them, without a copy if there is one and it needs no repair."""
-    single = bands[0][0] if len(bands) == len(bands[0]) == 1 else None
-    if sparse_format is None:
-        return np.block([list(band) for band in bands]) if single is None else single
-    array = sp.csr_array if sparse_format == "csr" else sp.csc_array
-    if single is None:
-        # Bands are stacked in their own format first, which is a plain concatenation.
-        rows = [sp.hstack(band) if len(band) > 1 else band[0] for band in _sparse(bands)]
-        single = sp.vstack(rows) if len(rows) > 1 else rows[0]
-    matrix = array(single)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    return matrix
-
-
-def _sparse(bands: Sequence[Sequence[Matrix]]) -> list[list[Matrix]]:
-    return [[part if sp.issparse(part) else sp.csr_array(part) for part in band] for band in bands]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How all the blocks of one dataset are stored."""
-
-    dtype: np.dtype[Any]
-    sparse: bool
-    categories: Mapping[int, Array]
-    classes: Array | None
-    flat_target: bool
-    missing: float | None = None
-
-    def matrix(self, bands: list[list[Any]], sparse_format: str, first_column: int = 0) -> Matrix:
-        width = sum(chunk.shape[1] for chunk in bands[0])
-        categories = {
-            column - first_column: levels
-            for column, levels in self.categories.items()
-            if 0 <= column - first_column < width
-        }
-        bands = [[self._convert(chunk, categories) for chunk in band] for band in bands]
-        return join(bands, sparse_format if self.sparse else None)
-
-    def _convert(self, chunk: Any, categories: Mapping[int, Array]) -> Matrix:
-        matrix = to_matrix(chunk, self.dtype, categories)
-        if sp.issparse(matrix):  # as some columns of a dense table may be
-            return matrix if self.sparse else matrix.toarray()
-        if self.missing is None:
-            return matrix
-        # float16 holds -999.9 as -1000, which once widened looks like any other number.
-        dtypes = chunk.dtypes if is_frame(chunk) else [chunk.dtype]
-        half = np.array([d.kind == "f" and d.itemsize == 2 for d in map(numpy_type, dtypes)])
-        if not half.any():
-            return matrix
-        half[list(categories)] = False
-        with np.errstate(over="ignore"):
-            return np.where(half & (matrix == np.float16(self.missing)), np.nan, matrix)
-
-    def target(self, bands: list[list[Any]]) -> Array | None:
-        if not bands or self.classes is None:
-            return numbers(bands, self.flat_target)
-        factors = (factorize(chunk) for (chunk,) in bands)
-        parts = [np.searchsorted(self.classes, seen)[codes] for codes, seen in factors]
-        return frozen(np.concatenate(parts, dtype=np.int32))
-
-
-def numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
-    if not bands:
-        return None
-    parts = [[to_matrix(c, np.float64, {}).reshape(len(c), -1) for c in band] for band in bands]
-    values = np.require(join(parts, None), None, ["C", "A"])
-    return frozen(values[:, 0] if flat else values)
-
-
-def _regroup(values: list[Any], shapes: Sequence[Sequence[int]]) -> list[list[list[Any]]]:
-    """Undo the flattening of several grids, given the length of each band of each."""
-    stream = iter(values)
-    return [[list(islice(stream, length)) for length in grid] for grid in shapes]
-
-
-def build_rows(
-    layout: Layout, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
-) -> RowBlock:
-    features, target, weight = _regroup(values, shapes)
-    X = None
-    if features:
-        X = layout.matrix(features, "csr")
-        X = frozen(X if layout.sparse else np.ascontiguousarray(X))
-    return RowBlock(X, layout.target(target), numbers(weight), start)
-
-
-def build_columns(
-    layout: Layout, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
-) -> ColumnBlock:
-    (features,) = _regroup(values, shapes)
-    return ColumnBlock(frozen(layout.matrix(features, "csc", start)), start)

@@ -18,10 +18,12 @@ from daskml_cocoa.runtime.cluster.session import Session
 from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
-from . import checks, describe, grid
-from .convert import Layout, build_columns, build_rows, float_type
+from . import checks, describe
+from .blocks import BlockFormat, build_columns, build_rows
+from .convert import float_type
+from .evaluation import evaluate
 from .grid import BLOCK_BYTES, Grid
-from .levels import STRINGS, spell_booleans, without_synonyms
+from .levels import STRINGS, deduplicate, spell_booleans
 from .schema import Schema
 
 
@@ -33,7 +35,7 @@ class Dataset:
     X, y, weight : NumPy, SciPy, pandas or Dask data
         Chunked in any way, and each in its own. `y` and `weight` may be None.
     task : {"regression", "multioutput", "classification"}
-        Whether `y` is one real number a row, any number of them, or a label.
+        Whether `y` is one real number per row, any number of them, or a label.
     raw : bool
         Allow NaN, and text or category columns, which become their levels' positions.
     like : Dataset or Schema
@@ -118,17 +120,13 @@ class Dataset:
         assert self.classes is not None
         if not self.weighted:
             return self._class_counts.astype(np.float64)
-        spans = self._grids["y"].spans(0, None, BLOCK_BYTES)
-        with Shards(self._rows(spans, ("y", "sample_weight"))) as shards:
-            return shards.map_reduce(_weigh_classes, len(self.classes))
+        return self._sum_over_weights("y", _weigh_classes, len(self.classes))
 
     @cached_property
     def total_weight(self) -> float:
         if not self.weighted:
             return float(self.n_rows)
-        spans = self._grids["sample_weight"].spans(0, None, BLOCK_BYTES)
-        with Shards(self._rows(spans, ("sample_weight",))) as shards:
-            return shards.map_reduce(_sum_weights)
+        return self._sum_over_weights("sample_weight", _sum_weights)
 
     def map_chunks(self, function: Callable[[Any], Any]) -> list[Any]:
         """`function` of each chunk of X as the user gave it, wherever that chunk is."""
@@ -140,8 +138,14 @@ class Dataset:
             digests = shards.map(_hash_block)
         X = self._grids["X"]
         labels = [self.classes, *self.schema.categories.values()]
-        frame = X.heights, X.widths, self.schema.names, [np.asarray(a).tolist() for a in labels]
-        return hashlib.sha256(repr((digests, frame)).encode()).hexdigest()
+        structure = X.heights, X.widths, self.schema.names, [np.asarray(a).tolist() for a in labels]
+        return hashlib.sha256(repr((digests, structure)).encode()).hexdigest()
+
+    def _sum_over_weights(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Sum `function` over blocks that hold the weights and the input `name`, but not X."""
+        spans = self._grids[name].spans(0, None, BLOCK_BYTES)
+        with Shards(self._rows(spans, (name, "sample_weight"))) as shards:
+            return shards.map_reduce(function, *args)
 
     def _rows(self, spans: list[range], names: tuple[str, ...]) -> Blocks:
         grids = [self._grids.get(n) if n in names else None for n in ("X", "y", "sample_weight")]
@@ -153,15 +157,15 @@ class Dataset:
         self, build: Callable[..., Any], spans: list[range], cover: Callable[[range], list[Any]]
     ) -> Blocks:
         schema, flat = self.schema, not self.target_shape
-        layout = Layout(
-            self.dtype, self.sparse, schema.categories, self.classes, flat, schema.missing
+        form = BlockFormat(
+            self.dtype, self.sparse, schema.categories, schema.missing, self.classes, flat
         )
         recipes = []
         for span in spans:
             grids = cover(span)
             shapes = [[len(band) for band in bands] for bands in grids]
             pieces = list(chain.from_iterable(chain.from_iterable(grids)))
-            recipes.append(Recipe(partial(build, layout, shapes, span.start), pieces, span))
+            recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span))
         return Blocks(self._session, recipes)
 
     def _load(self) -> None:
@@ -171,7 +175,7 @@ class Dataset:
             "y": describe.describe_labels if labelled else describe.describe_numbers,
             "sample_weight": describe.describe_numbers,
         }
-        evaluated = grid.evaluate(self._session, list(self._given.values()))
+        evaluated = evaluate(self._session, list(self._given.values()))
         chunks = dict(zip(self._given, evaluated, strict=True))
         jobs = [(describers[name], chunk) for name in chunks for chunk in chunks[name].flat]
         answers = iter(self._session.apply(jobs))
@@ -181,7 +185,7 @@ class Dataset:
 
         self._read_features(found.pop("X"))
         if self._same_weight is not None:
-            (same,) = grid.evaluate(self._session, [np.full(self.n_rows, self._same_weight)])
+            (same,) = evaluate(self._session, [np.full(self.n_rows, self._same_weight)])
             found["sample_weight"] = [describe.describe_numbers(same[0, 0])]
             self._grids["sample_weight"] = Grid.measure(same, found["sample_weight"])
         for name, described in found.items():
@@ -192,7 +196,7 @@ class Dataset:
         if "y" in found:
             self._read_target(found["y"])
 
-    def _read_features(self, chunks: list[describe.Features]) -> None:
+    def _read_features(self, chunks: list[describe.FeatureSummary]) -> None:
         X = self._grids["X"]
         self.n_rows, self.n_features = sum(X.heights), sum(X.widths)
         for count, what in ((self.n_rows, "sample"), (self.n_features, "feature")):
@@ -215,7 +219,7 @@ class Dataset:
             checks.check_columns(self._given["X"], self.n_features, self.schema)
         checks.check_features(placed, self.schema, self._raw, learning=self._like is None)
 
-    def _learn_schema(self, chunks: list[describe.Features]) -> Schema:
+    def _learn_schema(self, chunks: list[describe.FeatureSummary]) -> Schema:
         X = self._given["X"]
         kinds: dict[int, str] = {}
         schema = Schema(
@@ -236,10 +240,10 @@ class Dataset:
                     checks.warn_of_numbers_as_text(label, levels, dask.is_dask_collection(X))
             found = {chunk.kinds[column] for chunk in coded if column in chunk.kinds}
             kinds[column] = min(found - {STRINGS}, default=STRINGS)
-            schema.categories[column] = without_synonyms(levels, kinds[column])
+            schema.categories[column] = deduplicate(levels, kinds[column])
         return schema
 
-    def _read_target(self, chunks: list[describe.Values]) -> None:
+    def _read_target(self, chunks: list[describe.ValueSummary]) -> None:
         width = sum(self._grids["y"].widths)
         if self._given["y"].ndim == 2:
             if self._task == "multioutput":

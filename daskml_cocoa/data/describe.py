@@ -13,10 +13,10 @@ from daskml_cocoa._typing import Array
 from .convert import (
     factorize,
     float_type,
-    frozen,
     is_frame,
     is_plain,
     numpy_type,
+    read_only,
     to_matrix,
     unwrap,
 )
@@ -26,7 +26,7 @@ MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureSummary:
     shape: tuple[int, int]
     stored: int
     dtype: np.dtype[Any]
@@ -46,7 +46,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Values:
+class ValueSummary:
     """A chunk of targets or of weights."""
 
     shape: tuple[int, ...]
@@ -62,7 +62,7 @@ class Values:
         return 8 * math.prod(self.shape)
 
 
-def describe_features(chunk: Any) -> Features:
+def describe_features(chunk: Any) -> FeatureSummary:
     values = unwrap(chunk)
     if not is_frame(chunk):
         return _describe_matrix(values)
@@ -73,17 +73,19 @@ def describe_features(chunk: Any) -> Features:
     return replace(table, columns=tuple(chunk.columns))
 
 
-def _describe_matrix(chunk: Any) -> Features:
+def _describe_matrix(chunk: Any) -> FeatureSummary:
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
     stored = chunk.nnz if sp.issparse(chunk) else chunk.size
     try:
         values = chunk if chunk.dtype.kind in "biuf" else to_matrix(chunk, np.float64, {})
     except (TypeError, ValueError):
-        return Features(chunk.shape, stored, float_type([]), unreadable=_first_unreadable(chunk))
+        return FeatureSummary(
+            chunk.shape, stored, float_type([]), unreadable=_first_unreadable(chunk)
+        )
     nan_in, infinity_in = _non_finite_columns(values)
     dtype = float_type([values.dtype])
-    return Features(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
+    return FeatureSummary(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
 
 
 def _first_unreadable(matrix: Any) -> dict[int, str]:
@@ -97,7 +99,7 @@ def _first_unreadable(matrix: Any) -> dict[int, str]:
     return {0: str(matrix.dtype)}
 
 
-def _describe_plain_table(table: Any) -> Features:
+def _describe_plain_table(table: Any) -> FeatureSummary:
     """One look at all the columns, as there may be thousands."""
     values = table.to_numpy(float_type(set(table.dtypes)))
     matrix = _describe_matrix(values)
@@ -105,14 +107,14 @@ def _describe_plain_table(table: Any) -> Features:
     return replace(matrix, numeric=frozenset(np.flatnonzero(filled).tolist()))
 
 
-def _describe_table(table: Any) -> Features:
+def _describe_table(table: Any) -> FeatureSummary:
     from pandas.api.types import infer_dtype
 
     levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
     text, unreadable, kinds = set(), {}, {}
     for index, (_, column) in enumerate(table.items()):
-        gaps = np.asarray(column.isna())
-        present = column[~gaps] if gaps.any() else column
+        missing = np.asarray(column.isna())
+        present = column[~missing] if missing.any() else column
         kind = infer_dtype(present)
         declared = kind == "categorical" or str(column.dtype).startswith("dictionary")
         if declared or kind in ("string", "bytes"):
@@ -131,13 +133,13 @@ def _describe_table(table: Any) -> Features:
                     kinds[index] = DECIMALS
             if np.isinf(values).any():
                 infinities.append(index)
-            if np.isnan(values).any():  # which Arrow and nullable columns hold apart from gaps
+            if np.isnan(values).any():  # which Arrow and nullable columns tell from missing values
                 nans.append(index)
         elif len(present):
             unreadable[index], kinds[index] = kind, kind_of(present.iloc[0])
-        if gaps.any():
+        if missing.any():
             nans.append(index)
-    return Features(
+    return FeatureSummary(
         table.shape,
         table.size,
         float_type(dtypes),
@@ -167,7 +169,7 @@ def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
     values = matrix.data if sp.issparse(matrix) else matrix
     streamable = values.flags.forc and values.dtype in (np.float32, np.float64)
     with np.errstate(all="ignore"):  # a finite sum clears every entry at once
-        if np.isfinite(_sum(frozen(values.ravel("K"))) if streamable else values.sum()):
+        if np.isfinite(_sum(read_only(values.ravel("K"))) if streamable else values.sum()):
             return None, None
 
     def first(found: Array) -> int | None:
@@ -186,41 +188,41 @@ def _sum(values: Array) -> float:
     return total
 
 
-def describe_numbers(chunk: Any) -> Values:
+def describe_numbers(chunk: Any) -> ValueSummary:
     """Describe real-valued targets, or weights."""
     if sp.issparse(chunk):
-        return Values(chunk.shape, "sparse")
+        return ValueSummary(chunk.shape, "sparse")
     try:
         values = np.asarray(to_matrix(chunk, np.float64, {}))
     except (TypeError, ValueError):
-        return Values(chunk.shape, "values that are not numbers")
+        return ValueSummary(chunk.shape, "values that are not numbers")
     if not values.size:
-        return Values(values.shape)
+        return ValueSummary(values.shape)
     lowest, highest = float(values.min()), float(values.max())
     if np.isfinite([lowest, highest]).all():
-        return Values(values.shape, lowest=lowest, highest=highest)
+        return ValueSummary(values.shape, lowest=lowest, highest=highest)
     nan_in, infinity_in = _non_finite_columns(values.reshape(len(values), -1))
     if nan_in is not None:
-        return Values(values.shape, "NaN", nan_in)
-    return Values(values.shape, "infinity", infinity_in or 0)
+        return ValueSummary(values.shape, "NaN", nan_in)
+    return ValueSummary(values.shape, "infinity", infinity_in or 0)
 
 
-def describe_labels(chunk: Any) -> Values:
+def describe_labels(chunk: Any) -> ValueSummary:
     if sp.issparse(chunk):
-        return Values(chunk.shape, "sparse")
+        return ValueSummary(chunk.shape, "sparse")
     codes, labels = factorize(chunk)
     if (codes < 0).any():
-        return Values(chunk.shape, "NaN")
+        return ValueSummary(chunk.shape, "NaN")
     if labels.dtype.kind == "O" and len(labels):
         if len({isinstance(label, str) for label in labels}) > 1:
-            return Values(chunk.shape, "a mix of strings and numbers")
+            return ValueSummary(chunk.shape, "a mix of strings and numbers")
         if not isinstance(labels[0], str):
             labels = exact_array(labels.tolist())
     if labels.dtype.kind in "fc":
         if fault := describe_numbers(labels).fault:
-            return Values(chunk.shape, fault)
+            return ValueSummary(chunk.shape, fault)
         if (labels != np.round(labels)).any():
-            return Values(chunk.shape, "continuous")
+            return ValueSummary(chunk.shape, "continuous")
     if len(labels) > MAX_CLASSES:
-        return Values(chunk.shape, f"more than {MAX_CLASSES:,} classes")
-    return Values(chunk.shape, labels=labels, counts=np.bincount(codes))
+        return ValueSummary(chunk.shape, f"more than {MAX_CLASSES:,} classes")
+    return ValueSummary(chunk.shape, labels=labels, counts=np.bincount(codes))

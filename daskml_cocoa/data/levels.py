@@ -58,7 +58,7 @@ def spell_numbers(levels: Any) -> bool:
 
 def spell_any(levels: Iterable[str], kind: str) -> bool:
     """Whether any of this text stands for a value of that kind."""
-    return any(kind_of(_meaning(level, kind == DECIMALS)) == kind for level in levels)
+    return any(kind_of(_parse(level, kind == DECIMALS)) == kind for level in levels)
 
 
 def exact_array(values: list[Any]) -> Array:
@@ -91,11 +91,11 @@ def union(parts: Sequence[Array]) -> Array:
     return np.unique(joined)
 
 
-def without_synonyms(levels: Array, kind: str) -> Array:
+def deduplicate(levels: Array, kind: str) -> Array:
     """One spelling of each level of that kind: "(0, 1]" or "(0.0, 1.0]", but not both."""
     if kind in (NUMBERS, STRINGS):
         return levels
-    spellings = {_meaning(level, kind == DECIMALS): level for level in levels}
+    spellings = {_parse(level, kind == DECIMALS): level for level in levels}
     return np.array(sorted(spellings.values()), object)
 
 
@@ -129,9 +129,9 @@ def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
         found[lost] = _find(values, map(BOOLEANS.get, levels))
     else:
         decimal = isinstance(values[0], Decimal)
-        meanings = [_meaning(text, decimal) for text in _texts(values)]
+        meanings = [_parse(text, decimal) for text in _texts(values)]
         if not all(isinstance(meaning, str) for meaning in meanings):
-            found[lost] = _find(meanings, (_meaning(level, decimal) for level in levels))
+            found[lost] = _find(meanings, (_parse(level, decimal) for level in levels))
     return found
 
 
@@ -151,7 +151,7 @@ def _texts(values: list[Any]) -> list[str]:
     return [v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values]
 
 
-def _meaning(text: str, decimal: bool = False) -> Any:
+def _parse(text: str, decimal: bool = False) -> Any:
     """The date, interval or (if asked) decimal that the text spells, or else the text."""
     if decimal and _NUMBER.fullmatch(text):
         return Decimal(text)
@@ -168,7 +168,7 @@ def _meaning(text: str, decimal: bool = False) -> Any:
 
 def _edge(text: str) -> Any:
     if not _NUMBER.fullmatch(text):
-        return _meaning(text)
+        return _parse(text)
     # A float32 edge is printed with the digits that widening gave it.
     widened = abs(float(text)) % 1 > 0 and float(np.float32(text)) == float(text)
     return Decimal(str(np.float32(text)) if widened else text)

@@ -18,7 +18,7 @@ class Schema:
     categories: dict[int, Array] = field(default_factory=dict)
     headers: tuple[str, ...] | None = None  # a table's column labels as text, if they are not names
     kinds: dict[int, str] | None = None  # what each categorical column held, by `levels.kind_of`
-    missing: float | None = None  # a number that marks gaps, for the columns that round it
+    missing: float | None = None  # the number that means missing, for the columns that round it
 
     def label(self, column: int) -> str:
         """A column as messages name it."""

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, Schema, map_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
-from daskml_cocoa.data.grid import collect
+from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.runtime import Checkpoint
 
 from . import scoring
@@ -112,13 +112,7 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
     def _check_columns(self, X: Data, reset: bool) -> None:
         """scikit-learn's check of column names and number, which must not see a lazy X."""
         if dask.is_dask_collection(X):
-            if hasattr(X, "columns"):
-                X = X._meta
-            else:
-                width = (
-                    X.shape[1] if np.isfinite(X.shape[1]) else getattr(self, "n_features_in_", 1)
-                )
-                X = np.empty((0, width))
+            X = _without_rows(X, getattr(self, "n_features_in_", 1))
         validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _check_loaded(self) -> None:
@@ -150,6 +144,15 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self._raw
         return tags
+
+
+def _without_rows(X: Data, default_width: int) -> Data:
+    """The columns of a lazy X, in memory."""
+    if not hasattr(X, "columns"):
+        return np.empty((0, X.shape[1] if np.isfinite(X.shape[1]) else default_width))
+    import pandas as pd
+
+    return pd.DataFrame(np.empty((0, len(X.columns))), columns=X.columns)
 
 
 def _identify(value: Any) -> str:

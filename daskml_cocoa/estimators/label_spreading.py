@@ -19,9 +19,9 @@ from sklearn.utils.validation import check_is_fitted
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.checks import as_features
-from daskml_cocoa.data.grid import collect
-from daskml_cocoa.data.lazy import shuffles
+from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.graph.adjacency import opened
 from daskml_cocoa.graph.algorithms.induction import Vote, in_memory, vote_on_workers
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
@@ -141,7 +141,7 @@ class LabelSpreading(Classifier):
         if not result.converged and result.n_supersteps > self.max_iter:
             warnings.warn(
                 f"max_iter={self.max_iter} was reached with a change of "
-                f"{result.totals['change']:.3g} a round, above tol={self.tol:g}. Raise max_iter.",
+                f"{result.totals['change']:.3g} per round, above tol={self.tol:g}. Raise max_iter.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

@@ -1,7 +1,6 @@
 """Accuracy and R², reduced on the workers or worked out in memory."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
@@ -9,7 +8,8 @@ from sklearn.metrics import accuracy_score, r2_score
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, RowBlock, checks
 from daskml_cocoa.data.convert import factorize
-from daskml_cocoa.data.describe import Values, describe_labels, describe_numbers
+from daskml_cocoa.data.describe import ValueSummary, describe_labels, describe_numbers
+from daskml_cocoa.data.moments import WeightedMoments
 from daskml_cocoa.runtime import Shard, Shards
 
 
@@ -21,9 +21,9 @@ def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
 
 def r2(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
     with Shards(data.row_blocks()) as shards:
-        sums = shards.map_reduce(_sum_squares, predict, combine=_Squares.merge)
+        y, error = shards.map_reduce(_sum_squares, predict, combine=_merge)
     # As in scikit-learn, a constant target scores 1 if it is matched exactly, and otherwise 0.
-    unexplained = np.divide(sums.error, sums.spread, out=np.sign(sums.error), where=sums.spread > 0)
+    unexplained = np.divide(error, y.squares, out=np.sign(error), where=y.squares > 0)
     return float(np.mean(1 - unexplained))
 
 
@@ -44,8 +44,8 @@ def r2_in_memory(predicted: Array, y: Data, weight: Data) -> float:
 
 
 def _checked(
-    values: Data, name: str, n_rows: int, describe: Callable[[Data], Values]
-) -> tuple[Data, Values]:
+    values: Data, name: str, n_rows: int, describe: Callable[[Data], ValueSummary]
+) -> tuple[Data, ValueSummary]:
     values = checks.as_values(values, name)
     described = describe(values)
     checks.check_values([described], name, n_rows, len(values))
@@ -58,17 +58,10 @@ def _checked_weight(weight: Data, n_rows: int) -> Data:
     return _checked(weight, "sample_weight", n_rows, describe_numbers)[0]
 
 
-class _Squares(NamedTuple):
-    weight: float
-    mean: Array
-    spread: Array  # about the mean, so that a target far from zero loses no digits
-    error: Array
-
-    def merge(self, other: "_Squares") -> "_Squares":
-        weight = self.weight + other.weight
-        share, step = other.weight / (weight or 1), other.mean - self.mean
-        spread = self.spread + other.spread + self.weight * share * step**2
-        return _Squares(weight, self.mean + share * step, spread, self.error + other.error)
+def _merge(
+    a: tuple[WeightedMoments, Array], b: tuple[WeightedMoments, Array]
+) -> tuple[WeightedMoments, Array]:
+    return a[0].merge(b[0]), a[1] + b[1]
 
 
 def _weights(block: RowBlock) -> Array:
@@ -80,10 +73,13 @@ def _count_right(shard: Shard, predict: Callable[[Matrix], Array], classes: Arra
     return np.array([weight @ (predict(shard.block.X) == classes[shard.block.y]), weight.sum()])
 
 
-def _sum_squares(shard: Shard, predict: Callable[[Matrix], Array]) -> _Squares:
+def _sum_squares(shard: Shard, predict: Callable[[Matrix], Array]) -> tuple[WeightedMoments, Array]:
+    """The moments of y, and the summed squares of its residuals."""
     weight = _weights(shard.block)
     y, predicted = (a.reshape(len(weight), -1) for a in (shard.block.y, predict(shard.block.X)))
     if y.shape != predicted.shape:
         raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
     mean = weight @ y / (weight.sum() or 1)
-    return _Squares(weight.sum(), mean, weight @ (y - mean) ** 2, weight @ (y - predicted) ** 2)
+    return WeightedMoments(weight.sum(), mean, weight @ (y - mean) ** 2), weight @ (
+        y - predicted
+    ) ** 2

@@ -1,12 +1,12 @@
 """Standard deviations of columns, which put a model's coefficients on one scale."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data.moments import WeightedMoments
 from daskml_cocoa.runtime import Shard
 
 from .kernels.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
@@ -17,21 +17,6 @@ from .trainer import Trainer
 _FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
 
 
-class _Spread(NamedTuple):
-    weight: float
-    mean: Array
-    squares: Array  # about the mean
-
-    def merge(self, other: "_Spread") -> "_Spread":
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / (weight or 1)
-        squares = self.squares + other.squares + self.weight * share * step**2
-        return _Spread(weight, self.mean + share * step, squares)
-
-    def deviations(self) -> Array:
-        return np.sqrt(self.squares / self.weight)
-
-
 def standard_deviations(trainer: Trainer, columns: Array) -> Array:
     """Of the columns with these sorted indices, under the sample weights."""
     if not len(columns):
@@ -39,30 +24,32 @@ def standard_deviations(trainer: Trainer, columns: Array) -> Array:
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
     share = max(rows / trainer.shape.n_rows, _LEAST_SHARE)
     if trainer.targets is None:
-        spread = trainer.shards.map_reduce(spread_of_rows, columns, share, combine=_Spread.merge)
-        return spread.deviations()
-    return np.hstack(trainer.shards.peek(spread_of_columns, columns, share, trainer.targets[1]))
+        moments = trainer.shards.map_reduce(
+            _row_moments, columns, share, combine=WeightedMoments.merge
+        )
+        return moments.deviations()
+    return np.hstack(trainer.shards.peek(_column_deviations, columns, share, trainer.targets[1]))
 
 
-def spread_of_rows(shard: Shard, columns: Array, share: float) -> _Spread:
-    return _spread(shard, columns, share, shard.block.weight)
+def _row_moments(shard: Shard, columns: Array, share: float) -> WeightedMoments:
+    return _moments(shard, columns, share, shard.block.weight)
 
 
-def spread_of_columns(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
+def _column_deviations(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
     own = columns - shard.block.start
     own = own[(own >= 0) & (own < shard.block.X.shape[1])]
-    return _spread(shard, own, share, weight).deviations() if len(own) else np.empty(0)
+    return _moments(shard, own, share, weight).deviations() if len(own) else np.empty(0)
 
 
-def _spread(shard: Shard, columns: Array, share: float, weight: Array | None) -> _Spread:
+def _moments(shard: Shard, columns: Array, share: float, weight: Array | None) -> WeightedMoments:
     X = shard.block.X
     total = float(X.shape[0] if weight is None else weight.sum())
     if not total:
-        return _Spread(0.0, np.zeros(len(columns)), np.zeros(len(columns)))
+        return WeightedMoments(0.0, np.zeros(len(columns)), np.zeros(len(columns)))
     if sp.issparse(X):
         weight = np.ones(X.shape[0]) if weight is None else writable(weight)
         sums, squares = _sparse_sums(X, columns, weight)
-        return _Spread(total, sums / total, np.maximum(squares - sums**2 / total, 0))
+        return WeightedMoments(total, sums / total, np.maximum(squares - sums**2 / total, 0))
     # Drawn at random, since a stride could keep step with the hours or months of sorted rows.
     rng, size = np.random.default_rng(shard.index), math.ceil(share * len(X))
     if weight is None:
@@ -75,7 +62,7 @@ def _spread(shard: Shard, columns: Array, share: float, weight: Array | None) ->
     sample, weight = X[np.ix_(rows, columns)].astype(float, copy=False), weight / weight.sum()
     mean = weight @ sample
     sample -= mean
-    return _Spread(total, mean, total * (weight @ np.square(sample, out=sample)))
+    return WeightedMoments(total, mean, total * (weight @ np.square(sample, out=sample)))
 
 
 def _sparse_sums(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array]:

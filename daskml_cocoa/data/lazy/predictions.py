@@ -11,9 +11,8 @@ import dask.array as da
 import numpy as np
 
 from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.convert import is_frame
-
-from . import shuffles
 
 Step = Callable[[Any], Any]
 
@@ -56,13 +55,13 @@ class Predictions(da.Array):
             return self
         import dask.dataframe as dd
 
-        from . import expressions
+        from daskml_cocoa.data._dask import expressions
 
         if self.ndim != 1:
             raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
         source = self._sources.get(self.name)
         if source and expressions.same_partitions(frame, source.frame):
-            function = dask.delayed(_Chain(source.steps).after, traverse=False)(source.model)
+            function = dask.delayed(_Composition(source.steps).after, traverse=False)(source.model)
             return expressions.column(frame, source.frame, function, self.dtype, self._shuffled)
         if self._shuffled or shuffles.pending(frame):
             warnings.warn(_OTHER_ORDER, stacklevel=3)
@@ -128,7 +127,9 @@ class Predictions(da.Array):
         source = self._sources.get(self.name) if by_row else None
         if source:
             places = [index for index, arg in enumerate(args) if arg is self]
-            step = _Call(function, [None if arg is self else arg for arg in args], places, kwargs)
+            step = _ElementWiseStep(
+                function, [None if arg is self else arg for arg in args], places, kwargs
+            )
             source = replace(source, steps=(*source.steps, step))
         shuffled = any(arg._shuffled for arg in (self, *args) if isinstance(arg, Predictions))
 
@@ -153,7 +154,7 @@ def predictions(array: da.Array, X: Data, model: Any, shuffled: bool) -> Predict
 
 
 @dataclass(frozen=True)
-class _Call:
+class _ElementWiseStep:
     function: Any
     args: list[Any]
     places: list[int]  # of the arguments that are the predictions
@@ -165,11 +166,11 @@ class _Call:
 
 
 @dataclass(frozen=True)
-class _Chain:
+class _Composition:
     steps: tuple[Step, ...]
 
-    def after(self, first: Step) -> "_Chain":
-        return _Chain((first, *self.steps))
+    def after(self, first: Step) -> "_Composition":
+        return _Composition((first, *self.steps))
 
     def __call__(self, value: Any) -> Any:
         for step in self.steps:

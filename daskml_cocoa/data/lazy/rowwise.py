@@ -17,20 +17,21 @@ from dask.task_spec import List, Task, TaskRef
 
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import checks
-from daskml_cocoa.data.convert import Layout, build_rows, float_type, is_frame
+from daskml_cocoa.data._dask import shuffles
+from daskml_cocoa.data.blocks import BlockFormat
+from daskml_cocoa.data.convert import float_type, is_frame
 from daskml_cocoa.data.describe import describe_features
 from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
-from . import shuffles
 from .predictions import Predictions, predictions
 
 _ROWS_PER_THREAD = 1 << 15
 
 
 @dataclass(frozen=True)
-class _OnRows:
+class _RowFunction:
     function: Callable[[Matrix], Array]
     schema: Schema
     raw: bool
@@ -38,7 +39,7 @@ class _OnRows:
     def __call__(self, band: list[Any]) -> Array:
         """Check and convert side-by-side chunks, as training did, and apply the function."""
         if not band[0].shape[0]:
-            return self.nothing()
+            return self.empty_result()
         described = [describe_features(chunk) for chunk in band]
         offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
         checks.check_columns(band[0], offsets.pop(), self.schema)
@@ -46,11 +47,11 @@ class _OnRows:
         checks.check_features(placed, self.schema, self.raw, learning=False)
         dtype = float_type(chunk.dtype for chunk in described)
         sparse = any(chunk.sparse for chunk in described)
-        layout = Layout(dtype, sparse, self.schema.categories, None, True, self.schema.missing)
+        form = BlockFormat(dtype, sparse, self.schema.categories, self.schema.missing)
         with serial_blas():
-            return self.function(build_rows(layout, [[len(band)], [], []], 0, band).X)
+            return self.function(form.rows([band]))
 
-    def nothing(self) -> Array:
+    def empty_result(self) -> Array:
         """No rows of the result, which shows its type and trailing shape."""
         row = np.zeros((1, self.schema.n_features))
         row.flags.writeable = False
@@ -69,7 +70,7 @@ def map_rows(
     X = checks.as_features(X)
     width = len(X.columns) if is_frame(X) else X.shape[1]
     checks.check_columns(X, width, schema)
-    on_rows = _OnRows(function, schema, raw)
+    on_rows = _RowFunction(function, schema, raw)
     if dask.is_dask_collection(X):
         return _lazily(on_rows, X)
     n_rows = X.shape[0]
@@ -83,12 +84,12 @@ def map_rows(
 
 def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> Predictions:
     """Predictions from `array`, which holds what the Delayed `function` gives for X's rows."""
-    model = dask.delayed(_OnRows)(function, schema, False)
+    model = dask.delayed(_RowFunction)(function, schema, False)
     return predictions(array, X, model, shuffles.pending(X))
 
 
-def _lazily(on_rows: _OnRows, X: Data) -> Predictions:
-    meta = on_rows.nothing()
+def _lazily(on_rows: _RowFunction, X: Data) -> Predictions:
+    meta = on_rows.empty_result()
     token = uuid.uuid4().hex
     name = f"predict-{token}"
     model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks

@@ -168,9 +168,9 @@ class LinearModel(Estimator):
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
         self._column_scales = used, standard_deviations(trainer, used)  # for plots, which have no X
         if solution.short:
-            self._warn_short(solution.history["primal"][-1])
+            self._warn_not_converged(solution.history["primal"][-1])
 
-    def _warn_short(self, objective: float) -> None:
+    def _warn_not_converged(self, objective: float) -> None:
         reached = "with the gradient still too large"
         if not np.isnan(self.dual_gap_):
             relative = self.dual_gap_ / (objective or 1)
@@ -190,7 +190,7 @@ class LinearModel(Estimator):
         return coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)
 
     def _margins(self) -> Predictor:
-        """X @ coef_.T + intercept_ for one block, with a column an output if there are several."""
+        """X @ coef_.T + intercept_ for one block, with a column per output if there are several."""
         coef = self._coef_rows()
         return partial(_margins, coef, np.asarray(self.intercept_), len(coef) == 1)
 
@@ -201,7 +201,7 @@ class LinearModel(Estimator):
         super()._check_loaded()
         coef = self._coef_rows()
         if coef.shape[1:] != (self._schema.n_features,):
-            raise ValueError("coef_ does not have one column a feature")
+            raise ValueError("coef_ does not have one column per feature")
         np.broadcast_to(self.intercept_, len(coef))
 
 

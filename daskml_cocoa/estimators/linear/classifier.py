@@ -7,9 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier, Predictor
-from daskml_cocoa.estimators.class_weight import class_weights
 
 from .base import LinearModel
 
@@ -32,16 +30,10 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
         """The class that each row of `coef_` stands for."""
         return (1,) if len(self.classes_) == 2 else tuple(range(len(self.classes_)))
 
-    def _class_weights(self, data: Dataset) -> Array | None:
-        return class_weights(self.class_weight, data)
-
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
-        return coef, intercept
-
     def _check_loaded(self) -> None:
         super()._check_loaded()
         if self.coef_.shape[0] != len(self._outputs()):
-            raise ValueError("coef_ does not have one row a class")
+            raise ValueError("coef_ does not have one row per class")
 
 
 def _likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import UNUSED
 
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
@@ -71,7 +72,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         "alpha": [NON_NEGATIVE],
         "l1_ratio": [RATIO],
     }
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": "$UNUSED$"}
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": UNUSED}
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Predictor
+from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
 from daskml_cocoa.linear.problem import Problem
 
@@ -110,37 +111,40 @@ class LogisticRegression(LinearClassifier):
             raise ValueError(
                 "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
             )
-        bare = self.penalty is None or np.isinf(self.C)
         return Problem(
             Logistic() if len(classes) == 1 else Softmax(),
-            (elastic_net(0.0 if bare else 1.0, self._l1_share(), False),) * len(classes),
-            1.0 if bare else float(self.C),
+            (elastic_net(0.0 if self._unpenalised else 1.0, self._effective_l1_ratio(), False),)
+            * len(classes),
+            1.0 if self._unpenalised else float(self.C),
             float(self.intercept_scaling if penalised else self.fit_intercept),
             bool(penalised),
             classes,
-            self._class_weights(data),
+            class_weights(self.class_weight, data),
         )
 
     def _solve(self, *args: Any, **options: Any) -> None:
         super()._solve(*args, **options)
         self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
 
-    def _l1_share(self) -> float:
+    @property
+    def _unpenalised(self) -> bool:
+        return self.penalty is None or bool(np.isinf(self.C))
+
+    def _effective_l1_ratio(self) -> float:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         given = float(self.l1_ratio or 0)
-        share = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
-        if given not in (0, share):
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
+        if given not in (0, ratio):
             message = f"l1_ratio={given} is overruled by penalty={self.penalty!r}. Give only one."
             warnings.warn(message, stacklevel=4)
-        return share
+        return ratio
 
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
         if len(coef) == 1:
             return coef, intercept
-        # Softmax ignores what all classes share, so only a penalty pins that down.
-        bare = self.penalty is None or np.isinf(self.C)
-        return coef - coef.mean(axis=0) if bare else coef, intercept - intercept.mean()
+        # Softmax ignores what all classes ratio, so only a penalty pins that down.
+        return coef - coef.mean(axis=0) if self._unpenalised else coef, intercept - intercept.mean()
 
 
 def _log_probabilities(margins: Predictor, X: Matrix) -> Array:

@@ -8,6 +8,7 @@ from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Regressor
+from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.linear.objectives import (
     ElasticNetPenalty,
     Hinge,
@@ -125,7 +126,7 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
             (penalty,) * len(classes),
             float(self.C),
             classes=classes,
-            class_weight=self._class_weights(data),
+            class_weight=class_weights(self.class_weight, data),
             weigh_rest=len(classes) == 1,
             **self._intercept_rule(),
         )

@@ -1,7 +1,7 @@
 """Dask's shuffles, which decide the order of rows after a merge, a sort or `set_index`.
 
 Dask optimises each collection apart, so two columns of one frame may each run a shuffle of their
-own. We know them by the private names of their tasks, which `test_shuffles.py` checks.
+own. We know them by the private names of their tasks.
 """
 
 import re

@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pytest
 
-from daskml_cocoa.data.lazy import expressions, shuffles
+from daskml_cocoa.data._dask import expressions, shuffles
 
 TABLE = pd.DataFrame({"id": range(60), "k": [0, 1, 2, 3, 4] * 12})
 

@@ -1,6 +1,5 @@
 """Predictions as a step of a lazy frame's plan, which Dask then optimises with the rest.
 
-This builds on Dask's private classes, and `test_shuffles.py` checks what it assumes of them.
 Import it only once there is a lazy frame, because pandas is optional.
 """
 
@@ -23,7 +22,7 @@ def same_partitions(frame: Data, other: Data) -> bool:
 def column(frame: Data, features: Data, function: Any, dtype: Any, shuffled: bool) -> Data:
     """A column for `frame`: the Delayed `function` of each partition of `features`, in a list."""
     origin = _origin(features.expr) if shuffled else None
-    step = Predict(frame.index.expr, features.expr, Model(function), dtype, origin)
+    step = Predict(frame.index.expr, features.expr, DelayedFunction(function), dtype, origin)
     return new_collection(step)
 
 
@@ -54,7 +53,7 @@ class Predict(Elemwise):
         return [*self.features.columns, *([] if self.origin is None else self.origin.columns)]
 
 
-class Model(_DelayedExpr):
+class DelayedFunction(_DelayedExpr):
     """A Delayed value for all partitions. Dask spares one from `head`, but not from `tail`."""
 
     def _simplify_up(self, parent: Any, dependents: Any) -> Any:
