@@ -163,7 +163,7 @@ class Dataset:
         recipes = []
         for span in spans:
             grids = cover(span)
-            shapes = [[len(band) for band in bands] for bands in grids]
+            shapes = tuple(tuple(map(len, bands)) for bands in grids)
             pieces = list(chain.from_iterable(chain.from_iterable(grids)))
             recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span))
         return Blocks(self._session, recipes)

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from daskml_cocoa.runtime.blocks import Cut, Piece
 
 BLOCK_BYTES = 32 << 20
 _MERGE_BELOW = 1 / 16  # of the largest block size
+_cut = lru_cache(Cut)  # regular chunks repeat a few cuts, which are slow to make
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,10 @@ class Grid:
     def pieces(self, rows: range | None = None, columns: range | None = None) -> list[list[Piece]]:
         """What covers these rows and columns, as bands from top to bottom."""
         down, across = self._axes[0].overlaps(rows), self._axes[1].overlaps(columns)
+        nbytes = self.nbytes.item
         return [
             [
-                Piece(self.chunks[i, j], Cut(rows_of, columns_of), int(self.nbytes[i, j] * a * b))
+                Piece(self.chunks[i, j], _cut(rows_of, columns_of), int(nbytes(i, j) * a * b))
                 for j, columns_of, b in across
             ]
             for i, rows_of, a in down
@@ -76,11 +78,13 @@ class _Axis:
     def __init__(self, lengths: list[int]) -> None:
         self._indices = [index for index, length in enumerate(lengths) if length]
         self._offsets = list(accumulate(filter(None, lengths), initial=0))
+        self._all = [(index, None, 1.0) for index in self._indices]
 
-    def overlaps(self, wanted: range | None) -> list[tuple[int, tuple[int, int] | None, float]]:
+    def overlaps(self, wanted: range | None) -> Sequence[tuple[int, tuple[int, int] | None, float]]:
         """For each chunk that `wanted` meets: its index, the part (None for all), and its share."""
+        if wanted is None:
+            return self._all
         offsets, found = self._offsets, []
-        wanted = range(offsets[-1]) if wanted is None else wanted
         for at in range(bisect_right(offsets, wanted.start) - 1, bisect_left(offsets, wanted.stop)):
             first, length = offsets[at], offsets[at + 1] - offsets[at]
             start, stop = max(wanted.start - first, 0), min(wanted.stop - first, length)
