@@ -1,1 +1,1 @@
-"""Speed and accuracy beside peers. Run a module with `python -m benchmarks.<name>`."""
+"""Speed and accuracy beside peers. Run one with `python -m benchmarks.<folder>.<name>`."""

@@ -127,12 +127,12 @@ def scheduling(client):
                 updates = result.n_updates / n, result.n_updates / baseline
                 visits = result.n_edge_visits / A.nnz
                 rows.append([name, type(program).__name__, label, *updates, visits, seconds])
-    header = ["graph", "program", "schedule", "updates a vertex", "share", "visits an edge"]
+    header = ["graph", "program", "schedule", "updates per vertex", "share", "visits per edge"]
     print_table([*header, "seconds"], rows)
 
 
 class Broadcast(graph.VertexProgram):
-    """Every vertex speaks in every superstep, as in PageRank."""
+    """Every vertex sends in every superstep, as in PageRank."""
 
     def apply(self, v, inbox):
         return np.ones(len(v), bool)
@@ -158,9 +158,9 @@ def partitioning(client, n_partitions=8):
         rows += [
             [name, "vertex cuts", cut.bytes / 1e6, cut.replication],
             [name, "hashed, with combiners", 8 * reached.sum() / 1e6, 1 + reached.sum() / n],
-            [name, "hashed, a message an edge", 8 * crossing.sum() / 1e6, ""],
+            [name, "hashed, a message per edge", 8 * crossing.sum() / 1e6, ""],
         ]
-    print_table(["graph", "8 partitions", "MB a superstep", "replication factor"], rows)
+    print_table(["graph", "8 partitions", "MB per superstep", "replication factor"], rows)
 
 
 def memory(client):

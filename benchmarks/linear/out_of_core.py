@@ -1,6 +1,6 @@
 """Linear fits on lazy data six times a worker's memory: python -m benchmarks.linear.out_of_core
 
-As in `trees_external`, the data's bins alone would be 1.5 times that memory.
+As in `benchmarks.trees.out_of_core`, the data's bins alone would be 1.5 times that memory.
 """
 
 import os

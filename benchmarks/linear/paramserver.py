@@ -45,7 +45,7 @@ class Straggler:
         return push.values
 
 
-class Logbook:
+class StepLog:
     """A filter that changes nothing, and notes when each step of block 0 is pushed."""
 
     def __init__(self, folder):
@@ -84,7 +84,7 @@ def traffic(client, X, y, target):
         plain = sent if plain is None else plain
         withheld = 1 - state.keys_sent / state.keys_offered
         cells = [f"{mb:.0f} ({less:.1f}×)" for mb, less in zip(sent, plain / sent, strict=True)]
-        rows.append([name, reached + 1, cells[0], model.n_iter_, cells[1]])
+        rows.append([name, reached + 1, cells[0], model.n_iter_[0], cells[1]])
         rows[-1].append(f"{withheld:.1%}")
     header = "rounds to 1e-3", "MB", "rounds to the end", "MB", "withheld, last round"
     print_table(["filters", *header], rows)
@@ -99,16 +99,16 @@ def stragglers(client, X, y, target):
 
     for n_ranges, delays in DELAYS.items():
         with tempfile.TemporaryDirectory() as folder:
-            seconds(0, n_ranges, logbook := Logbook(folder))
-            step = np.median(np.diff(logbook.read()[0]))
+            seconds(0, n_ranges, log := StepLog(folder))
+            step = np.median(np.diff(log.read()[0]))
         means = []
         for staleness in delays:
             runs = [seconds(staleness, n_ranges, Straggler(10 * step, seed)) for seed in range(2)]
             means.append(np.mean(runs))
             times = " and ".join(f"{run:.1f}" for run in runs)
-            rows.append([n_ranges, 1e3 * step, staleness, model.n_iter_, times])
+            rows.append([n_ranges, 1e3 * step, staleness, model.n_iter_[0], times])
             rows[-1].append(means[0] / means[-1])
-    print_table(["ranges", "ms a step", "staleness", "rounds", "seconds", "speed-up"], rows)
+    print_table(["ranges", "ms per step", "staleness", "rounds", "seconds", "speed-up"], rows)
 
 
 def loss(client, X, y, target):
@@ -117,7 +117,7 @@ def loss(client, X, y, target):
     reported = []
 
     def kill():
-        while len(logbook.read()[0]) < 30:
+        while len(log.read()[0]) < 30:
             time.sleep(0.01)
         os.kill(pid, signal.SIGKILL)
         while victim in client.cluster.scheduler.workers:
@@ -125,11 +125,11 @@ def loss(client, X, y, target):
         reported.append(time.time())
 
     with tempfile.TemporaryDirectory() as folder:
-        logbook = Logbook(folder)
+        log = StepLog(folder)
         threading.Thread(target=kill, daemon=True).start()
-        solver = ParameterServer(n_blocks=WORKERS, filters=[logbook])
+        solver = ParameterServer(n_blocks=WORKERS, filters=[log])
         seconds, _ = race(LogisticRegression(l1_ratio=1), solver, X, y, target)
-        times, steps = logbook.read()
+        times, steps = log.read()
     # With no staleness, step 1 is pushed only once step 0 is applied and replicated.
     pause = times[(times > reported[0]) & (steps == 1)][0] - reported[0]
     print_table(

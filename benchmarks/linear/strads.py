@@ -4,16 +4,19 @@ python -m benchmarks.linear.strads [policies] [solvers]
 """
 
 import sys
-import time
 import warnings
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from sklearn.base import clone
 
 from benchmarks.harness import best_time, cluster, persist, print_table
+from benchmarks.linear.trace import StopAt
 from benchmarks.workloads import binary, load
 from daskml_cocoa import Lasso
+from daskml_cocoa.linear.solvers.parameter_server.solver import ParameterServerState
+from daskml_cocoa.linear.solvers.strads.steps import StradsState
 from daskml_cocoa.solvers import Strads
 
 POLICIES = {
@@ -39,24 +42,14 @@ def race(model, solver, X, y, target, tol=0, patience=PATIENCE):
 
     Returns the seconds that took (None if patience ran out), and the solver's state.
     """
-    states = []
-
-    class Stopping(type(solver)):
-        portable = False  # a subclass defined here stays on the client
-
-        def iterate(self, run, shards, state):
-            states.append(state)
-            for found in super().iterate(run, shards, state):
-                yield found
-                if found.primal <= target or time.perf_counter() - began > patience:
-                    return
-
-    model.set_params(solver=Stopping(**solver.get_params()), tol=tol, max_iter=10**6)
-    began = time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):
-        model.fit(X, y)
-    seconds = time.perf_counter() - began
-    return seconds if seconds < patience else None, states[0]
+    kind = StradsState if isinstance(solver, Strads) else ParameterServerState
+    model.set_params(solver=solver, tol=tol, max_iter=10**6)
+    model.set_callbacks(StopAt(target, patience))
+    # A fit ends by asking its last state for the coefficients.
+    spy = mock.patch.object(kind, "coefficients", autospec=True, side_effect=kind.coefficients)
+    with spy as coefficients, warnings.catch_warnings(action="ignore"):
+        seconds, _ = best_time(partial(model.fit, X, y), 1)
+    return seconds if seconds < patience else None, coefficients.call_args.args[0]
 
 
 def policies(client):

@@ -14,6 +14,29 @@ class Enough(Exception):
 
 
 @dataclass
+class StopAt:
+    """A callback that ends a fit at an objective or a time, without waiting for the gap."""
+
+    objective: float
+    seconds: float = np.inf
+
+    def setup(self, estimator, context):
+        self.began = time.perf_counter()
+
+    def on_fit_task_begin(self, estimator, context):
+        pass
+
+    def on_fit_task_end(self, estimator, context):
+        late = time.perf_counter() - self.began > self.seconds
+        return context.task_name == "round" and (
+            late or context.figures["objective"] <= self.objective
+        )
+
+    def teardown(self, estimator, context):
+        pass
+
+
+@dataclass
 class Trace:
     seconds: list = field(default_factory=list)
     errors: list = field(default_factory=list)  # above the optimum, and relative to it

@@ -14,6 +14,22 @@ from daskml_cocoa.linear.kernels.ascent import ascend
 from daskml_cocoa.linear.kernels.lines import dot_squares, rows_of, shift_for
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Hinge, Squared
 from daskml_cocoa.linear.objectives.pointer import address
+from daskml_cocoa.runtime import record
+
+
+@record
+class CoordinateState:
+    values: np.ndarray  # coefficients, or duals
+    norms: np.ndarray
+
+
+@record
+class AdmmState:
+    inverse: np.ndarray  # of ρ
+    stiffness: np.ndarray
+    duals: np.ndarray
+    moved: np.ndarray
+    sent: np.ndarray
 
 
 class Model(NamedTuple):
@@ -56,7 +72,7 @@ def _batch(shard, size, share):
     return shard.rng().choice(size, max(int(share * size), 1), replace=False)
 
 
-def _downhill(shard, model, coef, share):
+def _descent(shard, model, coef, share):
     X, y = shard.block.X, model.targets(shard.block)
     if share < 1:
         rows = _batch(shard, len(y), share)
@@ -68,10 +84,10 @@ def sgd(shards, problem, report, share, step):
     """Mini-batch proximal SGD, with AdaGrad's steps, which suit sparse features."""
     model, coef, squares = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1), 1e-8
     while True:
-        downhill = shards.map_reduce(_downhill, model, coef, share)
-        squares = squares + downhill**2
+        descent = shards.map_reduce(_descent, model, coef, share)
+        squares = squares + descent**2
         steps = step / np.sqrt(squares)
-        coef = model.prox(coef + steps * downhill, steps)
+        coef = model.prox(coef + steps * descent, steps)
         _report(report, problem, coef)
 
 
@@ -81,8 +97,8 @@ def proximal_gradient(shards, problem, report, step):
     coef = ahead = np.zeros(len(steps))
     age = 0
     while True:
-        downhill = shards.map_reduce(_downhill, model, ahead, 1.0)
-        new = model.prox(ahead + steps * downhill, steps)
+        descent = shards.map_reduce(_descent, model, ahead, 1.0)
+        new = model.prox(ahead + steps * descent, steps)
         uphill = ((ahead - new) / steps) @ (new - coef) > 0
         age = 1 if uphill else age + 1
         coef, ahead = new, new + (age - 1) / (age + 2) * (new - coef)
@@ -92,13 +108,13 @@ def proximal_gradient(shards, problem, report, step):
 def _coordinate_steps(shard, penalty, residual, share, scale):
     X, state = shard.block.X, shard.state
     if not state:
-        state.update(coef=np.zeros(X.shape[1]), norms=_squares(shard)[:-1] + 1e-12)
+        state = shard.state = CoordinateState(np.zeros(X.shape[1]), _squares(shard)[:-1] + 1e-12)
     chosen = _batch(shard, X.shape[1], share) if share < 1 else slice(None)
-    columns, old, norms = X[:, chosen] if share < 1 else X, state["coef"][chosen], state["norms"]
+    columns, old, norms = X[:, chosen] if share < 1 else X, state.values[chosen], state.norms
     steps = scale / norms[chosen]
     change = penalty.prox(old + steps * (residual @ columns), steps) - old
-    state["coef"][chosen] += change
-    return columns @ change, penalty.value(state["coef"])
+    state.values[chosen] += change
+    return columns @ change, penalty.value(state.values)
 
 
 def coordinate_descent(shards, problem, report, share, scale):
@@ -114,22 +130,23 @@ def coordinate_descent(shards, problem, report, share, scale):
 def _dual_steps(shard, model, coef, share, scale):
     X, y, state = shard.block.X, model.targets(shard.block), shard.state
     if not state:
-        state.update(duals=np.zeros(len(y)), norms=X.multiply(X) @ np.ones(X.shape[1]) + 1)
+        norms = X.multiply(X) @ np.ones(X.shape[1]) + 1
+        state = shard.state = CoordinateState(np.zeros(len(y)), norms)
     rows = _batch(shard, len(y), share) if share < 1 else slice(None)
-    X, old = X[rows] if share < 1 else X, state["duals"][rows]
-    new = model.loss.step(old, y[rows], X @ coef[:-1] + coef[-1], state["norms"][rows] / scale)
+    X, old = X[rows] if share < 1 else X, state.values[rows]
+    new = model.loss.step(old, y[rows], X @ coef[:-1] + coef[-1], state.norms[rows] / scale)
     change = _correlations(X, new - old)
-    state["duals"][rows] = new
+    state.values[rows] = new
     return change
 
 
-def sdca(shards, problem, report, share, boldness):
+def sdca(shards, problem, report, share, aggregation):
     """Mini-batch: each block steps on some of its rows' duals at once, all from the same model.
 
-    A `boldness` of 1 averages the batch's steps, which is always safe.
+    An `aggregation` of 1 averages the batch's steps, which is always safe.
     """
     model, coef = Model.of(problem), np.zeros(problem.data[0].shape[1] + 1)
-    scale = boldness / (share * len(problem.data[1]))
+    scale = aggregation / (share * len(problem.data[1]))
     while True:
         coef = coef + shards.map_reduce(_dual_steps, model, coef, share, scale)
         _report(report, problem, coef)
@@ -138,27 +155,26 @@ def sdca(shards, problem, report, share, boldness):
 def _begin_admm(shard, rho):
     lines = rows_of(shard.block.X)
     stiffness = dot_squares(lines, shift_for(lines, None), 1 / rho) + 1 / rho[-1]
-    shard.state = {"inverse": 1 / rho, "stiffness": stiffness, "duals": 0 * stiffness}
-    shard.state.update(moved=0 * rho, sent=0 * rho)
+    shard.state = AdmmState(1 / rho, stiffness, 0 * stiffness, moved=0 * rho, sent=0 * rho)
 
 
 def _local_model(shard, model, consensus, relax):
-    """Minimise `loss + ρ/2 · (w - consensus + debt)²` by a pass of dual coordinate ascent, warm.
+    """Minimise `loss + ρ/2 · (w - consensus + multiplier)²` by a warm pass of dual ascent.
 
     More passes save no rounds.
     """
     X, y, state = shard.block.X, model.targets(shard.block), shard.state
     lines = rows_of(X)
     shift = shift_for(lines, None)
-    debt = state["sent"] - consensus
-    centre = consensus - debt
+    multiplier = state.sent - consensus
+    centre = consensus - multiplier
     ascend(
         lines, shift, 1.0, shard.rng().permutation(len(y)), address(type(model.loss).dual_step),
         0.0, np.array(y), np.ones(len(y)), X @ centre[:-1] + centre[-1],
-        state["inverse"], state["stiffness"], state["duals"], state["moved"],
+        state.inverse, state.stiffness, state.duals, state.moved,
     )  # fmt: skip
-    state["sent"] = consensus + relax * (centre + state["moved"] - consensus) + debt
-    return state["sent"]
+    state.sent = consensus + relax * (centre + state.moved - consensus) + multiplier
+    return state.sent
 
 
 def admm(shards, problem, report, rho, relax, scaled):
@@ -197,7 +213,7 @@ BASELINES = {
     },
     "hinge": {
         "mini-batch SGD": (sgd, False, _SGD),
-        "mini-batch SDCA": (sdca, False, _grid(share=[0.1, 1], boldness=[1, 4, 16, 64])),
+        "mini-batch SDCA": (sdca, False, _grid(share=[0.1, 1], aggregation=[1, 4, 16, 64])),
         "ADMM": (admm, False, _ADMM),
     },
 }

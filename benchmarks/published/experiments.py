@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.linear.problems import problems
-from benchmarks.linear.trace import Trace
+from benchmarks.linear.trace import StopAt, Trace
 from benchmarks.published.baselines import BASELINES
 from daskml_cocoa import ElasticNet
 from daskml_cocoa.data import Dataset
@@ -25,18 +25,6 @@ from daskml_cocoa.solvers import CoCoA
 FIGURES = Path(__file__).parents[2] / "docs/benchmarks/figures"
 BLOCKS, ACCURACY, FLOOR = 8, 1e-3, 1e-4
 TRIAL_SECONDS, FINALISTS, CAP_SECONDS, CAP_ROUNDS = 1.5, 2, 8, 60
-
-
-class UntilFloor(CoCoA):
-    """It ends where the plots do, without waiting for the gap to show that it is there."""
-
-    target = 0.0
-
-    def iterate(self, run, shards):
-        for found in super().iterate(run, shards):
-            yield found
-            if found.primal.sum() <= self.target:
-                return
 
 
 class Bench:
@@ -54,8 +42,8 @@ class Bench:
     def trace(self, model, optimum=None, **settings):
         settings = {"form": "primal" if self.lasso else "dual", **settings}
         optimum = optimum or self.problem.optimum
-        model.set_params(solver=UntilFloor(n_blocks=BLOCKS, **settings))
-        model.solver.target = optimum * (1 + FLOOR)
+        model.set_params(solver=CoCoA(n_blocks=BLOCKS, **settings))
+        model.set_callbacks(StopAt(optimum * (1 + FLOOR)))  # where the plots end
         X = self.X[settings["form"] == "primal"]
         return Trace.of_fit(model, X, self.y, optimum)
 

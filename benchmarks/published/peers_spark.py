@@ -49,7 +49,7 @@ def session():
 
 @contextmanager
 def cached(spark, X, y):
-    """A frame of `features` and `label`, in memory, in one partition a core."""
+    """A frame of `features` and `label`, in memory, in one partition per core."""
     batch = int(np.clip(_ROWS_BYTES * X.shape[0] // (8 * X.size), 1, 4096))
     spark.conf.set("spark.sql.parquet.columnarReaderBatchSize", batch)
     spark.conf.set("spark.sql.inMemoryColumnarStorage.batchSize", batch)

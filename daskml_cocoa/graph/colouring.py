@@ -39,8 +39,8 @@ def colour_graph(team: Team, bounds: Array, consistency: str | None) -> int:
                 outbox = {
                     (index + 1) % n_partitions: (colour, taken if last < len(taken) else None)
                 }
-            for parcels in team.exchange(outbox).values():
-                for passed in parcels:
+            for received in team.exchange(outbox).values():
+                for passed in received:
                     colour, taken = passed
         colours = [shard.cache["colour"] for shard in team.shards]
         least, most = np.transpose(team.by_block([(c.min(), c.max()) for c in colours]))

@@ -16,7 +16,7 @@ from daskml_cocoa.data.lazy import shuffles
 
 from .adjacency import MAX_VERTICES
 
-_MAX_ROW_BLOCKS = 64  # dealing edges out takes one task for each partition and row block
+_MAX_ROW_BLOCKS = 64  # splitting the edges takes one task for each partition and row block
 
 EdgeList = tuple[Array, Array, Array]
 
@@ -59,19 +59,19 @@ def from_edges(
         raise ValueError(f'duplicates must be "sum" or "min", not {duplicates!r}.')
     columns = [source, target] if weight is None else [source, target, weight]
     if not any(map(dask.is_dask_collection, columns)):
-        n = _count_vertices([_survey(columns)], n_vertices)
+        n = _count_vertices([_highest_vertex(columns)], n_vertices)
         return _assemble([_as_edges(columns)], 0, n, n, duplicates)
 
     parts = _aligned(columns)
-    surveys = dask.compute(*map(dask.delayed(_survey), parts))
-    n = _count_vertices(surveys, n_vertices)
+    findings = dask.compute(*map(dask.delayed(_highest_vertex), parts))
+    n = _count_vertices(findings, n_vertices)
     n_blocks = min(len(parts), n, _MAX_ROW_BLOCKS)
     bounds = [n * block // n_blocks for block in range(n_blocks + 1)]
-    dealt = [dask.delayed(_deal, nout=n_blocks)(part, bounds) for part in parts]
+    split = [dask.delayed(_split_by_source, nout=n_blocks)(part, bounds) for part in parts]
     meta = sp.csr_array((0, 0))
     blocks = [
         dask.delayed(_assemble)(list(pieces), first, last, n, duplicates)
-        for (first, last), *pieces in zip(pairwise(bounds), *dealt, strict=True)
+        for (first, last), *pieces in zip(pairwise(bounds), *split, strict=True)
     ]
     heights = np.diff(bounds).tolist()
     return da.concatenate(
@@ -80,7 +80,7 @@ def from_edges(
 
 
 def _aligned(columns: list[Data]) -> list[list[Any]]:
-    """Cut the columns at the same places, into parts of one delayed value a column."""
+    """Cut the columns at the same places, into parts of one delayed value per column."""
     if any(dask.is_dask_collection(column) and column.ndim != 1 for column in columns):
         raise ValueError("source, target and weight must each have one dimension.")
     if all(hasattr(column, "to_dask_array") for column in columns):
@@ -113,7 +113,7 @@ def _check_lengths(lengths: Sequence[int]) -> None:
     if len(set(lengths)) > 1:
         raise ValueError(
             f"source, target and weight must be equally long, but have {list(lengths)} entries. "
-            "Give one of each an edge, and take dask Series from the same DataFrame."
+            "Give one of each per edge, and take dask Series from the same DataFrame."
         )
 
 
@@ -123,7 +123,7 @@ def _as_edges(columns: Sequence[Data]) -> EdgeList:
     return source.astype(np.int32, copy=False), target.astype(np.int32, copy=False), weights
 
 
-def _survey(columns: Sequence[Data]) -> int | ValueError:
+def _highest_vertex(columns: Sequence[Data]) -> int | ValueError:
     """Return the highest vertex in some edges, or their fault, for the client to raise."""
     try:
         arrays = [np.asarray(column) for column in columns]
@@ -149,12 +149,12 @@ def _check_column(name: str, values: Array) -> None:
         raise ValueError(f"{name} holds a negative or fractional vertex.{advice}")
 
 
-def _count_vertices(surveys: Sequence[int | ValueError], given: int | None) -> int:
+def _count_vertices(findings: Sequence[int | ValueError], given: int | None) -> int:
     highest = -1
-    for survey in surveys:
-        if isinstance(survey, ValueError):
-            raise survey
-        highest = max(highest, survey)
+    for finding in findings:
+        if isinstance(finding, ValueError):
+            raise finding
+        highest = max(highest, finding)
     if given is not None and not (isinstance(given, numbers.Integral) and given > highest):
         raise ValueError(
             f"n_vertices must be an integer above the highest vertex, {highest}, not {given!r}."
@@ -170,7 +170,7 @@ def _count_vertices(surveys: Sequence[int | ValueError], given: int | None) -> i
     return n
 
 
-def _deal(columns: Sequence[Data], bounds: Sequence[int]) -> list[EdgeList]:
+def _split_by_source(columns: Sequence[Data], bounds: Sequence[int]) -> list[EdgeList]:
     """Split edges by the row block of their source."""
     source, target, weight = _as_edges(columns)
     block = np.searchsorted(bounds[1:], source, side="right").astype(np.uint8)

@@ -13,7 +13,7 @@ from daskml_cocoa._typing import Array
 SUM, MIN, MAX, PRODUCT, FIRST = range(5)
 COMBINERS: dict[Any, int] = {np.add: SUM, np.minimum: MIN, np.maximum: MAX}
 COMPILED_GATHERS: dict[Any, int] = {**COMBINERS, np.multiply: PRODUCT}
-BLANK = {SUM: 0.0, MIN: np.inf, MAX: -np.inf}  # what each combiner makes of no messages
+IDENTITY = {SUM: 0.0, MIN: np.inf, MAX: -np.inf}  # what each combiner makes of no messages
 
 Gather = Callable[[Array, Array], Array]
 
@@ -32,7 +32,7 @@ class Edges:
     end: Array
     slot: Array
     weight: Array
-    keeps_list: bool = False  # for when every source speaks, at 8 bytes an edge
+    keeps_list: bool = False  # for when every source sends, at 8 bytes per edge
     _all_tiles: list[tuple[Array, Array]] | None = None
 
     def __post_init__(self) -> None:
@@ -56,7 +56,7 @@ class Edges:
     ) -> int:
         """Combine into `mail` what the edges of `sources` make of `sent`; return their number.
 
-        `sent` has one row a source. `mail` is 2-D, whatever the shape of a message.
+        `sent` has one row per source. `mail` is 2-D, whatever the shape of a message.
         """
         if len(sources) == 0 or len(self.slot) == 0:
             return 0
@@ -98,7 +98,7 @@ def _call(gather: Gather, sent: Array, weight: Array) -> Array:
     if np.shape(messages) != sent.shape:
         raise ValueError(
             f"gather returned shape {np.shape(messages)} for values of shape {sent.shape}. "
-            "Return one message an edge."
+            "Return one message per edge."
         )
     return messages
 

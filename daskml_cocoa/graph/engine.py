@@ -1,7 +1,7 @@
 """The client's side: lays a graph out, has the workers run supersteps, and collects the result."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from .adjacency import PARTITION_BYTES, opened
 from .colouring import DISTANCE
 from .edges import COMBINERS
 from .program import Totals, VertexProgram
-from .superstep import Progress, SuperstepState, collect, supersteps
+from .superstep import SuperstepState, collect, supersteps
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def run(
     A : sparse matrix or dask array of shape (n_vertices, n_vertices)
         Each stored entry `A[i, j]` is an edge from i to j, with that weight.
     data : dict of array-like, optional
-        Vertex data to start from, one row a vertex, beside what `program.initial` adds.
+        Vertex data to start from, one row per vertex, beside what `program.initial` adds.
     consistency : {None, "vertex", "edge", "full"}
         None runs synchronous supersteps. The others schedule dynamically: after a first sweep
         over all vertices, only those that `program.wakes` picks run, on fresh mail. Under "edge"
@@ -87,7 +87,7 @@ def run(
     Returns
     -------
     result
-        With the fields `data` (a dict of arrays, one row a vertex), `totals`, `converged`,
+        With the fields `data` (a dict of arrays, one row per vertex), `totals`, `converged`,
         `n_supersteps`, `n_updates` (of vertices), `n_edge_visits`, `bytes` (of messages between
         partitions), `replication` (partitions that a vertex is on, on average) and `colour`
         (under a dynamic schedule: vertices run in the order of their colours).
@@ -96,63 +96,48 @@ def run(
     --------
     VertexProgram : Has an example.
     """
-    with opened(A) as graph:
-        return run_on(
-            graph,
-            program,
-            data,
-            consistency=consistency,
-            max_supersteps=max_supersteps,
-            n_partitions=n_partitions,
-            external_memory=external_memory,
-            checkpoint_dir=checkpoint_dir,
-            verbose=verbose,
-            callback=callback,
-        )
-
-
-def run_on(
-    graph: Dataset,
-    program: VertexProgram,
-    data: Mapping[str, Any] | None = None,
-    *,
-    consistency: str | None = None,
-    max_supersteps: int | None = None,
-    n_partitions: int | None = None,
-    external_memory: Folder | Sequence[Folder] | None = None,
-    checkpoint_dir: Folder | None = None,
-    verbose: bool = False,
-    callback: Callable[[dict[str, float]], bool | None] | None = None,
-    observer: Observer[Result] | None = None,
-) -> Result:
-    """`run` on an open graph. An `observer` takes the place of `verbose` and `callback`."""
     _check_program(program, consistency)
     check_count("max_supersteps", max_supersteps)
     check_count("n_partitions", n_partitions)
-    data = {name: per_vertex(name, values, graph.n_rows) for name, values in (data or {}).items()}
-    cut = graph.column_blocks if program.reverse else graph.row_blocks
-    blocks = cut(n_partitions and min(n_partitions, graph.n_rows), PARTITION_BYTES)
-    bounds = np.array([span.start for span in blocks.spans] + [graph.n_rows])
-    folders = as_folders(external_memory)
-    plan = layout.Plan(bounds, program.reverse, program.self_loops, consistency, folders)
-    checkpoint = None
-    if checkpoint_dir is not None:
-        identity = type(program).__qualname__, vars(program), data, bounds, consistency
-        token = dask.base.tokenize(identity, max_supersteps)
-        checkpoint = Checkpoint(checkpoint_dir, graph.fingerprint() + token)
-
-    bar = progress_bar(type(program).__name__, max_supersteps) if verbose else nullcontext()
-    with Shards(blocks) as shards, bar as show:
-
-        def on_round(figures: dict[str, float], _: object) -> bool:
-            if show:
-                show(figures)
-            return bool(callback and callback(figures))
-
+    with ExitStack() as stack:
+        graph = A if isinstance(A, Dataset) else stack.enter_context(opened(A))
+        n_vertices = graph.n_rows
+        data = {name: per_vertex(name, values, n_vertices) for name, values in (data or {}).items()}
+        cut = graph.column_blocks if program.reverse else graph.row_blocks
+        blocks = cut(n_partitions and min(n_partitions, n_vertices), PARTITION_BYTES)
+        bounds = np.array([span.start for span in blocks.spans] + [n_vertices])
+        folders = as_folders(external_memory)
+        plan = layout.Partitioning(
+            bounds, program.reverse, program.self_loops, consistency, folders
+        )
+        checkpoint = None
+        if checkpoint_dir is not None:
+            identity = type(program).__qualname__, vars(program), data, bounds, consistency
+            token = dask.base.tokenize(identity, max_supersteps)
+            checkpoint = Checkpoint(checkpoint_dir, graph.fingerprint() + token)
+        shards, show = stack.enter_context(Shards(blocks)), None
+        if verbose:
+            show = stack.enter_context(progress_bar(type(program).__name__, max_supersteps))
         _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
-        state = SuperstepState(data, Progress())
-        algorithm = _Supersteps(shards, state, program, max_supersteps or np.inf, graph)
-        return drive(algorithm, observer or Observer(on_round, bool(callback)), checkpoint)
+        limit = max_supersteps or np.inf
+        algorithm = _Supersteps(shards, SuperstepState(data), program, limit, graph)
+        return drive(algorithm, _observer(callback, show), checkpoint)
+
+
+def run_on(
+    graph: Dataset, program: VertexProgram, data: Any, *, observer: Any, **options: Any
+) -> Result:
+    """`run` for an estimator, which has opened its graph and brings its own `Observer`."""
+    return run(program, graph, data, callback=observer, **options)
+
+
+def _observer(callback: Any, show: Any) -> Observer[Result]:
+    def on_round(figures: dict[str, float], _: object) -> bool:
+        if show:
+            show(figures)
+        return bool(callback and callback(figures))
+
+    return callback if isinstance(callback, Observer) else Observer(on_round, bool(callback))
 
 
 @dataclass
@@ -167,24 +152,23 @@ class _Supersteps(Algorithm[Result]):
 
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         rounds, entries = partial(supersteps, self.program), self.graph.nnz + self.graph.n_rows
-        limit = self.limit - self.state.progress.superstep
+        limit = self.limit - self.state.superstep
         for batch in worker_loop(self.shards, rounds, self.state, limit, entries, singly):
             self.state = batch.state
             yield list(map(Report, batch.reports))
-            if self.state.progress.converged:
+            if self.state.converged:
                 return
 
     def result(self) -> Result:
-        progress = self.state.progress
         data, colours, replicas = zip(*self.state.parts or self.shards.peek(collect), strict=True)
         return Result(
             data={name: np.concatenate([part[name] for part in data]) for name in data[0]},
-            totals=progress.totals,
-            converged=progress.converged,
-            n_supersteps=progress.superstep,
-            n_updates=progress.updates,
-            n_edge_visits=progress.edge_visits,
-            bytes=progress.bytes,
+            totals=self.state.totals,
+            converged=self.state.converged,
+            n_supersteps=self.state.superstep,
+            n_updates=self.state.updates,
+            n_edge_visits=self.state.edge_visits,
+            bytes=self.state.bytes,
             replication=sum(replicas) / self.graph.n_rows,
             colour=None if colours[0] is None else np.concatenate(colours),
         )
@@ -221,11 +205,11 @@ def _check_program(program: VertexProgram, consistency: str | None) -> None:
         raise ValueError('A program that edits its neighbours needs consistency="full".')
 
 
-def _check_weights(lightest: float, program: VertexProgram) -> None:
-    if np.isnan(lightest):
+def _check_weights(min_weight: float, program: VertexProgram) -> None:
+    if np.isnan(min_weight):
         raise ValueError("The graph has an edge whose weight is NaN. Fix or drop it.")
-    if lightest < 0 and not program.negative_weights:
+    if min_weight < 0 and not program.negative_weights:
         raise ValueError(
-            f"Negative values in data: the graph has a negative weight ({lightest:g}), which this "
-            "algorithm cannot use. Make all weights zero or more."
+            f"Negative values in data: the graph has a negative weight ({min_weight:g}), which "
+            "this algorithm cannot use. Make all weights zero or more."
         )

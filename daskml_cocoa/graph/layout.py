@@ -1,4 +1,4 @@
-"""Laying a graph out on the shards: each cuts its own rows, then all trade shares and colours.
+"""Laying a graph out on the shards: each cuts its rows, then all swap hubs' edges and colours.
 
 All of this lives in `shard.cache`, so after a lost worker it is simply done again.
 """
@@ -17,12 +17,12 @@ from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.disk import DiskBlocks, Folder
 
 from .colouring import colour_graph
-from .partition import Cut, Share
+from .partition import EdgeTransfer, VertexCut
 from .storage import EdgeShards
 
 
 @dataclass(frozen=True)
-class Plan:
+class Partitioning:
     """How to lay a graph out."""
 
     bounds: Array  # partition p owns vertices [p] to [p + 1]
@@ -32,23 +32,26 @@ class Plan:
     folders: Sequence[Folder]
 
 
-def cut(shard: Shard, plan: Plan) -> float:
-    """Cut the shard's block, and return its lightest weight."""
+def cut(shard: Shard, plan: Partitioning) -> float:
+    """Cut the shard's block, and return its least weight."""
     rows = sp.csr_array(shard.block.X.T if plan.reverse else shard.block.X)
     if not plan.self_loops:
         rows = _without_loops(rows, shard.block.start)
     shard.block = None  # lets go of it, if it was a copy of the user's chunks
 
-    made = Cut(rows, shard.index, plan.bounds)
-    shares: Iterable[Share] = made.shares()
+    vertex_cut = VertexCut(rows, shard.index, plan.bounds)
+    transfers: Iterable[EdgeTransfer] = vertex_cut.transfers()
     structure: Any = [(rows.indptr, rows.indices)] if plan.consistency in ("edge", "full") else []
     if plan.folders:
-        shares, structure = DiskBlocks(plan.folders, shares), DiskBlocks(plan.folders, structure)
-        made.partition.edges = stored = EdgeShards(plan.folders, shard.index)
-        for edges in made.own_shards():
+        transfers = DiskBlocks(plan.folders, transfers)
+        structure = DiskBlocks(plan.folders, structure)
+        vertex_cut.partition.edges = stored = EdgeShards(plan.folders, shard.index)
+        for edges in vertex_cut.own_shards():
             stored.append(edges)
-    shard.cache.update(plan=plan, partition=made.partition, shares=iter(shares), rows=structure)
-    return made.lightest
+    shard.cache.update(
+        plan=plan, partition=vertex_cut.partition, transfers=iter(transfers), rows=structure
+    )
+    return vertex_cut.min_weight
 
 
 def connect(team: Team) -> int:
@@ -56,7 +59,7 @@ def connect(team: Team) -> int:
     cache = team.shards[0].cache
     if "members" not in cache:
         plan = cache["plan"]
-        _trade(team, plan)
+        _exchange_edges(team, plan)
         n_colours = colour_graph(team, plan.bounds, plan.consistency)
         team.map(_group_by_colour, n_colours)
     return len(cache["members"])
@@ -69,27 +72,27 @@ def _without_loops(rows: Matrix, start: int) -> Matrix:
     return sp.csr_array((rows.data[kept], rows.indices[kept], indptr), rows.shape)
 
 
-def _trade(team: Team, plan: Plan) -> None:
-    """Pass the shares on, one from each shard at a time, so that few edges are in flight."""
+def _exchange_edges(team: Team, plan: Partitioning) -> None:
+    """Pass the transfers on, one per shard at a time, so that few edges are in flight."""
 
-    def give(shard: Shard) -> dict[int, Share]:
-        return {share.receiver: share for share in islice(shard.cache["shares"], 1)}
+    def send(shard: Shard) -> dict[int, EdgeTransfer]:
+        return {transfer.receiver: transfer for transfer in islice(shard.cache["transfers"], 1)}
 
-    def take(shard: Shard) -> None:
+    def receive(shard: Shard) -> None:
         partition = shard.cache["partition"]
-        for sender, share in arrived[shard.index]:
-            if share.mirrored is not None:
-                partition.mirrored[sender] = readonly(share.mirrored, np.uint32)
+        for sender, transfer in arrived[shard.index]:
+            if transfer.mirrored is not None:
+                partition.mirrored[sender] = readonly(transfer.mirrored, np.uint32)
                 partition.hub_edges[sender] = EdgeShards(plan.folders, sender)
-            partition.hub_edges[sender].append(share.edges)
+            partition.hub_edges[sender].append(transfer.edges)
 
-    while team.allreduce(sum(map(len, outboxes := team.map(give)))):
+    while team.allreduce(sum(map(len, outboxes := team.map(send)))):
         arrived = team.post(outboxes)
-        team.map(take)
+        team.map(receive)
 
 
 def _group_by_colour(shard: Shard, n_colours: int) -> None:
-    for spent in ("shares", "rows"):
+    for spent in ("transfers", "rows"):
         shard.cache.pop(spent, None)
     shard.cache["members"] = []
     if n_colours:

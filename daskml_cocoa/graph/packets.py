@@ -34,26 +34,26 @@ def pack(present: Array, values: Array) -> Packet:
     return Packet(np.flatnonzero(present).astype(np.uint32), values)
 
 
-def drain(mail: Array, blank: float) -> Packet:
-    """Empty `mail` into a packet."""
-    present = has_mail(mail, blank)
+def flush(mail: Array, identity: float) -> Packet:
+    """Move the messages in `mail` into a packet."""
+    present = has_mail(mail, identity)
     values = np.empty((np.count_nonzero(present), mail.shape[1]))
-    _move(mail, present, blank, values)
+    _move(mail, present, identity, values)
     return pack(present, values)
 
 
-def has_mail(mail: Array, blank: float) -> Array:
+def has_mail(mail: Array, identity: float) -> Array:
     """Return which rows of `mail` hold a message."""
-    differs = mail != blank
+    differs = mail != identity
     return differs.reshape(-1) if differs.size == len(mail) else differs.any(axis=1)
 
 
 @kernel
-def _move(mail: Array, present: Array, blank: float, values: Array) -> None:
+def _move(mail: Array, present: Array, identity: float, values: Array) -> None:
     for j in range(mail.shape[1]):
         slot = count = 0
         while count < len(values):
             values[count, j] = mail[slot, j]
-            mail[slot, j] = blank
+            mail[slot, j] = identity
             count += present[slot]
             slot += 1

@@ -3,7 +3,7 @@
 A partition owns a range of vertices, and starts with their out-edges. It keeps those of ordinary
 vertices, and combines messages to another partition's vertex in a local mirror. The edges of a
 hub go to the owners of their targets instead, where the hub has a mirror. Either way, a vertex
-of any degree costs at most one message a partition in each direction. This is the hybrid cut of
+of any degree costs at most one message per partition in each direction. This is the hybrid cut of
 PowerLyra; with sorted rows and owners in ranges, it moves slices and sorts nothing.
 """
 
@@ -26,7 +26,7 @@ _FEW_EDGES = 1 << 19  # a list of these stays in the cache
 
 @dataclass
 class Partition:
-    """The edges that one shard walks. Its mailbox has a slot a vertex, then a slot a mirror."""
+    """The edges that one shard walks. Its mailbox has a slot per vertex, then one per mirror."""
 
     vertices: range  # its own
     out_weight: Array
@@ -49,15 +49,15 @@ class Partition:
         return count
 
 
-class Share(NamedTuple):
-    """Part of what one partition gives another."""
+class EdgeTransfer(NamedTuple):
+    """Part of what one partition sends another."""
 
     receiver: int
-    edges: Edges  # from a range of the giver's hubs
-    mirrored: Array | None  # with the first part: the receiver's vertices that the giver mirrors
+    edges: Edges  # from a range of the sender's hubs
+    mirrored: Array | None  # with the first part: the receiver's vertices that the sender mirrors
 
 
-class Cut:
+class VertexCut:
     """Splits a block of canonical CSR rows between its owner and the other partitions."""
 
     def __init__(self, rows: Matrix, index: int, bounds: Array) -> None:
@@ -66,7 +66,7 @@ class Cut:
         self._weight = readonly(rows.data, rows.dtype)
         if _all_equal(self._weight):
             self._weight = readonly(self._weight[:1].copy(), rows.dtype)
-        self.lightest = float(self._weight.min(initial=np.inf))
+        self.min_weight = float(self._weight.min(initial=np.inf))
 
         indptr = readonly(rows.indptr, np.int32)
         degree = np.diff(rows.indptr)
@@ -98,7 +98,7 @@ class Cut:
             hub_reaches=np.diff(self._splits, axis=0) > 0,
         )
 
-    def shares(self) -> Iterator[Share]:
+    def transfers(self) -> Iterator[EdgeTransfer]:
         """Yield all that other partitions get from this one, a shard of edges at a time."""
         n_partitions = len(self._bounds) - 1
         for shift in range(1, n_partitions):
@@ -108,7 +108,7 @@ class Cut:
             mirrors = self._mirrors[slice(*self._mirror_splits[other : other + 2])]
             for hubs in shard_ranges(end - begin):
                 edges = _packed(begin[hubs], end[hubs], self._target, self._weight, offset)
-                yield Share(other, edges, None if hubs.start else mirrors - offset)
+                yield EdgeTransfer(other, edges, None if hubs.start else mirrors - offset)
 
     def own_shards(self) -> Iterator[Edges]:
         """Yield the edges that stay here, without the gaps that hubs leave."""

@@ -7,13 +7,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime import record
 
-from .edges import BLANK, COMBINERS
+from .edges import COMBINERS, IDENTITY
 from .packets import has_mail
 from .partition import Partition
 
 Totals = dict[str, float]
-DATA = "data/"  # keeps a program's arrays apart from the engine's in a shard's state
+
+
+@record
+class VertexState:
+    """All that changes on a partition."""
+
+    data: dict[str, Array]  # the program's, by name
+    mail: Array  # a row per vertex, then a row per mirror
+    active: Array
 
 
 def pick(array: Array, rows: Array | slice) -> Array:
@@ -22,7 +31,7 @@ def pick(array: Array, rows: Array | slice) -> Array:
 
 
 class Vertices:
-    """Some vertices of one partition. `v[name]` reads and writes their data, one row a vertex.
+    """Some vertices of one partition. `v[name]` reads and writes their data, one row per vertex.
 
     Attributes
     ----------
@@ -39,7 +48,7 @@ class Vertices:
     def __init__(
         self,
         partition: Partition,
-        state: dict[str, Array],
+        state: VertexState,
         rows: Array | slice,
         superstep: int,
         totals: Totals,
@@ -67,13 +76,13 @@ class Vertices:
         return len(self._partition.vertices if isinstance(self._rows, slice) else self._rows)
 
     def __contains__(self, name: str) -> bool:
-        return DATA + name in self._state
+        return name in self._state.data
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._taken:
             if name not in self:
                 raise KeyError(f"The vertices have no {name!r}. Return it from `initial`.")
-            self._taken[name] = pick(self._state[DATA + name], self._rows)
+            self._taken[name] = pick(self._state.data[name], self._rows)
         return self._taken[name]
 
     def __setitem__(self, name: str, values: Any) -> None:
@@ -81,12 +90,12 @@ class Vertices:
 
     def vote_to_halt(self, where: Array | bool = True) -> None:
         """Leave these vertices out of later supersteps, each until a message reaches it."""
-        self._state["active"][self._rows] &= np.logical_not(where)
+        self._state.active[self._rows] &= np.logical_not(where)
 
     def _write_back(self) -> None:
         if not isinstance(self._rows, slice):  # a slice gave views, which need none
             for name, values in self._taken.items():
-                self._state[DATA + name][self._rows] = values
+                self._state.data[name][self._rows] = values
 
 
 class VertexProgram(ABC):
@@ -104,7 +113,7 @@ class VertexProgram(ABC):
     combine : {np.add, np.minimum, np.maximum}, default=np.add
         Merges two messages. An inbox without any holds 0, inf or -inf, in that order.
     gather : callable (sent, weight) -> messages, default=np.multiply
-        A method on arrays with one row an edge, or one of `np.multiply`, `np.add`, `np.minimum`
+        A method on arrays with one row per edge, or one of `np.multiply`, `np.add`, `np.minimum`
         and `np.maximum`, which run compiled.
     message_shape : tuple, default=()
         `(k,)` makes each message k numbers. Messages are float64.
@@ -161,7 +170,7 @@ class VertexProgram(ABC):
 
     @abstractmethod
     def apply(self, v: Vertices, inbox: Array) -> Array:
-        """Update the vertices, and return each one's change: those false or zero stay silent."""
+        """Update the vertices, and return each one's change: those false or zero send nothing."""
 
     @abstractmethod
     def scatter(self, v: Vertices, change: Array) -> Array:
@@ -173,7 +182,7 @@ class VertexProgram(ABC):
         The others keep their mail, so a program can wait until enough has gathered. This must
         change nothing.
         """
-        return has_mail(inbox, BLANK[COMBINERS[self.combine]])
+        return has_mail(inbox, IDENTITY[COMBINERS[self.combine]])
 
     def aggregate(self, v: Vertices, inbox: Array) -> Totals:
         """Return figures of these vertices, to be merged over the graph into `Vertices.totals`.

@@ -14,7 +14,7 @@ EDGES_PER_SHARD = 1 << 19
 
 
 class EdgeShards:
-    """Sends as `Edges` does, and reads only the shards in which some source speaks."""
+    """Sends as `Edges` does, and reads only the shards in which some source sends."""
 
     def __init__(self, folders: Sequence[Folder], first_folder: int) -> None:
         self._bounds = [0]

@@ -14,7 +14,7 @@ from dask.base import tokenize
 
 from daskml_cocoa._typing import Array, Matrix
 
-from .svmlight_parser import MAX_INDEX, MalformedLine, Rows, parse
+from .svmlight_parser import MAX_INDEX, MalformedLine, ParsedLines, parse
 from .svmlight_spans import PathLike, Span, find_spans
 
 
@@ -27,7 +27,7 @@ class Summary(NamedTuple):
     highest: int
 
     @classmethod
-    def of(cls, rows: Rows) -> "Summary":
+    def of(cls, rows: ParsedLines) -> "Summary":
         lowest, highest = rows.indices.min(initial=MAX_INDEX), rows.indices.max(initial=-1)
         return cls(rows.n_lines, len(rows.labels), int(lowest), int(highest))
 

@@ -42,7 +42,7 @@ def _powers_of_ten() -> tuple[Array, Array]:
 LEADING_BITS, SCALES = _powers_of_ten()
 
 
-class Rows(NamedTuple):
+class ParsedLines(NamedTuple):
     """Parsed lines, with indices as written."""
 
     labels: Array
@@ -56,7 +56,7 @@ class MalformedLine(ValueError):
     """Its arguments are the line, counted from 1, and the cause."""
 
 
-def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> Rows:
+def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> ParsedLines:
     """Parse whole lines whose indices must lie in `lowest..highest`."""
     if text and not text.endswith(b"\n"):
         text += b"\n"  # every loop of the kernel stops at a line's end
@@ -82,7 +82,7 @@ def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> Rows:
         raise MalformedLine(len((text[:position] + b".").splitlines()), cause)
     nnz = indptr[n_rows]
     labels, values = numbers[:n_rows].copy(), numbers[n_lines : n_lines + nnz]
-    return Rows(labels, values, indices[:nnz], indptr[: n_rows + 1], n_lines)
+    return ParsedLines(labels, values, indices[:nnz], indptr[: n_rows + 1], n_lines)
 
 
 @kernel

@@ -19,7 +19,7 @@ RETRY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Rules:
+class TableSettings:
     """The settings of a table, fixed for its life. `Table` describes each."""
 
     bounds: Array
@@ -52,12 +52,14 @@ class Rules:
         return np.ascontiguousarray(keys, np.int64)
 
     def check_values(self, values: ArrayLike, n_keys: int, width: int | None) -> Array:
-        """`values` as a vector or matrix with one row a key, and `width` columns if given."""
+        """`values` as a vector or matrix with one row per key, and `width` columns if given."""
         values = np.asarray(values, np.float64)
         columns = values.shape[1] if values.ndim == 2 else 1
         if values.ndim not in (1, 2) or len(values) != n_keys or columns != (width or columns or 1):
             shape = (n_keys,) if width in (None, 1) else (n_keys, width)
-            raise ValueError(f"values must have one row a key, as in {shape}, not {values.shape}.")
+            raise ValueError(
+                f"values must have one row per key, as in {shape}, not {values.shape}."
+            )
         return values
 
     def split(self, keys: Array) -> dict[int, slice]:
@@ -67,7 +69,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Who holds what and who is pushing. Each change makes a new layout, of a higher epoch."""
 
     epoch: int = 0

@@ -23,7 +23,7 @@ from daskml_cocoa.runtime.actors.actor import ActorLost, Address
 from daskml_cocoa.runtime.actors.hosts import POLL_SECONDS, Hosts
 from daskml_cocoa.runtime.cluster.connection import ClientClosed
 
-from .layout import Layout, Moved, Rules, TableLost
+from .layout import Moved, TableLayout, TableLost, TableSettings
 from .ring import Ring
 from .server import Server
 
@@ -34,9 +34,9 @@ _ATTEMPTS = 20
 class Coordinator:
     """Lives beside the client. It is on no path that a push or a worker's pull takes."""
 
-    def __init__(self, hosts: Hosts, rules: Rules, copies: int) -> None:
-        self.layout = Layout()
-        self._hosts, self._rules, self._copies = hosts, rules, copies
+    def __init__(self, hosts: Hosts, settings: TableSettings, copies: int) -> None:
+        self.layout = TableLayout()
+        self._hosts, self._settings, self._copies = hosts, settings, copies
         self._servers: dict[int, Address] = {}
         self._names, self._epochs = count(), count(1)
         self._traffic: dict[int, int] = {}
@@ -48,7 +48,7 @@ class Coordinator:
         with self._lock:
             self.check()
             names = [next(self._names) for _ in workers]
-            builds = [partial(Server, name, self._rules) for name in names]
+            builds = [partial(Server, name, self._settings) for name in names]
             started = self._hosts.start(list(zip(workers, builds, strict=True)))
             self._servers.update(zip(names, started, strict=True))
             self.publish()
@@ -61,7 +61,7 @@ class Coordinator:
             if name in self._servers:
                 self._hosts.stop(self._servers.pop(name))
 
-    def publish(self, leaving: int | None = None, **changes: Any) -> Layout:
+    def publish(self, leaving: int | None = None, **changes: Any) -> TableLayout:
         """Bring the servers to a new layout, with these changes to its fields."""
         with self._lock:
             for _ in self._attempts():
@@ -70,6 +70,10 @@ class Coordinator:
                     break
             self.check()
             return self.layout
+
+    def new_session(self, n_workers: int = 0) -> TableLayout:
+        """End the session, and start one whose clocks are at zero."""
+        return self.publish(session=self.layout.session + 1, ranks=tuple(range(n_workers)))
 
     def on_primaries(self, method: str, parts: dict[int, Any]) -> dict[int, Any]:
         """Call `method(epoch, parts)` on the primaries of these ranges. It must be idempotent."""
@@ -88,7 +92,7 @@ class Coordinator:
 
     def traffic(self) -> int:
         with self._lock, suppress(ActorLost):
-            self._traffic |= self._ask("traffic", dict.fromkeys(self._servers, ()))
+            self._traffic |= self._ask_all("traffic")
         return sum(self._traffic.values())
 
     def check(self) -> None:
@@ -104,8 +108,8 @@ class Coordinator:
             self._forget_lost()
             # So that no worker, and no request, is left waiting.
             with suppress(ActorLost, ClientClosed):
-                self._ask("freeze", dict.fromkeys(self._servers, ()))
-                self._install(Layout(next(self._epochs), session=-1))
+                self._ask_all("freeze")
+                self._install(TableLayout(next(self._epochs), session=-1))
             self._servers.clear()
             self._hosts.close()
 
@@ -130,22 +134,22 @@ class Coordinator:
             self._hosts.stop(self._servers.pop(name))
         return bool(lost)
 
-    def _move_to(self, draft: Layout, leaving: int | None) -> None:
+    def _move_to(self, draft: TableLayout, leaving: int | None) -> None:
         self._forget_lost()
-        versions = self._ask("freeze", dict.fromkeys(self._servers, ()))
+        versions = self._ask_all("freeze")
         staying = {name: at for name, at in self._servers.items() if name != leaving}
         staying = staying or dict(self._servers)
         holders = draft.holders
         if staying != draft.servers:
             ring = Ring(staying)
-            holders = tuple(ring.holders(i, self._copies) for i in range(self._rules.n_ranges))
+            holders = tuple(ring.holders(i, self._copies) for i in range(self._settings.n_ranges))
         layout = replace(draft, epoch=next(self._epochs), servers=staying, holders=holders)
 
         wanted: dict[int, dict[int, Address]] = {}
         for index in range(len(draft.holders)):  # none while the table is being made
             copies = {name: held[index] for name, held in versions.items() if index in held}
             if not copies:
-                layout, wanted = replace(layout, holders=(), failure=self._obituary(index)), {}
+                layout, wanted = replace(layout, holders=(), failure=self._loss_message(index)), {}
                 break
             newest = max(copies, key=copies.__getitem__)
             for name in holders[index]:
@@ -154,16 +158,19 @@ class Coordinator:
         self._ask("fetch", {name: (sources,) for name, sources in wanted.items()})
         self._install(layout)
 
-    def _install(self, layout: Layout) -> None:
-        self._ask("install", dict.fromkeys(self._servers, (layout,)))
+    def _install(self, layout: TableLayout) -> None:
+        self._ask_all("install", layout)
         self.layout = layout
 
-    def _obituary(self, index: int) -> str:
-        start, stop = self._rules.bounds[index : index + 2]
+    def _loss_message(self, index: int) -> str:
+        start, stop = self._settings.bounds[index : index + 2]
         return (
             f"Every server that held keys {start} to {stop - 1} is gone. To survive the loss of "
             "several servers at once, give the table more replicas, and workers to hold them."
         )
+
+    def _ask_all(self, method: str, *args: Any) -> dict[int, Any]:
+        return self._ask(method, dict.fromkeys(self._servers, args))
 
     def _ask(self, method: str, calls: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Call these servers at once. Raises ActorLost as soon as any server is reported dead."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from daskml_cocoa.runtime.actors.actor import ActorLost, Address, Caller
 
-from .layout import RETRY_SECONDS, Layout, Moved, SessionOver, TableLost
+from .layout import RETRY_SECONDS, Moved, SessionOver, TableLayout, TableLost
 from .wire import KeyList, Packed, UnknownKeys
 
 # Rounds of asking in which no server answers, before all are taken for dead.
@@ -17,9 +17,9 @@ _SILENT_ROUNDS = 3
 class Router:
     """All of its methods run on the caller's event loop."""
 
-    def __init__(self, caller: Caller, layout: Layout) -> None:
+    def __init__(self, caller: Caller, layout: TableLayout) -> None:
         self._caller, self._layout, self._session = caller, layout, layout.session
-        self._news: asyncio.Task[None] | None = None
+        self._next_layout: asyncio.Task[None] | None = None
 
     async def request(self, method: str, keys: dict[int, KeyList], *args: Any) -> dict[int, Packed]:
         """Ask the primaries of these ranges, until all have answered under one layout.
@@ -27,7 +27,7 @@ class Router:
         Arguments that are dicts are by range, and each server is sent its part.
         """
         while True:
-            layout, news = self._current()
+            layout, changed = self._current()
             calls = [
                 asyncio.create_task(self._ask(layout, name, indices, method, keys, args))
                 for name, indices in layout.by_primary(keys).items()
@@ -35,31 +35,31 @@ class Router:
             replies: asyncio.Future[Any] = asyncio.gather(*calls)
             try:
                 # A call to a dead server can hang, so news of the death must be able to end it.
-                await asyncio.wait([replies, news], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([replies, changed], return_when=asyncio.FIRST_COMPLETED)
                 if replies.done():
                     return {i: part for reply in replies.result() for i, part in reply.items()}
             except (ActorLost, Moved):
-                await asyncio.wait([news], timeout=RETRY_SECONDS)
+                await asyncio.wait([changed], timeout=RETRY_SECONDS)
             finally:
-                _abandon([replies, *calls])
+                _cancel([replies, *calls])
 
     async def close(self) -> None:
-        _abandon([self._news] if self._news else [])
+        _cancel([self._next_layout] if self._next_layout else [])
 
-    def _current(self) -> tuple[Layout, asyncio.Task[None]]:
-        if self._news is not None and self._news.done():
-            self._news.result()
-            self._news = None
+    def _current(self) -> tuple[TableLayout, asyncio.Task[None]]:
+        if self._next_layout is not None and self._next_layout.done():
+            self._next_layout.result()
+            self._next_layout = None
         if self._layout.failure is not None:
             raise TableLost(self._layout.failure)
         if self._layout.session != self._session:
             raise SessionOver("The run that this worker belongs to has ended.")
-        self._news = self._news or asyncio.create_task(self._await_next_layout())
-        return self._layout, self._news
+        self._next_layout = self._next_layout or asyncio.create_task(self._await_next_layout())
+        return self._layout, self._next_layout
 
     async def _ask(
         self,
-        layout: Layout,
+        layout: TableLayout,
         name: int,
         indices: list[int],
         method: str,
@@ -83,17 +83,17 @@ class Router:
                         self._layout = layout
                         return
             finally:
-                _abandon(polls)
+                _cancel(polls)
             await asyncio.sleep(RETRY_SECONDS)
         raise TableLost("None of the table's servers answers.")
 
-    async def _poll(self, server: Address) -> Layout | None:
+    async def _poll(self, server: Address) -> TableLayout | None:
         with suppress(ActorLost):
             return await self._caller.call(server, "layout_after", self._layout.epoch)
         return None
 
 
-def _abandon(waits: Iterable[asyncio.Future[Any]]) -> None:
+def _cancel(waits: Iterable[asyncio.Future[Any]]) -> None:
     """Cancel these, and keep asyncio from logging errors that nobody is left to care about."""
     for wait in waits:
         wait.cancel()

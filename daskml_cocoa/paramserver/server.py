@@ -9,17 +9,16 @@ from collections import defaultdict
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.actor import Actor, ActorLost, Address
 
-from .clock import RangeClock
-from .layout import RETRY_SECONDS, Layout, Moved, Rules
-from .shard import Change, RangeShard
+from .layout import RETRY_SECONDS, Moved, TableLayout, TableSettings
+from .shard import Change, RangeClock, RangeShard
 from .wire import KeyCache, KeyList, Packed
 
 
 class Server(Actor):
-    def __init__(self, name: int, rules: Rules) -> None:
+    def __init__(self, name: int, settings: TableSettings) -> None:
         self._name = name
-        self._rules = rules
-        self._layout = Layout()
+        self._settings = settings
+        self._layout = TableLayout()
         self._shards: dict[int, RangeShard] = {}
         self._keys = KeyCache()
         self._refusal: Exception | None = Moved()
@@ -57,7 +56,7 @@ class Server(Actor):
         await self._admit(epoch)
         return self._read({index: self._keys.resolve(message) for index, message in keys.items()})
 
-    async def layout_after(self, epoch: int) -> Layout:
+    async def layout_after(self, epoch: int) -> TableLayout:
         while self._layout.epoch <= epoch:
             await self._installed.wait()
         return self._layout
@@ -93,8 +92,8 @@ class Server(Actor):
             if self._refusal is not None and shard.version > held:
                 self._shards[index] = shard
 
-    async def install(self, layout: Layout) -> None:
-        width = self._rules.width + self._rules.server_state
+    async def install(self, layout: TableLayout) -> None:
+        width = self._settings.width + self._settings.server_state
         self._shards = {
             index: self._shards.get(index) or RangeShard(width)
             for index, holders in enumerate(layout.holders)
@@ -115,11 +114,11 @@ class Server(Actor):
 
     async def read(self, epoch: int, keys: dict[int, Array]) -> dict[int, Array]:
         await self._admit(epoch)
-        return {i: self._shards[i].store.read(keys[i], self._rules.width) for i in keys}
+        return {i: self._shards[i].store.read(keys[i], self._settings.width) for i in keys}
 
     async def items(self, epoch: int, ranges: dict[int, None]) -> dict[int, tuple[Array, Array]]:
         await self._admit(epoch)
-        return {i: self._shards[i].store.nonzero(self._rules.width) for i in ranges}
+        return {i: self._shards[i].store.nonzero(self._settings.width) for i in ranges}
 
     # The rest is private.
 
@@ -134,18 +133,18 @@ class Server(Actor):
             raise self._refusal
 
     def _read(self, lists: dict[int, Array]) -> dict[int, Packed]:
-        width, drop_zeros = self._rules.width, self._rules.drop_zeros
+        width, drop_zeros = self._settings.width, self._settings.drop_zeros
         return {
             index: Packed.of(self._shards[index].store.read(keys, width), drop_zeros)
             for index, keys in lists.items()
         }
 
     async def _take_steps(self, index: int) -> None:
-        shard, together = self._shards[index], self._rules.staleness is not None
+        shard, together = self._shards[index], self._settings.staleness is not None
         try:
             while pushes := shard.clock.due(self._layout.ranks, together):
                 # The update is the user's, and must not hold up the worker's event loop.
-                change = await asyncio.to_thread(shard.step, pushes, self._rules)
+                change = await asyncio.to_thread(shard.step, pushes, self._settings)
                 await self._commit(index, change)
                 self._stepped.pop(index, asyncio.Event()).set()
         except Exception as error:

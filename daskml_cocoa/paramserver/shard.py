@@ -1,14 +1,47 @@
-"""One server's copy of one range of keys."""
+"""One server's copy of one range of keys, with the clock that has each push applied once."""
 
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 
-from .clock import RangeClock
-from .layout import Rules
+from .layout import TableSettings
 from .store import Store, as_rows, as_values, nonzero_rows, sum_by_key
+
+KeyedRows = tuple[Array, Array]
+
+
+class RangeClock:
+    """How many pushes of each worker a range has applied, and the pushes still waiting.
+
+    `applied` is replicated with the values. The waiting pushes are not: their senders keep them
+    until they are acknowledged, and send them again to whichever server takes the range over.
+    """
+
+    def __init__(self, session: int = 0) -> None:
+        self.session = session
+        self.applied: Counter[int] = Counter()
+        self.waiting: dict[tuple[int, int], KeyedRows] = {}
+
+    def has_applied(self, rank: int, tick: int) -> bool:
+        return tick < self.applied[rank]
+
+    def due(self, ranks: Collection[int], together: bool) -> dict[int, KeyedRows]:
+        """The next push of each of these workers: of all of them or of none, if `together`."""
+        ready = {
+            rank: self.waiting[rank, self.applied[rank]]
+            for rank in ranks
+            if (rank, self.applied[rank]) in self.waiting
+        }
+        return {} if together and len(ready) < len(ranks) else ready
+
+    def advance(self, ranks: Collection[int]) -> None:
+        for rank in ranks:
+            self.waiting.pop((rank, self.applied[rank]), None)
+            self.applied[rank] += 1
 
 
 class Change(NamedTuple):
@@ -24,18 +57,18 @@ class RangeShard:
 
     def __init__(self, width: int) -> None:
         self.store = Store(width)
-        self.clock: RangeClock[tuple[Array, Array]] = RangeClock()
+        self.clock = RangeClock()
         self.version = 0
 
-    def step(self, pushes: dict[int, tuple[Array, Array]], rules: Rules) -> Change:
+    def step(self, pushes: dict[int, KeyedRows], settings: TableSettings) -> Change:
         """Add up the workers' pushes and work out the update, without making it."""
         keys, pushed = sum_by_key(list(pushes.values()))
         old = self.store.read(keys)
-        if rules.update is None:
+        if settings.update is None:
             new = old + pushed
         elif len(keys):
             values = as_values(old.copy())
-            new = np.asarray(rules.update(keys, values, as_values(pushed)), np.float64)
+            new = np.asarray(settings.update(keys, values, as_values(pushed)), np.float64)
             if new.shape != values.shape:
                 raise ValueError(
                     f"update must return the keys' new values, of shape {values.shape}, "

@@ -32,6 +32,14 @@ def match(left: Array, right: Array) -> tuple[Array, Array]:
     return in_left, in_right[in_left]
 
 
+def look_up(keys: Array, values: Array, wanted: Array) -> Array:
+    """The values under the `wanted` keys, with zeros for those that are not among `keys`."""
+    found = np.zeros((len(wanted), *values.shape[1:]))
+    asked, held = match(wanted, keys)
+    found[asked] = values[held]
+    return found
+
+
 def sum_by_key(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """Add (keys, rows) pairs up, in the order given, so that rounding is reproducible."""
     if len(parts) == 1:
@@ -53,11 +61,7 @@ class Store:
 
     def read(self, keys: Array, width: int | None = None) -> Array:
         """The first `width` columns of the rows under these increasing keys."""
-        visible = self.rows[:, :width]
-        rows = np.zeros((len(keys), visible.shape[1]))
-        asked, held = match(keys, self.keys)
-        rows[asked] = visible[held]
-        return rows
+        return look_up(self.keys, self.rows[:, :width], keys)
 
     def nonzero(self, width: int) -> tuple[Array, Array]:
         """The keys with anything in their first `width` columns, and those columns."""

@@ -14,10 +14,10 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.hosts import Hosts
 
 from .filters import Filter
-from .layout import Rules, TableLost, Update
+from .layout import TableLost, TableSettings, Update
 from .replication import Coordinator
 from .store import as_rows, as_values
-from .worker import Session, Worker
+from .worker import TableSession, Worker
 
 T = TypeVar("T")
 
@@ -109,13 +109,13 @@ class Table:
 
         n_ranges = int(min(n_ranges, n_keys))
         self.bounds = np.array([int(n_keys) * i // n_ranges for i in range(n_ranges + 1)])
-        self._rules = Rules(
+        self._settings = TableSettings(
             self.bounds, width, server_state, update, staleness, filters, cache_keys, drop_zeros,
             timeout,
         )  # fmt: skip
         self._follows_cluster = n_servers is None
         self._hosts = Hosts()
-        self._coordinator = Coordinator(self._hosts, self._rules, copies=1 + replicas)
+        self._coordinator = Coordinator(self._hosts, self._settings, copies=1 + replicas)
         try:
             workers = self._hosts.workers()
             self._known_workers = set(workers)
@@ -145,41 +145,39 @@ class Table:
                         self._coordinator.publish(ranks=ranks)
         finally:
             with suppress(TableLost):  # after an error, this is what stops the other workers
-                self._coordinator.publish(session=session.layout.session + 1, ranks=())
+                self._coordinator.new_session()
         return [results[rank] for rank in range(len(items))]
 
-    def open_session(self, n_workers: int) -> Session:
+    def open_session(self, n_workers: int) -> TableSession:
         """End any run and start one, for a caller that makes the `Worker`s in tasks of its own."""
         workers = self._hosts.workers() if self._follows_cluster else []
         if joined := [worker for worker in workers if worker not in self._known_workers]:
             self._known_workers.update(joined)
             self._coordinator.add(joined)
-        number, ranks = self._coordinator.layout.session + 1, tuple(range(n_workers))
-        layout = self._coordinator.publish(session=number, ranks=ranks)
-        return Session(self._rules, layout, n_workers)
+        return TableSession(self._settings, self._coordinator.new_session(n_workers), n_workers)
 
     def pull(self, keys: ArrayLike) -> Array:
         """The values now under these keys, which must be increasing."""
-        keys = self._rules.check_keys(keys)
-        parts = {index: keys[part] for index, part in self._rules.split(keys).items()}
+        keys = self._settings.check_keys(keys)
+        parts = {index: keys[part] for index, part in self._settings.split(keys).items()}
         found = self._coordinator.on_primaries("read", parts)
-        empty = np.empty((0, self._rules.width))
+        empty = np.empty((0, self._settings.width))
         return as_values(np.concatenate([empty, *(found[index] for index in parts)]))
 
     def items(self) -> tuple[Array, Array]:
         """The keys whose values are not all zero, in order, and those values."""
-        every = dict.fromkeys(range(self._rules.n_ranges))
+        every = dict.fromkeys(range(self._settings.n_ranges))
         found = self._coordinator.on_primaries("items", every)
         keys, rows = zip(*(found[index] for index in every), strict=True)
         return np.concatenate(keys), as_values(np.concatenate(rows))
 
     def assign(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Set the values under these increasing keys, between runs. `update` is not called."""
-        keys = self._rules.check_keys(keys)
-        rows = as_rows(self._rules.check_values(values, len(keys), self._rules.width))
+        keys = self._settings.check_keys(keys)
+        rows = as_rows(self._settings.check_values(values, len(keys), self._settings.width))
         if self._coordinator.layout.ranks:
-            self._coordinator.publish(session=self._coordinator.layout.session + 1, ranks=())
-        parts = {index: (keys[part], rows[part]) for index, part in self._rules.split(keys).items()}
+            self._coordinator.new_session()
+        parts = {i: (keys[part], rows[part]) for i, part in self._settings.split(keys).items()}
         self._coordinator.on_primaries("assign", parts)
 
     @property
@@ -227,7 +225,7 @@ class Table:
         self.close()
 
 
-def _work(session: Session, function: Callable[[Worker, Any], T], rank: int, item: Any) -> T:
+def _work(session: TableSession, function: Callable[[Worker, Any], T], rank: int, item: Any) -> T:
     with Worker(session, rank) as worker:
         result = function(worker, item)
         worker.flush()

@@ -58,7 +58,7 @@ class KeyCache:
 
 
 class Packed(NamedTuple):
-    """Rows on the wire. With `present`, one bit a key, the rows of zeros are left out."""
+    """Rows on the wire. With `present`, one bit per key, the rows of zeros are left out."""
 
     rows: Array
     present: bytes | None

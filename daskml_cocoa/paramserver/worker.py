@@ -14,7 +14,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.actor import Caller
 
 from .filters import Push
-from .layout import Layout, Rules
+from .layout import TableLayout, TableSettings
 from .router import Router
 from .store import Store, as_rows, as_values, nonzero_rows
 from .wire import KeyList, Packed
@@ -31,11 +31,11 @@ class _Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Session:
+class TableSession:
     """All that a task needs to take part in one run. It pickles."""
 
-    rules: Rules
-    layout: Layout
+    settings: TableSettings
+    layout: TableLayout
     n_workers: int
 
 
@@ -65,12 +65,12 @@ class Worker:
     [3.0, 3.0]
     """
 
-    def __init__(self, session: Session, rank: int) -> None:
+    def __init__(self, session: TableSession, rank: int) -> None:
         self.rank, self.n_workers = rank, session.n_workers
         self.step = self.keys_offered = self.keys_sent = 0
-        self._rules = session.rules
-        self._filters = deepcopy(list(session.rules.filters))
-        self._pulled = Store(session.rules.width)
+        self._settings = session.settings
+        self._filters = deepcopy(list(session.settings.filters))
+        self._pulled = Store(session.settings.width)
         self._caller = Caller.in_task(next(iter(session.layout.servers.values())))
         self._router = Router(self._caller, session.layout)
         self._ticks: Counter[int] = Counter()
@@ -83,11 +83,11 @@ class Worker:
         -------
         ndarray of shape (len(keys),), or (len(keys), width) if the table is wider than 1
         """
-        keys = self._rules.check_keys(keys)
+        keys = self._settings.check_keys(keys)
         self.wait()
-        parts = self._rules.split(keys)
+        parts = self._settings.split(keys)
         replies = self._caller.submit(self._router.request("pull", self._key_lists(keys, parts)))
-        return self._open(_Request(replies, keys, parts, None))
+        return self._unpack(_Request(replies, keys, parts, None))
 
     def push(
         self,
@@ -112,15 +112,15 @@ class Worker:
             Called with the keys' values after this step, from within a later call of this
             worker's. It is a `pull` that costs no further message.
         """
-        rules = self._rules
-        keys = rules.check_keys(keys).copy()
-        width = rules.width if rules.update is None else None
-        values = rules.check_values(values, len(keys), width)
+        settings = self._settings
+        keys = settings.check_keys(keys).copy()
+        width = settings.width if settings.update is None else None
+        values = settings.check_values(values, len(keys), width)
         parts = self._parts(keys, ranges)
         self.wait()
         rows = as_rows(self._filtered(keys, values.copy()))
         pushes = {
-            index: (self._ticks[index], Packed.of(rows[part], rules.drop_zeros))
+            index: (self._ticks[index], Packed.of(rows[part], settings.drop_zeros))
             for index, part in parts.items()
         }
         request = self._router.request(
@@ -134,12 +134,12 @@ class Worker:
 
     def wait(self) -> None:
         """Wait as long as the staleness demands, and run the `then` of every finished push."""
-        staleness = self._rules.staleness
-        self._settle(_MOST_IN_FLIGHT if staleness is None else staleness)
+        staleness = self._settings.staleness
+        self._await_acks(_MOST_IN_FLIGHT if staleness is None else staleness)
 
     def flush(self) -> None:
         """Wait until all of this worker's pushes are acknowledged: applied and replicated."""
-        self._settle(0)
+        self._await_acks(0)
 
     def __enter__(self) -> Self:
         return self
@@ -149,27 +149,27 @@ class Worker:
             request.replies.cancel()
         self._caller.submit(self._router.close())
 
-    def _settle(self, allowed: int) -> None:
+    def _await_acks(self, allowed: int) -> None:
         queue = self._in_flight
         while len(queue) > allowed or (queue and queue[0].replies.done()):
             request = queue.popleft()
             if request.then is None:
                 self._replies(request)
             else:
-                request.then(self._open(request))
+                request.then(self._unpack(request))
 
     def _replies(self, request: _Request) -> dict[int, Packed]:
-        if not wait([request.replies], self._rules.timeout).done:
+        if not wait([request.replies], self._settings.timeout).done:
             request.replies.cancel()
             raise TimeoutError(
-                f"Worker {self.rank} has waited {self._rules.timeout} s at step {self.step}. Every "
-                "worker must push to the same ranges in the same order. If they do, and one is "
-                "this slow, raise the table's timeout."
+                f"Worker {self.rank} has waited {self._settings.timeout} s at step {self.step}. "
+                "Every worker must push to the same ranges in the same order. If they do, and one "
+                "is this slow, raise the table's timeout."
             )
         return request.replies.result()
 
-    def _open(self, request: _Request) -> Array:
-        rows = np.zeros((len(request.keys), self._rules.width))
+    def _unpack(self, request: _Request) -> Array:
+        rows = np.zeros((len(request.keys), self._settings.width))
         for index, packed in self._replies(request).items():
             part = rows[request.parts[index]]
             positions, nonzero = packed.nonzero(len(part))
@@ -179,17 +179,17 @@ class Worker:
         return as_values(rows)
 
     def _parts(self, keys: Array, ranges: Iterable[int] | None) -> dict[int, slice]:
-        every = range(self._rules.n_ranges)
+        every = range(self._settings.n_ranges)
         parts = dict.fromkeys(every if ranges is None else map(int, ranges), slice(0))
         if not parts or not all(index in every for index in parts):
             raise ValueError(f"ranges must be some of 0..{every[-1]}, not {list(parts)}.")
-        occupied = self._rules.split(keys)
+        occupied = self._settings.split(keys)
         if strays := occupied.keys() - parts.keys():
             raise ValueError(f"Some keys are in range {min(strays)}, which `ranges` leaves out.")
         return parts | occupied
 
     def _key_lists(self, keys: Array, parts: dict[int, slice]) -> dict[int, KeyList]:
-        return {i: KeyList.of(keys[part], self._rules.cache_keys) for i, part in parts.items()}
+        return {i: KeyList.of(keys[part], self._settings.cache_keys) for i, part in parts.items()}
 
     def _filtered(self, keys: Array, values: Array) -> Array:
         if not self._filters:

@@ -101,8 +101,8 @@ def test_momentum_is_dropped_where_it_would_diverge():
     assert supersteps(G, True) <= supersteps(G, False) + 10
 
 
-def test_silent_vertices_save_edge_visits_and_keep_the_bound(monkeypatch):
-    monkeypatch.setattr(ranking, "_LARGE", 0)
+def test_skipped_vertices_save_edge_visits_and_keep_the_bound(monkeypatch):
+    monkeypatch.setattr(ranking, "_LARGE_COST", 0)
     A = skewed()
     full, sparing = (graph.run(PageRank(400, 0.85, 1e-8, flag), A) for flag in (False, True))
     assert sparing.n_edge_visits < 0.75 * full.n_edge_visits

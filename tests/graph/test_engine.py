@@ -252,9 +252,9 @@ def test_progress_is_shown_and_a_callback_can_stop(capsys):
         (Echo(), {"data": {"value": [1.0]}}, "each of the 400 vertices"),
         (Echo(combine=np.multiply), {}, "combine must be"),
         (Stamp(), {"consistency": "edge"}, 'needs consistency="full"'),
-        (Echo(initial=lambda v: {"heard": 0}), {}, "one row a vertex"),
+        (Echo(initial=lambda v: {"heard": 0}), {}, "one row per vertex"),
         (Echo(scatter=lambda v, change: np.ones((len(v), 2))), {}, r"scatter \(400, 2\)"),
-        (Echo(gather=lambda sent, weight: sent[:1]), {}, "one message an edge"),
+        (Echo(gather=lambda sent, weight: sent[:1]), {}, "one message per edge"),
     ],
 )
 def test_a_faulty_program_or_option_is_refused(program, options, message):

@@ -239,7 +239,7 @@ def test_workers_that_disagree_on_ranges_time_out():
         ({}, ([0.5], [1]), "integers"),
         ({}, ([-1], [1]), "must be in 0..9"),
         ({}, ([10], [1]), "larger n_keys"),
-        ({}, ([1], [1, 2]), "one row a key"),
+        ({}, ([1], [1, 2]), "one row per key"),
         ({"width": 2}, ([1], [1]), r"\(1, 2\)"),
         ({"n_ranges": 2}, ([7], [1]), "range 1"),
         ({"filters": [lambda push: []]}, ([0], [1]), "A filter must return"),

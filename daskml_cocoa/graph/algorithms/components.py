@@ -47,7 +47,7 @@ def _merge_forests(one: Array, other: Array) -> Array:
 
 
 def _joined(root: Array, start: int, indptr: Array, target: Array) -> Array:
-    """Return each vertex's lowest relative, once these edges are added to a forest."""
+    """Return the lowest vertex of each one's component, once these edges are added to a forest."""
     parent = root.astype(np.int32)
     _union(parent, start, readonly(indptr, np.int32), readonly(target, np.int32))
     return parent

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Algorithm, Checkpoint, Report, Shard, Shards, Team, drive
+from daskml_cocoa.runtime import Algorithm, Checkpoint, Report, Shard, Shards, Team, drive, record
 
 BLOCK_BYTES = 32 << 20
 # Smaller data is still cut into several blocks, because the search grows with the square of it.
@@ -22,8 +21,9 @@ _FAR_FROM_ZERO = 1000  # times a column's range
 _controller = cache(ThreadpoolController)
 
 
-class Neighbours(NamedTuple):
-    """One row a query, nearest first."""
+@record
+class Neighbours:
+    """One row per query, nearest first."""
 
     distance: Array
     row: Array
@@ -51,7 +51,7 @@ def nearest(queries: Matrix, rows: Matrix, k: int, start: int = 0) -> Neighbours
 
 def merge(parts: list[Neighbours], k: int) -> Neighbours:
     """Keep the k nearest of several searches, and of equals the first row."""
-    distance, row = map(np.hstack, zip(*parts, strict=True))
+    distance, row = np.hstack([p.distance for p in parts]), np.hstack([p.row for p in parts])
     order = np.lexsort((row, distance))[:, :k]
     return Neighbours(np.take_along_axis(distance, order, 1), np.take_along_axis(row, order, 1))
 
@@ -93,17 +93,15 @@ def _keep_rows(shard: Shard) -> None:
 def _search(team: Team, shift: int, k: int) -> None:
     """Compare every block with the one `shift` places before it."""
     n_blocks = len(team.owners)
-    visitors = team.post([{(s.index + shift) % n_blocks: s.cache["rows"]} for s in team.shards])
+    received = team.post([{(s.index + shift) % n_blocks: s.cache["rows"]} for s in team.shards])
 
     def compare(shard: Shard) -> None:
-        ((_, (rows, start)),) = visitors[shard.index]
+        ((_, (rows, start)),) = received[shard.index]
         parts = [nearest(shard.cache["rows"][0], rows, k, start)]
-        if shard.state:
-            parts.append(Neighbours(**shard.state))
-        shard.state.update(merge(parts, k)._asdict())
+        shard.state = merge([*parts, shard.state] if shard.state else parts, k)
 
     team.map(compare)
 
 
 def _found(shard: Shard) -> Array:
-    return np.sort(shard.state["row"].astype(np.int32))
+    return np.sort(shard.state.row.astype(np.int32))

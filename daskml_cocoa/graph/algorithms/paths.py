@@ -7,12 +7,12 @@ import numpy as np
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.engine import run_on
+from daskml_cocoa.graph.engine import run
 from daskml_cocoa.graph.program import VertexProgram, Vertices
 
 
 class ShortestPaths(VertexProgram):
-    """Bellman and Ford's algorithm: a vertex speaks when it learns of a shorter path."""
+    """Bellman and Ford's algorithm: a vertex sends when it learns of a shorter path."""
 
     gather, combine = np.add, np.minimum
     negative_weights = False
@@ -66,4 +66,4 @@ def shortest_paths(A: Data, source: int, **options: Any) -> Array:
     """
     with opened(A) as graph:
         program = ShortestPaths(check_vertex("source", source, graph.n_rows))
-        return run_on(graph, program, max_supersteps=None, **options).data["distance"]
+        return run(program, graph, max_supersteps=None, **options).data["distance"]

@@ -11,17 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 from daskml_cocoa._jit import REORDER, kernel, readonly
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.engine import check_count, per_vertex, run_on
+from daskml_cocoa.graph.engine import check_count, per_vertex, run
 from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
 
 # Momentum is tried once supersteps shrink the residual by no more than this,
-_SLOW = 0.7
+_SLOW_RATE = 0.7
 # and dropped for good if the residual is this many times what it would have been without.
-_SETBACK = 2.0
+_MAX_RESIDUAL_GROWTH = 2.0
 # A vertex waits while its residual is below this much of its share, by cost, of the whole.
-_PATIENCE = 0.5
+_THRESHOLD_SHARE = 0.5
 _EDGES_PER_VERTEX = 8  # updating a vertex costs as much as visiting these
-_LARGE = 4e6  # below this cost the graph is in the cache, and a superstep is faster in full
+_LARGE_COST = 4e6  # below this cost the graph is in the cache, and a superstep is faster in full
 
 
 class PageRank(VertexProgram):
@@ -29,10 +29,10 @@ class PageRank(VertexProgram):
 
     Any `jump` gives PageRank up to scale, so the residual over `1 - α` bounds the error. It is
     set to the rank that follows no edge, which makes a superstep one step of power iteration.
-    Vertices send only the change in their rank, so that a silent one still counts.
+    Vertices send only the change in their rank, so that one which sends nothing still counts.
 
     A dynamic schedule wakes only vertices whose residual is worth their edges. `accelerate` is for
-    supersteps: on a large graph it keeps the others silent too. Where convergence is slow it tries
+    supersteps: on a large graph it skips the others too. Where convergence is slow it tries
     Chebyshev's momentum instead, which is optimal for real eigenvalues (an undirected graph).
     """
 
@@ -49,21 +49,21 @@ class PageRank(VertexProgram):
         return {**zeros, "_cost": (v.out_degree + _EDGES_PER_VERTEX).astype(np.float32)}
 
     def apply(self, v: Vertices, inbox: Array) -> Array:
-        momentum = price = 0.0
-        if 0 < self._allowance(v) < np.inf:
+        momentum = threshold = 0.0
+        if 0 < self._residual_limit(v) < np.inf:
             momentum = 2 / (1 + np.sqrt(1 - self.alpha**2)) - 1
-        elif self.accelerate and v.totals["cost"] > _LARGE:
-            price = self._price(v)
-        _update(v["_sent"], v["_cost"], price, momentum, *self._terms(v, inbox))
+        elif self.accelerate and v.totals["cost"] > _LARGE_COST:
+            threshold = self._threshold(v)
+        _update(v["_sent"], v["_cost"], threshold, momentum, *self._terms(v, inbox))
         # Picking out the few that happen not to move would cost more than it saves.
-        return v["_sent"] if price else np.ones(len(v), bool)
+        return v["_sent"] if threshold else np.ones(len(v), bool)
 
     def scatter(self, v: Vertices, change: Array) -> Array:
         return v["_sent"]
 
     def wakes(self, v: Vertices, inbox: Array) -> Array:
         target = self.alpha * (v["_inflow"] + inbox) + self._jump(v) * self._teleport(v)
-        return np.abs(target - v["rank"]) >= np.float64(self._price(v)) * v["_cost"]
+        return np.abs(target - v["rank"]) >= np.float64(self._threshold(v)) * v["_cost"]
 
     def aggregate(self, v: Vertices, inbox: Array) -> Totals:
         rank, dangling, residual = _measure(*self._terms(v, inbox))
@@ -73,7 +73,7 @@ class PageRank(VertexProgram):
             "dangling": dangling,
             "cost": v["_cost"].sum(),
             "last_residual": v.totals.get("residual", 0),
-            "allowance": self._allowance(v),
+            "allowance": self._residual_limit(v),
         }
 
     def finished(self, totals: Totals) -> bool:
@@ -85,18 +85,22 @@ class PageRank(VertexProgram):
             return np.inf
         return 2 * totals["residual"] / ((1 - self.alpha) * totals["rank"])
 
-    def _allowance(self, v: Vertices) -> float:
+    def _residual_limit(self, v: Vertices) -> float:
         """The residual that momentum must stay under: infinite before its trial, and 0 after."""
         if not self.accelerate or v.superstep < 3:
             return np.inf
         residual, allowance = v.totals["residual"], v.totals["allowance"]
         if allowance < np.inf:
             return self.alpha * allowance if residual <= allowance else 0.0
-        return _SETBACK * residual if residual > _SLOW * v.totals["last_residual"] else np.inf
+        return (
+            _MAX_RESIDUAL_GROWTH * residual
+            if residual > _SLOW_RATE * v.totals["last_residual"]
+            else np.inf
+        )
 
-    def _price(self, v: Vertices) -> float:
-        """The residual that is worth one unit of cost."""
-        return _PATIENCE * v.totals["residual"] / v.totals["cost"] if v.superstep else 0.0
+    def _threshold(self, v: Vertices) -> float:
+        """The residual, per unit of cost, below which a vertex is not updated."""
+        return _THRESHOLD_SHARE * v.totals["residual"] / v.totals["cost"] if v.superstep else 0.0
 
     def _terms(self, v: Vertices, inbox: Array) -> tuple[Any, ...]:
         arrays = v["rank"], v["_inflow"], inbox, self._teleport(v), readonly(v.out_weight, float)
@@ -115,7 +119,7 @@ class PageRank(VertexProgram):
 def _update(
     sent: Array,
     cost: Array,
-    price: float,
+    threshold: float,
     momentum: float,
     rank: Array,
     inflow: Array,
@@ -132,7 +136,7 @@ def _update(
         residual = alpha * inflow[i] + jump * (teleport[i] if personal else uniform) - rank[i]
         units = out_weight[i] if out_weight[i] > 0 else 1.0
         change = (1 + momentum) * residual + momentum * sent[i] * units
-        change *= abs(residual) >= price * cost[i]
+        change *= abs(residual) >= threshold * cost[i]
         rank[i] += change
         sent[i] = change / units
 
@@ -152,8 +156,8 @@ def _measure(
     for i in range(len(rank)):
         total += rank[i]
         dangling += rank[i] if out_weight[i] == 0 else 0.0
-        landing = jump * (teleport[i] if personal else uniform)
-        residual += abs(alpha * (inflow[i] + inbox[i]) + landing - rank[i])
+        teleported = jump * (teleport[i] if personal else uniform)
+        residual += abs(alpha * (inflow[i] + inbox[i]) + teleported - rank[i])
     return total, dangling, residual
 
 
@@ -208,7 +212,7 @@ def pagerank(
         if personalization is not None:
             data["_teleport"] = _distribution(personalization, graph.n_rows)
         program = PageRank(graph.n_rows, alpha, tol, accelerate=not options.get("consistency"))
-        result = run_on(graph, program, data, max_supersteps=max_iter, **options)
+        result = run(program, graph, data, max_supersteps=max_iter, **options)
     if (error := program.error(result.totals)) > tol:
         warnings.warn(
             f"pagerank stopped after {result.n_supersteps} supersteps with an error of at most "
@@ -227,6 +231,6 @@ def _distribution(personalization: Any, n_vertices: int) -> Array:
     shares = per_vertex("personalization", personalization, n_vertices).astype(np.float64)
     if shares.ndim != 1 or not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
         raise ValueError(
-            "personalization must hold one finite number a vertex, none negative and not all zero."
+            "personalization needs one finite number per vertex, none negative and not all zero."
         )
     return shares / shares.sum()

@@ -11,7 +11,7 @@ from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
 class Spreading(VertexProgram):
     """Iterates `F = α S F + (1 - α) Y`, where `S = D^(-1/2) A D^(-1/2)` without its diagonal.
 
-    A row hears from the columns that it points to, and D holds the column sums, as in
+    A row receives from the columns that it points to, and D holds the column sums, as in
     scikit-learn. The vertices start with a `_label`: a class number, or -1. The first superstep
     only sends Y.
     """
@@ -36,7 +36,7 @@ class Spreading(VertexProgram):
         scores[labelled, v["_label"][labelled]] += 1 - self.alpha if v.superstep else 1
         v["_moved"] = np.abs(scores - v["scores"]).sum(axis=1)
         v["scores"] = scores
-        return scores  # a row of zeros has nothing to say
+        return scores  # a row of zeros sends nothing
 
     def scatter(self, v: Vertices, change: Array) -> Array:
         return v["scores"] * v["_scale"]

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,6 +11,7 @@ from daskml_cocoa import Lasso, LassoCV
 from daskml_cocoa.linear.kernels.descent import Centring, measure
 from daskml_cocoa.linear.kernels.interference import add_moves
 from daskml_cocoa.linear.kernels.lines import rows_of
+from daskml_cocoa.linear.solvers.strads.steps import StradsState
 from daskml_cocoa.solvers import Shotgun, Strads
 from tests.linear.reference import make_data, objective, optimum
 from tests.linear.test_certificates import MODELS, check_bounds, fit
@@ -28,17 +31,12 @@ def linked(n_groups, group_size, noise, n_rows=60):
 
 def fit_and_count(kind, X, y, alpha, **options):
     """A converged Lasso, and the solver's state after its last round."""
-    states = []
-
-    class Counting(kind):
-        def iterate(self, run, shards, state):
-            states.append(state)
-            return super().iterate(run, shards, state)
-
-    model = Lasso(alpha=alpha, solver=Counting(**options), tol=1e-3).fit(X, y)
+    last = StradsState.coefficients  # a fit ends by calling it
+    with mock.patch.object(StradsState, "coefficients", autospec=True, side_effect=last) as spy:
+        model = Lasso(alpha=alpha, solver=kind(**options), tol=1e-3).fit(X, y)
     best = objective(optimum("Lasso", {"alpha": alpha}, X, y), X, y)
     assert objective(model, X, y) == pytest.approx(best, rel=1e-3)
-    return model, states[0]
+    return model, spy.call_args.args[0]
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])

@@ -10,7 +10,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives import Balance
 from daskml_cocoa.linear.partition.rows import DualCorrection
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
-from daskml_cocoa.paramserver.store import match
+from daskml_cocoa.paramserver.store import look_up
 from daskml_cocoa.paramserver.wire import Packed
 from daskml_cocoa.runtime import Team, add
 
@@ -36,18 +36,18 @@ def certify(
     balance = Balance()
     if problem.free_intercept:  # the duals must first be made to sum to zero
         sums = [np.vecdot(v.rows.cost, [d, v.rows.y, np.ones_like(d)]) for v, d in pairs]
-        dual_sum, y_sum, total = _agree(team, sums, sum)
+        dual_sum, y_sum, total = _reduce_in_order(team, sums, sum)
         balance = problem.loss.balance((dual_sum / total)[:, None], (y_sum / total)[:, None])
     local = [v.correlations(balance(v.rows.y, d)) for v, d in pairs]
-    feasibility, watched = _feasibility(team, local, problem, space)
+    feasibility, unfiltered = _feasibility(team, local, problem, space)
 
     correction = DualCorrection(balance, feasibility)
     figures = [
         (problem.loss_value(v.rows, v.margins), correction.dual_loss(problem, v.rows, d))
         for v, d in pairs
     ]
-    loss, dual_loss = _agree(team, figures, lambda each: reduce(add, each))
-    return loss, problem.dual_objective(dual_loss, feasibility), watched
+    loss, dual_loss = _reduce_in_order(team, figures, lambda each: reduce(add, each))
+    return loss, problem.dual_objective(dual_loss, feasibility), unfiltered
 
 
 def kkt_threshold(problem: Problem) -> float:
@@ -66,14 +66,9 @@ def _feasibility(
     threshold = kkt_threshold(problem)
     share = threshold / len(team.owners)
     named = [keys[np.abs(values) > share] for keys, values in local]
-    candidates = _agree(team, named, lambda lists: np.unique(np.concatenate(lists)))
+    candidates = _reduce_in_order(team, named, lambda lists: np.unique(np.concatenate(lists)))
 
-    def aligned(keys: Array, values: Array) -> Packed:
-        rows, (own, places) = np.zeros((len(candidates), 1)), match(keys, candidates)
-        rows[places, 0] = values[own]
-        return Packed.of(rows, drop_zeros=True)
-
-    def judge(parts: list[Packed]) -> tuple[Feasibility, Array]:
+    def add_up(parts: list[Packed]) -> tuple[Feasibility, Array]:
         whole, filtered = np.zeros((2, len(candidates)))
         for part in parts:
             places, rows = part.nonzero(len(candidates))
@@ -84,10 +79,11 @@ def _feasibility(
         near = np.maximum(np.abs(whole), np.abs(filtered)) > (_NEAR * threshold or np.inf)
         return problem.feasibility(by_output), candidates[near]
 
-    return _agree(team, [aligned(*block) for block in local], judge)
+    own = [look_up(keys, values[:, None], candidates) for keys, values in local]
+    return _reduce_in_order(team, [Packed.of(rows, drop_zeros=True) for rows in own], add_up)
 
 
-def _agree(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
+def _reduce_in_order(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
     """Combine every block's value in block order on one worker, and tell all the result."""
     values = team.to_first(own)
     return team.allgather(None if values is None else combine_all(values))[0]

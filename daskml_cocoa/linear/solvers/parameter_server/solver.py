@@ -18,8 +18,8 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver
 from daskml_cocoa.paramserver import KKTFilter, Table, TableLost
 from daskml_cocoa.paramserver.filters import Filter
-from daskml_cocoa.paramserver.store import sum_by_key
-from daskml_cocoa.paramserver.worker import Session
+from daskml_cocoa.paramserver.store import look_up
+from daskml_cocoa.paramserver.worker import TableSession
 from daskml_cocoa.runtime import Blocks, Shards, record
 
 from .gap import kkt_threshold
@@ -42,10 +42,10 @@ class ParameterServerState:
     origin: Array | None
     keys: Array
     weights: Array
-    watched: Array  # the keys that the KKT filter could misjudge
+    unfiltered: Array  # the keys that the KKT filter could misjudge
     primal: Any = None
     damping: float = 1.0  # a factor on the curvature
-    streak: int = 0  # rounds since the last that was undone
+    since_restart: int = 0  # rounds since the last that was undone
     keys_offered: int = 0
     keys_sent: int = 0
 
@@ -189,7 +189,7 @@ class _Servers:
         self._solver, self._problem, self._state = solver, problem, state
         self._open()
 
-    def begin(self, n_workers: int, task: StepsTask) -> tuple[Session, StepsTask]:
+    def begin(self, n_workers: int, task: StepsTask) -> tuple[TableSession, StepsTask]:
         try:
             session = self.table.open_session(n_workers)
         except TableLost:
@@ -198,9 +198,9 @@ class _Servers:
             session = self.table.open_session(n_workers)
         filters, threshold = list(self._solver.filters), kkt_threshold(task.problem)
         if self._solver.kkt_filter and threshold > 0:
-            always = np.append(self._state.space.intercept_keys, self._state.watched)
+            always = np.append(self._state.space.intercept_keys, self._state.unfiltered)
             filters.insert(0, KKTFilter(threshold, always))
-        return replace(session, rules=replace(session.rules, filters=filters)), task
+        return replace(session, settings=replace(session.settings, filters=filters)), task
 
     def new_bytes(self) -> int:
         before, self._counted = self._counted, self.table.bytes
@@ -233,34 +233,27 @@ def _accept_or_undo(
     keys, weights = table.items()
     primal = outcome.loss + _penalty(problem, state.space, keys, weights)
     if primal.sum() <= state.primal.sum() * (1 + 1e-12):
-        table.assign(*_ahead(state, keys, weights))
-        state.keys, state.weights, state.primal, state.watched = (
-            keys,
-            weights,
-            primal,
-            outcome.watched,
-        )
-        state.damping, state.streak = max(state.damping / _RECOVERY, 1.0), state.streak + 1
+        table.assign(*_extrapolated(state, keys, weights))
+        state.keys, state.weights = keys, weights
+        state.primal, state.unfiltered = primal, outcome.unfiltered
+        state.damping = max(state.damping / _RECOVERY, 1.0)
+        state.since_restart += 1
     else:
-        table.assign(*_aligned(keys, state.keys, state.weights))
-        had_momentum = state.streak > 1
-        state.damping, state.streak = state.damping * (1 if had_momentum else 2), 0
+        touched = np.union1d(keys, state.keys)
+        table.assign(touched, look_up(state.keys, state.weights, touched))
+        state.damping *= (
+            1 if state.since_restart > 1 else 2
+        )  # if there was momentum, blame that first
+        state.since_restart = 0
 
 
-def _aligned(wanted: Array, keys: Array, weights: Array) -> tuple[Array, Array]:
-    """These weights, and zeros for those of the `wanted` keys that they lack."""
-    every, rows = sum_by_key([(keys, weights[:, None]), (wanted, np.zeros((len(wanted), 1)))])
-    return every, rows[:, 0]
-
-
-def _ahead(state: ParameterServerState, keys: Array, weights: Array) -> tuple[Array, Array]:
+def _extrapolated(state: ParameterServerState, keys: Array, weights: Array) -> tuple[Array, Array]:
     """Where the next round starts: Nesterov's momentum, over the rounds since the last failure.
 
     Steps soon settle all but a slow drift between nearly equal columns, which keeps the gap open.
     """
-    known, before = _aligned(keys, state.keys, state.weights)
-    momentum = state.streak / (state.streak + 3)
-    ahead = weights + momentum * (weights - before[np.searchsorted(known, keys)])
+    momentum = state.since_restart / (state.since_restart + 3)
+    ahead = weights + momentum * (weights - look_up(state.keys, state.weights, keys))
     crosses_zero = (ahead * weights < 0) & (state.space.locate(keys)[1] >= 0)
     return keys, np.where(crosses_zero, 0, ahead)
 

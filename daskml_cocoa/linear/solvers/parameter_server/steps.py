@@ -18,8 +18,8 @@ from daskml_cocoa.linear.partition.columns import stack
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.paramserver import TableLost, Worker
-from daskml_cocoa.paramserver.store import Store
-from daskml_cocoa.paramserver.worker import Session
+from daskml_cocoa.paramserver.store import look_up
+from daskml_cocoa.paramserver.worker import TableSession
 from daskml_cocoa.runtime import Shard, StateLost, Team
 
 from .gap import BlockView, certify
@@ -36,7 +36,7 @@ class StepsTask(NamedTuple):
 class StepsOutcome(NamedTuple):
     loss: Array
     dual: Array
-    watched: Array  # the keys that the KKT filter could misjudge
+    unfiltered: Array  # the keys that the KKT filter could misjudge
     keys_offered: int
     keys_sent: int
 
@@ -128,13 +128,11 @@ def target_sums(shard: Shard, problem: Problem) -> Array:
 
 
 def loss_at(shard: Shard, task: StepsTask, keys: Array, weights: Array) -> Array:
-    store = Store(1)
-    store.write(keys, weights[:, None])
-    learner = _Learner(shard, task, lambda asked: store.read(asked)[:, 0])
+    learner = _Learner(shard, task, partial(look_up, keys, weights))
     return task.problem.loss_value(learner.rows, learner.margins)
 
 
-def take_steps(team: Team, session: Session, task: StepsTask) -> StepsOutcome:
+def take_steps(team: Team, session: TableSession, task: StepsTask) -> StepsOutcome:
     try:
         with ExitStack() as exits:
             workers = [exits.enter_context(Worker(session, shard.index)) for shard in team.shards]

@@ -10,15 +10,15 @@ from daskml_cocoa.runtime import record
 
 # A weight's step is its Newton step, divided by a damping that it learns. That starts here,
 _FIRST_DAMPING = 2.0
-# doubles when the weight swings back, and falls by this factor while it keeps its direction,
-_EASING = 1.2
+# doubles when the weight oscillates, and falls by this factor while it keeps its direction,
+_DAMPING_DECAY = 1.2
 # within these limits. Below 1 is over-relaxation.
 _DAMPING_LIMITS = 0.6, 1e8
 
 
 @record
 class KeySpace:
-    """Deals columns out to blocks in turn, since neighbours tend to be correlated.
+    """Assigns columns to blocks round-robin, since neighbours tend to be correlated.
 
     Each block of each output is one range of the table. Its first key is not a column's: it holds
     the block's share of a free intercept, which can then move in step with the block's weights.
@@ -69,9 +69,9 @@ class ProximalUpdate:
         correlation, norm, moment = pushed[centred:].T
         if centred:
             # Moves that leave the mean margin alone interfere far less, most of all when delayed.
-            pull, total, _ = pushed[0]
+            residual_sum, total, _ = pushed[0]
             means = moment / total
-            correlation, raw_norm = correlation - means * pull, norm
+            correlation, raw_norm = correlation - means * residual_sum, norm
             norm = np.where(norm - means * moment > 1e-12 * raw_norm, norm - means * moment, 0)
 
         old, last_change, log_damping = values[centred:].T
@@ -79,13 +79,13 @@ class ProximalUpdate:
         step = np.exp(-log_damping) / (_FIRST_DAMPING * np.where(flat, 1, norm))
         new = np.where(flat, 0, penalty.prox(old + step * correlation, step))
         trend = (new - old) * last_change
-        swinging = trend < -0.5 * last_change**2
-        new = np.where(swinging & (new != 0), (old + new) / 2, new)
-        log_damping = log_damping + np.log(2) * swinging - np.log(_EASING) * (trend > 0)
+        oscillating = trend < -0.5 * last_change**2
+        new = np.where(oscillating & (new != 0), (old + new) / 2, new)
+        log_damping = log_damping + np.log(2) * oscillating - np.log(_DAMPING_DECAY) * (trend > 0)
         log_damping = np.clip(log_damping, *np.log(np.divide(_DAMPING_LIMITS, _FIRST_DAMPING)))
 
         change = new - old
         values[centred:] = np.column_stack([new, change, log_damping])
         if centred:  # every step in flight corrects the same error in the mean
-            values[0, 0] += pull / total / (1 + self.staleness) - means @ change
+            values[0, 0] += residual_sum / total / (1 + self.staleness) - means @ change
         return values

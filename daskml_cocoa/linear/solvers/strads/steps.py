@@ -4,7 +4,6 @@ In a step every block draws a batch of its columns, works out their moves from t
 and shares the sum. Every worker then holds the same sums, and so makes the same decisions.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -26,8 +25,8 @@ from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Shard, Shards, Team, record
 
-# A step must gain this share of what its moves promise, each alone, or it counts as diverging.
-_SUFFICIENT = 0.1
+# A step must gain this share of its moves' predicted gains, or it counts as diverging.
+_SUFFICIENT_DECREASE = 0.1
 # Gains below this share of the loss are lost in its rounding, and are read off the model instead.
 _MEASURABLE = 1e-10
 _RECOVERY = 1.1
@@ -76,7 +75,7 @@ class _Move(NamedTuple):
 
     margins: Array
     offsets: Array
-    promise: float  # what they gain at least, if they do not interfere
+    predicted: float  # what they gain at least, if they do not interfere
     gain: float  # and with their interference
     penalty: float  # its rise
     updates: int
@@ -115,11 +114,11 @@ def take_steps(
 
         margins = now.margins + step.margins + model.intercept_step
         new_loss = problem.loss_value(rows, margins).sum()
-        promise = step.promise + model.intercept_gain
+        predicted = step.predicted + model.intercept_gain
         gain = loss - new_loss - step.penalty
-        if promise < _MEASURABLE * loss:
+        if predicted < _MEASURABLE * loss:
             gain = step.gain + model.intercept_gain
-        if not gain >= _SUFFICIENT * promise and promise:
+        if not gain >= _SUFFICIENT_DECREASE * predicted and predicted:
             _back_off(now, schedule)
             continue
         for shard, (_, writes) in zip(team.shards, proposals, strict=True):
@@ -154,20 +153,21 @@ class _Sampler:
         size = max(round(share * n_columns), 1)
         if size >= n_columns:
             return np.arange(n_columns)
-        urgent = self._urgent(self._rng.binomial(size, 0.5)) if self._priority else self._queue[:0]
+        chosen = self._by_priority(size) if self._priority else self._queue[:0]
         if len(self._queue) < size:
             self._queue = np.concatenate([self._queue, self._rng.permutation(n_columns)])
-        swept, self._queue = np.split(self._queue, [size - len(urgent)])
-        batch = np.sort(np.concatenate([urgent, swept]))
+        swept, self._queue = np.split(self._queue, [size - len(chosen)])
+        batch = np.sort(np.concatenate([chosen, swept]))
         return batch[np.diff(batch, prepend=-1) != 0]
 
-    def _urgent(self, size: int) -> Array:
+    def _by_priority(self, batch_size: int) -> Array:
+        size = self._rng.binomial(batch_size, 0.5)
         moving = np.flatnonzero(self._last_change > 0)
         if len(moving) <= size:
             return moving
-        # The first to ring of exponential clocks: a weighted draw without replacement.
-        clocks = self._rng.exponential(size=len(moving)) / self._last_change[moving]
-        return moving[np.argpartition(clocks, size)[:size]]
+        # The least of exponential variates are a weighted draw without replacement.
+        variates = self._rng.exponential(size=len(moving)) / self._last_change[moving]
+        return moving[np.argpartition(variates, size)[:size]]
 
 
 def _model(problem: Problem, rows: Rows, now: StradsState) -> _Quadratic:
@@ -177,10 +177,10 @@ def _model(problem: Problem, rows: Rows, now: StradsState) -> _Quadratic:
         curvature *= 2  # all the classes move at once
     if not problem.free_intercept:
         return _Quadratic(residual, curvature, np.zeros_like(now.offsets), 0.0)
-    pull = residual.sum(axis=1, keepdims=True)
-    step = pull / curvature.sum(axis=1, keepdims=True)
+    residual_sum = residual.sum(axis=1, keepdims=True)
+    step = residual_sum / curvature.sum(axis=1, keepdims=True)
     return _Quadratic(
-        residual - curvature * step, curvature, step, 0.5 * float(np.vdot(pull, step))
+        residual - curvature * step, curvature, step, 0.5 * float(np.vdot(residual_sum, step))
     )
 
 
@@ -191,7 +191,7 @@ def _propose(
     batch, last_change = batches[shard.index], shard.state.last_change
     last_change[batch] = 0
     margins, offsets = np.zeros(model.residual.shape), np.zeros((problem.n_outputs, 1))
-    promise = rise = 0.0
+    predicted = rise = 0.0
     writes = []
     for output, penalty in enumerate(problem.penalties):
         coef, curvature = shard.state.coef[output], model.curvature[output]
@@ -205,24 +205,23 @@ def _propose(
         new = np.where(flat, 0, penalty.prox(old + steps * correlations[movable], steps))
         changes = new - old
         last_change[indices] = np.maximum(last_change[indices], np.abs(changes))
-        promises = 0.5 * centring.norms * changes**2
-        order = np.argsort(-promises, kind="stable")
+        gains = 0.5 * centring.norms * changes**2
+        order = np.argsort(-gains, kind="stable")
         order = order[changes[order] != 0]
         margins[output], kept = add_moves(lines, centring, curvature, order, changes, control)
 
         offsets[output] = -changes[kept] @ (centring.shifts + centring.means)[kept]
-        promise += promises[kept].sum()
+        predicted += gains[kept].sum()
         rise += penalty.value(new[kept]) - penalty.value(old[kept])
         writes.append((output, indices[kept], new[kept]))
-    gain = 2 * promise - 0.5 * np.vdot(margins, model.curvature * margins)
-    return _Move(margins, offsets, promise, gain, rise, len(batch)), writes
+    gain = 2 * predicted - 0.5 * np.vdot(margins, model.curvature * margins)
+    return _Move(margins, offsets, predicted, gain, rise, len(batch)), writes
 
 
 def _combine(moves: list[_Move], curvature: Array, control: bool) -> tuple[set[int], _Move]:
     """The blocks' moves, added up under the rule that `add_moves` applies within a block."""
-    ranked: Iterator[int] = iter(sorted(range(len(moves)), key=lambda index: -moves[index].gain))
-    kept = {first := next(ranked)}
-    total = moves[first]
+    first, *ranked = sorted(range(len(moves)), key=lambda index: -moves[index].gain)
+    kept, total = {first}, moves[first]
     for index in ranked:
         move = moves[index]
         interference = np.vdot(move.margins, curvature * total.margins)
