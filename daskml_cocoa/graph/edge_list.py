@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data.lazy import shuffles
+from daskml_cocoa.data._dask import shuffles
 
 from .adjacency import MAX_VERTICES
 

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
@@ -19,6 +20,13 @@ from tests.clusters import eventually, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature
 
 X, y = lazy_data()
+
+
+@pytest.fixture(autouse=True)
+def _restore_the_default_scheduler():
+    """A client that is closed from another thread may leave Dask's configuration naming it."""
+    with dask.config.set(scheduler=dask.config.get("scheduler", None)):
+        yield
 
 
 def test_an_asynchronous_client_is_refused_with_a_remedy_that_works(cluster):

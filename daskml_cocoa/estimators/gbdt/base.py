@@ -1,6 +1,5 @@
 """What the two boosted-tree estimators share."""
 
-import inspect
 import json
 import os
 import warnings
@@ -50,10 +49,6 @@ class BoostedTrees(Estimator):
     importance_type: str
     warm_start: bool
     missing: float
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        for name in inspect.signature(type(self)).parameters:
-            setattr(self, name, arguments[name])
 
     @abstractmethod
     def _choose_loss(self, data: Dataset) -> tuple[str, Loss]: ...

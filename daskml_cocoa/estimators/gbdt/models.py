@@ -103,7 +103,7 @@ class GBDTClassifier(Classifier, BoostedTrees):
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self._store_parameters(locals())
 
     def decision_function(self, X: Data) -> Any:
         """The margins: log-odds of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
@@ -219,7 +219,7 @@ class GBDTRegressor(Regressor, BoostedTrees):
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self._store_parameters(locals())
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R². With several quantiles, the mean of each one's R²."""
