@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pkgutil
 import signal
 import time
 from contextlib import contextmanager
@@ -41,6 +42,28 @@ def start_cluster(n_workers=2, threads=1, **options):
     """A current client on a cluster of its own, whose nannies restart workers that are killed."""
     with local_cluster(n_workers, threads, **options) as cluster, Client(cluster) as client:
         yield client
+
+
+def _swap_attribute(name, value):
+    module, _, attribute = name.rpartition(".")
+    module = pkgutil.resolve_name(module)
+    old = getattr(module, attribute)
+    setattr(module, attribute, value)
+    return old
+
+
+@contextmanager
+def patched_everywhere(client, name, value):
+    """Set a module's attribute here, and on the workers of the client if there is one."""
+    old = _swap_attribute(name, value)
+    try:
+        if client:
+            client.run(_swap_attribute, name, value)
+        yield
+    finally:
+        _swap_attribute(name, old)
+        if client:
+            client.run(_swap_attribute, name, old)
 
 
 def worker_pids(client):

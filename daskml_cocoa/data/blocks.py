@@ -1,7 +1,7 @@
 """Data in the few forms that kernels read, and how chunks are joined into them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -29,6 +29,7 @@ class ColumnBlock:
 
     X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
     start: int  # the first column's number
+    targets: tuple[Array, Array | None] | None = None  # all of y and the weights, in block 0
 
 
 def _join(bands: Sequence[Sequence[Matrix]], sparse_format: str | None) -> Matrix:
@@ -124,3 +125,14 @@ def build_columns(
 ) -> ColumnBlock:
     (features,) = _regroup(values, shapes)
     return ColumnBlock(read_only(form.matrix(features, "csc", start)), start)
+
+
+def build_with_targets(
+    columns: Callable[..., ColumnBlock],
+    rows: Callable[..., RowBlock],
+    split: int,
+    values: list[Any],
+) -> ColumnBlock:
+    targets = rows(values[split:])
+    assert targets.y is not None
+    return replace(columns(values[:split]), targets=(targets.y, targets.weight))

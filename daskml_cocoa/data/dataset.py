@@ -4,6 +4,7 @@ import hashlib
 import numbers
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, chain
 from typing import Any, Literal, Self
@@ -14,12 +15,12 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.runtime.blocks import Blocks, Recipe
-from daskml_cocoa.runtime.cluster.session import Session
+from daskml_cocoa.runtime.cluster.session import Session, name_chunks
 from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe
-from .blocks import BlockFormat, build_columns, build_rows
+from .blocks import BlockFormat, build_columns, build_rows, build_with_targets
 from .convert import float_type
 from .evaluation import evaluate
 from .grid import BLOCK_BYTES, Grid
@@ -108,6 +109,15 @@ class Dataset:
         spans = X.spans(1, n_blocks, block_bytes)
         return self._blocks(build_columns, spans, lambda span: [X.pieces(columns=span)])
 
+    def with_targets(self, columns: Blocks) -> Blocks:
+        """Column blocks, with all of y and the weights in the first."""
+        first, *others = columns.recipes
+        (rows,) = self._rows([range(self.n_rows)], ("y", "sample_weight")).recipes
+        build = partial(build_with_targets, first.build, rows.build, len(first.pieces))
+        return replace(
+            columns, recipes=[Recipe(build, first.pieces + rows.pieces, first.span), *others]
+        )
+
     def targets(self) -> tuple[Array, Array | None]:
         """All of y and the weights, on the client, as a row block would hold them."""
         (recipe,) = self._rows([range(self.n_rows)], ("y", "sample_weight")).recipes
@@ -177,6 +187,8 @@ class Dataset:
         }
         evaluated = evaluate(self._session, list(self._given.values()))
         chunks = dict(zip(self._given, evaluated, strict=True))
+        for name in chunks:
+            name_chunks(name, chunks[name])
         jobs = [(describers[name], chunk) for name in chunks for chunk in chunks[name].flat]
         answers = iter(self._session.apply(jobs))
         found = {name: [next(answers) for _ in chunks[name].flat] for name in chunks}

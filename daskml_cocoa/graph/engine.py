@@ -153,7 +153,7 @@ class _Supersteps(Algorithm[Result]):
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         rounds, entries = partial(supersteps, self.program), self.graph.nnz + self.graph.n_rows
         limit = self.limit - self.state.superstep
-        for batch in worker_loop(self.shards, rounds, self.state, limit, entries, singly):
+        for batch in worker_loop(self.shards.together, rounds, self.state, limit, entries, singly):
             self.state = batch.state
             yield list(map(Report, batch.reports))
             if self.state.converged:

@@ -7,9 +7,10 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data.moments import WeightedMoments
-from daskml_cocoa.runtime import Shard
+from daskml_cocoa.runtime import Leader, Shard
 
 from .kernels.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
+from .partition.columns import targets_of
 from .trainer import Trainer
 
 # Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
@@ -23,19 +24,22 @@ def standard_deviations(trainer: Trainer, columns: Array) -> Array:
         return np.empty(0)
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
     share = max(rows / trainer.shape.n_rows, _LEAST_SHARE)
-    if trainer.targets is None:
-        moments = trainer.shards.map_reduce(
-            _row_moments, columns, share, combine=WeightedMoments.merge
-        )
-        return moments.deviations()
-    return np.hstack(trainer.shards.peek(_column_deviations, columns, share, trainer.targets[1]))
+    return trainer.shards.lead(column_deviations, columns, share, peek=True)
+
+
+def column_deviations(leader: Leader, columns: Array, share: float) -> Array:
+    if targets := targets_of(leader):
+        return np.hstack(leader.peek(_block_deviations, columns, share, targets[1]))
+    return leader.map_reduce(
+        _row_moments, columns, share, combine=WeightedMoments.merge
+    ).deviations()
 
 
 def _row_moments(shard: Shard, columns: Array, share: float) -> WeightedMoments:
     return _moments(shard, columns, share, shard.block.weight)
 
 
-def _column_deviations(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
+def _block_deviations(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
     own = columns - shard.block.start
     own = own[(own >= 0) & (own < shard.block.X.shape[1])]
     return _moments(shard, own, share, weight).deviations() if len(own) else np.empty(0)

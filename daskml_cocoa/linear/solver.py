@@ -11,7 +11,7 @@ from daskml_cocoa._pickles import PicklableEstimator
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Blocks, Shards
+from daskml_cocoa.runtime import Blocks, ShardCalls
 
 from .certificate import Certificate, Round
 from .problem import Problem, Rows
@@ -71,7 +71,7 @@ class Run(NamedTuple):
 class SolverState(Protocol):
     """A `record` of all that a solver remembers between rounds, beside the shards' state."""
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         """The model whose objective the last round reported."""
 
 
@@ -81,6 +81,8 @@ class Solver(PicklableEstimator, ABC):
     name: ClassVar[str]
     #: Whether `iterate` uses nothing but its arguments, and so can run on a worker.
     portable: ClassVar[bool] = True
+    #: Whether its calls go out as Dask tasks, and not over the workers' own links.
+    by_tasks: ClassVar[bool] = False
 
     @abstractmethod
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
@@ -93,11 +95,11 @@ class Solver(PicklableEstimator, ABC):
         return data.row_blocks()
 
     @abstractmethod
-    def start(self, run: Run, shards: Shards, coef: Array) -> SolverState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:
         """The state before the first round. It may keep and change `coef`."""
 
     @abstractmethod
-    def iterate(self, run: Run, shards: Shards, state: Any) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: Any) -> Iterator[Round]:
         """Advance `state` and yield after each round, for as long as more can be gained.
 
         Given the state as it was at any `yield`, it must go on exactly as it would have.

@@ -10,14 +10,26 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Algorithm, Checkpoint, Observer, Report, Shards, drive, record
-from daskml_cocoa.runtime.loop import Batch, on_one_worker, worker_loop
+from daskml_cocoa.runtime import (
+    Algorithm,
+    Checkpoint,
+    Leader,
+    Observer,
+    Report,
+    Shards,
+    drive,
+    record,
+)
+from daskml_cocoa.runtime.loop import Batch, worker_loop
 
 from .certificate import Certificate, Round
+from .partition.columns import targets_of
 from .problem import Problem
 from .solver import Run, Shape, Solver, SolverState
 
 _HISTORY = ("seconds", "primal", "dual", "bytes")
+# What a round costs per block besides its entries, counted in entries: by tasks, and otherwise.
+_TASK_OVERHEAD, _MESSAGE_OVERHEAD = 1 << 19, 1 << 16
 
 
 class Solution(NamedTuple):
@@ -43,9 +55,10 @@ class Trainer:
     ) -> None:
         self.solver, self.shape, self.seed = solver, Shape.of(data), seed
         self.tol, self.max_iter = tol, max_iter
-        self.shards = Shards(solver.blocks(problem, data), seed, threads)
-        self.targets = data.targets() if solver.by_columns(problem, self.shape) else None
-        self.shards.send_once(*self.targets or ())
+        blocks = solver.blocks(problem, data)
+        if solver.by_columns(problem, self.shape):
+            blocks = data.with_targets(blocks)
+        self.shards = Shards(blocks, seed, threads)
 
     def __enter__(self) -> Self:
         self.shards.__enter__()
@@ -61,21 +74,25 @@ class Trainer:
         observer: Observer[Solution] | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> Solution:
-        if start is None:
-            start = np.zeros((problem.n_outputs, self.shape.n_features + 1))
         return drive(_LinearFit(self, problem, start), observer, checkpoint)
 
 
 @record
 class SolveState:
-    start: Array | None  # the first coefficients, until the solver has taken them
+    """What travels between the client and the leader, which keeps the solver's own state."""
+
     certificate: Certificate
-    solver: SolverState | None = None
+    start: Array | None  # the first coefficients, unless they are zero
+    started: bool = False
+    final: Array | None = None  # the coefficients, once they have converged
+    state: SolverState | None = None  # of a solver that runs on the client
 
     @classmethod
-    def at(cls, coef: Array) -> Self:
+    def at(cls, coef: Array | None) -> Self:
+        if coef is None or not coef.any():
+            return cls(Certificate(), None)
         # A warm start's first objective may be anything, so it cannot stand for the null model's.
-        return cls(coef.copy(), Certificate(0.0 if coef.any() else None))
+        return cls(Certificate(null_objective=0.0), coef.copy())
 
 
 @record
@@ -88,17 +105,21 @@ class _LinearFit(Algorithm[Solution]):
     state: LinearFitState
     shards: Shards
 
-    def __init__(self, trainer: Trainer, problem: Problem, start: Array) -> None:
+    def __init__(self, trainer: Trainer, problem: Problem, start: Array | None) -> None:
         self._trainer, self.shards, self._short = trainer, trainer.shards, False
-        self._run = Run(problem, trainer.shape, trainer.tol, trainer.targets, Certificate())
-        self.restart({"coef": start})
+        self._run = Run(problem, trainer.shape, trainer.tol, None, Certificate())
+        self.state = LinearFitState(SolveState.at(start), [])
 
     def restart(self, model: Mapping[str, Array]) -> None:
         self.state = LinearFitState(SolveState.at(model["coef"]), [])
 
     def model(self) -> dict[str, Array]:
-        assert self.state.solve.solver is not None
-        return {"coef": self.state.solve.solver.coefficients(self._run, self.shards)}
+        solve = self.state.solve
+        if solve.final is not None:
+            return {"coef": solve.final}
+        if solve.state is not None:
+            return {"coef": solve.state.coefficients(self._run, self.shards)}
+        return {"coef": self.shards.lead(fetch_coefficients, self._run, peek=True)}
 
     def result(self) -> Solution:
         columns = dict(zip(_HISTORY, np.transpose(self.state.history), strict=True))
@@ -123,20 +144,39 @@ class _LinearFit(Algorithm[Solution]):
     def _rounds(self, singly: bool) -> Iterator[Batch]:
         solver, shape, state = self._trainer.solver, self._run.shape, self.state.solve
         limit = self._trainer.max_iter - len(self.state.history)
-        rounds = partial(solve_rounds, solver, self._run)
-        # With one block there is nothing to reduce, so the rounds go to its worker.
-        if len(self.shards) == 1 and self.shards.remote and solver.portable:
-            entries = shape.nnz * self._run.problem.n_outputs
-            return worker_loop(self.shards, on_one_worker(rounds), state, limit, entries, singly)
-        return (Batch([found], [0.0], state) for found in islice(rounds(self.shards, state), limit))
+        if not solver.portable:
+            rounds = _certified(solver, self._run, self.shards, state, keeper=state)
+            return (Batch([found], [0.0], state) for found in islice(rounds, limit))
+        overhead = _TASK_OVERHEAD if solver.by_tasks else _MESSAGE_OVERHEAD
+        entries = shape.nnz * self._run.problem.n_outputs + overhead * len(self.shards)
+        launch = partial(self.shards.lead, by_tasks=solver.by_tasks)
+        return worker_loop(launch, partial(_lead, solver, self._run), state, limit, entries, singly)
 
 
-def solve_rounds(solver: Solver, run: Run, shards: Any, state: SolveState) -> Iterator[Round]:
+def _lead(solver: Solver, run: Run, leader: Leader, state: SolveState) -> Iterator[Round]:
+    run = run._replace(targets=targets_of(leader))
+    for found in _certified(solver, run, leader, state, keeper=leader):
+        if found.converged:  # which saves the client a task
+            state.final = leader.state.coefficients(run, leader)
+        yield found
+
+
+def fetch_coefficients(leader: Leader, run: Run) -> Array:
+    return leader.state.coefficients(run, leader)
+
+
+def _certified(
+    solver: Solver, run: Run, shards: Any, state: SolveState, keeper: Leader | SolveState
+) -> Iterator[Round]:
     """The solver's rounds, up to the first whose gap is within `tol` of its objective."""
     run = run._replace(certificate=state.certificate)
-    if state.start is not None:
-        state.solver, state.start = solver.start(run, shards, state.start), None
-    for found in solver.iterate(run, shards, state.solver):
+    if not state.started:
+        shape = run.problem.n_outputs, run.shape.n_features + 1
+        keeper.state = solver.start(
+            run, shards, np.zeros(shape) if state.start is None else state.start
+        )
+        state.start, state.started = None, True
+    for found in solver.iterate(run, shards, keeper.state):
         if not np.isfinite(found.primal):
             raise ValueError(
                 f"The objective overflowed with solver={solver.name!r}. Scale X and y down, or if "

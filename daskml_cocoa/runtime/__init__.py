@@ -6,9 +6,11 @@ come and go. `drive` runs an `Algorithm` on them. This is the only package that 
 """
 
 from .blocks import Blocks
+from .calls import ShardCalls
 from .collectives.fold import add
 from .collectives.team import Team
 from .driver import Algorithm, Observer, Report, drive
+from .leader import Leader
 from .recovery.checkpoint import Checkpoint
 from .recovery.records import record
 from .shard import Shard, StateLost
@@ -18,9 +20,11 @@ __all__ = [
     "Algorithm",
     "Blocks",
     "Checkpoint",
+    "Leader",
     "Observer",
     "Report",
     "Shard",
+    "ShardCalls",
     "Shards",
     "StateLost",
     "Team",

@@ -69,6 +69,9 @@ class Blocks:
 
     session: Session
     recipes: list[Recipe]
+    #: Whether it pays to move data so that each worker has consecutive blocks, whose results it can
+    #: combine into a few before it sends any.
+    in_runs: bool = False
 
     def __len__(self) -> int:
         return len(self.recipes)

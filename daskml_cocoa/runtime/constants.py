@@ -1,9 +1,13 @@
 """Large arguments that many calls share, and that are sent only once."""
 
+import io
 import pickle
 from typing import IO, Any
 
 import cloudpickle
+import numpy as np
+
+from daskml_cocoa._typing import Array
 
 
 class Constants:
@@ -18,6 +22,19 @@ class Constants:
             if value is not None and id(value) not in self._numbers:
                 self._numbers[id(value)] = len(self.values)
                 self.values.append(value)
+
+    def payload(self, value: Any, known: int | None = None) -> Array:
+        """The value for a reader that has only the first `known` constants, or else all."""
+        file = io.BytesIO()
+        pickle.dump([] if known is None else self.values[known:], file, protocol=5)
+        self.dump(value, file)
+        # Dask sends an array as it lies, but copies bytes at every hop.
+        return np.frombuffer(file.getvalue(), np.uint8)
+
+    def read_payload(self, payload: Any) -> Any:
+        file = io.BytesIO(payload)
+        self.add(*pickle.load(file))
+        return self.load(file)
 
     def dump(self, value: Any, file: IO[bytes]) -> None:
         numbers = self._numbers

@@ -5,28 +5,25 @@ snapshot of the shards' state and a log of the calls since: after a loss, a new 
 blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the log.
 """
 
-import io
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any, Self, TypeVar
 
 from .blocks import Blocks
+from .calls import Call, ShardCalls
 from .cluster.backend import ClusterBackend
 from .cluster.connection import logger
-from .collectives.fold import Combine, Node, add
+from .collectives.fold import Node
 from .constants import Constants
 from .recovery import snapshot
-from .shard import Backend, Call, StateLost
+from .recovery.journal import Journal
+from .shard import StateLost
 from .threads import ThreadBackend
 
 T = TypeVar("T")
+#: One placement of all the shards. Any method may raise `StateLost`, which ends its use.
+Backend = ClusterBackend | ThreadBackend
 
-# A loss repeats at most this much work, or as much as its rebuild takes anyway, or as much as keeps
-# snapshots under 1/40 of the time.
-_SNAPSHOT_SECONDS = 5.0
-_SNAPSHOT_REBUILDS = 1
-_SNAPSHOT_RATIO = 40
 # Workers that join are looked for this often, and less where a rebuild takes long.
 _JOIN_SECONDS = 1.0
 _JOIN_RATIO = 4
@@ -34,11 +31,8 @@ _JOIN_RATIO = 4
 _MAX_LOSSES_PER_CALL, _MAX_LOSSES = 8, 30
 
 
-class Shards:
-    """A context in which functions run on every block, beside state of their own.
-
-    A function must give the same result, and leave the same state, wherever and however often it
-    runs. It must not change its arguments.
+class Shards(ShardCalls):
+    """A context in which the client makes calls on the blocks.
 
     Parameters
     ----------
@@ -50,8 +44,6 @@ class Shards:
 
     Attributes
     ----------
-    round : int
-        The number of calls so far, not counting `prepare` and `peek`.
     remote : bool
         Whether the shards are on a cluster.
     """
@@ -63,12 +55,8 @@ class Shards:
         self.remote = blocks.session.client is not None
         self._backend: Backend | None = None
         self._past_bytes = 0
-        self._prepares: list[bytes] = []
-        self._prepared_before = 0  # how many of them came before the snapshot
         self._constants = Constants()
-        self._log = snapshot.spool()
-        self._snapshot: IO[bytes] | None = None
-        self._logged_seconds = self._snapshot_seconds = self._rebuild_seconds = 0.0
+        self._journal = Journal(self._constants)
         self._looked_for_joiners = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -76,9 +64,7 @@ class Shards:
 
     def __exit__(self, *_: object) -> None:
         self._dismiss()
-        self._log.close()
-        if self._snapshot:
-            self._snapshot.close()
+        self._journal.close()
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -88,30 +74,16 @@ class Shards:
         """The size of all arguments, results and messages so far. On local threads, none move."""
         return self._past_bytes + (self._backend.bytes if self._backend else 0)
 
-    def prepare(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """Like `map`, for a function that fills `shard.cache`.
+    def lead(
+        self, function: Callable[..., T], *args: Any, by_tasks: bool = False, peek: bool = False
+    ) -> T:
+        """Run `function(leader, *args)` beside block 0, where it makes calls as the client would.
 
-        After a loss it runs again before state is restored, so it must not read `shard.state`.
+        They travel over the workers' own links, or `by_tasks` and futures. A function that only
+        peeks can say so, and is then not repeated after a loss.
         """
-        return self._by_block(self._call(Call("prepare", function, args, self.round)))
-
-    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """`function(shard, *args)` for every shard, in block order."""
-        return self._by_block(self._call(Call("map", function, args, self.round)))
-
-    def peek(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """Like `map`, for a function that changes nothing. Later rounds do not feel it."""
-        call = Call("map", function, args, self.round)
-        return self._by_block(self._surviving(lambda backend: backend.run(call)))
-
-    def map_reduce(self, function: Callable[..., T], *args: Any, combine: Combine = add) -> T:
-        """The results of `map`, combined pairwise in an order that placement cannot change."""
-        (result,) = self._call(Call("map", function, args, self.round, combine)).values()
-        return result
-
-    def together(self, function: Callable[..., T], *args: Any) -> T:
-        """Run `function(team, *args)` once on each worker, and return the first one's result."""
-        (result,) = self._call(Call("together", function, args, self.round)).values()
+        call = Call("lead", function, args, self.round, by_tasks=by_tasks)
+        ((result, self.round),) = self._run(call, logged=not peek).values()
         return result
 
     def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[Any, ...]]) -> T:
@@ -148,62 +120,35 @@ class Shards:
     def load(self, file: IO[Any]) -> None:
         """Go back to what `save` wrote. The file is this object's from now on."""
         self.round = int(snapshot.read(file, "shards/")["round"])
-        self._adopt(file)
+        self._journal.start_from(file)
         self._surviving(lambda backend: backend.restore(file))
 
-    def _by_block(self, results: dict[Node, T]) -> list[T]:
-        return [results[0, index] for index in range(len(self))]
-
-    def _call(self, call: Call) -> dict[Node, Any]:
-        if self.remote:
-            self._stay_ready()
+    def _run(self, call: Call, logged: bool = True) -> dict[Node, Any]:
+        if not (logged and self.remote) or call.kind == "peek":
+            return self._surviving(lambda backend: backend.run(call))
+        self._stay_ready()
         fresh, began = self._backend is None, time.monotonic()
         results = self._surviving(lambda backend: backend.run(call))
-        seconds = time.monotonic() - began
-        if call.kind != "prepare":
-            self.round += 1
-        if self.remote:
-            self._record(call, seconds, fresh)
+        self._journal.record(call, time.monotonic() - began, fresh or call.kind == "prepare")
         return results
-
-    def _record(self, call: Call, seconds: float, fresh: bool) -> None:
-        if call.kind == "prepare":
-            self._constants.dump(call, copy := io.BytesIO())
-            self._prepares.append(copy.getvalue())
-        self._constants.dump(call, self._log)
-        if call.kind == "prepare" or fresh:
-            self._rebuild_seconds += seconds
-        else:
-            self._logged_seconds += seconds
 
     def _stay_ready(self) -> None:
         """Between calls: keep the log short, and share the work with workers that have joined."""
         grow, now = False, time.monotonic()
-        if now - self._looked_for_joiners > max(_JOIN_SECONDS, _JOIN_RATIO * self._rebuild_seconds):
+        interval = max(_JOIN_SECONDS, _JOIN_RATIO * self._journal.rebuild_seconds)
+        if now - self._looked_for_joiners > interval:
             self._looked_for_joiners = now
-            grow = self._backend is not None and self._backend.could_grow()
-        rebuilds = _SNAPSHOT_REBUILDS * self._rebuild_seconds
-        due = max(_SNAPSHOT_SECONDS, rebuilds, _SNAPSHOT_RATIO * self._snapshot_seconds)
-        if grow or self._logged_seconds > due:
-            file = snapshot.spool()
-            self.save(file, {})
-            self._adopt(file)
-            self._snapshot_seconds = time.monotonic() - now
+            grow = isinstance(self._backend, ClusterBackend) and self._backend.could_grow()
+        self._journal.keep_short(
+            lambda: self._surviving(lambda backend: backend.replicate()),
+            lambda file: self.save(file, {}),
+            now=grow,
+        )
         if grow:
             logger.info("A worker has joined: spreading the blocks again.")
             self._dismiss()
 
-    def _adopt(self, file: IO[Any]) -> None:
-        """Make this the snapshot that recovery starts from."""
-        if self._snapshot:
-            self._snapshot.close()
-        self._snapshot = file
-        self._log.seek(0)
-        self._log.truncate()
-        self._prepared_before = len(self._prepares)
-        self._logged_seconds = 0.0
-
-    def _surviving(self, action: Callable[[Backend], T]) -> T:
+    def _surviving(self, action: Callable[[Any], T]) -> T:
         losses = suspicious = 0
         while losses < _MAX_LOSSES and suspicious < _MAX_LOSSES_PER_CALL:
             backend = None
@@ -219,7 +164,7 @@ class Shards:
                     "Round %d: %s. Rebuilding from the last snapshot.", self.round, cause
                 )
                 self._dismiss()
-                self._logged_seconds = math.inf  # losses come in runs, so snapshot soon
+                self._journal.note_loss()
         raise RuntimeError(
             f"One step of the fit failed {losses} times in a row ({cause}): it keeps "
             "killing workers, or outlasts them. If they run out of memory, use smaller chunks or "
@@ -231,20 +176,9 @@ class Shards:
             self._backend = ThreadBackend(self.blocks, self._seed, self._threads)
             return self._backend
         self._backend = backend = ClusterBackend(self.blocks, self._seed, self._constants)
-        if self._snapshot:
-            for prepare in self._prepares[: self._prepared_before]:
-                backend.run(self._constants.load(io.BytesIO(prepare)))
-            backend.restore(self._snapshot)
-        for call in self._logged():
-            backend.run(call)
+        self._journal.replay(backend)
         self._looked_for_joiners = time.monotonic()
         return backend
-
-    def _logged(self) -> Iterator[Call]:
-        end = self._log.seek(0, 2)
-        self._log.seek(0)
-        while self._log.tell() < end:
-            yield self._constants.load(self._log)
 
     def _dismiss(self) -> None:
         if self._backend:

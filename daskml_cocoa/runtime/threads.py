@@ -8,10 +8,12 @@ import dask
 from dask.system import CPU_COUNT
 
 from .blocks import Blocks
+from .calls import Call
 from .collectives.fold import Node
 from .collectives.team import Team
+from .leader import run_in_team
 from .recovery import snapshot
-from .shard import Call, Shard, StatePiece
+from .shard import Shard, StatePiece
 
 
 class ThreadBackend:
@@ -28,20 +30,16 @@ class ThreadBackend:
         self._shards = [Shard(index, seed, block) for index, block in enumerate(built)]
 
     def run(self, call: Call) -> dict[Node, Any]:
-        if call.kind == "together":
+        if call.kind in ("together", "lead"):
             team = Team(self._shards, self._map, [0] * len(self._shards), self._threads)
-            return {(0, 0): team.run(call)}
+            return {(0, 0): run_in_team(team, call)}
         return call.collect(self._map(call.on, self._shards), len(self._shards))
 
     def states(self) -> Iterable[StatePiece]:
-        return snapshot.cut((shard.index, shard.state) for shard in self._shards)
+        return snapshot.cut(self._shards)
 
     def restore(self, file: IO[Any]) -> None:
-        for index, state in snapshot.join(snapshot.read_pieces(file, range(len(self._shards)))):
-            self._shards[index].state = state
-
-    def could_grow(self) -> bool:
-        return False
+        snapshot.join(self._shards, snapshot.read_pieces(file, range(len(self._shards))))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

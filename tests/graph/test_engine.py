@@ -14,8 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from daskml_cocoa import graph
 from daskml_cocoa.graph import storage
 from daskml_cocoa.graph.algorithms.ranking import PageRank
-from daskml_cocoa.runtime import shards
-from daskml_cocoa.runtime.recovery import checkpoint
+from daskml_cocoa.runtime.recovery import checkpoint, journal
 from tests.clusters import kill, start_cluster, worker_pids
 from tests.graph.graphs import edge_lists, skewed
 
@@ -205,8 +204,8 @@ def test_workers_and_their_loss_change_no_bit(monkeypatch, caplog):
     A = skewed()
     run = partial(graph.run, RANKING, A, consistency="vertex", n_partitions=5, max_supersteps=8)
     expected = run()
-    monkeypatch.setattr(shards, "_SNAPSHOT_SECONDS", 0.0)  # so that state is restored too
-    monkeypatch.setattr(shards, "_SNAPSHOT_REBUILDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0.0)  # so that state is restored too
+    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
     with start_cluster(n_workers=2, threads=2) as client:
         caplog.set_level("WARNING")  # the cluster silences pytest's handler along with its own
         countdown = iter(range(4, -9, -1))

@@ -13,6 +13,7 @@ from daskml_cocoa.linear.solvers.newton import hessian
 from daskml_cocoa.linear.solvers.newton import solver as newton
 from daskml_cocoa.linear.solvers.working_set import solver as working_set
 from daskml_cocoa.solvers import CoCoA
+from tests.clusters import patched_everywhere
 from tests.linear.reference import make_data, objective, optimum, ours
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -194,9 +195,9 @@ def test_rough_hessians_reach_the_same_optimum(name, parameters, kind, monkeypat
 def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
     """Past its size limit, it goes on as primal CoCoA."""
     monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
-    monkeypatch.setattr(working_set, "_MAX_ENTRIES", limit)
     X, y = wide()
-    model = Lasso(2e-3).fit(X, y)
+    with patched_everywhere(backend, f"{working_set.__name__}._MAX_ENTRIES", limit):
+        model = Lasso(2e-3).fit(X, y)
     best = objective(optimum("Lasso", {"alpha": 2e-3}, X, y), X, y)
     assert 0 <= objective(model, X, y) - best * (1 - 1e-9) <= model.dual_gap_ + 2e-9 * best
     assert model.n_blocks_ == 2

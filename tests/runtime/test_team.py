@@ -1,5 +1,7 @@
 """Collective steps on both kinds of link."""
 
+import pickle
+
 import numpy as np
 import psutil
 import pytest
@@ -26,10 +28,26 @@ def talk(team):
     return team.allgather((all(sums), senders[0]))
 
 
+def terms(shard, vector):
+    noise = np.random.default_rng(shard.index).lognormal(0, 9, len(vector))
+    return (
+        shard.index,
+        (vector * noise, (vector * noise).reshape(2, -1).astype("f4")),
+        [shard.index],
+    )
+
+
+def sums(leader):
+    found = [leader.map_reduce(terms, np.arange(float(size))) for size in (2, BIG // 16)]
+    return pickle.dumps((found, leader.map(lambda shard: shard.index), leader.together(talk)[0][0]))
+
+
 def check(n_workers):
     with Dataset(np.ones((30, 1))) as data, Shards(data.row_blocks(2 * n_workers)) as shards:
         for _ in range(2):
             assert shards.together(talk) == [(True, list(range(n_workers)))] * n_workers
+        # The client folds whole results by the fixed tree, and the leader must get the same bits.
+        np.testing.assert_equal(pickle.loads(shards.lead(sums)), pickle.loads(sums(shards)))
         assert shards.bytes > 8 * BIG
 
 

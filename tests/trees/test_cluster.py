@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.runtime import loop, shards
-from daskml_cocoa.runtime.recovery import checkpoint
+from daskml_cocoa.runtime import loop
+from daskml_cocoa.runtime.recovery import checkpoint, journal
 from daskml_cocoa.trees.boosting import loading
 from tests.clusters import eventually, kill, start_cluster, worker_pids
 from tests.trees.helpers import assert_same_forest, frame, labels, table
@@ -139,9 +139,9 @@ def test_an_error_on_one_worker_reaches_the_client(client):
 
 def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
-    monkeypatch.setattr(shards, "_SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(shards, "_SNAPSHOT_REBUILDS", 0)
-    monkeypatch.setattr(shards, "_SNAPSHOT_RATIO", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
     X, y = table()
     marker = tmp_path / "killed"
 

@@ -1,4 +1,4 @@
-"""What solvers on column blocks share. The driver holds y and the margins, so it has the loss."""
+"""What solvers on column blocks share. The leader holds y and the margins, and so the loss."""
 
 from typing import Self
 
@@ -11,7 +11,7 @@ from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, Shards, record
+from daskml_cocoa.runtime import Leader, Shard, ShardCalls, record
 
 
 class Columns:
@@ -43,6 +43,11 @@ class Columns:
         return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 10)
 
 
+def targets_of(leader: Leader) -> tuple[Array, Array | None] | None:
+    """All of y and the weights, if the blocks are of columns."""
+    return getattr(leader.block, "targets", None)
+
+
 def stack(parts: list[Matrix]) -> Matrix:
     if len(parts) == 1:
         return parts[0]
@@ -70,7 +75,7 @@ class Margins:
     offsets: Array  # what a free intercept adds to them, as a column
 
     @classmethod
-    def start(cls, run: Run, shards: Shards, coef: Array) -> Self:
+    def start(cls, run: Run, shards: ShardCalls, coef: Array) -> Self:
         """Those of `coef`, whose free intercepts are set in place to the best ones."""
         problem, rows = run.problem, run.rows()
         products = np.zeros(rows.y.shape)

@@ -10,7 +10,7 @@ from daskml_cocoa.linear.kernels.lines import combine, multiply, stored_counts
 from daskml_cocoa.linear.objectives import Balance
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, Shards, record
+from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 
 @record
@@ -61,7 +61,7 @@ class CentredProblem(NamedTuple):
         return coef
 
 
-def centre(run: Run, shards: Shards, coef: Array) -> Means | None:
+def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     """Find the means, and turn the starting `coef` in place into those of the centred problem."""
     problem = run.problem
     if not problem.free_intercept:

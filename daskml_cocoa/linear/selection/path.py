@@ -11,16 +11,16 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Penalty, Squared
-from daskml_cocoa.linear.partition.columns import margins_of
+from daskml_cocoa.linear.partition.columns import margins_of, targets_of
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.gram import Gram, Moments
 from daskml_cocoa.linear.trainer import Trainer
-from daskml_cocoa.runtime import Shard
+from daskml_cocoa.runtime import Leader, Shard
 
 from .folds import Folds
 
@@ -51,13 +51,9 @@ class Paths:
 
     def correlations(self) -> Array:
         """Of each feature with the target, as the first step from all zeros sees them."""
-        problem, trainer = self._problem, self.trainer
-        total, target, _ = self._sums(problem)
-        mean = target / total if problem.bias else 0.0
-        if trainer.targets is None:
-            return trainer.shards.map_reduce(correlate_rows, problem, mean) / total
-        rows = problem.rows(*trainer.targets)
-        return np.hstack(trainer.shards.map(correlate_columns, rows.cost * (rows.y - mean))) / total
+        total, target, _ = self._sums(self._problem)
+        mean = target / total if self._problem.bias else 0.0
+        return self.trainer.shards.lead(target_correlations, self._problem, mean) / total
 
     def trace(
         self, penalties: Sequence[Penalty], fold: int | None = None, start: Array | None = None
@@ -79,12 +75,9 @@ class Paths:
 
     def _sums(self, problem: Problem, coef: Array | None = None) -> Array:
         """Of the weights, the residuals and their squares."""
-        trainer = self.trainer
-        coef = np.zeros((1, trainer.shape.n_features + 1)) if coef is None else coef
-        if trainer.targets is None:
-            return trainer.shards.map_reduce(sum_residuals, problem, coef)
-        margins = trainer.shards.map_reduce(margins_of, problem, sp.csc_array(coef))
-        return _residual_sums(problem.rows(*trainer.targets), margins + problem.bias * coef[:, -1:])
+        shape = 1, self.trainer.shape.n_features + 1
+        sparse = sp.csr_array(shape if coef is None else coef)
+        return self.trainer.shards.lead(residual_sums, problem, sparse)
 
 
 class _GramPaths(Paths):
@@ -103,11 +96,7 @@ class _GramPaths(Paths):
 
     def _moments(self, sides: list[Any]) -> list[Moments]:
         problems = [replace(self._problem, fold=side) for side in sides]
-        return (
-            self.trainer.shards.map_reduce(fold_moments, problems, combine=_merge_each)
-            if sides
-            else []
-        )
+        return self.trainer.shards.lead(gram.moments_of, problems, np.float64) if sides else []
 
     def correlations(self) -> Array:
         return self._scaled(self._all).scatter[-1, :-1]
@@ -178,12 +167,19 @@ def _nonzero(weight: float) -> float:
     return weight
 
 
-def _merge_each(left: list[Moments], right: list[Moments]) -> list[Moments]:
-    return list(map(Moments.merge, left, right))
+def target_correlations(leader: Leader, problem: Problem, mean: float) -> Array:
+    if (targets := targets_of(leader)) is None:
+        return leader.map_reduce(correlate_rows, problem, mean)
+    rows = problem.rows(*targets)
+    return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - mean)))
 
 
-def fold_moments(shard: Shard, problems: list[Problem]) -> list[Moments]:
-    return [gram.gram_matrix(shard, problem, np.float64) for problem in problems]
+def residual_sums(leader: Leader, problem: Problem, sparse: Matrix) -> Array:
+    coef = sparse.toarray()
+    if (targets := targets_of(leader)) is None:
+        return leader.map_reduce(sum_residuals, problem, coef)
+    margins = leader.map_reduce(margins_of, problem, sparse)
+    return _residual_sums(problem.rows(*targets), margins + problem.bias * coef[:, -1:])
 
 
 def _residual_sums(rows: Rows, margins: Array) -> Array:

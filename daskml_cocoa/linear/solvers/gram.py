@@ -1,4 +1,4 @@
-"""Least squares on narrow data: one pass for XᵀX, and the rest on the driver."""
+"""Least squares on narrow data: one pass for XᵀX, and the rest on one worker."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from daskml_cocoa.linear.kernels.quadratic import inverse_of, least_norm, minimi
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.runtime import Blocks, Shard, Shards, record
+from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
 
 MAX_UNKNOWNS = 12_000
 # float32 products take half the time, which is worth having past this many of them.
@@ -68,14 +68,21 @@ class Moments(NamedTuple):
         scatter[flat] = scatter[:, flat] = 0
         return cls(weight, np.concatenate([x_origin, y_origin]) + offset, scatter)
 
+    @classmethod
+    def pooled(cls, scatter: Array, groups: list[tuple[float, Array]]) -> "Moments":
+        """From the sum of some groups' scatters, and each one's weight and mean."""
+        weights, means = map(
+            np.array, zip(*([g for g in groups if g[0]] or groups[:1]), strict=True)
+        )
+        steps = means - means[0]
+        steps[np.abs(steps) <= 4e-16 * np.abs(means[0])] = 0
+        shift = weights @ steps / (weights.sum() or 1)
+        scaled = np.sqrt(weights)[:, None] * (steps - shift)
+        between = scaled.T @ scaled if len(weights) > 1 else 0.0
+        return cls(weights.sum(), means[0] + shift, scatter + between)
+
     def merge(self, other: "Moments") -> "Moments":
-        if not self.weight or not other.weight:
-            return other if other.weight else self
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        step[np.abs(step) <= 4e-16 * np.abs(self.mean)] = 0
-        between = np.outer(self.weight * other.weight / weight * step, step)
-        mean = self.mean + other.weight / weight * step
-        return Moments(weight, mean, self.scatter + other.scatter + between)
+        return Moments.pooled(self.scatter + other.scatter, [self[:2], other[:2]])
 
     def about_origin(self) -> "Moments":
         """For a model without an intercept."""
@@ -88,7 +95,7 @@ class GramState:
     coef: Array
     dtype: str | None  # of the next round's products; None once they have been exact
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return self.coef.copy()
 
 
@@ -105,16 +112,16 @@ class Gram(Solver):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return blocks_for_products(data)
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> GramState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> GramState:
         inexact = run.problem.has_gap and run.tol >= 1e-5
         return GramState(coef, np.dtype(product_type(run.shape) if inexact else np.float64).name)
 
-    def iterate(self, run: Run, shards: Shards, state: GramState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: GramState) -> Iterator[Round]:
         """One round, and if float32 products leave the gap too wide, another in float64."""
         problem = run.problem
         while state.dtype:
             dtype = np.dtype(state.dtype)
-            moments = shards.map_reduce(gram_matrix, problem, dtype, combine=Moments.merge)
+            (moments,) = moments_of(shards, [problem], dtype)
             moments = moments if problem.bias else moments.about_origin()
             solved = [
                 solve(moments, output - problem.n_outputs, penalty, state.coef[output, :-1], dtype)
@@ -127,10 +134,17 @@ class Gram(Solver):
             yield run.certify(primal, primal - gap, gain=0.0)
 
 
-def gram_matrix(shard: Shard, problem: Problem, dtype: Any) -> Moments:
+def moments_of(shards: ShardCalls, problems: list[Problem], dtype: Any) -> list[Moments]:
+    """In one pass, for problems that weigh the rows differently."""
+    return [Moments.pooled(*sums) for sums in shards.map_reduce(gram_matrices, problems, dtype)]
+
+
+def gram_matrices(shard: Shard, problems: list[Problem], dtype: Any) -> tuple[Any, ...]:
+    """Scatters add entry by entry, so workers can share their sum. The short lists are joined."""
     block = shard.block
-    rows = problem.rows(block.y, block.weight, block.start)
-    return Moments.of(block.X, rows.y, rows.cost[0], dtype)
+    weighings = (problem.rows(block.y, block.weight, block.start) for problem in problems)
+    found = (Moments.of(block.X, rows.y, rows.cost[0], dtype) for rows in weighings)
+    return tuple((each.scatter, [(each.weight, each.mean)]) for each in found)
 
 
 def solve(

@@ -1,5 +1,6 @@
 """Which worker holds which block."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 
@@ -34,6 +35,21 @@ def place(
             owners[index] = current
             room[current] -= size
     return [owners[index] for index in range(len(sizes))]
+
+
+def place_in_runs(
+    sizes: Sequence[int], held: Sequence[Mapping[str, int]], workers: Mapping[str, int]
+) -> list[str]:
+    """Give each worker consecutive blocks. Among equal workers, a run goes where its bytes are."""
+    dealt = place(sizes, [{}] * len(sizes), workers)
+    bytes_by_run: dict[str, Counter[str]] = {run: Counter() for run in dealt}
+    for run, own in zip(dealt, held, strict=True):
+        bytes_by_run[run].update(own)
+    free, homes = dict(workers), {}
+    for run, own in bytes_by_run.items():
+        homes[run] = max((at for at in free if free[at] == workers[run]), key=own.__getitem__)
+        del free[homes[run]]
+    return [homes[run] for run in dealt]
 
 
 def split_evenly(indices: Sequence[int], parts: int) -> list[tuple[int, ...]]:

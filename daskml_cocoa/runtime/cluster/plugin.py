@@ -6,8 +6,6 @@ spilled, copied or recomputed it. It lives in a plugin, under a run id, for as l
 """
 
 import asyncio
-import io
-import pickle
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +14,10 @@ from typing import Any, NamedTuple
 from distributed import WorkerPlugin, get_worker
 
 from daskml_cocoa.runtime import _distributed
+from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.collectives.link import Mailbox, WorkerLink
 from daskml_cocoa.runtime.constants import Constants
-from daskml_cocoa.runtime.shard import Call, Shard, StateLost, StatePiece
+from daskml_cocoa.runtime.shard import Shard, StateLost, StatePiece
 
 from .heap import reuse_freed_memory
 
@@ -46,6 +45,7 @@ class WorkerRun:
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()
+        self.stepper: Any = None
         self.leaving: Iterator[Any] = iter(())  # a snapshot's batches
         self.arriving: dict[int, list[StatePiece]] = {}
         self._shards: dict[int, Shard] = {}
@@ -57,9 +57,7 @@ class WorkerRun:
         """One object for all of a call's tasks, so that blocks share the arguments they keep."""
         with self._unpickling:
             if self._latest is None or self._latest[0] != spec.step:
-                file = io.BytesIO(payload)
-                self.constants.add(*pickle.load(file))
-                self._latest = spec.step, self.constants.load(file)
+                self._latest = spec.step, self.constants.read_payload(payload)
             return self._latest[1]
 
     def find(self, spec: TaskSpec) -> list[Shard]:
@@ -81,7 +79,7 @@ class WorkerRun:
             self.link.close()
         self.pool.shutdown(wait=False, cancel_futures=True)
         self._shards.clear()
-        self._latest = None
+        self._latest = self.stepper = None
 
 
 class ShardsPlugin(WorkerPlugin):
@@ -135,5 +133,5 @@ def run_for(spec: TaskSpec) -> WorkerRun:
         return worker.plugins[ShardsPlugin.name].open(spec)
 
 
-def anchor() -> None:
+def anchor(address: str) -> None:
     """The task whose presence on a worker keeps a run's state there."""

@@ -178,6 +178,14 @@ class Session:
             self.check_inputs()
             raise
 
+    def wait(self, futures: list[Future], watch: Callable[[], Any]) -> None:
+        """Like `gather`, but the results stay where they are."""
+        checks = self.client.map(_nothing, futures, key="wait", pure=False)
+        try:
+            self.gather(checks, watch)
+        finally:
+            release(checks)
+
     def _wait(
         self, method: Callable[..., Any], items: list[Any], watch: Callable[[], Any], **options: Any
     ) -> list[Any]:

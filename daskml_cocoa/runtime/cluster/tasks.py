@@ -4,74 +4,65 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import cloudpickle
+import numpy as np
 from distributed import get_worker, secede
 
+from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.blas import serial_blas
-from daskml_cocoa.runtime.blocks import Builder
 from daskml_cocoa.runtime.collectives.fold import Combine, Node, fold
 from daskml_cocoa.runtime.collectives.link import open_link
 from daskml_cocoa.runtime.collectives.team import Team
+from daskml_cocoa.runtime.leader import run_in_team
 from daskml_cocoa.runtime.recovery import snapshot
-from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import StateLost
 
+from .loading import Load, build
 from .plugin import TaskSpec, run_for
-
-
-@dataclass(frozen=True)
-class CheckedBuilder:
-    """Builds a block, unless one of the user's chunks has changed since the fit began."""
-
-    builder: Builder
-    expected: list[Expected | None]  # None for what the client sent, or another task checked
-
-    def __call__(self, chunks: list[Any]) -> Any:
-        for expected, chunk in zip(self.expected, chunks, strict=True):
-            if expected:
-                expected.check(chunk)
-        return self.builder(chunks)
-
-
-Load: TypeAlias = tuple[CheckedBuilder, list[Any]]
 
 
 @dataclass(frozen=True)
 class Reply:
     """Results by tree node, pickled here so that they arrive aligned and can be counted."""
 
-    payload: bytes
+    payload: Array
     moved: int = 0  # bytes that travelled between workers to make it
+    reduction: tuple[int, Combine] | None = None  # the number of blocks, and how results combine
 
     @classmethod
-    def of(cls, results: Any, moved: int = 0) -> "Reply":
-        return cls(cloudpickle.dumps(results, protocol=5), moved)
+    def of(cls, results: Any, moved: int = 0, reduction: Any = None) -> "Reply":
+        pickled = cloudpickle.dumps(results, protocol=5)
+        return cls(np.frombuffer(pickled, np.uint8), moved, reduction)
 
     def open(self) -> Any:
-        return pickle.loads(self.payload)
+        return pickle.loads(self.payload.data)
 
     def __sizeof__(self) -> int:
         return len(self.payload)
 
 
-def run_call(spec: TaskSpec, payload: Any, loads: list[Load], streaming: bool) -> Reply:
+def open_all(replies: list[Reply]) -> Iterator[tuple[Node, Any]]:
+    return (part for reply in replies for part in reply.open().items())
+
+
+def run_call(spec: TaskSpec, payload: Any, loads: list[Load]) -> Reply | None:
     """Run a call on some shards, first building their blocks if told how."""
+    if payload is None:  # a leader has made no further call
+        return None
     run = run_for(spec)
     shards, call = run.claim(spec), run.call(spec, payload)
 
     def results() -> Iterator[tuple[Node, Any]]:
         for position, shard in enumerate(shards):
             if loads:
-                builder, chunks = loads[position]
-                shard.block = builder(chunks)
+                build(shard, loads[position])
             yield call.on(shard)
-            if streaming:
-                shard.block = None
 
     with serial_blas():
-        return Reply.of(call.collect(results(), spec.n_blocks))
+        reduction = call.combine and (spec.n_blocks, call.combine)
+        return Reply.of(call.collect(results(), spec.n_blocks), 0, reduction)
 
 
 def run_together(
@@ -80,25 +71,39 @@ def run_together(
     """Take this worker's part in a team, first building its blocks if told how."""
     if len(addresses) > 1:
         secede()  # two teams that each held one worker's only thread would wait for ever
-    worker, run = get_worker(), run_for(spec)
-    shards = run.claim(spec)
-    for shard, block in zip(
-        shards, run.pool.map(lambda load: load[0](load[1]), loads), strict=False
-    ):
-        shard.block = block
-    link = run.link = run.link or open_link(worker, spec.run_id, addresses, run.mailbox)
+    run = run_for(spec)
+    shards, call = run.claim(spec), None if payload is None else run.call(spec, payload)
+    list(run.pool.map(build, shards, loads))
+    link = run.link = run.link or open_link(get_worker(), spec.run_id, addresses, run.mailbox)
     link.bytes = 0
-    team = Team(shards, run.pool.map, owners, run.threads, link)
+    team = Team(shards, run.pool.map, owners, run.threads, link, run.constants)
     with serial_blas():
-        result = team.run(run.call(spec, payload))
+        result = run_in_team(team, call)
     return Reply.of({(0, 0): result} if team.rank == 0 else {}, link.bytes)
 
 
-def reduce_replies(replies: list[Reply], n_blocks: int, combine: Combine) -> Reply:
-    parts = (part for reply in replies for part in reply.open().items())
+def relay(value: Any) -> Any:
+    """A copy on another worker, from which further ones can fetch it."""
+    return value
+
+
+def reduce(replies: list[Reply]) -> Reply | None:
+    if replies[0] is None:
+        return None
+    parts, reduction = open_all(replies), replies[0].reduction
     moved = sum(reply.moved + len(reply.payload) for reply in replies)
     with serial_blas():
-        return Reply.of(fold(parts, n_blocks, combine), moved)
+        return Reply.of(fold(parts, *reduction) if reduction else dict(parts), moved, reduction)
+
+
+def save_state(spec: TaskSpec) -> Array:
+    (shard,) = run_for(spec).find(spec)
+    return np.frombuffer(snapshot.pack(shard), np.uint8)
+
+
+def load_state(spec: TaskSpec, saved: Array) -> None:
+    (shard,) = run_for(spec).claim(spec)
+    snapshot.unpack(shard, saved.tobytes())
 
 
 def read_states(spec: TaskSpec, number: int) -> Reply:
@@ -108,8 +113,7 @@ def read_states(spec: TaskSpec, number: int) -> Reply:
     """
     run = run_for(spec)
     if number == 0:
-        states = [(shard.index, shard.state) for shard in run.find(spec)]
-        run.leaving = enumerate(snapshot.batches(snapshot.cut(states)))
+        run.leaving = enumerate(snapshot.batches(snapshot.cut(run.find(spec))))
     reached, batch = next(run.leaving, (None, None))
     if reached != number:
         raise StateLost("a snapshot is out of step")
@@ -122,7 +126,5 @@ def write_states(spec: TaskSpec, number: int, batch: bytes) -> None:
     if len(run.arriving) != number + 1:
         raise StateLost("a restore is out of step")
     if last:
-        states = dict(snapshot.join(chain.from_iterable(run.arriving.values())))
+        snapshot.join(run.claim(spec), chain.from_iterable(run.arriving.values()))
         run.arriving.clear()
-        for shard in run.claim(spec):
-            shard.state = states[shard.index]

@@ -1,16 +1,23 @@
 """Collective steps inside one call, for loops too tight to pass through the scheduler."""
 
+import operator
 import pickle
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.shard import Call, Shard
+from daskml_cocoa.runtime.calls import Call
+from daskml_cocoa.runtime.constants import Constants
+from daskml_cocoa.runtime.shard import Shard
 
-from .fold import add
+from .fold import Combine, add
+
+# From this size on, a message is cut into a slice for each member, so that no link carries more
+# than about two copies. A smaller one goes by a tree, which takes fewer messages.
+SLICED_BYTES = 1 << 17
 
 
 class Link(Protocol):
@@ -36,8 +43,6 @@ class Team:
         The rank that holds each block.
     threads : int
         How many calls `map` and `spread` run at a time.
-    round : int
-        What `Shards.round` will be after this call. A worker loop counts its calls here.
     """
 
     def __init__(
@@ -47,18 +52,18 @@ class Team:
         owners: list[int],
         threads: int,
         link: Link | None = None,
+        constants: Constants | None = None,
     ) -> None:
-        self.threads, self.round = threads, 0
+        self.threads = threads
         self.shards = shards
         self.owners = owners
         self.rank = owners[shards[0].index]
         self.size = max(owners) + 1
         self._map = map_on_threads
-        self._link = link
-        self._others = [rank for rank in range(self.size) if rank != self.rank]
+        self._link, self._constants = link, constants or Constants()
+        self.others = [rank for rank in range(self.size) if rank != self.rank]
 
     def run(self, call: Call) -> Any:
-        self.round = call.round + 1
         for shard in self.shards:
             shard.round = call.round
         return call.function(self, *call.args)
@@ -71,51 +76,81 @@ class Team:
         """Run `function(item)` for each item, using this member's threads."""
         return list((self._map if min(self.threads, len(items)) > 1 else map)(function, items))
 
+    def stream(self, function: Callable[[Shard], Any]) -> Iterator[Any]:
+        """Like `map`, but a result can be dropped before the later ones are made."""
+        for first in range(0, len(self.shards), width := 2 * self.threads):
+            yield from self.spread(function, self.shards[first : first + width])
+
+    def trade(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+        """Send values by rank, and return one from each source."""
+        messages = self._swap({rank: _dump(value) for rank, value in outgoing.items()}, sources)
+        return [pickle.loads(message) for message in messages]
+
+    def broadcast(self, value: Any) -> Any:
+        """Rank 0's value. It may hold functions, and the call's constants."""
+        if self.size == 1:
+            return value
+        parent, children = (self.rank - 1) // 2, range(self.size)[2 * self.rank + 1 :][:2]
+        if self.rank == 0:
+            payload = self._constants.payload(value).data
+            sliced = len(payload) >= SLICED_BYTES and self.size > 3
+            self._swap(dict.fromkeys(children, payload[:0] if sliced else payload), [])
+            if sliced:
+                self._swap({r: payload[self.slice_of(r, len(payload))] for r in self.others}, [])
+            return value
+        whole = bytes(self._swap({}, [parent])[0])
+        self._swap(dict.fromkeys(children, memoryview(whole)), [])
+        if not whole:  # which announces slices
+            own, peers = bytes(self._swap({}, [0])[0]), self.others[1:]
+            slices: list[Any] = self._swap(dict.fromkeys(peers, memoryview(own)), peers)
+            slices.insert(self.rank - 1, own)
+            whole = b"".join(slices)
+        return self._constants.read_payload(whole)
+
+    def slice_of(self, rank: int, length: int) -> slice:
+        """A member's part of a large message to or from rank 0, which has none."""
+        return slice(length * (rank - 1) // (self.size - 1), length * rank // (self.size - 1))
+
     def allgather(self, value: Any) -> list[Any]:
         """Every member's value, by rank."""
-        return self._trade(dict.fromkeys(self._others, _dump(value)) if self._others else {}, value)
+        values = self._by_doubling({self.rank: value}, operator.or_)
+        return [values[rank] for rank in range(self.size)]
 
     def allreduce(self, value: Any) -> Any:
         """The sum of every member's value. Only integers sum alike on every placement."""
-        return reduce(add, self.allgather(value))
+        return self._by_doubling(value, add)
 
     def allreduce_into(self, array: Array) -> None:
-        """`allreduce` for a large contiguous array of integers, in place and without pickle.
+        """`allreduce` for a contiguous array of integers, in place.
 
-        By recursive doubling, a member sends it log2(size) times. Members beyond the largest
-        power of two go through a partner.
+        A large one is summed a slice on each member, and the slices are then gathered by all.
         """
-        if self._link is None or self.size == 1:
+        if self.size == 1:
             return
-        swap, flat = self._link.swap, array.reshape(-1)
-        own, core = _raw(flat), 1 << self.size.bit_length() - 1
-        if self.rank >= core:
-            own[:] = swap({self.rank - core: own}, [self.rank - core])[0]
+        flat = array.reshape(-1)
+        if flat.nbytes < SLICED_BYTES:
+            flat[:] = self.allreduce(flat)
             return
-        guests = range(self.rank + core, self.size, core)
-        for theirs in swap({}, guests) if guests else ():
-            flat += np.frombuffer(theirs, flat.dtype)
-        for step in range(core.bit_length() - 1):
-            partner = self.rank ^ (1 << step)
-            flat += np.frombuffer(swap({partner: own}, [partner])[0], flat.dtype)
-        for guest in guests:
-            swap({guest: own}, [])
+        slices = np.array_split(flat, self.size)
+        self.reduce_scatter(slices)
+        summed = self._swap(dict.fromkeys(self.others, _raw(slices[self.rank])), self.others)
+        for rank, theirs in zip(self.others, summed, strict=True):
+            _raw(slices[rank])[:] = theirs
 
     def reduce_scatter(self, pieces: Sequence[Array]) -> None:
         """Add to `pieces[rank]` that of every other member. They are contiguous and of integers."""
-        if self._link is not None:
-            own = pieces[self.rank].reshape(-1)
-            outgoing = {rank: _raw(pieces[rank]) for rank in self._others if pieces[rank].size}
-            for theirs in self._link.swap(outgoing, self._others if own.size else []):
-                own += np.frombuffer(theirs, own.dtype)
+        own = pieces[self.rank].reshape(-1)
+        outgoing = {rank: _raw(pieces[rank]) for rank in self.others if pieces[rank].size}
+        for theirs in self._swap(outgoing, self.others if own.size else []):
+            own += np.frombuffer(theirs, own.dtype)
 
     def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
         """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""
         by_rank: list[dict[int, Any]] = [{} for _ in range(self.size)]
         for index, value in outbox.items():
             by_rank[self.owners[index]][index] = value
-        outgoing = {rank: _dump(by_rank[rank]) for rank in self._others}
-        parcels = self._trade(outgoing, by_rank[self.rank])
+        parcels = self.trade({rank: by_rank[rank] for rank in self.others}, self.others)
+        parcels.insert(self.rank, by_rank[self.rank])
         return {
             shard.index: [parcel[shard.index] for parcel in parcels if shard.index in parcel]
             for shard in self.shards
@@ -145,12 +180,24 @@ class Team:
         streams = [iter(values) for values in by_rank]
         return [next(streams[rank]) for rank in self.owners]
 
-    def _trade(self, outgoing: Mapping[int, memoryview], own: Any) -> list[Any]:
-        """Send to every other member, and return what each sent, by rank, with our `own`."""
-        messages = self._link.swap(outgoing, self._others) if self._link and outgoing else []
-        values = [pickle.loads(message) for message in messages]
-        values.insert(self.rank, own)
-        return values
+    def _by_doubling(self, value: Any, combine: Combine) -> Any:
+        """Every member's value combined, in log2(size) exchanges.
+
+        Members beyond the largest power of two go through a partner.
+        """
+        core = 1 << self.size.bit_length() - 1
+        if self.rank >= core:
+            return self.trade({self.rank - core: value}, [self.rank - core])[0]
+        extras = range(self.rank + core, self.size, core)
+        value = reduce(combine, self.trade({}, extras), value)
+        for step in range(core.bit_length() - 1):
+            partner = self.rank ^ (1 << step)
+            value = combine(value, self.trade({partner: value}, [partner])[0])
+        self.trade(dict.fromkeys(extras, value), [])
+        return value
+
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
+        return self._link.swap(outgoing, sources) if self._link and (outgoing or sources) else []
 
 
 def _raw(array: Array) -> memoryview:

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.shard import StatePiece
+from daskml_cocoa.runtime.shard import Shard, StatePiece
 
 from .records import from_arrays, to_arrays
 
@@ -69,16 +69,24 @@ def read_pieces(file: IO[bytes], indices: Iterable[int]) -> Iterator[StatePiece]
                 yield from _in_pieces(index, member)
 
 
-def cut(states: Iterable[tuple[int, Any]]) -> Iterator[StatePiece]:
-    for index, state in states:
-        write(whole := io.BytesIO(), (), to_arrays(state))
-        whole.seek(0)
-        yield from _in_pieces(index, whole)
+def pack(shard: Shard) -> bytes:
+    write(file := io.BytesIO(), (), to_arrays((shard.state, shard.leader_state)))
+    return file.getvalue()
 
 
-def join(pieces: Iterable[StatePiece]) -> Iterator[tuple[int, Any]]:
-    for index, own in groupby(pieces, itemgetter(0)):
-        yield index, from_arrays(read(io.BytesIO(b"".join(data for _, data in own)), ""))
+def unpack(shard: Shard, packed: bytes) -> None:
+    shard.state, shard.leader_state = from_arrays(read(io.BytesIO(packed), ""))
+
+
+def cut(shards: Iterable[Shard]) -> Iterator[StatePiece]:
+    for shard in shards:
+        yield from _in_pieces(shard.index, io.BytesIO(pack(shard)))
+
+
+def join(shards: Iterable[Shard], pieces: Iterable[StatePiece]) -> None:
+    """Give the shards the states that `cut` took from them."""
+    for shard, (_, own) in zip(shards, groupby(pieces, itemgetter(0)), strict=True):
+        unpack(shard, b"".join(data for _, data in own))
 
 
 def batches(pieces: Iterable[StatePiece]) -> Iterator[tuple[list[StatePiece], bool]]:

@@ -79,7 +79,9 @@ class _Boosting(Algorithm[Boosted]):
         rounds = partial(boost_rounds, training.layout, self.settings, training.weights)
         state = BoostingState(self.forest.n_rounds)
         limit = 0 if monitor.exhausted else plan.n_rounds - state.n_rounds
-        for batch in worker_loop(training.shards, rounds, state, limit, most=monitor.patience):
+        for batch in worker_loop(
+            training.shards.together, rounds, state, limit, most=monitor.patience
+        ):
             first, self.forest = self.forest.n_rounds, self.forest.extended(batch.reports)
             scored = monitor.score(self.forest.rounds(first, self.forest.n_rounds))
             yield (Report(monitor.record(scores), monitor.exhausted) for scores in scored)

@@ -160,7 +160,10 @@ def test_settings_are_checked_and_searchable():
     assert search.best_estimator_.n_blocks_ == search.best_params_["solver__n_blocks"]
 
 
-def test_a_round_moves_shared_vectors_and_no_data(client):
+def test_a_round_moves_shared_vectors_and_no_data(client, monkeypatch):
+    monkeypatch.setattr(
+        "daskml_cocoa.runtime.loop._MOST_ROUNDS_PER_TASK", 1
+    )  # or they are averaged
     rng = np.random.default_rng(0)
     X = rng.standard_normal((4000, 200))
     lazy, y = da.from_array(X, (1000, 200)), X[:, 0] + rng.standard_normal(4000)

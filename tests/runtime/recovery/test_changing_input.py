@@ -19,7 +19,7 @@ from tests.clusters import eventually, kill, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature
 
 X, y = lazy_data()
-NAMED = r"does not repeat: chunk .*\d.* changed"
+NAMED = r"does not repeat: chunk \d+ of [Xy] changed"
 
 
 @pytest.fixture(scope="module")
@@ -76,43 +76,16 @@ def test_a_chunk_that_changes_after_a_loss_is_named(client, name, data):
         disturbed(MODELS[name](), *data, {1: lambda: kill_one(client)})
 
 
-def test_every_reader_notices_a_loss_before_the_first_block(client, monkeypatch):
+def test_every_reader_notices_a_loss_before_the_first_block(client):
     rows, labels = both(shuffled)
     with Dataset(rows, labels) as data:
         kill_one(client)
         with pytest.raises(InputChanged, match=NAMED):
             data.targets()
         eventually(lambda: len(client.nthreads()) == 2, 60)  # the newcomer is sent chunks and cuts
-        for streaming in (False, True):
-            monkeypatch.setattr(
-                "daskml_cocoa.runtime.cluster.backend.ClusterBackend._exceeds_memory",
-                lambda *_, answer=streaming: answer,
-            )
-            for blocks in (data.row_blocks(8), data.row_blocks(3), data.column_blocks(2)):
-                with Shards(blocks) as shards, pytest.raises(InputChanged, match=NAMED):
-                    shards.map(lambda shard: None)
-
-
-def test_a_chunk_that_changes_between_streamed_rounds_is_named(client, monkeypatch):
-    """The worker that dies holds an input chunk but no block, so nothing is rebuilt."""
-    monkeypatch.setattr(
-        "daskml_cocoa.runtime.cluster.backend.ClusterBackend._exceeds_memory", lambda *_: True
-    )
-    with Dataset(noisy(X)) as data, Shards(data.row_blocks(1)) as shards:
-        (home,) = shards.map(lambda shard: os.getpid())
-
-        def forget_copies(dask_scheduler):
-            for task in dask_scheduler.tasks.values():
-                if len(task.who_has or ()) > 1:
-                    dask_scheduler.request_remove_replicas(address, [task.key], stimulus_id="test")
-
-        pids = worker_pids(client)
-        (address,) = (address for address, pid in pids.items() if pid == home)
-        client.run_on_scheduler(forget_copies)
-        kill(*set(pids.values()) - {home})
-        eventually(lambda: client.nthreads().keys() & pids.keys() == {address})
-        with pytest.raises(InputChanged, match=NAMED):
-            shards.map(lambda shard: None)
+        for blocks in (data.row_blocks(8), data.row_blocks(3), data.column_blocks(2)):
+            with Shards(blocks) as shards, pytest.raises(InputChanged, match=NAMED):
+                shards.map(lambda shard: None)
 
 
 def test_a_loss_while_loading_does_not_pair_x_with_another_draws_y(client, tmp_path, caplog):

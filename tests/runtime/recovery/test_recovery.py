@@ -73,9 +73,9 @@ def tasks(client):
 @pytest.mark.parametrize("name", ["dual", "primal", "newton", "working_set"])
 def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypatch):
     if name != "dual":  # recover from a snapshot, and not only by repeating everything
-        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_SECONDS", 0)
-        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_REBUILDS", 0)
-        monkeypatch.setattr("daskml_cocoa.runtime.shards._SNAPSHOT_RATIO", 1)
+        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_SECONDS", 0)
+        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_REBUILDS", 0)
+        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_RATIO", 1)
     at = 2 if name == "working_set" else 9
     model = disturbed(MODELS[name](), X, y, {at - 1: lambda: kill_holders(mortal, 1)})
     assert signature(model) == twins[name]
@@ -141,23 +141,6 @@ def test_a_paused_worker_is_left_out(mortal, twins, caplog, monkeypatch):
     model = disturbed(MODELS["dual"](), X, y, {3: lambda: pause_at(1e-9), 6: lambda: pause_at(0.8)})
     assert signature(model) == twins["dual"]
     assert "paused or retiring" in caplog.text
-
-
-def test_blocks_stream_when_they_exceed_memory_and_may_be_spilled(mortal, twins, monkeypatch):
-    monkeypatch.setattr(
-        "daskml_cocoa.runtime.cluster.backend.ClusterBackend._exceeds_memory", lambda *_: True
-    )
-
-    def spill(dask_worker):
-        while dask_worker.data.fast:
-            dask_worker.data.evict()
-        return len(dask_worker.data.slow)
-
-    def spill_all():
-        assert any(mortal.run(spill).values())
-
-    for name in ("dual", "primal", "working_set", "trees"):
-        assert signature(disturbed(MODELS[name](), X, y, {1: spill_all})) == twins[name]
 
 
 def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
@@ -264,3 +247,50 @@ def test_fits_at_once_on_one_client_all_finish(mortal, twins):
     with ThreadPoolExecutor(len(names)) as pool:
         models = pool.map(lambda name: MODELS[name]().fit(X, y), names)
     assert [signature(model) for model in models] == [twins[name] for name in names]
+
+
+def count_calls(shard, folder):
+    """Counts in its state, and leaves a mark for each time that it really runs."""
+    shard.state = (shard.state or 0) + 1
+    with (folder / str(shard.index)).open("a") as marks:
+        marks.write(".")
+    return shard.state
+
+
+@pytest.mark.parametrize(
+    ("killed", "disk_seconds", "runs_of_block_0"),
+    [(1, 1e9, 6), (2, 1e9, 9), (2, 0, 6)],
+    ids=["from a peer", "from the start", "from the client's disk"],
+)
+def test_a_rebuild_takes_the_newest_snapshot_that_is_left(
+    mortal, killed, disk_seconds, runs_of_block_0, tmp_path, monkeypatch
+):
+    for name in ("SECONDS", "REBUILDS", "RATIO"):
+        monkeypatch.setattr(f"daskml_cocoa.runtime.recovery.journal._SNAPSHOT_{name}", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._DISK_SECONDS", disk_seconds)
+    with Dataset(X) as data, Shards(data.row_blocks(2)) as shards:
+        for _ in range(4):
+            shards.map(count_calls, tmp_path)
+        kill_holders(mortal, killed)
+        assert shards.map(count_calls, tmp_path) == [5, 5]
+    assert len((tmp_path / "0").read_text()) == runs_of_block_0
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["the leader", "a follower"])
+@pytest.mark.parametrize("by_tasks", [False, True], ids=["in a collective", "by tasks"])
+def test_a_worker_dies_in_a_led_call(mortal, victim, by_tasks, tmp_path):
+    def step(shard, vector):
+        shard.state = (shard.state or 0) + 1
+        if shard.state == 5 and shard.index == victim:
+            die_once(tmp_path / "died")
+        return shard.state * vector
+
+    def lead(leader):
+        for _ in range(3):
+            total = leader.map_reduce(step, np.ones(50_000))
+            leader.state = (leader.state or 0) + total[-1]
+        return leader.state
+
+    with Dataset(X) as data, Shards(data.row_blocks(2)) as shards:
+        assert [shards.lead(lead, by_tasks=by_tasks) for _ in range(3)] == [12, 42, 90]
+    assert (tmp_path / "died").exists()

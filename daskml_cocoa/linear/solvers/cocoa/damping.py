@@ -13,7 +13,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shards, record
+from daskml_cocoa.runtime import ShardCalls, record
 
 from .dual_local import ColumnSizes, set_curvature
 from .settings import CoCoASettings
@@ -53,7 +53,9 @@ class DualDamping:
     detector: StallDetector | None  # None: it never gives way
 
     @classmethod
-    def start(cls, run: Run, shards: Shards, settings: CoCoASettings, sizes: ColumnSizes) -> Self:
+    def start(
+        cls, run: Run, shards: ShardCalls, settings: CoCoASettings, sizes: ColumnSizes
+    ) -> Self:
         problem, l2 = run.problem, _l2(run.problem)
         typical = problem.loss.typical_curvature
         stiff = typical * sizes.squares[problem.penalised].sum() / l2.min() > _STIFF * sizes.n_rows
@@ -67,7 +69,7 @@ class DualDamping:
         damping.switch(settings.damped and bool(len(shards) > 1 or stiff), run, shards, settings)
         return damping
 
-    def switch(self, active: bool, run: Run, shards: Shards, settings: CoCoASettings) -> None:
+    def switch(self, active: bool, run: Run, shards: ShardCalls, settings: CoCoASettings) -> None:
         """Tell the blocks the curvature of their subproblems. Once off, it stays off."""
         self.active, l2 = active, _l2(run.problem)
         if not active:

@@ -12,7 +12,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.certificate import Best, Round
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shards, record
+from daskml_cocoa.runtime import ShardCalls, record
 
 from .damping import DualDamping
 from .dual_local import DualUpdate, cocoa_dual, start_duals
@@ -29,11 +29,13 @@ class DualState:
     rounding: Rounding
     best: Best
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
 
 
-def iterate(run: Run, shards: Shards, state: DualState, settings: CoCoASettings) -> Iterator[Round]:
+def iterate(
+    run: Run, shards: ShardCalls, state: DualState, settings: CoCoASettings
+) -> Iterator[Round]:
     problem, centred = run.problem, CentredProblem.of(run.problem, state.means)
     damping, rounding = state.damping, state.rounding
     while True:
@@ -58,7 +60,7 @@ def iterate(run: Run, shards: Shards, state: DualState, settings: CoCoASettings)
         yield found
 
 
-def start(run: Run, shards: Shards, coef: Array, settings: CoCoASettings) -> DualState:
+def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) -> DualState:
     """α = 0 and v = 0, or for a warm start the duals that suit its margins."""
     means, warm = centre(run, shards, coef), bool(coef[:, :-1].any())
     centred = CentredProblem.of(run.problem, means)

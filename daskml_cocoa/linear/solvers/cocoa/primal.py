@@ -14,7 +14,7 @@ from daskml_cocoa.linear.certificate import Best, Round
 from daskml_cocoa.linear.partition.columns import Margins, duals_at, with_intercepts
 from daskml_cocoa.linear.problem import Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, Shards, record
+from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 from .damping import PrimalDamping
 from .primal_local import PrimalStart, PrimalTask, PrimalUpdate, cocoa_primal
@@ -33,13 +33,13 @@ class PrimalState:
         """What the blocks must know of earlier rounds."""
         return self.damping.rounds, self.start, self.improved
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         parts = shards.peek(best_coefficients, self.improved)
         return with_intercepts(run.problem, parts, self.best.model)
 
 
 def iterate(
-    run: Run, shards: Shards, state: PrimalState, settings: CoCoASettings
+    run: Run, shards: ShardCalls, state: PrimalState, settings: CoCoASettings
 ) -> Iterator[Round]:
     problem, rows, damping = run.problem, run.rows(), state.damping
     margins = state.shared.total()
@@ -61,7 +61,7 @@ def iterate(
         yield found
 
 
-def start(run: Run, shards: Shards, coef: Array, settings: CoCoASettings) -> PrimalState:
+def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) -> PrimalState:
     problem, rows, best = run.problem, run.rows(), Best()
     shared = Margins.start(run, shards, coef)
     penalty = problem.penalty_value(coef[:, problem.penalised])

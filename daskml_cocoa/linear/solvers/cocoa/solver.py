@@ -1,6 +1,7 @@
 """CoCoA: the user's settings, and the choice of form."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -10,11 +11,13 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver, SolverState
-from daskml_cocoa.runtime import Blocks, Shards
+from daskml_cocoa.runtime import Blocks, ShardCalls
 
 from . import dual, primal
 from .settings import CoCoASettings
 from .subproblem import LocalSolver
+
+_TYPICAL_ROUNDS = 50
 
 
 class CoCoA(Solver):
@@ -57,6 +60,7 @@ class CoCoA(Solver):
     """
 
     name = "cocoa"
+    by_tasks = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "form": [StrOptions({"auto", "primal", "dual"})],
         "n_blocks": AUTO_OR_COUNT,
@@ -104,13 +108,15 @@ class CoCoA(Solver):
         shape = Shape.of(data)
         axis = int(self.by_columns(problem, shape))
         n_blocks = shape.few_blocks(axis) if self.n_blocks == "auto" else int(self.n_blocks)
-        return data.column_blocks(n_blocks) if axis else data.row_blocks(n_blocks)
+        blocks = data.column_blocks(n_blocks) if axis else data.row_blocks(n_blocks)
+        update_bytes = 8 * problem.n_outputs * (shape.n_rows if axis else shape.n_features)
+        return replace(blocks, in_runs=_TYPICAL_ROUNDS * update_bytes * n_blocks > data.nbytes)
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> SolverState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:
         form = dual if run.targets is None else primal  # as the blocks were cut
         return form.start(run, shards, coef, self._settings())
 
-    def iterate(self, run: Run, shards: Shards, state: Any) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: Any) -> Iterator[Round]:
         form = dual if run.targets is None else primal
         return form.iterate(run, shards, state, self._settings())
 

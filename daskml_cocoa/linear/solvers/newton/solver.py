@@ -20,7 +20,7 @@ from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, M
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.linear.solvers.gram import blocks_for_products, product_type, too_wide
-from daskml_cocoa.runtime import Blocks, Shards, record
+from daskml_cocoa.runtime import Blocks, ShardCalls, record
 
 from .hessian import HessianAccuracy, couples_outputs, directions
 from .line_search import line_search
@@ -40,7 +40,7 @@ class NewtonState:
     memory: list[Array]  # the last steps' coefficients and gradients, for L-BFGS
     idle: int = 0  # steps in a row that gained nothing
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
 
 
@@ -57,7 +57,7 @@ class Newton(Solver):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return blocks_for_products(data)
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> NewtonState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> NewtonState:
         problem, p = run.problem, run.shape.n_features
         means, smoothing = centre(run, shards, coef), None
         if not problem.loss.smooth:
@@ -69,12 +69,12 @@ class Newton(Solver):
         sample_size = max(_SAMPLE_PRODUCTS / p**2, 16.0 * p)
         return NewtonState(coef, means, sample_size, smoothing, Best(), [])
 
-    def iterate(self, run: Run, shards: Shards, state: NewtonState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: NewtonState) -> Iterator[Round]:
         while state.idle < 4:
             yield _step(run, shards, state)
 
 
-def _step(run: Run, shards: Shards, state: NewtonState) -> Round:
+def _step(run: Run, shards: ShardCalls, state: NewtonState) -> Round:
     problem, coef, smoothing = run.problem, state.coef, state.smoothing
     centred, share = CentredProblem.of(problem, state.means), state.sample_size / run.shape.n_rows
     accuracy = HessianAccuracy(share, product_type(run.shape) if share < 4 else np.float64)

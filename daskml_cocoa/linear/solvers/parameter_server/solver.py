@@ -20,7 +20,7 @@ from daskml_cocoa.paramserver import KKTFilter, Table, TableLost
 from daskml_cocoa.paramserver.filters import Filter
 from daskml_cocoa.paramserver.store import look_up
 from daskml_cocoa.paramserver.worker import TableSession
-from daskml_cocoa.runtime import Blocks, Shards, record
+from daskml_cocoa.runtime import Blocks, ShardCalls, Shards, record
 
 from .gap import kkt_threshold
 from .steps import StepsOutcome, StepsTask, loss_at, split_columns, take_steps, target_sums
@@ -49,7 +49,7 @@ class ParameterServerState:
     keys_offered: int = 0
     keys_sent: int = 0
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         outputs, columns = self.space.locate(self.keys)
         weights = self.weights / np.where(columns < 0, run.problem.bias, 1)
         coef = np.zeros((self.space.n_outputs, run.shape.n_features + 1))
@@ -140,7 +140,7 @@ class ParameterServer(Solver):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks(None if self.n_blocks == "auto" else int(self.n_blocks))
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> ParameterServerState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> ParameterServerState:
         problem, space = run.problem, self._key_space(run)
         # Sparse features are not centred, since the sums that would find their means are dense.
         means = None if run.shape.sparse else centre(run, shards, coef)
@@ -152,7 +152,8 @@ class ParameterServer(Solver):
             space, CentredProblem.of(problem, means).origin, keys, weights, keys[:0]
         )
 
-    def iterate(self, run: Run, shards: Shards, state: ParameterServerState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: ParameterServerState) -> Iterator[Round]:
+        assert isinstance(shards, Shards)  # the client's own, as this solver is not portable
         problem, space = run.problem, state.space
         shards.prepare(split_columns, CentredProblem(problem, state.origin), space)
         if state.primal is None:

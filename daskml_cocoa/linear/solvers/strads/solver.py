@@ -14,7 +14,7 @@ from daskml_cocoa.linear.partition.columns import Margins, duals_at
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver
 from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
-from daskml_cocoa.runtime import Blocks, Shards
+from daskml_cocoa.runtime import Blocks, ShardCalls
 
 from .steps import Schedule, StradsState, load_columns, receive_start, take_steps
 
@@ -50,7 +50,6 @@ class Shotgun(Solver):
     """
 
     name: ClassVar[str] = "shotgun"
-    portable = False
     priority = interference_control = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "batch_size": AUTO_OR_COUNT,
@@ -71,13 +70,13 @@ class Shotgun(Solver):
         auto = self.n_blocks == "auto"
         return data.column_blocks(Shape.of(data).few_blocks(1) if auto else int(self.n_blocks))
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> StradsState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> StradsState:
         margins = Margins.start(run, shards, coef)
         shards.map(receive_start, run.problem, sp.csc_array(coef))
         share = self._schedule(run.shape, len(shards)).largest_share
         return StradsState(margins.total(), margins.offsets, share)
 
-    def iterate(self, run: Run, shards: Shards, state: StradsState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: StradsState) -> Iterator[Round]:
         problem, rows, schedule = run.problem, run.rows(), self._schedule(run.shape, len(shards))
         shards.prepare(load_columns, problem, run.shape.n_features)
         while True:

@@ -20,7 +20,7 @@ from daskml_cocoa.linear.problem import Feasibility, Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
 from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
-from daskml_cocoa.runtime import Blocks, Shard, Shards, Team, record
+from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, record
 
 from .restricted import solve_restricted
 
@@ -39,7 +39,7 @@ class WorkingSetState:
     idle: int = 0
     fallback: cocoa.PrimalState | None = None  # once the working set is too large for one worker
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return self.fallback.coefficients(run, shards) if self.fallback else self.coef.copy()
 
 
@@ -75,10 +75,10 @@ class WorkingSet(Solver):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.column_blocks(Shape.of(data).few_blocks(axis=1))
 
-    def start(self, run: Run, shards: Shards, coef: Array) -> WorkingSetState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> WorkingSetState:
         return WorkingSetState(coef, Margins.start(run, shards, coef))
 
-    def iterate(self, run: Run, shards: Shards, state: WorkingSetState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: ShardCalls, state: WorkingSetState) -> Iterator[Round]:
         problem, rows = run.problem, run.rows()
         while len(shards) == 1 or (state.entries or 0) <= _MAX_ENTRIES:
             if state.idle >= _MOST_IDLE:
@@ -106,10 +106,10 @@ class WorkingSet(Solver):
         yield from cocoa.iterate(run, shards, state.fallback, CoCoASettings())
 
 
-def _step(run: Run, shards: Shards, state: WorkingSetState) -> None:
+def _step(run: Run, shards: ShardCalls, state: WorkingSetState) -> None:
     coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
     indices, point = shards.together(
-        solve_working_set, run.problem, run.targets, (used, coef[:, used]),
+        solve_working_set, run.problem, (used, coef[:, used]),
         state.margins.offsets, state.wanted_gap,
     )  # fmt: skip
     coef[:, indices], state.margins = point.coef, Margins(point.margins, point.offsets)
@@ -136,7 +136,6 @@ def scan_columns(
 def solve_working_set(
     team: Team,
     problem: Problem,
-    targets: Any,
     support: tuple[Array, Array],
     offsets: Array,
     gap: float,
@@ -145,7 +144,7 @@ def solve_working_set(
     states = team.to_first([shard.state for shard in team.shards])
     if states is None:
         return None
-    rows = problem.rows(*targets)
+    rows = problem.rows(*team.shards[0].block.targets)
     indices = np.concatenate([state.indices for state in states])
     columns = stack([state.columns for state in states])
     used, values = support

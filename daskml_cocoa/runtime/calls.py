@@ -1,0 +1,84 @@
+"""The calls that an algorithm makes on all the shards, from the client or from a worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from .collectives.fold import Combine, Node, add, fold
+from .shard import Shard
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request to every shard. Running the same calls in order gives the same state."""
+
+    kind: Literal["prepare", "map", "peek", "together", "lead"]
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    round: int
+    combine: Combine | None = None
+    by_tasks: bool = False  # whether a leader's calls go out through Dask's scheduler
+
+    @property
+    def name(self) -> str:
+        """A label for Dask's dashboard."""
+        return getattr(self.function, "__name__", self.kind).strip("_<>").replace("_", "-")
+
+    def on(self, shard: Shard) -> tuple[Node, Any]:
+        shard.round = self.round
+        return (0, shard.index), self.function(shard, *self.args)
+
+    def collect(self, parts: Iterable[tuple[Node, Any]], n_blocks: int) -> dict[Node, Any]:
+        return dict(parts) if self.combine is None else fold(parts, n_blocks, self.combine)
+
+
+class ShardCalls(ABC):
+    """Runs functions on every block, beside state of their own.
+
+    A function must give the same result, and leave the same state, wherever and however often it
+    runs. It must not change its arguments.
+    """
+
+    round: int  # the number of calls so far, not counting `prepare` and `peek`
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _run(self, call: Call) -> dict[Node, Any]: ...
+
+    def prepare(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Like `map`, for a function that fills `shard.cache`.
+
+        After a loss it runs again before state is restored, so it must not read `shard.state`.
+        """
+        return self._by_block(self._run(Call("prepare", function, args, self.round)))
+
+    def peek(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Like `map`, for a function that changes nothing. Later rounds do not feel it."""
+        return self._by_block(self._run(Call("peek", function, args, self.round)))
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """`function(shard, *args)` for every shard, in block order."""
+        return self._by_block(self._advance(Call("map", function, args, self.round)))
+
+    def map_reduce(self, function: Callable[..., T], *args: Any, combine: Combine = add) -> T:
+        """The results of `map`, combined pairwise in an order that placement cannot change."""
+        (result,) = self._advance(Call("map", function, args, self.round, combine)).values()
+        return result
+
+    def together(self, function: Callable[..., T], *args: Any) -> T:
+        """Run `function(team, *args)` once on each worker, and return the first one's result."""
+        (result,) = self._advance(Call("together", function, args, self.round)).values()
+        return result
+
+    def _advance(self, call: Call) -> dict[Node, Any]:
+        results = self._run(call)
+        self.round += 1
+        return results
+
+    def _by_block(self, results: dict[Node, T]) -> list[T]:
+        return [results[0, index] for index in range(len(self))]

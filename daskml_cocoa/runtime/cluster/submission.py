@@ -1,0 +1,68 @@
+"""The Dask tasks and futures of one call: down a tree, through `client.map`, and up a tree."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask
+from dask.task_spec import List, Task, TaskRef
+from distributed import Future
+
+from . import tasks
+from .topology import broadcast_parents, merges
+
+
+def map_pinned(
+    client: Any, function: Callable[..., Any], name: str, homes: Sequence[str], *columns: Any
+) -> list[Future]:
+    """`client.map`, with each task on its own worker, in one message to the scheduler."""
+    keys = [f"{name}-{uuid.uuid4().hex}" for _ in homes]
+    with dask.annotate(workers=dict(zip(keys, homes, strict=True)).get):
+        return client.map(function, *columns, key=keys, pure=False)
+
+
+class PinnedGraph:
+    """Tasks that each have a worker, and that go to the scheduler together."""
+
+    def __init__(self, addresses: list[str]) -> None:
+        self._addresses = addresses
+        self._tasks: dict[str, Task] = {}
+        self._homes: dict[str, str] = {}
+
+    def add(self, rank: int, function: Callable[..., Any], *args: Any) -> TaskRef:
+        key = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
+        nested = (List(*arg) if isinstance(arg, list) else arg for arg in args)
+        self._tasks[key], self._homes[key] = Task(key, function, *nested), self._addresses[rank]
+        return TaskRef(key)
+
+    def broadcast(self, payload: Any, tree: bool) -> list[Any]:
+        """What each rank should read a payload from, if rank 0 has it."""
+        sources = dict.fromkeys(range(len(self._addresses)), payload)
+        parents = broadcast_parents(len(sources)) if tree else {}
+        for rank, parent in parents.items():
+            sources[rank] = sources[parent]
+            if rank in parents.values():
+                sources[rank] = self.add(rank, tasks.relay, sources[parent])
+        return list(sources.values())
+
+    def reduce(self, replies: list[list[Any]], tree: bool) -> list[Any]:
+        """From each rank's replies, the few that rank 0 must still combine."""
+        if not tree:
+            return [reply for own in replies for reply in own]
+        reduced = {
+            range(rank, rank + 1): [self.add(rank, tasks.reduce, own)] if len(own) > 1 else own
+            for rank, own in enumerate(replies)
+        }
+        everyone = range(len(replies))
+        for left, right, host in merges(everyone):
+            both, span = reduced[left] + reduced[right], range(left.start, right.stop)
+            reduced[span] = both if span == everyone else [self.add(host, tasks.reduce, both)]
+        return reduced[everyone]
+
+    def submit(self, client: Any, wanted: list[Any]) -> list[Any]:
+        """`wanted`, with a future in place of each of this graph's tasks."""
+        keys = list({each.key for each in wanted if isinstance(each, TaskRef)} & self._tasks.keys())
+        with dask.annotate(workers=self._homes.get):
+            futures = client.get(self._tasks, keys, sync=False) if keys else []
+        made = dict(zip(keys, futures, strict=True))
+        return [made.get(each.key, each) if isinstance(each, TaskRef) else each for each in wanted]

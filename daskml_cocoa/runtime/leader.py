@@ -1,0 +1,67 @@
+"""An algorithm that runs beside block 0, so that its vectors never pass through the client.
+
+Only that one worker takes its steps. So no decision rests on two machines rounding alike.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from .calls import Call, ShardCalls
+from .collectives.fold import Node
+from .collectives.reduction import reduce_to_first
+from .collectives.team import Team
+from .shard import Shard
+
+
+class Leader(ShardCalls):
+    """What a function run by `Shards.lead` receives. It counts rounds as `Shards` would."""
+
+    def __init__(
+        self, first: Shard, n_blocks: int, send: Callable[[Call], dict[Node, Any]]
+    ) -> None:
+        self._first, self._n_blocks, self._send = first, n_blocks, send
+
+    def __len__(self) -> int:
+        return self._n_blocks
+
+    @property
+    def block(self) -> Any:
+        return self._first.block
+
+    @property
+    def state(self) -> Any:
+        """A record that lasts from one `lead` to the next, and is saved with block 0's."""
+        return self._first.leader_state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._first.leader_state = state
+
+    def run(self, call: Call) -> tuple[Any, int]:
+        """The result of a `lead` call, and the round after it."""
+        self.round = call.round
+        return call.function(self, *call.args), self.round
+
+    def _run(self, call: Call) -> dict[Node, Any]:
+        return self._send(call)
+
+
+def run_in_team(team: Team, call: Call | None) -> Any:
+    """One member's part in a call over the team's own links. Without one, it serves the leader."""
+    if call is None:
+        while (request := team.broadcast(None)) is not None:
+            _serve(team, request)
+        return None
+    if call.kind == "together":
+        return team.run(call)
+    leader = Leader(team.shards[0], len(team.owners), lambda c: _serve(team, team.broadcast(c)))
+    result = leader.run(call)
+    team.broadcast(None)
+    return result
+
+
+def _serve(team: Team, call: Call) -> dict[Node, Any]:
+    if call.kind == "together":
+        return {(0, 0): team.run(call)}
+    own = call.collect(team.stream(call.on), len(team.owners))
+    return reduce_to_first(team, own, call.combine)

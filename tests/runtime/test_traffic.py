@@ -1,0 +1,109 @@
+"""What crosses each process's sockets in a round, counted in copies of the shared vector."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from distributed import get_task_stream
+from distributed.comm import tcp
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daskml_cocoa import Lasso, LogisticRegression
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Shards
+from daskml_cocoa.runtime.cluster.placement import place_in_runs
+from daskml_cocoa.runtime.cluster.topology import broadcast_parents, merges
+from daskml_cocoa.solvers import CoCoA
+from tests.clusters import start_cluster
+from tests.disturbance import disturbed
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+WORKERS, LENGTH = 6, 100_000
+
+
+@pytest.fixture(scope="module")
+def six():
+    with start_cluster(n_workers=WORKERS) as client:
+        yield client
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """The client and the scheduler live in this process, so its reads from sockets are theirs."""
+    read, sizes = tcp.from_frames, []
+
+    def counting(frames, *args, **kwargs):
+        sizes.append(sum(memoryview(frame).nbytes for frame in frames))
+        return read(frames, *args, **kwargs)
+
+    monkeypatch.setattr(tcp, "from_frames", counting)
+    return sizes
+
+
+@given(st.integers(1, 70))
+def test_no_member_of_the_trees_moves_more_than_three_copies(size):
+    sent, got = np.zeros((2, size), int)
+    holders = {range(rank, rank + 1): rank for rank in range(size)}
+    edges = [(parent, rank) for rank, parent in broadcast_parents(size).items()]
+    for left, right, host in merges(range(size)):
+        span = range(left.start, right.stop)
+        holders[span] = 0 if len(span) == size else host
+        edges += [(holders.pop(left), holders[span]), (holders.pop(right), holders[span])]
+    for source, target in edges:
+        sent[source] += source != target
+        got[target] += source != target
+    assert holders == {range(size): 0}
+    assert max(sent.max(), got.max()) <= 3
+
+
+def test_blocks_in_runs_stay_with_most_of_their_bytes():
+    held = [{worker: 9} for worker in "cbccaabababb"]
+    assert place_in_runs([9] * 12, held, dict.fromkeys("abc", 1)) == list("ccccaaaabbbb")
+
+
+def test_a_led_sum_costs_each_worker_two_copies(six):
+    def count(team):
+        return team.allgather(team._link.bytes)
+
+    def lead(leader):
+        before = leader.together(count)
+        total = leader.map_reduce(lambda shard, v: shard.index * v, np.arange(float(LENGTH)))
+        return total[-1], np.subtract(leader.together(count), before)
+
+    with Dataset(np.ones((WORKERS, 1))) as data, Shards(data.row_blocks(WORKERS)) as shards:
+        last, sent = shards.lead(lead)
+    assert last == sum(range(WORKERS)) * (LENGTH - 1)
+    assert 1.5 < sent.max() / (8 * LENGTH) < 2.05
+
+
+@pytest.mark.parametrize("form", ["dual", "primal"])
+def test_cocoa_maps_and_reduces_on_the_workers_and_the_client_hears_scalars(six, received, form):
+    shape = (600, LENGTH) if form == "dual" else (LENGTH, 600)
+    X = sp.random_array(shape, density=2e-3, format="csr", rng=0)
+    model = (LogisticRegression if form == "dual" else Lasso)(tol=0, max_iter=6)
+    model.set_params(solver=CoCoA(form, WORKERS), **({} if form == "dual" else {"alpha": 1e-6}))
+    heard = []
+    with get_task_stream() as stream:
+        actions = {2: received.clear, 5: lambda: heard.append(sum(received))}
+        disturbed(model, X, np.arange(shape[0]) % 2, actions)
+    assert heard[0] / 3 < 0.2 * 8 * LENGTH
+    names = [task["key"].rsplit("-", 1)[0] for task in stream.data]
+    assert names.count("local-solve") >= 6 * WORKERS
+    assert {"reduce", "step", "relay"} <= set(names)
+
+
+def test_a_snapshot_goes_to_peers_and_not_to_the_client(six, received, monkeypatch):
+    def fill(shard):
+        shard.state = np.full(LENGTH, shard.index)
+
+    for name in ("SECONDS", "REBUILDS", "RATIO"):
+        monkeypatch.setattr(f"daskml_cocoa.runtime.recovery.journal._SNAPSHOT_{name}", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._DISK_SECONDS", 1e9)
+    with Dataset(np.ones((WORKERS, 1))) as data, Shards(data.row_blocks(WORKERS)) as shards:
+        for _ in range(3):
+            shards.map(fill)
+        held = [
+            sum(k.startswith(("save", "relay")) for k in keys) for keys in six.has_what().values()
+        ]
+    assert min(held) >= 2
+    assert sum(received) < 8 * LENGTH
