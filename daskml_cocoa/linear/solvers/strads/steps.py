@@ -23,7 +23,7 @@ from daskml_cocoa.linear.partition.columns import (
 )
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, Shards, Team, record
+from daskml_cocoa.runtime import Shard, ShardCalls, Team, record
 
 # A step must gain this share of its moves' predicted gains, or it counts as diverging.
 _SUFFICIENT_DECREASE = 0.1
@@ -51,7 +51,7 @@ class StradsState:
     updates: int = 0
     back_offs: int = 0
 
-    def coefficients(self, run: Run, shards: Shards) -> Array:
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return with_intercepts(run.problem, shards.peek(send_coefficients), self.offsets)
 
 
