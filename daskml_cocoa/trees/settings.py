@@ -7,7 +7,7 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 
-from .boosting.losses import Loss
+from .boosting.losses import Objective
 from .growing.split import Features
 
 _SKETCH_ENTRIES_PER_BIN = 8
@@ -17,7 +17,7 @@ _SKETCH_ENTRIES_PER_BIN = 8
 class Settings:
     """The estimators' parameters, checked and resolved, under XGBoost's names."""
 
-    loss: Loss
+    loss: Objective
     learning_rate: float
     max_depth: int
     max_leaves: int

@@ -21,7 +21,7 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Estimator, Predictor
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost
-from daskml_cocoa.trees.boosting.losses import Loss
+from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.model import export
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
@@ -51,7 +51,7 @@ class BoostedTrees(Estimator):
     missing: float
 
     @abstractmethod
-    def _choose_loss(self, data: Dataset) -> tuple[str, Loss]: ...
+    def _choose_loss(self, data: Dataset) -> tuple[str, Objective]: ...
 
     @abstractmethod
     def _finish(self) -> Finish: ...
@@ -225,7 +225,7 @@ class BoostedTrees(Estimator):
     def _through(self, finish: Finish, n_rounds: int | None = None) -> Predictor:
         return partial(_predict, self._forest, n_rounds or self.best_iteration_ + 1, finish)
 
-    def _link(self) -> Loss:
+    def _link(self) -> Objective:
         return parameters.LOSSES[self._objective]()
 
     def _staged(self, finish: Finish, X: Data) -> Iterator[Any]:

@@ -123,11 +123,11 @@ class GBDTClassifier(Classifier, BoostedTrees):
     def _finish(self) -> Finish:
         return partial(_labels, self.classes_)
 
-    def _choose_loss(self, data: Dataset) -> tuple[str, losses.Loss]:
+    def _choose_loss(self, data: Dataset) -> tuple[str, losses.Objective]:
         n_classes = len(self.classes_)
         if n_classes > 2 or self.objective in ("multi:softprob", "multi:softmax"):
-            return "multi:softprob", losses.Softmax(n_classes)
-        return "binary:logistic", losses.Logistic()
+            return "multi:softprob", losses.SoftmaxObjective(n_classes)
+        return "binary:logistic", losses.LogisticObjective()
 
     def _class_weight(self, data: Dataset) -> Array | None:
         weight = class_weights(self.class_weight, data)
@@ -234,18 +234,18 @@ class GBDTRegressor(Regressor, BoostedTrees):
     def _finish(self) -> Finish:
         return partial(_values, self._link())
 
-    def _choose_loss(self, data: Dataset) -> tuple[str, losses.Loss]:
+    def _choose_loss(self, data: Dataset) -> tuple[str, losses.Objective]:
         name = "reg:squarederror" if callable(self.objective) else self.objective
         loss = LOSSES[name]()
         if name == "reg:quantileerror":
             alphas = np.ravel(self.quantile_alpha).astype(float)
             if not (len(alphas) and ((alphas > 0) & (alphas < 1)).all()):
                 raise ValueError(f"quantile_alpha must lie in (0, 1), not {self.quantile_alpha}.")
-            loss = losses.Quantile(len(alphas), tuple(alphas.tolist()))
+            loss = losses.QuantileError(len(alphas), tuple(alphas.tolist()))
         elif name == "reg:pseudohubererror":
-            loss = losses.PseudoHuber(slope=float(self.huber_slope))
+            loss = losses.PseudoHuberError(slope=float(self.huber_slope))
         elif name == "count:poisson" and self.max_delta_step is not None:
-            loss = losses.Poisson(max_delta_step=float(self.max_delta_step))
+            loss = losses.PoissonObjective(max_delta_step=float(self.max_delta_step))
         (low, high), (least, most) = loss.domain, data.target_range
         if least < low or most > high:
             raise ValueError(
@@ -260,7 +260,7 @@ def _width(y: Data) -> int:
     return 1 if y.ndim == 1 else y.shape[1]
 
 
-def _values(link: losses.Loss, margin: Array) -> Array:
+def _values(link: losses.Objective, margin: Array) -> Array:
     return link.predict(margin[0] if len(margin) == 1 else margin.T)
 
 
@@ -270,7 +270,7 @@ def _decisions(margin: Array) -> Array:
     return margin[0] if len(margin) == 1 else margin[1] - margin[0]
 
 
-def _probabilities(link: losses.Loss, margin: Array) -> Array:
+def _probabilities(link: losses.Objective, margin: Array) -> Array:
     p = link.predict(margin)
     return np.column_stack([1 - p[0], p[0]]) if len(p) == 1 else p.T
 

@@ -125,23 +125,23 @@ SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "n_jobs": [Integral, None],
 }
 
-LOSSES: dict[str, type[losses.Loss]] = {
-    "reg:squarederror": losses.Loss,
-    "reg:absoluteerror": losses.Absolute,
-    "reg:pseudohubererror": losses.PseudoHuber,
-    "reg:quantileerror": losses.Quantile,
-    "reg:logistic": losses.Logistic,
-    "count:poisson": losses.Poisson,
-    "binary:logistic": losses.Logistic,
-    "multi:softprob": losses.Softmax,
+LOSSES: dict[str, type[losses.Objective]] = {
+    "reg:squarederror": losses.SquaredError,
+    "reg:absoluteerror": losses.AbsoluteError,
+    "reg:pseudohubererror": losses.PseudoHuberError,
+    "reg:quantileerror": losses.QuantileError,
+    "reg:logistic": losses.LogisticObjective,
+    "count:poisson": losses.PoissonObjective,
+    "binary:logistic": losses.LogisticObjective,
+    "multi:softprob": losses.SoftmaxObjective,
 }
 
 
 def make_settings(
-    model: Any, data: Dataset, loss: losses.Loss, class_weight: Array | None, seed: int
+    model: Any, data: Dataset, loss: losses.Objective, class_weight: Array | None, seed: int
 ) -> Settings:
     if callable(model.objective):
-        loss = losses.Custom(loss.n_outputs, function=model.objective, like=loss)
+        loss = losses.CustomObjective(loss.n_outputs, function=model.objective, like=loss)
     # One type for each, whatever the user wrote, means one compiled kernel.
     plain = {
         field.name: field.type(getattr(model, field.name) or 0)
@@ -149,7 +149,7 @@ def make_settings(
         if field.type in (int, float, str) and isinstance(field.type, type)
         if hasattr(model, field.name)
     }
-    if isinstance(loss, losses.Poisson):
+    if isinstance(loss, losses.PoissonObjective):
         plain["max_delta_step"] = loss.max_delta_step
     return Settings(
         **plain,
@@ -164,7 +164,7 @@ def make_settings(
     )
 
 
-def make_metrics(model: Any, loss: losses.Loss, classifies: bool) -> list[Metric]:
+def make_metrics(model: Any, loss: losses.Objective, classifies: bool) -> list[Metric]:
     given = model.eval_metric or loss.metric
     slope, alphas = getattr(model, "huber_slope", 1.0), getattr(model, "quantile_alpha", 0.5)
     metrics = [
@@ -180,7 +180,7 @@ def make_metrics(model: Any, loss: losses.Loss, classifies: bool) -> list[Metric
     return metrics
 
 
-def constant_start(base_score: float, loss: losses.Loss, settings: Settings) -> Forest:
+def constant_start(base_score: float, loss: losses.Objective, settings: Settings) -> Forest:
     low, high = loss.domain
     if not low < base_score < high:
         raise ValueError(f"base_score={base_score} is a prediction, so must be in ({low}, {high}).")

@@ -1,6 +1,7 @@
 """The objectives: derivatives with respect to the margin, and the link to predictions."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,8 +18,8 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lo
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Squared error, and the interface of all losses. Margins have shape (n_outputs, n_rows).
+class Objective(ABC):
+    """The interface of all losses. Margins have shape (n_outputs, n_rows).
 
     Attributes
     ----------
@@ -37,14 +38,12 @@ class Loss:
     constant_hessian: ClassVar[bool] = True
     n_outputs: int = 1
 
+    @abstractmethod
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
         """Write one output's gradients and Hessians to `out`'s columns at each step.
 
         The margins of outputs that have had their step may change in between.
         """
-        np.subtract(margin[0], y, out=out[:, 0])
-        out[:, 1] = 1
-        yield
 
     def predict(self, margin: Array) -> Array:
         return margin
@@ -62,7 +61,15 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Quantile(Loss):
+class SquaredError(Objective):
+    def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
+        np.subtract(margin[0], y, out=out[:, 0])
+        out[:, 1] = 1
+        yield
+
+
+@dataclass(frozen=True)
+class QuantileError(Objective):
     metric = "quantile"
     peaks = (1.0, 1.0)
     alphas: tuple[float, ...] = (0.5,)
@@ -79,7 +86,7 @@ class Quantile(Loss):
 
 
 @dataclass(frozen=True)
-class Absolute(Quantile):
+class AbsoluteError(QuantileError):
     metric = "mae"
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
@@ -89,7 +96,7 @@ class Absolute(Quantile):
 
 
 @dataclass(frozen=True)
-class PseudoHuber(Loss):
+class PseudoHuberError(Objective):
     metric = "mphe"
     constant_hessian = False
     slope: float = 1.0
@@ -105,7 +112,7 @@ class PseudoHuber(Loss):
 
 
 @dataclass(frozen=True)
-class Poisson(Loss):
+class PoissonObjective(Objective):
     """As in XGBoost, the Hessian is taken `max_delta_step` further on, which shortens steps."""
 
     metric = "poisson-nloglik"
@@ -126,7 +133,7 @@ class Poisson(Loss):
 
 
 @dataclass(frozen=True)
-class Logistic(Loss):
+class LogisticObjective(Objective):
     metric = "logloss"
     peaks = (1.0, 0.25)
     domain = (0, 1)
@@ -144,7 +151,7 @@ class Logistic(Loss):
 
 
 @dataclass(frozen=True)
-class Softmax(Loss):
+class SoftmaxObjective(Objective):
     metric = "mlogloss"
     peaks = (1.0, 0.5)
     constant_hessian = False
@@ -164,12 +171,12 @@ class Softmax(Loss):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Custom(Loss):
+class CustomObjective(Objective):
     """A user's `function(y, margin) -> (grad, hess)`, with the link of the loss `like`."""
 
     constant_hessian = False
     function: Callable[[Array, Array], Any]
-    like: Loss
+    like: Objective
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
         given = margin[0].copy() if self.n_outputs == 1 else margin.T.copy()

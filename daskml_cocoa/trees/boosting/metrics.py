@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from daskml_cocoa._typing import Array
 
-from .losses import Loss
+from .losses import Objective
 
 # Scores that agree in sign, exponent and 12 further bits count as tied in a ranking.
 _KEY_BITS = 21
@@ -39,7 +39,7 @@ class Metric:
     gathers_rows: bool = False  # whether a summary is as large as its rows
 
 
-def metric_names(loss: Loss, classifies: bool) -> list[str]:
+def metric_names(loss: Objective, classifies: bool) -> list[str]:
     if classifies and loss.n_outputs > 1:
         return ["mlogloss", "merror", "auc", "aucpr"]
     if classifies:
@@ -47,7 +47,9 @@ def metric_names(loss: Loss, classifies: bool) -> list[str]:
     return ["rmse", "rmsle", "mae", "mape", "mphe", "quantile", "poisson-nloglik", "logloss"]
 
 
-def make_metric(given: str, loss: Loss, classifies: bool, slope: float, alphas: Array) -> Metric:
+def make_metric(
+    given: str, loss: Objective, classifies: bool, slope: float, alphas: Array
+) -> Metric:
     name, at, cut = given.partition("@")
     known = metric_names(loss, classifies)
     if name + at + "<threshold>" * bool(at) not in known or not _is_number(cut if at else "0"):

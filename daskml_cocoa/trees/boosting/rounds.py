@@ -15,7 +15,7 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import Rows
 
 from .gradients import Scale, WeightBounds
-from .losses import Custom, Loss
+from .losses import CustomObjective, Objective, SquaredError
 from .quantiles import made_monotone, residual_quantiles
 
 _ROWS, _FEATURES = range(2)  # labels of a tree's random choices
@@ -49,11 +49,11 @@ def best_constant(
 ) -> Array:
     """The weighted mean of y, or the quantiles that the loss starts at. Margins must be zero."""
     layout = kind(team, settings)
-    mean = -_mean_gradient(layout, Loss(), weights)  # which leaves the weights in the pairs
+    mean = -_mean_gradient(layout, SquaredError(), weights)  # which leaves the weights in the pairs
     if alphas := settings.loss.start_quantiles():
         everyone = np.zeros(1, np.int64)
         return np.hstack([residual_quantiles(layout, 0, everyone, alpha, 8) for alpha in alphas])
-    if isinstance(settings.loss, Custom):
+    if isinstance(settings.loss, CustomObjective):
         # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
         slope_at_zero = _mean_gradient(layout, settings.loss, weights)
         layout.each(Rows.add_tree, 0, np.array([mean]))
@@ -63,7 +63,7 @@ def best_constant(
     return np.array([mean])
 
 
-def _mean_gradient(layout: Layout, loss: Loss, weights: WeightBounds) -> float:
+def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds) -> float:
     grad_peak, _ = _differentiate(layout, loss, 0)
     if not grad_peak < _MOST:
         return np.inf
@@ -122,7 +122,9 @@ def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -
     Other losses bound their gradients, or scale them by the Hessian, so the root's figure serves.
     Under squared error, wild rows would silence the categories in nodes that are rid of them.
     """
-    if not (layout.settings.n_levels and type(layout.settings.loss) is Loss and level.first):
+    if not (
+        layout.settings.n_levels and type(layout.settings.loss) is SquaredError and level.first
+    ):
         return square * scale.square_unit / (max(hess, 1) * scale.hess_unit)
     layout.settle()
     sums = layout.total(layout.each(Rows.sum_moments, level, scale))
@@ -137,7 +139,7 @@ def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -
     return np.maximum(quadratic - mean * (2 * linear - mean * constant), 0)  # about the node's mean
 
 
-def _differentiate(layout: Layout, loss: Loss, output: int) -> tuple[float, float]:
+def _differentiate(layout: Layout, loss: Objective, output: int) -> tuple[float, float]:
     """Work out every row's derivatives, and return the peaks that set their scale."""
     layout.each(Rows.differentiate, loss, output)
     return loss.peaks or np.max(layout.gather(layout.each(Rows.peaks)), axis=0).tolist()

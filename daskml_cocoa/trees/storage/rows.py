@@ -9,7 +9,7 @@ import numpy as np
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.boosting import gradients
-from daskml_cocoa.trees.boosting.losses import Loss
+from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.growing import exact
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
@@ -75,7 +75,7 @@ class Rows:
         self._described_level = -1
         self._lock = threading.Lock()
 
-    def differentiate(self, loss: Loss, output: int) -> None:
+    def differentiate(self, loss: Objective, output: int) -> None:
         """Leave one output's derivatives, still as floats, in `pairs`. Outputs come in order."""
         if output == 0:
             self._outputs = loss.derivatives(self.y, self.margin, self.pairs.view(np.float64))
