@@ -186,7 +186,7 @@ def _install_clocks(dask_worker):
         ("routing", pages, ["_route_dense"]),
         ("splits", histogram, ["search_numeric", "search_categorical", "_subtract"]),
         ("splits", exact, ["scan"]),
-        ("gradients", rows.Rows, ["differentiate", "quantise", "add_tree"]),
+        ("gradients", rows.TrainingRows, ["differentiate", "quantise", "add_tree"]),
         ("waiting", selectors.DefaultSelector, ["select"]),
         ("messages", team.Team, ["allgather", "allreduce_into", "reduce_scatter"]),
         ("all", rounds, ["_boost"]),

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
 from daskml_cocoa.trees.boosting import loading
-from daskml_cocoa.trees.growing import layout
+from daskml_cocoa.trees.growing import histogram
 from daskml_cocoa.trees.storage import columns, pages
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -102,7 +102,7 @@ def test_every_storage_gives_one_model(method, missing, monkeypatch):
     expected = GBDTClassifier(**model).fit(X, labels(y))
     monkeypatch.setattr(pages, "PAGE_ROWS", 400)
     monkeypatch.setattr(columns, "STRIP_ENTRIES", 3000)
-    monkeypatch.setattr(layout, "BUDGET_BYTES", 40_000)
+    monkeypatch.setattr(histogram, "BUDGET_BYTES", 40_000)
     for wide in (False, True):
         monkeypatch.setattr(loading, "is_wide", lambda data, wide=wide: wide)
         for given_X in (X, sparse.csr_array(X)):

@@ -12,6 +12,7 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
 from daskml_cocoa.runtime.disk import DiskBlocks
+from daskml_cocoa.trees.growing.fixed_point import WeightBounds
 from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
 from daskml_cocoa.trees.growing.split import Features
 from daskml_cocoa.trees.model.forest import Forest
@@ -19,10 +20,8 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.columns import blank_missing
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
-from daskml_cocoa.trees.storage.rows import Rows, training_weight
+from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
 from daskml_cocoa.trees.storage.sketch import Sketch
-
-from .gradients import WeightBounds
 
 # Data is wide when histograms, which grow with features, outweigh the work that grows with rows.
 _WIDE_FEATURES = 256
@@ -128,7 +127,7 @@ def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     X, store = _features_of(shard, features, settings), _store(shard, settings)
     weight = training_weight(block.y, block.weight, block.start, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
-    shard.cache["rows"] = rows = Rows(block.y, weight, block.start, settings)
+    shard.cache["rows"] = rows = TrainingRows(block.y, weight, block.start, settings)
     return rows.weight_bounds
 
 
@@ -151,7 +150,7 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
         bins = Bins.of(sketch, features.n_levels, settings.max_bin)
         parts.append(BinnedPart(X, features, bins, settings, store))
     shard.cache["parts"] = parts
-    shard.cache["rows"] = rows = Rows(y, weight, 0, settings)
+    shard.cache["rows"] = rows = TrainingRows(y, weight, 0, settings)
     return rows.weight_bounds
 
 
@@ -164,7 +163,7 @@ def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Featu
 def set_margin(team: Team, margin: Array) -> None:
     for shard in team.shards:
         shape = len(margin), len(shard.cache["rows"].y)
-        shard.state["margin"] = np.broadcast_to(margin, shape).copy()
+        shard.state = TreeMargins(np.broadcast_to(margin, shape).copy())
 
 
 def margin_of_rows(shard: Shard, forest: Forest) -> Array:
@@ -172,4 +171,4 @@ def margin_of_rows(shard: Shard, forest: Forest) -> Array:
 
 
 def predict_margin(shard: Shard, forest: Forest) -> None:
-    shard.state["margin"] = margin_of_rows(shard, forest)
+    shard.state = TreeMargins(margin_of_rows(shard, forest))

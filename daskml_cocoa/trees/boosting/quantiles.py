@@ -9,7 +9,7 @@ import numpy as np
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.growing.layout import Layout
-from daskml_cocoa.trees.storage.rows import Rows
+from daskml_cocoa.trees.storage.rows import TrainingRows
 
 _SIGN = np.uint64(1 << 63)
 
@@ -24,7 +24,7 @@ def residual_quantiles(
     groups = np.arange(group_of_node.max() + 1)
     found, wanted = np.zeros(len(groups), np.uint64), None
 
-    def count(rows: Rows, shift: int) -> Array:
+    def count(rows: TrainingRows, shift: int) -> Array:
         weights = np.zeros((len(groups), 256), np.int64)
         _count(
             rows.y, rows.margin[output], rows.pairs, rows.node, group_of_node, found, shift, weights

@@ -9,7 +9,7 @@ import numpy as np
 from daskml_cocoa.runtime import Shard, Shards
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
-from daskml_cocoa.trees.storage.rows import held_out, with_class_weight
+from daskml_cocoa.trees.storage.rows import TreeMargins, held_out, with_class_weight
 
 from .metrics import Metric, Scored
 
@@ -116,8 +116,8 @@ def score_rounds(
         rows = np.flatnonzero(held_out(settings, shard.block.start, len(y)))
         X, y, weight = X[rows], y[rows], weight[rows]
     if not shard.state:
-        shard.state["margin"] = trees.margin(X, n_rounds=0)
-    margin, summaries = shard.state["margin"], []
+        shard.state = TreeMargins(trees.margin(X, n_rounds=0))
+    margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)
         scored = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)

@@ -15,7 +15,7 @@ from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
-from .split import Features, Rule, bar_of, is_allowed, may_reach, offer
+from .split import Features, SplitRule, is_allowed, may_reach, offer, score_to_beat
 
 _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
 _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
@@ -23,7 +23,7 @@ _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
 
 @kernel
 def search_categorical(
-    rule: Rule,
+    rule: SplitRule,
     nodes: Array,
     positions: Array,
     histograms: Array,
@@ -40,17 +40,17 @@ def search_categorical(
         for j in range(len(features.ids)):
             if features.n_levels[j] and is_allowed(allowed, position, j):
                 cells = histogram[bins.offsets[j] : bins.offsets[j + 1]]
-                n, trust = _rank_levels(rule, node, cells, present, keys)
-                if trust > 0:
+                n, shrinkage = _rank_levels(rule, node, cells, present, keys)
+                if shrinkage > 0:
                     order = present[np.argsort(keys[:n])]
-                    n_left = _best_prefix(rule, node, features.ids[j], cells, order, trust)
+                    n_left = _best_prefix(rule, node, features.ids[j], cells, order, shrinkage)
                     if n_left:
                         _record(node, order, n_left, features.n_levels[j], goes_right[position])
 
 
 @kernel
-def _rank_levels(rule: Rule, node: Any, cells: Array, present: Array, keys: Array) -> Any:
-    """List the levels that have rows, with their sort keys. Returns how many, and the trust."""
+def _rank_levels(rule: SplitRule, node: Any, cells: Array, present: Array, keys: Array) -> Any:
+    """List the levels that have rows, with their sort keys. Returns how many, and the shrinkage."""
     n = 0
     for cell in range(len(cells)):
         present[n] = cell
@@ -76,7 +76,7 @@ def _rank_levels(rule: Rule, node: Any, cells: Array, present: Array, keys: Arra
 
 @kernel
 def _best_prefix(
-    rule: Rule, node: Any, feature: int, cells: Array, order: Array, trust: float
+    rule: SplitRule, node: Any, feature: int, cells: Array, order: Array, shrinkage: float
 ) -> int:
     """How many levels of `order` go left in a split that beats the node's best; else zero."""
     grad = hess = np.int64(0)
@@ -84,8 +84,10 @@ def _best_prefix(
     for i in range(len(order) - 1):
         grad += cells[order[i], 0]
         hess += cells[order[i], 1]
-        promising = may_reach(rule, bar_of(node), grad, hess, node.grad - grad, node.hess - hess)
-        if promising and offer(rule, node, feature, np.int64(0), grad, hess, trust):
+        promising = may_reach(
+            rule, score_to_beat(node), grad, hess, node.grad - grad, node.hess - hess
+        )
+        if promising and offer(rule, node, feature, np.int64(0), grad, hess, shrinkage):
             n_left = i + 1
     return n_left
 

@@ -11,9 +11,17 @@ import numpy as np
 from daskml_cocoa._jit import kernel, prefetch
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins, threshold_between
-from daskml_cocoa.trees.storage.columns import Columns
+from daskml_cocoa.trees.storage.columns import SortedColumns
 
-from .split import Features, Rule, bar_of, cut_may_reach, is_allowed, may_reach, offer_cut
+from .split import (
+    Features,
+    SplitRule,
+    cut_may_reach,
+    is_allowed,
+    may_reach,
+    offer_cut,
+    score_to_beat,
+)
 
 NO_BINS = Bins(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)).readonly()
 _AHEAD = 24  # entries between a prefetch and its use
@@ -39,10 +47,10 @@ def describe_rows(node: Array, pairs: Array, first: int, rows: Array) -> None:
 
 @kernel
 def scan(
-    rule: Rule,
+    rule: SplitRule,
     nodes: Array,
     rows: Array,
-    strip: Columns,
+    strip: SortedColumns,
     bins: Bins,
     features: Features,
     allowed: Array,
@@ -63,7 +71,7 @@ def scan(
         if len(allowed) == 1 and not allowed[0, j]:
             n_kept += 1
             continue
-        n_touched = n_hopeful = heaviest = 0
+        n_touched = n_candidates = heaviest = 0
         for e in range(starts[column], starts[column + 1]):
             prefetch(rows, row_of[np.uint64(min(e + _AHEAD, len(row_of) - 1))])
             row = rows[row_of[np.uint64(e)]]
@@ -77,18 +85,18 @@ def scan(
             position = touched[i]
             tally = tallies[position]
             heaviest = max(heaviest, tally.hess)
-            if _is_hopeful(rule, nodes[position], tally) and is_allowed(allowed, position, j):
-                touched[n_hopeful] = position
-                n_hopeful += 1
+            if _is_candidate(rule, nodes[position], tally) and is_allowed(allowed, position, j):
+                touched[n_candidates] = position
+                n_candidates += 1
             else:
                 tally.grad = tally.hess = tally.absolute_grad = 0
         tallies[-1].hess = 0
         n_kept += heaviest * rule.hess_unit >= rule.min_child_weight
-        if n_hopeful:
-            hopeful = touched[:n_hopeful]
-            ends = _line_up(nodes, rows, tallies, hopeful, strip, column, entries)
+        if n_candidates:
+            candidates = touched[:n_candidates]
+            ends = _list_entries(nodes, rows, tallies, candidates, strip, column, entries)
             _try_cuts(rule, nodes, tallies, entries, ends, bins, features, j)
-            for position in hopeful:
+            for position in candidates:
                 tally = tallies[position]
                 tally.grad = tally.hess = tally.absolute_grad = 0
                 tally.missing_grad = tally.missing_hess = tally.left_grad = tally.left_hess = 0
@@ -96,7 +104,7 @@ def scan(
 
 
 @kernel(inline="always")
-def _is_hopeful(rule: Rule, node: Any, tally: Any) -> bool:
+def _is_candidate(rule: SplitRule, node: Any, tally: Any) -> bool:
     """Whether a bound on the gain leaves room for a best split. For most rare features it does not.
 
     The child without the absent rows has only stored entries, so at most the positive or the
@@ -107,7 +115,7 @@ def _is_hopeful(rule: Rule, node: Any, tally: Any) -> bool:
     most = (tally.absolute_grad + abs(tally.grad)) // 2 + 1
     least_hess = np.int64(rule.min_child_weight / rule.hess_unit)
     rest, rest_hess = abs(node.grad) + most, node.hess - tally.hess
-    return may_reach(rule, bar_of(node), most, least_hess, rest, rest_hess)
+    return may_reach(rule, score_to_beat(node), most, least_hess, rest, rest_hess)
 
 
 @kernel(inline="always")
@@ -116,16 +124,16 @@ def _put(entry: Any, position: int, key: float, grad: int, hess: int) -> None:
 
 
 @kernel
-def _line_up(
+def _list_entries(
     nodes: Array,
     rows: Array,
     tallies: Array,
-    hopeful: Array,
-    strip: Columns,
+    candidates: Array,
+    strip: SortedColumns,
     column: int,
     entries: Array,
 ) -> tuple[int, int, int, int]:
-    """List the hopeful nodes' values, then their absent rows as zeros, then a NaN for each.
+    """List the candidate nodes' values, then their absent rows as zeros, then a NaN for each.
 
     Returns where the negative values, the other values, the zeros and the NaNs end.
     """
@@ -144,7 +152,7 @@ def _line_up(
             tally.missing_grad += row.grad
             tally.missing_hess += row.hess
     zeros_end = n
-    for position in hopeful:
+    for position in candidates:
         node, tally = nodes[position], tallies[position]
         grad, hess = node.grad - tally.grad, node.hess - tally.hess
         if np.isnan(strip.absent):
@@ -153,14 +161,14 @@ def _line_up(
         elif hess:
             _put(entries[zeros_end], position, 0.0, grad, hess)
             zeros_end += 1
-    for i in range(len(hopeful)):  # past the last value lies the cut between present and missing
-        _put(entries[zeros_end + i], hopeful[i], np.nan, 0, 0)
-    return n_negative, n, zeros_end, zeros_end + len(hopeful)
+    for i in range(len(candidates)):  # past the last value lies the cut between present and missing
+        _put(entries[zeros_end + i], candidates[i], np.nan, 0, 0)
+    return n_negative, n, zeros_end, zeros_end + len(candidates)
 
 
 @kernel
 def _try_cuts(
-    rule: Rule,
+    rule: SplitRule,
     nodes: Array,
     tallies: Array,
     entries: Array,
@@ -189,7 +197,7 @@ def _try_cuts(
             below = tally.left_grad, tally.left_hess
             missing = tally.missing_grad, tally.missing_hess
             if (
-                cut_may_reach(rule, bar_of(node), (node.grad, node.hess), below, missing)
+                cut_may_reach(rule, score_to_beat(node), (node.grad, node.hess), below, missing)
                 and key != tally.last_key
                 and tally.left_hess
                 and offer_cut(rule, node, feature, sign, below, missing)
@@ -207,7 +215,7 @@ def _between(low: float, high: float) -> float:
 
 @kernel
 def mark_sides(
-    strip: Columns,
+    strip: SortedColumns,
     columns: Array,
     column_of: Array,
     nodes: Array,

@@ -1,17 +1,21 @@
 """Growing one tree, a level at a time."""
 
 import heapq
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.boosting.losses import SquaredError
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
+from daskml_cocoa.trees.storage.rows import TrainingRows
 
+from .fixed_point import Scale
 from .layout import Layout
-from .split import NODE, Level, Rule, open_children, open_node
+from .split import NODE, Level, SplitRule, open_children, open_node
+
+_ROWS, _FEATURES = range(2)  # labels of a tree's random choices
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,11 @@ class Tree:
 
     nodes: Array
     categories: dict[int, Array]
-    stand_in: Array  # each node itself or, if it was pruned, the leaf above it
+    kept_as: Array  # each node itself or, if it was pruned, the leaf above it
+    rule: SplitRule
 
-    def as_forest(self, value: Array, rule: Rule, settings: Settings) -> Forest:
-        kept = np.flatnonzero(self.stand_in == np.arange(len(self.nodes)))
+    def as_forest(self, value: Array, settings: Settings) -> Forest:
+        kept = np.flatnonzero(self.kept_as == np.arange(len(self.nodes)))
         nodes = self.nodes[kept]
         splits = nodes["left"] > 0
         sets = [(i, self.categories[i]) for i in sorted(self.categories) if self.nodes["left"][i]]
@@ -41,30 +46,34 @@ class Tree:
             missing_right=splits & (nodes["missing_right"] > 0),
             value=value[kept],
             gain=np.where(splits, nodes["gain"], 0.0),
-            cover=nodes["hess"] * rule.hess_unit,
+            cover=nodes["hess"] * self.rule.hess_unit,
             category_starts=sizes.cumsum(),
             categories=np.concatenate([[], *(levels for _, levels in sets)]).astype(np.int32),
         )
 
 
-def grow(
-    layout: Layout,
-    rule: Rule,
-    grad: int,
-    hess: int,
-    noise: Callable[[Level], Array | float],
-    monotone: Array,
-    rng: np.random.Generator,
-) -> Tree:
-    """Grow a tree on rows whose quantised gradients and Hessians have these sums."""
+def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
+    """Grow a tree on the derivatives that the rows hold. The `labels` seed its random choices."""
     settings = layout.settings
-    sampler = _FeatureSampler(settings, rng)
+    sample = settings.subsample, settings.key(*labels, _ROWS)
+    grad, hess, square = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
+    if settings.resketches:
+        layout.resketch()
+    rule = SplitRule(
+        scale.grad_unit,
+        scale.hess_unit,
+        l2=settings.reg_lambda,
+        l1=settings.reg_alpha,
+        max_step=settings.max_delta_step or np.inf,
+        min_child_weight=settings.min_child_weight,
+    )
+    sampler = _FeatureSampler(settings, np.random.default_rng(settings.key(*labels, _FEATURES)))
     levels = [Level(0, np.zeros(1, NODE), parents=np.empty(0, np.int64))]
     open_node(rule, levels[0].nodes[0], grad, hess, -np.inf, np.inf)
     while len(levels) - 1 < (settings.max_depth or np.inf):
         level = levels[-1]
         level.allowed = sampler.draw(len(level.nodes))
-        level.nodes["noise"] = noise(level)
+        level.nodes["noise"] = _noise(layout, scale, square, hess, level)
         layout.search(level, rule)
         chosen = _choose(levels, settings)
         if not len(chosen):
@@ -72,9 +81,34 @@ def grow(
         level.nodes["left"][chosen] = level.n_grown + 2 * np.arange(len(chosen))
         layout.descend(level)
         levels.append(Level(level.n_grown, np.zeros(2 * len(chosen), NODE), parents=chosen))
-        open_children(rule, level.nodes[chosen], monotone, levels[-1].nodes)
-    layout.settle()
-    return _prune(levels, settings)
+        open_children(rule, level.nodes[chosen], layout.monotone, levels[-1].nodes)
+    layout.finish_routing()
+    return _prune(levels, rule, settings)
+
+
+def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -> Array | float:
+    """The gain that a degree of freedom yields by chance, which categorical splits must beat.
+
+    It is Σ(wg)² / Σwh, which has the unit of the weights, as gains do.
+
+    Other losses bound their gradients, or scale them by the Hessian, so the root's figure serves.
+    Under squared error, wild rows would silence the categories in nodes that are rid of them.
+    """
+    if not (
+        layout.settings.n_levels and type(layout.settings.loss) is SquaredError and level.first
+    ):
+        return square * scale.square_unit / (max(hess, 1) * scale.hess_unit)
+    layout.finish_routing()
+    sums = layout.total(layout.each(TrainingRows.sum_moments, level, scale))
+    units = (
+        scale.grad_unit / scale.importance,
+        scale.hess_unit / scale.importance,
+        scale.square_unit,
+    )
+    weight = level.nodes["hess"] * scale.hess_unit
+    mean = level.nodes["grad"] * scale.grad_unit / weight
+    linear, constant, quadratic = (sums * units).T / weight
+    return np.maximum(quadratic - mean * (2 * linear - mean * constant), 0)  # about the node's mean
 
 
 class _FeatureSampler:
@@ -147,9 +181,9 @@ def _within_budget(nodes: Array, settings: Settings) -> Array:
     return within
 
 
-def _prune(levels: list[Level], settings: Settings) -> Tree:
+def _prune(levels: list[Level], rule: SplitRule, settings: Settings) -> Tree:
     nodes = _join(levels)
-    left, stand_in = nodes["left"], np.arange(len(nodes))
+    left, kept_as = nodes["left"], np.arange(len(nodes))
     categories = {level.first + p: s for level in levels for p, s in level.categories.items()}
     if settings.max_leaves or (settings.tree_method == "exact" and settings.gamma):
         keeps = _within_budget(nodes, settings) if settings.max_leaves else left > 0
@@ -159,6 +193,6 @@ def _prune(levels: list[Level], settings: Settings) -> Tree:
             keeps[ids] &= leads_on | (nodes["gain"][ids] >= settings.gamma)
         for ids in parents:
             cut = ids[~keeps[ids]]
-            stand_in[left[cut]] = stand_in[left[cut] + 1] = stand_in[cut]
+            kept_as[left[cut]] = kept_as[left[cut] + 1] = kept_as[cut]
         left[~keeps] = 0
-    return Tree(nodes, categories, stand_in)
+    return Tree(nodes, categories, kept_as, rule)

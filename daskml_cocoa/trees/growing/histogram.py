@@ -9,7 +9,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .categorical import search_categorical
-from .split import Features, Level, Rule, search_numeric
+from .split import Features, Level, SplitRule, search_numeric
 
 BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
 
@@ -17,9 +17,9 @@ BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
 Fill = Callable[[Array, Array], None]
 
 
-def capacity(budget: int, bins: Bins) -> int:
+def capacity(budget: int, n_cells: int) -> int:
     """How many histograms fit in so many bytes."""
-    return min(max(budget // (16 * len(bins.upper)), 1), 1 << 16)
+    return min(max(budget // (16 * n_cells), 1), 1 << 16)
 
 
 class Histograms:
@@ -36,7 +36,7 @@ class Histograms:
         self._slots: Array | None = None  # where each node of the last level has its histogram
         self._used = 0
 
-    def search(self, level: Level, rule: Rule, fill: Fill) -> None:
+    def search(self, level: Level, rule: SplitRule, fill: Fill) -> None:
         """Record each node's best split."""
         nodes, pool, everyone = level.nodes, self._pool, np.arange(len(level.nodes))
 
@@ -63,7 +63,7 @@ class Histograms:
                 self._best_splits(level, rule, batch, slots)
         self._slots = slots if len(nodes) <= len(pool) else None
 
-    def _best_splits(self, level: Level, rule: Rule, positions: Array, slots: Array) -> None:
+    def _best_splits(self, level: Level, rule: SplitRule, positions: Array, slots: Array) -> None:
         nodes, features, bins = level.nodes, self._features, self._bins
         problem = rule, nodes, positions, self._pool, slots, bins, features, level.allows(features)
         search_numeric(*problem)

@@ -23,7 +23,7 @@ NODE = np.dtype(
 _ROUNDING = 1e-12  # scores that agree to this share are equal, but for rounding
 
 
-class Rule(NamedTuple):
+class SplitRule(NamedTuple):
     """How integer sums of gradients become leaf weights and gains."""
 
     grad_unit: float
@@ -100,7 +100,7 @@ def is_allowed(allowed: Array, position: int, j: int) -> bool:
 
 
 @kernel
-def _solve(rule: Rule, node: Any, grad: int, hess: int) -> tuple[float, float]:
+def _solve(rule: SplitRule, node: Any, grad: int, hess: int) -> tuple[float, float]:
     """The best weight for a leaf within `node`'s bounds, and twice the loss that it saves."""
     g, curvature = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
     if curvature <= 0:
@@ -111,14 +111,14 @@ def _solve(rule: Rule, node: Any, grad: int, hess: int) -> tuple[float, float]:
 
 
 @kernel
-def open_node(rule: Rule, node: Any, grad: int, hess: int, lower: float, upper: float) -> None:
+def open_node(rule: SplitRule, node: Any, grad: int, hess: int, lower: float, upper: float) -> None:
     node.grad, node.hess, node.lower, node.upper = grad, hess, lower, upper
     node.weight, node.score = _solve(rule, node, grad, hess)
     node.gain, node.feature, node.left = _ROUNDING * abs(node.score), -1, 0
 
 
 @kernel
-def open_children(rule: Rule, parents: Array, monotone: Array, children: Array) -> None:
+def open_children(rule: SplitRule, parents: Array, monotone: Array, children: Array) -> None:
     for i in range(len(parents)):
         node = parents[i]
         grad, hess = node.grad - node.left_grad, node.hess - node.left_hess
@@ -134,24 +134,30 @@ def open_children(rule: Rule, parents: Array, monotone: Array, children: Array) 
 
 
 @kernel(inline="always")
-def bar_of(node: Any) -> float:
+def score_to_beat(node: Any) -> float:
     """What the two children's scores must add up to, at least, to beat the best split."""
     return (node.score + node.gain) * (1 - _ROUNDING)
 
 
 @kernel(inline="always")
 def may_reach(
-    rule: Rule, bar: float, grad: Integer, hess: Integer, rest: int, rest_hess: int
+    rule: SplitRule, to_beat: float, grad: Integer, hess: Integer, rest: int, rest_hess: int
 ) -> bool:
     """A quick test without division. L1 and bounds only lower a score, so it ignores them."""
     g, h = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
     other_g, other_h = rest * rule.grad_unit, rest_hess * rule.hess_unit + rule.l2
-    return g * g * other_h + other_g * other_g * h >= bar * h * other_h
+    return g * g * other_h + other_g * other_g * h >= to_beat * h * other_h
 
 
 @kernel
 def offer(
-    rule: Rule, node: Any, feature: int, sign: Integer, grad: Integer, hess: Integer, trust: float
+    rule: SplitRule,
+    node: Any,
+    feature: int,
+    sign: Integer,
+    grad: Integer,
+    hess: Integer,
+    shrinkage: float,
 ) -> bool:
     """Record the split that sends these sums left, if it is the best. Ties go to the first.
 
@@ -162,7 +168,7 @@ def offer(
         return False
     left_weight, left_score = _solve(rule, node, grad, hess)
     right_weight, right_score = _solve(rule, node, node.grad - grad, node.hess - hess)
-    gain = (left_score + right_score - node.score) * trust
+    gain = (left_score + right_score - node.score) * shrinkage
     if not _beats(gain, feature, node) or sign * (right_weight - left_weight) < 0:
         return False
     node.gain, node.feature, node.left_grad, node.left_hess = gain, feature, grad, hess
@@ -171,7 +177,9 @@ def offer(
 
 
 @kernel
-def offer_cut(rule: Rule, node: Any, feature: int, sign: int, below: Any, missing: Any) -> bool:
+def offer_cut(
+    rule: SplitRule, node: Any, feature: int, sign: int, below: Any, missing: Any
+) -> bool:
     """Offer a cut with the sums `below` it, sending the `missing` sums right and then left."""
     taken = offer(rule, node, feature, sign, below[0], below[1], np.float64(1))
     if missing[1]:
@@ -184,17 +192,19 @@ def offer_cut(rule: Rule, node: Any, feature: int, sign: int, below: Any, missin
 
 
 @kernel(inline="always")
-def cut_may_reach(rule: Rule, bar: float, total: Any, below: Any, missing: Any) -> bool:
+def cut_may_reach(rule: SplitRule, to_beat: float, total: Any, below: Any, missing: Any) -> bool:
     grad, hess = below
-    if may_reach(rule, bar, grad, hess, total[0] - grad, total[1] - hess):
+    if may_reach(rule, to_beat, grad, hess, total[0] - grad, total[1] - hess):
         return True
     grad, hess = grad + missing[0], hess + missing[1]
-    return missing[1] != 0 and may_reach(rule, bar, grad, hess, total[0] - grad, total[1] - hess)
+    return missing[1] != 0 and may_reach(
+        rule, to_beat, grad, hess, total[0] - grad, total[1] - hess
+    )
 
 
 @kernel
 def search_numeric(
-    rule: Rule,
+    rule: SplitRule,
     nodes: Array,
     positions: Array,
     histograms: Array,
@@ -206,7 +216,7 @@ def search_numeric(
     """Try every edge of every numeric feature for `nodes[positions]`."""
     for position in positions:
         node, histogram = nodes[position], histograms[slots[position]]
-        total, bar = (node.grad, node.hess), bar_of(node)
+        total, to_beat = (node.grad, node.hess), score_to_beat(node)
         for j in range(len(features.ids)):
             if features.n_levels[j] or not is_allowed(allowed, position, j):
                 continue
@@ -219,7 +229,7 @@ def search_numeric(
             for cell in range(len(cells)):
                 grad += cells[cell, 0]
                 hess += cells[cell, 1]
-                if cut_may_reach(rule, bar, total, (grad, hess), missing) and cells[cell, 1]:
+                if cut_may_reach(rule, to_beat, total, (grad, hess), missing) and cells[cell, 1]:
                     sign = features.monotone[j]
                     if offer_cut(rule, node, features.ids[j], sign, (grad, hess), missing):
-                        node.threshold, bar = bins.upper[start + cell], bar_of(node)
+                        node.threshold, to_beat = bins.upper[start + cell], score_to_beat(node)

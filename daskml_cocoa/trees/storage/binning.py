@@ -102,7 +102,7 @@ def _cut(entries: Array, n_bins: int, edges: Array) -> int:
     mass = np.empty(n)
     for i in range(n):
         mass[i] = boundary(entries, i) - (boundary(entries, i - 1) if i else 0.0)
-    share = _fair_share(mass, n_bins)
+    share = _bin_weight(mass, n_bins)
     n_edges, filled = 0, 0.0
     for i in range(n - 1):
         filled += min(mass[i], share)
@@ -114,7 +114,7 @@ def _cut(entries: Array, n_bins: int, edges: Array) -> int:
 
 
 @kernel
-def _fair_share(mass: Array, n_bins: int) -> float:
+def _bin_weight(mass: Array, n_bins: int) -> float:
     """The weight of a bin, once each value that is heavier than that has a bin to itself."""
     share = np.inf
     while True:

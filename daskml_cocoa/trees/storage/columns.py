@@ -12,7 +12,7 @@ from daskml_cocoa._typing import Array, Matrix
 STRIP_ENTRIES = 1 << 20
 
 
-class Columns(NamedTuple):
+class SortedColumns(NamedTuple):
     """A strip of adjacent features, each in ascending order with its NaNs last.
 
     Feature `first + j` has the entries `starts[j]:starts[j + 1]`. In a sparse matrix, rows that
@@ -52,7 +52,7 @@ def absent_value(missing: float) -> float:
     return np.nan if missing == 0 else 0.0
 
 
-def sort_columns(X: Matrix, missing: float, *, rows: bool = True) -> Iterator[Columns]:
+def sort_columns(X: Matrix, missing: float, *, rows: bool = True) -> Iterator[SortedColumns]:
     """Sort a strip at a time. Leaving out the `rows` makes it several times faster if dense."""
     if sparse.issparse(X):
         X = X.tocsc()
@@ -65,7 +65,7 @@ def sort_columns(X: Matrix, missing: float, *, rows: bool = True) -> Iterator[Co
         stop = max(int(fitting), first + 1)
         strip = X[:, first:stop]
         values, order = _sort_sparse(strip) if sparse.issparse(X) else _sort_dense(strip, rows)
-        yield Columns(
+        yield SortedColumns(
             first,
             readonly(before[first : stop + 1] - before[first], np.int64),
             readonly(values, np.float64),

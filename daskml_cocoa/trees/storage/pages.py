@@ -16,7 +16,7 @@ from daskml_cocoa.trees._lowlevel import add_pair
 from daskml_cocoa.trees.growing.split import Features, Level
 
 from .binning import GROUP, Bins
-from .rows import Rows
+from .rows import TrainingRows
 
 PAGE_ROWS = 1 << 16
 _AHEAD = 48  # rows between a prefetch and its use
@@ -58,11 +58,13 @@ class Selector:
         self._rows = np.empty(PAGE_ROWS + _AHEAD, np.uint32)
         self._pairs = np.empty((PAGE_ROWS, 2), np.int64)
 
-    def __call__(self, rows: Rows, page: slice, histogram_of: Array, count: int) -> Selection:
+    def __call__(
+        self, rows: TrainingRows, page: slice, histogram_of: Array, count: int
+    ) -> Selection:
         """A page's rows that count, of the nodes whose `histogram_of` is below `count`."""
         selection = Selection(self._rows, self._pairs, np.zeros(count + 1, np.int64))
         node, pairs = rows.node[page], rows.pairs[page]
-        _select(node, pairs, rows.some_idle, histogram_of, self._live, selection)
+        _select(node, pairs, rows.some_excluded, histogram_of, self._live, selection)
         return selection
 
 
@@ -178,14 +180,14 @@ def _route_sparse(
 
 @kernel
 def _select(
-    node: Array, pairs: Array, some_idle: bool, histogram_of: Array, live: Array, out: Selection
+    node: Array, pairs: Array, some_excluded: bool, histogram_of: Array, live: Array, out: Selection
 ) -> None:
     """A filter without branches, then a counting sort of what it lets through."""
     rows, chosen, bounds = out
     count, n = len(bounds) - 1, np.uint64(0)
     for row in range(len(node)):
         live[n] = row
-        n += np.uint64((histogram_of[node[row]] < count) & (not some_idle or pairs[row, 1] > 0))
+        n += np.uint64((histogram_of[node[row]] < count) & (not some_excluded or pairs[row, 1] > 0))
     if count == 1:
         bounds[1] = n
         for i in range(n):

@@ -9,13 +9,13 @@ from scipy import sparse
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.trees.growing import exact
 from daskml_cocoa.trees.growing.histogram import Histograms, capacity
-from daskml_cocoa.trees.growing.split import Features, Level, Rule
+from daskml_cocoa.trees.growing.split import Features, Level, SplitRule
 from daskml_cocoa.trees.settings import Settings
 
 from .binning import Bins
 from .columns import absent_value, sort_columns
 from .pages import Page, Routes, Selector, absent_cells, make_pages
-from .rows import Rows
+from .rows import TrainingRows
 from .sketch import Sketch
 
 # Keeps items for repeated reading: `list`, or something that writes them to disk.
@@ -53,10 +53,12 @@ class BinnedPart:
         self._histograms: Histograms | None = None
         self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent))
 
-    def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
+    def search(
+        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Any
+    ) -> None:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
-            room, self._select = capacity(budget, self.bins), Selector()
+            room, self._select = capacity(budget, len(self.bins.upper)), Selector()
             self._histograms = Histograms(self.features, self.bins, self.absent, room)
 
         def fill(histogram_of: Array, out: Array) -> None:
@@ -98,7 +100,9 @@ class SortedPart:
     def rebin(self, bins: Bins) -> None:
         self._bins = bins
 
-    def search(self, level: Level, rule: Rule, rows: Rows, budget: int, read: Any) -> None:
+    def search(
+        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Any
+    ) -> None:
         described, allowed = rows.for_scan(level), level.allows(self.features)
         for strip in read(self._strips):
             columns = (

@@ -8,9 +8,9 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
-from daskml_cocoa.trees.boosting import gradients
+from daskml_cocoa.runtime import record
 from daskml_cocoa.trees.boosting.losses import Objective
-from daskml_cocoa.trees.growing import exact
+from daskml_cocoa.trees.growing import exact, fixed_point
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
 
@@ -38,11 +38,18 @@ def training_weight(y: Array, weight: Array | None, start: int, settings: Settin
 
 def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) -> Array:
     chosen = np.empty(n_rows, np.bool_)
-    gradients.draw_rows(key.generate_state(1, np.uint64)[0], start, share, chosen)
+    fixed_point.draw_rows(key.generate_state(1, np.uint64)[0], start, share, chosen)
     return chosen
 
 
-class Rows:
+@record
+class TreeMargins:
+    """A shard's state: the sum of the trees so far, of shape (n_outputs, n_rows)."""
+
+    values: Array
+
+
+class TrainingRows:
     """The targets of some rows and their buffers, which are allocated once for the whole fit.
 
     Attributes
@@ -53,19 +60,19 @@ class Rows:
         The quantised gradient and Hessian for the tree being grown.
     node : ndarray of shape (n_rows,)
         Where each row is in that tree.
-    some_idle : bool
+    some_excluded : bool
         Whether any row may have been left out of that tree, with a pair of zeros.
     """
 
     margin: Array
-    some_idle: bool
+    some_excluded: bool
 
     def __init__(self, y: Array, weight: Array | None, start: int, settings: Settings) -> None:
         self.y, self.start = readonly(y), start
         self._weight = _ALL_ONES if weight is None else readonly(weight, np.float64)
         importance = with_class_weight(y, None, settings) if settings.frequency_weights else weight
         self._importance = _ALL_ONES if importance is None else readonly(importance, np.float64)
-        self.weight_bounds = gradients.WeightBounds(
+        self.weight_bounds = fixed_point.WeightBounds(
             float(len(y) if weight is None else weight.sum()),
             1.0 if importance is None else float(importance.max(initial=0)),
         )
@@ -86,23 +93,23 @@ class Rows:
         self.pairs.view(np.float64)[:, 1] = 1
 
     def peaks(self) -> tuple[float, float]:
-        return gradients.peaks(self.pairs.view(np.float64), self._weight)
+        return fixed_point.peaks(self.pairs.view(np.float64), self._weight)
 
     def quantise(
-        self, scale: gradients.Scale, share: float, key: np.random.SeedSequence
+        self, scale: fixed_point.Scale, share: float, key: np.random.SeedSequence
     ) -> tuple[int, int, int]:
         """Weigh and round the derivatives of a random `share` of the rows, and return the sums."""
         weight = self._weight
         if share < 1:
             chosen = _draw(key, self.start, len(self.y), share)
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
-        self.some_idle = len(weight) > 0
+        self.some_excluded = len(weight) > 0
         self._described_level = -1
-        return gradients.quantise(self.pairs, weight, self._importance, scale)
+        return fixed_point.quantise(self.pairs, weight, self._importance, scale)
 
-    def sum_moments(self, level: Level, scale: gradients.Scale) -> Array:
+    def sum_moments(self, level: Level, scale: fixed_point.Scale) -> Array:
         sums = np.zeros((len(level.nodes), 3), np.int64)
-        gradients.sum_moments(self.pairs, self._importance, self.node, level.first, scale, sums)
+        fixed_point.sum_moments(self.pairs, self._importance, self.node, level.first, scale, sums)
         return sums
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from daskml_cocoa._jit import kernel, prefetch, readonly
 from daskml_cocoa._typing import Array, Integer
 
-from .columns import Columns
+from .columns import SortedColumns
 
 # An entry is a value, an upper bound on the weight strictly below it, a lower bound on the weight
 # up to and including it, and a lower bound on its own weight.
@@ -30,7 +30,7 @@ class Sketch:
 
     @classmethod
     def of(
-        cls, strips: Iterable[Columns], weight: Array | None, n_rows: int, size: int
+        cls, strips: Iterable[SortedColumns], weight: Array | None, n_rows: int, size: int
     ) -> "Sketch":
         """Summarise sorted columns and prune them to `size`. Rows of no weight do not count."""
         n_live = n_rows if weight is None else int(np.count_nonzero(weight))
@@ -61,7 +61,7 @@ class Sketch:
 
 @kernel
 def _summarise(
-    strip: Columns, weight: Array, total: float, n_live: int, size: int, out: Array
+    strip: SortedColumns, weight: Array, total: float, n_live: int, size: int, out: Array
 ) -> tuple[Array, Array]:
     n_features = len(strip.starts) - 1
     counts, has_missing = np.zeros(n_features, np.int64), np.zeros(n_features, np.bool_)
