@@ -1,7 +1,7 @@
 """Data in the few forms that kernels read, and how chunks are joined into them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,9 @@ from daskml_cocoa._typing import Array, Matrix
 
 from .convert import factorize, is_frame, numpy_type, read_only, to_matrix
 
+#: The one further input that holds identifiers, which a float could not.
+QUERY_IDS = "qid"
+
 
 @dataclass(frozen=True)
 class RowBlock:
@@ -21,6 +24,7 @@ class RowBlock:
     y: Array | None  # int32 positions in `Dataset.classes`, or float64 with one or two axes
     weight: Array | None  # float64
     start: int  # the first row's number
+    extra: Mapping[str, Array] = field(default_factory=dict)  # as `Dataset` describes it
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class ColumnBlock:
     X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
     start: int  # the first column's number
     targets: tuple[Array, Array | None] | None = None  # all of y and the weights, in block 0
+    extra: Mapping[str, Array] = field(default_factory=dict)  # of all the rows, in block 0
 
 
 def _join(bands: Sequence[Sequence[Matrix]], sparse_format: str | None) -> Matrix:
@@ -60,6 +65,7 @@ class BlockFormat:
     missing: float | None
     classes: Array | None = None
     flat_target: bool = True
+    extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def rows(self, bands: list[list[Any]]) -> Matrix:
         X = self.matrix(bands, "csr")
@@ -97,6 +103,18 @@ class BlockFormat:
         parts = [np.searchsorted(self.classes, seen)[codes] for codes, seen in factors]
         return read_only(np.concatenate(parts, dtype=np.int32))
 
+    def extra(self, grids: list[list[list[Any]]]) -> dict[str, Any]:
+        return {
+            name: _identifiers(bands) if name == QUERY_IDS else _numbers(bands, not shape)
+            for (name, shape), bands in zip(self.extra_shapes.items(), grids, strict=True)
+            if bands
+        }
+
+
+def _identifiers(bands: list[list[Any]]) -> Array:
+    factors = (factorize(chunk) for (chunk,) in bands)
+    return read_only(np.concatenate([seen[codes] for codes, seen in factors]))
+
 
 def _numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
     if not bands:
@@ -115,9 +133,9 @@ def _regroup(values: list[Any], shapes: Sequence[Sequence[int]]) -> list[list[li
 def build_rows(
     form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
 ) -> RowBlock:
-    features, target, weight = _regroup(values, shapes)
+    features, target, weight, *extra = _regroup(values, shapes)
     X = form.rows(features) if features else None
-    return RowBlock(X, form.target(target), _numbers(weight), start)
+    return RowBlock(X, form.target(target), _numbers(weight), start, form.extra(extra))
 
 
 def build_columns(
@@ -135,4 +153,6 @@ def build_with_targets(
 ) -> ColumnBlock:
     targets = rows(values[split:])
     assert targets.y is not None
-    return replace(columns(values[:split]), targets=(targets.y, targets.weight))
+    return replace(
+        columns(values[:split]), targets=(targets.y, targets.weight), extra=targets.extra
+    )

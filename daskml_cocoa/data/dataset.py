@@ -2,7 +2,7 @@
 
 import hashlib
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,7 +20,7 @@ from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe
-from .blocks import BlockFormat, build_columns, build_rows, build_with_targets
+from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .convert import float_type
 from .evaluation import evaluate
 from .grid import BLOCK_BYTES, Grid
@@ -41,6 +41,9 @@ class Dataset:
         Allow NaN, and text or category columns, which become their levels' positions.
     like : Dataset or Schema
         Read columns (and, from a Dataset, labels) as they were read for training.
+    extra : dict
+        Further inputs with a value for each row, by the name of the user's argument, such as
+        "offset". Blocks hold them as float64, but "qid" in its own type. None is left out.
 
     Attributes
     ----------
@@ -54,6 +57,8 @@ class Dataset:
     target_range : (float, float)
         The lowest and highest real-valued target.
     weighted : bool
+    extra_shapes : dict
+        One row's shape in each further input: () for a single column, or else (width,).
     """
 
     classes: Array | None = None
@@ -69,13 +74,15 @@ class Dataset:
         task: Literal["regression", "multioutput", "classification"] = "regression",
         raw: bool = False,
         like: "Dataset | Schema | None" = None,
+        extra: Mapping[str, Data] | None = None,
     ) -> None:
         self._given = {"X": checks.as_features(X)}
         self._same_weight = float(weight) if isinstance(weight, numbers.Real) else None
         weight = weight if self._same_weight is None else None
-        for name, values in (("y", y), ("sample_weight", weight)):
+        for name, values in {"y": y, "sample_weight": weight, **(extra or {})}.items():
             if values is not None:
                 self._given[name] = checks.as_values(values, name)
+        self._extra = [name for name in extra or () if name in self._given]
         self._task, self._raw, self._like = task, raw, like
         self._grids: dict[str, Grid] = {}
 
@@ -102,7 +109,7 @@ class Dataset:
     def row_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
         """Exactly `n_blocks`, or else the chunks, merged and split to at most `block_bytes`."""
         spans = self._grids["X"].spans(0, n_blocks, block_bytes)
-        return self._rows(spans, ("X", "y", "sample_weight"))
+        return self._rows(spans, ("X", "y", "sample_weight", *self._extra))
 
     def column_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
         X = self._grids["X"]
@@ -110,9 +117,9 @@ class Dataset:
         return self._blocks(build_columns, spans, lambda span: [X.pieces(columns=span)])
 
     def with_targets(self, columns: Blocks) -> Blocks:
-        """Column blocks, with all of y and the weights in the first."""
+        """Column blocks, with all of y, the weights and the further inputs in the first."""
         first, *others = columns.recipes
-        (rows,) = self._rows([range(self.n_rows)], ("y", "sample_weight")).recipes
+        (rows,) = self._rows([range(self.n_rows)], ("y", "sample_weight", *self._extra)).recipes
         build = partial(build_with_targets, first.build, rows.build, len(first.pieces))
         return replace(
             columns, recipes=[Recipe(build, first.pieces + rows.pieces, first.span), *others]
@@ -158,7 +165,8 @@ class Dataset:
             return shards.map_reduce(function, *args)
 
     def _rows(self, spans: list[range], names: tuple[str, ...]) -> Blocks:
-        grids = [self._grids.get(n) if n in names else None for n in ("X", "y", "sample_weight")]
+        inputs = ("X", "y", "sample_weight", *self._extra)
+        grids = [self._grids.get(name) if name in names else None for name in inputs]
         return self._blocks(
             build_rows, spans, lambda span: [g.pieces(rows=span) if g else [] for g in grids]
         )
@@ -168,7 +176,13 @@ class Dataset:
     ) -> Blocks:
         schema, flat = self.schema, not self.target_shape
         form = BlockFormat(
-            self.dtype, self.sparse, schema.categories, schema.missing, self.classes, flat
+            self.dtype,
+            self.sparse,
+            schema.categories,
+            schema.missing,
+            self.classes,
+            flat,
+            self.extra_shapes,
         )
         recipes = []
         for span in spans:
@@ -183,13 +197,17 @@ class Dataset:
         describers = {
             "X": describe.describe_features,
             "y": describe.describe_labels if labelled else describe.describe_numbers,
-            "sample_weight": describe.describe_numbers,
+            QUERY_IDS: describe.describe_identifiers,
         }
         evaluated = evaluate(self._session, list(self._given.values()))
         chunks = dict(zip(self._given, evaluated, strict=True))
         for name in chunks:
             name_chunks(name, chunks[name])
-        jobs = [(describers[name], chunk) for name in chunks for chunk in chunks[name].flat]
+        jobs = [
+            (describers.get(name, describe.describe_numbers), chunk)
+            for name in chunks
+            for chunk in chunks[name].flat
+        ]
         answers = iter(self._session.apply(jobs))
         found = {name: [next(answers) for _ in chunks[name].flat] for name in chunks}
         for name in chunks:
@@ -205,6 +223,10 @@ class Dataset:
         if "sample_weight" in found:
             checks.check_weights(found["sample_weight"])
         self.weighted = "sample_weight" in self._grids
+        widths = {name: sum(self._grids[name].widths) for name in self._extra}
+        self.extra_shapes = {name: (n,) if n != 1 else () for name, n in widths.items()}
+        if self.extra_shapes.get(QUERY_IDS):
+            raise ValueError(f"qid must have one column, but has {widths[QUERY_IDS]}.")
         if "y" in found:
             self._read_target(found["y"])
 
@@ -291,4 +313,7 @@ def _hash_block(shard: Shard) -> str:
     arrays = (X.data, X.indices, X.indptr) if sp.issparse(X) else (X,)
     for array in (*arrays, shard.block.y, shard.block.weight):
         digest.update(b"none" if array is None else array)
+    for name, values in shard.block.extra.items():
+        digest.update(name.encode())
+        digest.update(repr(values.tolist()).encode() if name == QUERY_IDS else values)
     return digest.hexdigest()

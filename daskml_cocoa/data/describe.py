@@ -207,6 +207,12 @@ def describe_numbers(chunk: Any) -> ValueSummary:
     return ValueSummary(values.shape, "infinity", infinity_in or 0)
 
 
+def describe_identifiers(chunk: Any) -> ValueSummary:
+    if sp.issparse(chunk):
+        return ValueSummary(chunk.shape, "sparse")
+    return ValueSummary(chunk.shape, "NaN" if (factorize(chunk)[0] < 0).any() else None)
+
+
 def describe_labels(chunk: Any) -> ValueSummary:
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")

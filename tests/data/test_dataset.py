@@ -66,3 +66,45 @@ def test_the_fingerprint_sees_every_value():
     X, y = np.eye(5), np.arange(5.0)
     assert fingerprint(X, y) == fingerprint(X.copy(), y.copy())
     assert len({fingerprint(X, y), fingerprint(X[::-1], y), fingerprint(X, -y)}) == 3
+
+
+def test_further_inputs_stay_beside_their_rows(backend):
+    X, margin = np.arange(40.0).reshape(20, 2), np.arange(60).reshape(20, 3)
+    qid = 2**62 + np.arange(20) // 3
+    extra = {
+        "offset": dd.from_pandas(pd.Series(X[:, 0]), npartitions=3),
+        "base_margin": da.from_array(margin, (7, 2)),
+        "qid": da.from_array(qid, 6),
+        "absent": None,
+    }
+    with Dataset(da.from_array(X, (8, 2)), X[:, 1], extra=extra) as data:
+        assert data.extra_shapes == {"offset": (), "base_margin": (3,), "qid": ()}
+        rows = gathered(data.row_blocks(4))
+        first, _ = gathered(data.with_targets(data.column_blocks(2)))
+    for name, expected in {"offset": X[:, 0], "base_margin": margin, "qid": qid}.items():
+        assert np.concatenate([block.extra[name] for block in rows]).tolist() == expected.tolist()
+        assert first.extra[name].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ({"offset": np.zeros(3)}, "X has 4 rows and offset has 3"),
+        ({"offset": [0, 1, np.inf, 2]}, "offset contains infinity"),
+        ({"qid": ["a", "a", None, "b"]}, "qid contains NaN"),
+        ({"qid": np.zeros((4, 2))}, "qid must have one column"),
+    ],
+)
+def test_bad_further_inputs_are_named(extra, message):
+    with pytest.raises(ValueError, match=message), Dataset(np.eye(4), np.ones(4), extra=extra):
+        pass
+
+
+def test_further_inputs_change_the_fingerprint():
+    def fingerprint(**extra):
+        with Dataset(np.eye(2), np.ones(2), extra=extra) as data:
+            return data.fingerprint()
+
+    choices = [{}, {"offset": [0, 1]}, {"offset": [0, 2]}, {"qid": ["a", "b"]}, {"qid": ["a", "a"]}]
+    assert len({fingerprint(**extra) for extra in choices}) == len(choices)
+    assert fingerprint(offset=None) == fingerprint()
