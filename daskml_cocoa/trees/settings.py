@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class Settings:
     n_features: int
     n_levels: Mapping[int, int] = field(default_factory=dict)  # of the categorical features
     monotone: Mapping[int, int] = field(default_factory=dict)  # of the constrained features
+    # Of constrained categorical features: the codes of all their levels, lowest first.
+    level_order: Mapping[int, Array] = field(default_factory=dict)
+    interactions: tuple[tuple[int, ...], ...] = ()  # the groups of features that may share a path
+    min_child_samples: int = 0
+    feature_weights: Array | None = None  # their chances in column sampling
+    category_guard: float = 1.0  # multiplies the noise that a categorical split must exceed
     class_weight: Array | None = None
     frequency_weights: bool = False
     folders: tuple[str, ...] = ()
@@ -55,12 +62,16 @@ class Settings:
     def features(self, span: range | None = None) -> Features:
         """A description of some adjacent features, or of all."""
         span = span or range(self.n_features)
-        n_levels, monotone = np.zeros((2, len(span)), np.int64)
-        for array, values in ((n_levels, self.n_levels), (monotone, self.monotone)):
+        arrays = np.zeros((3, len(span)), np.int64)
+        starts = accumulate(map(len, self.level_order.values()), initial=0)
+        order_start = dict(zip(self.level_order, starts, strict=False))
+        for array, values in zip(arrays, (self.n_levels, self.monotone, order_start), strict=True):
             for feature, value in values.items():
                 if feature in span:
                     array[feature - span.start] = value
-        return Features(np.arange(span.start, span.stop), n_levels, monotone)
+        n_levels, monotone, order_starts = arrays
+        orders = np.concatenate([[], *self.level_order.values()]).astype(np.int64)
+        return Features(np.arange(span.start, span.stop), n_levels, monotone, order_starts, orders)
 
     def key(self, *labels: int) -> np.random.SeedSequence:
         """The seed of one random choice. No placement, chunking or restart changes it."""

@@ -65,7 +65,7 @@ def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds) -> fl
         return np.inf
     layout.each(TrainingRows.flatten)
     scale = Scale.of(grad_peak, 1.0, weights)
-    grad, hess, _ = layout.total(
+    grad, hess, *_ = layout.total(
         layout.each(TrainingRows.quantise, scale, 1.0, layout.settings.key())
     )
     return grad * scale.grad_unit / (hess * scale.hess_unit)

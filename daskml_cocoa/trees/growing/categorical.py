@@ -5,6 +5,8 @@ The best two sets are a prefix and a suffix of the levels in order of their leaf
 better. So, as in empirical Bayes, the spread between levels is compared with the spread that chance
 gives: rare levels are shrunk towards the middle of the order, and the gain is multiplied by the
 share of the spread that is signal.
+
+A feature with a monotone constraint has an order of its own, and is only cut along that.
 """
 
 from typing import Any
@@ -15,7 +17,7 @@ from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
-from .split import Features, SplitRule, is_allowed, may_reach, offer, score_to_beat
+from .split import Features, SplitRule, is_allowed, may_reach, offer, offer_cut, score_to_beat
 
 _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
 _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
@@ -38,14 +40,39 @@ def search_categorical(
     for position in positions:
         node, histogram = nodes[position], histograms[slots[position]]
         for j in range(len(features.ids)):
-            if features.n_levels[j] and is_allowed(allowed, position, j):
-                cells = histogram[bins.offsets[j] : bins.offsets[j + 1]]
-                n, shrinkage = _rank_levels(rule, node, cells, present, keys)
-                if shrinkage > 0:
-                    order = present[np.argsort(keys[:n])]
-                    n_left = _best_prefix(rule, node, features.ids[j], cells, order, shrinkage)
-                    if n_left:
-                        _record(node, order, n_left, features.n_levels[j], goes_right[position])
+            if not (features.n_levels[j] and is_allowed(allowed, position, j)):
+                continue
+            cells = histogram[bins.offsets[j] : bins.offsets[j + 1]]
+            if features.monotone[j]:
+                _cut_in_order(rule, node, features, j, cells, goes_right[position])
+                continue
+            n, shrinkage = _rank_levels(rule, node, cells, present, keys)
+            if shrinkage > 0:
+                order = present[np.argsort(keys[:n])]
+                n_left = _best_prefix(rule, node, features.ids[j], cells, order, shrinkage)
+                if n_left:
+                    _record(node, order, n_left, features.n_levels[j], goes_right[position])
+
+
+@kernel
+def _cut_in_order(
+    rule: SplitRule, node: Any, features: Features, j: int, cells: Array, goes_right: Array
+) -> None:
+    """Levels with no rows here keep to the order too, so that the constraint holds for them."""
+    order = features.orders[features.order_start[j] :][: features.n_levels[j]]
+    missing = cells[len(order) :, 0].sum(), cells[len(order) :, 1].sum()
+    grad = hess = np.int64(0)
+    n_left = -1
+    for i in range(len(order)):
+        if offer_cut(rule, node, features.ids[j], features.monotone[j], (grad, hess), missing):
+            n_left = i
+        grad += cells[order[i], 0]
+        hess += cells[order[i], 1]
+    if n_left >= 0:
+        node.threshold = np.nan
+        goes_right[:] = False
+        for level in order[n_left:]:
+            goes_right[level] = True
 
 
 @kernel

@@ -19,6 +19,8 @@ from daskml_cocoa._typing import Array, Integer
 
 _SUM_BITS = 61
 _MIN_BITS, _MAX_BITS = 30, 40  # of a row's gradient before it is weighted
+_MOST_COUNTED_ROWS = 500_000_000
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class WeightBounds(NamedTuple):
@@ -76,14 +78,14 @@ def peaks(derivatives: Array, weight: Array) -> tuple[float, float]:
 @kernel
 def quantise(
     pairs: Array, weight: Array, importance: Array, scale: Scale
-) -> tuple[Integer, Integer, Integer]:
+) -> tuple[Integer, Integer, Integer, Integer]:
     """Turn the floats in `pairs`' memory into integers, in place. An empty array is all ones.
 
     The Hessian is zero just for rows that do not count. Returns the sums of the gradients, the
-    Hessians and the squared gradients.
+    Hessians and the squared gradients, and how many rows count.
     """
     derivatives = pairs.view(np.float64)
-    grad = hess = square = np.int64(0)
+    grad = hess = square = count = np.int64(0)
     for i in range(len(pairs)):
         w = weight[i] * scale.weight if len(weight) else scale.weight
         g, h = np.rint(derivatives[i, 0] * scale.grad), np.rint(derivatives[i, 1] * scale.hess)
@@ -96,14 +98,67 @@ def quantise(
         hess += pairs[i, 1]
         u = importance[i] * scale.importance if len(importance) else 1.0
         square += np.int64(np.rint(g * g * scale.square) * w * u)
-    return grad, hess, square
+        count += 1
+    return grad, hess, square, count
+
+
+class Counting(NamedTuple):
+    """Makes the lowest `bits` of every sum of Hessians its number of rows.
+
+    So no histogram, message or search needs a third number. The Hessians are first moved up by
+    `shift` to fill the integer, and then rounded at random to clear those bits.
+    """
+
+    shift: int
+    bits: int
+
+    @classmethod
+    def of(cls, hess: int, n_rows: int) -> "Counting":
+        if n_rows > _MOST_COUNTED_ROWS:
+            raise ValueError(
+                f"min_child_samples works on up to {_MOST_COUNTED_ROWS:,} rows, not {n_rows:,}. "
+                "Use min_child_weight instead, or lower subsample."
+            )
+        return cls(max(_SUM_BITS - hess.bit_length(), 0), n_rows.bit_length())
+
+    @property
+    def mask(self) -> int:
+        return (1 << self.bits) - 1
+
+    def applied_to(self, scale: Scale) -> Scale:
+        return scale._replace(hess=scale.hess * 2.0**self.shift)
+
+
+@kernel
+def add_counts(pairs: Array, counting: Counting, key: np.uint64, first_row: int) -> Integer:
+    """Returns the new sum of the Hessians."""
+    total = np.int64(0)
+    for i in range(len(pairs)):
+        if pairs[i, 1]:
+            dither = _dither(key, first_row + i)
+            rounded = _round_off(pairs[i, 1] << counting.shift, counting.bits, dither)
+            pairs[i, 1] = (rounded << counting.bits) + 1
+            total += pairs[i, 1]
+    return total
+
+
+@kernel(inline="always")
+def _dither(key: np.uint64, row: int) -> np.uint64:
+    """Uniform over the keys, and evenly spread over the rows: a Weyl sequence."""
+    return key + np.uint64(row) * _GOLDEN
+
+
+@kernel(inline="always")
+def _round_off(value: Integer, bits: int, dither: np.uint64) -> Integer:
+    """`value / 2**bits`, rounded up with the probability of its fraction."""
+    return (value + np.int64(dither >> np.uint64(1) >> np.uint64(63 - bits))) >> bits
 
 
 @kernel
 def sum_moments(
     pairs: Array, importance: Array, node: Array, first: int, scale: Scale, out: Array
 ) -> None:
-    """For each node from `first` on, `quantise`'s three sums with every row times its importance.
+    """For each node from `first` on, `quantise`'s sums with every row times its importance.
 
     All Hessians must be one.
     """
@@ -122,7 +177,7 @@ def sum_moments(
 def draw_rows(key: np.uint64, first_row: int, share: float, chosen: Array) -> None:
     """Choose each row with probability `share`, by a hash (SplitMix64) of its global number."""
     for i in range(len(chosen)):
-        bits = key + np.uint64(first_row + i) * np.uint64(0x9E3779B97F4A7C15)
+        bits = _dither(key, first_row + i)
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         chosen[i] = np.int64(bits >> np.uint64(11)) < share * 2.0**53

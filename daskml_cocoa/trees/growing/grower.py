@@ -11,11 +11,12 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
-from .fixed_point import Scale
+from .feature_filter import FeatureFilter
+from .fixed_point import Counting, Scale
 from .layout import Layout
 from .split import NODE, Level, SplitRule, open_children, open_node
 
-_ROWS, _FEATURES = range(2)  # labels of a tree's random choices
+_ROWS, _FEATURES, _ROUNDING = range(3)  # labels of a tree's random choices
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,15 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
     """Grow a tree on the derivatives that the rows hold. The `labels` seed its random choices."""
     settings = layout.settings
     sample = settings.subsample, settings.key(*labels, _ROWS)
-    grad, hess, square = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
+    grad, hess, square, n_rows = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
     if settings.resketches:
         layout.resketch()
+    count_mask = 0
+    if settings.min_child_samples > 1:
+        counting = Counting.of(hess, n_rows)
+        seed = settings.key(*labels, _ROUNDING)
+        hess = layout.total(layout.each(TrainingRows.add_counts, counting, seed))
+        scale, count_mask = counting.applied_to(scale), counting.mask
     rule = SplitRule(
         scale.grad_unit,
         scale.hess_unit,
@@ -66,14 +73,16 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
         l1=settings.reg_alpha,
         max_step=settings.max_delta_step or np.inf,
         min_child_weight=settings.min_child_weight,
+        min_child_samples=settings.min_child_samples if count_mask else 0,
+        count_mask=count_mask,
     )
-    sampler = _FeatureSampler(settings, np.random.default_rng(settings.key(*labels, _FEATURES)))
+    features = FeatureFilter(settings, settings.key(*labels, _FEATURES))
     levels = [Level(0, np.zeros(1, NODE), parents=np.empty(0, np.int64))]
     open_node(rule, levels[0].nodes[0], grad, hess, -np.inf, np.inf)
     while len(levels) - 1 < (settings.max_depth or np.inf):
         level = levels[-1]
-        level.allowed = sampler.draw(len(level.nodes))
-        level.nodes["noise"] = _noise(layout, scale, square, hess, level)
+        level.allowed = features.allowed(levels)
+        level.nodes["noise"] = settings.category_guard * _noise(layout, scale, square, hess, level)
         layout.search(level, rule)
         chosen = _choose(levels, settings)
         if not len(chosen):
@@ -109,34 +118,6 @@ def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -
     mean = level.nodes["grad"] * scale.grad_unit / weight
     linear, constant, quadratic = (sums * units).T / weight
     return np.maximum(quadratic - mean * (2 * linear - mean * constant), 0)  # about the node's mean
-
-
-class _FeatureSampler:
-    """Features for the tree, from those for each level, and from those for each node."""
-
-    def __init__(self, settings: Settings, rng: np.random.Generator) -> None:
-        self._settings, self._rng = settings, rng
-        shares = settings.colsample_bytree, settings.colsample_bylevel, settings.colsample_bynode
-        self._of_tree = None
-        if min(shares) < 1:
-            self._of_tree = self._some(np.arange(settings.n_features), settings.colsample_bytree)
-
-    def draw(self, n_nodes: int) -> Array | None:
-        if self._of_tree is None:
-            return None
-        settings = self._settings
-        of_level = self._some(self._of_tree, settings.colsample_bylevel)
-        n_rows = n_nodes if settings.colsample_bynode < 1 else 1
-        allowed = np.zeros((n_rows, settings.n_features), np.bool_)
-        for row in allowed:
-            row[self._some(of_level, settings.colsample_bynode)] = True
-        return allowed
-
-    def _some(self, features: Array, share: float) -> Array:
-        if share == 1:
-            return features
-        count = max(int(share * len(features)), 1)
-        return self._rng.choice(features, count, replace=False, shuffle=False)
 
 
 def _join(levels: list[Level]) -> Array:

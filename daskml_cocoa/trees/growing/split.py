@@ -32,6 +32,8 @@ class SplitRule(NamedTuple):
     l1: float
     max_step: float
     min_child_weight: float
+    min_child_samples: int
+    count_mask: int  # the bits of a sum of Hessians that count its rows
 
 
 class Features(NamedTuple):
@@ -40,9 +42,11 @@ class Features(NamedTuple):
     ids: Array  # their numbers in the whole data, ascending
     n_levels: Array  # 0 if numeric
     monotone: Array  # -1, 0 or 1
+    order_start: Array  # for a constrained categorical one, where its levels begin in `orders`
+    orders: Array  # the codes of such features' levels, lowest first
 
     def take(self, chosen: Array | slice) -> "Features":
-        return Features(*(array[chosen] for array in self))
+        return Features._make([*(array[chosen] for array in self[:-1]), self.orders])
 
 
 @dataclass
@@ -165,6 +169,8 @@ def offer(
     """
     lighter = min(hess, node.hess - hess)
     if lighter <= 0 or lighter * rule.hess_unit < rule.min_child_weight:
+        return False
+    if min(hess & rule.count_mask, (node.hess - hess) & rule.count_mask) < rule.min_child_samples:
         return False
     left_weight, left_score = _solve(rule, node, grad, hess)
     right_weight, right_score = _solve(rule, node, node.grad - grad, node.hess - hess)

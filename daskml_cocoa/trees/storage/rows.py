@@ -36,9 +36,13 @@ def training_weight(y: Array, weight: Array | None, start: int, settings: Settin
     return weight
 
 
+def _word(key: np.random.SeedSequence) -> np.uint64:
+    return key.generate_state(1, np.uint64)[0]
+
+
 def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) -> Array:
     chosen = np.empty(n_rows, np.bool_)
-    fixed_point.draw_rows(key.generate_state(1, np.uint64)[0], start, share, chosen)
+    fixed_point.draw_rows(_word(key), start, share, chosen)
     return chosen
 
 
@@ -97,7 +101,7 @@ class TrainingRows:
 
     def quantise(
         self, scale: fixed_point.Scale, share: float, key: np.random.SeedSequence
-    ) -> tuple[int, int, int]:
+    ) -> tuple[int, int, int, int]:
         """Weigh and round the derivatives of a random `share` of the rows, and return the sums."""
         weight = self._weight
         if share < 1:
@@ -106,6 +110,9 @@ class TrainingRows:
         self.some_excluded = len(weight) > 0
         self._described_level = -1
         return fixed_point.quantise(self.pairs, weight, self._importance, scale)
+
+    def add_counts(self, counting: fixed_point.Counting, key: np.random.SeedSequence) -> int:
+        return fixed_point.add_counts(self.pairs, counting, _word(key), self.start)
 
     def sum_moments(self, level: Level, scale: fixed_point.Scale) -> Array:
         sums = np.zeros((len(level.nodes), 3), np.int64)
