@@ -9,17 +9,25 @@ the loss couples the outputs.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 
-from .objectives import Loss, Penalty
+from .objectives import Loss, Penalty, PenaltyFactors
 
 # As a share of the greatest, so that a column whose rows are all far from the boundary cannot leap.
 LEAST_CURVATURE = 1e-3
+
+
+class Targets(NamedTuple):
+    """What the user gave for each row."""
+
+    y: Array
+    weight: Array | None
+    offset: Array | None
 
 
 class Rows(NamedTuple):
@@ -49,7 +57,9 @@ class Problem:
     classes: tuple[int, ...] | None = None  # the class that each output stands for
     class_weight: Array | None = None
     weigh_rest: bool = True  # if not, class weights apply only where a row's class is the output's
-    fold: Callable[[int, int], Array] | None = None  # (start, stop) -> a factor on those weights
+    fold: Callable[[int, int], Array] | None = (
+        None  # (start, stop) -> factors, for all or by output
+    )
 
     @property
     def n_outputs(self) -> int:
@@ -70,12 +80,31 @@ class Problem:
 
     @property
     def has_gap(self) -> bool:
-        return all(penalty.bounding for penalty in self.penalties)
+        return self.loss.convex and all(penalty.bounding for penalty in self.penalties)
 
-    def rows(self, y: Array, weight: Array | None, start: int = 0) -> Rows:
+    @property
+    def unpenalised(self) -> Array:
+        """The features whose factor is zero. With any, only `Projection` gives a true bound."""
+        first = self.penalties[0]
+        return np.empty(0, int) if first.uniform else np.flatnonzero(~first.growing)
+
+    def times(self, factors: PenaltyFactors | None) -> Self:
+        """With a factor on the penalty of each of the `penalised` columns."""
+        return self._with_each(lambda penalty: penalty.times(factors))
+
+    def take(self, indices: Array | slice) -> Self:
+        """The problem on some of the `penalised` columns."""
+        return self._with_each(lambda penalty: penalty.take(indices))
+
+    def rows(
+        self, y: Array, weight: Array | None, offset: Array | None = None, start: int = 0
+    ) -> Rows:
+        """An offset to the margins is absorbed by the targets and costs, so no solver sees it."""
         cost = np.full(len(y), self.scale) if weight is None else self.scale * weight
+        if offset is not None:
+            y, cost = self.loss.absorb(y, cost, offset.reshape(y.shape))
         if self.fold is not None:
-            cost *= self.fold(start, start + len(y))
+            cost = cost * self.fold(start, start + len(y))
         if self.classes is None:
             targets = np.array(y.reshape(len(y), -1).T, order="C")
         else:
@@ -97,10 +126,12 @@ class Problem:
     def loss_value(self, rows: Rows, margins: Array) -> Array:
         return self.weigh(rows, self.loss.value(rows.y, margins))
 
-    def step_curvature(self, rows: Rows, margins: Array) -> Array:
+    def step_curvature(self, rows: Rows, margins: Array, least: float = LEAST_CURVATURE) -> Array:
         """What scales a coordinate's step when no line search follows."""
-        least = LEAST_CURVATURE * self.loss.smoothness
-        return rows.cost * np.maximum(self.loss.curvature(rows.y, margins), least)
+        curvature, greatest = self.loss.curvature(rows.y, margins), self.loss.smoothness
+        if np.isinf(greatest):  # the mean stands in
+            greatest = np.vdot(rows.cost, curvature) / (rows.cost.sum() or 1)
+        return rows.cost * np.maximum(curvature, least * greatest)
 
     def penalty_value(self, penalised: Array) -> Array:
         return self.total(np.array([g.value(w) for g, w in self._paired(penalised)]))
@@ -138,6 +169,11 @@ class Problem:
         lower, upper = self.loss.dual_bounds(rows.y)
         rounding = 1e-14 * np.abs(duals)
         return bool(((duals + rounding < lower) | (duals - rounding > upper)).any())
+
+    def _with_each(self, change: Callable[[Penalty], Penalty]) -> Self:
+        """Outputs that share a penalty still do, so that its arrays are held and sent once."""
+        changed = {penalty: change(penalty) for penalty in dict.fromkeys(self.penalties)}
+        return replace(self, penalties=tuple(changed[penalty] for penalty in self.penalties))
 
     def _paired(self, by_output: Array) -> "zip[tuple[Penalty, Array]]":
         return zip(self.penalties, by_output, strict=True)

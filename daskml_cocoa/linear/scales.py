@@ -9,7 +9,16 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data.moments import WeightedMoments
 from daskml_cocoa.runtime import Leader, Shard
 
-from .kernels.lines import combine, dot_squares, rows_of, shift_for, sum_squares, writable
+from .kernels.descent import measure
+from .kernels.lines import (
+    combine,
+    has_contiguous_rows,
+    rows_of,
+    shift_for,
+    stored_counts,
+    sum_squares,
+    writable,
+)
 from .partition.columns import targets_of
 from .trainer import Trainer
 
@@ -18,21 +27,26 @@ from .trainer import Trainer
 _FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
 
 
-def standard_deviations(trainer: Trainer, columns: Array) -> Array:
+def standard_deviations(trainer: Trainer, columns: Array, exact: bool = False) -> Array:
     """Of the columns with these sorted indices, under the sample weights."""
     if not len(columns):
         return np.empty(0)
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
-    share = max(rows / trainer.shape.n_rows, _LEAST_SHARE)
+    share = 1.0 if exact else max(rows / trainer.shape.n_rows, _LEAST_SHARE)
     return trainer.shards.lead(column_deviations, columns, share, peek=True)
 
 
 def column_deviations(leader: Leader, columns: Array, share: float) -> Array:
     if targets := targets_of(leader):
         return np.hstack(leader.peek(_block_deviations, columns, share, targets[1]))
-    return leader.map_reduce(
-        _row_moments, columns, share, combine=WeightedMoments.merge
-    ).deviations()
+    moments = leader.map_reduce(_row_moments, columns, share, combine=WeightedMoments.merge)
+    return _deviations(moments)
+
+
+def _deviations(moments: WeightedMoments) -> Array:
+    """Zero for a constant column, of which only rounding is left."""
+    deviations = moments.deviations()
+    return np.where(deviations > 1e-13 * np.abs(moments.mean), deviations, 0.0)
 
 
 def _row_moments(shard: Shard, columns: Array, share: float) -> WeightedMoments:
@@ -42,7 +56,7 @@ def _row_moments(shard: Shard, columns: Array, share: float) -> WeightedMoments:
 def _block_deviations(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
     own = columns - shard.block.start
     own = own[(own >= 0) & (own < shard.block.X.shape[1])]
-    return _moments(shard, own, share, weight).deviations() if len(own) else np.empty(0)
+    return _deviations(_moments(shard, own, share, weight)) if len(own) else np.empty(0)
 
 
 def _moments(shard: Shard, columns: Array, share: float, weight: Array | None) -> WeightedMoments:
@@ -50,10 +64,9 @@ def _moments(shard: Shard, columns: Array, share: float, weight: Array | None) -
     total = float(X.shape[0] if weight is None else weight.sum())
     if not total:
         return WeightedMoments(0.0, np.zeros(len(columns)), np.zeros(len(columns)))
-    if sp.issparse(X):
+    if sp.issparse(X) or (share >= 1 and 2 * len(columns) > X.shape[1]):
         weight = np.ones(X.shape[0]) if weight is None else writable(weight)
-        sums, squares = _sparse_sums(X, columns, weight)
-        return WeightedMoments(total, sums / total, np.maximum(squares - sums**2 / total, 0))
+        return WeightedMoments(total, *_of_all_rows(X, columns, weight))
     # Drawn at random, since a stride could keep step with the hours or months of sorted rows.
     rng, size = np.random.default_rng(shard.index), math.ceil(share * len(X))
     if weight is None:
@@ -69,12 +82,17 @@ def _moments(shard: Shard, columns: Array, share: float, weight: Array | None) -
     return WeightedMoments(total, mean, total * (weight @ np.square(sample, out=sample)))
 
 
-def _sparse_sums(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array]:
-    """The weighted sums of those columns, and of their squares."""
-    if X.format == "csr":
-        rows = rows_of(X)
-        squares = sum_squares(rows, shift_for(rows, None), weight)
-        return combine(X, weight[None])[0, columns], squares[columns]
-    X = X if len(columns) == X.shape[1] else X[:, columns]
-    lines = rows_of(X.T)
-    return combine(X, weight[None])[0], dot_squares(lines, shift_for(lines, None), weight)
+def _of_all_rows(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array]:
+    """The weighted means of those columns, and their squares about them, with no copy of X."""
+    if not has_contiguous_rows(X):
+        X = X if len(columns) == X.shape[1] or not sp.issparse(X) else X[:, columns]
+        shifts, means, squares, _ = measure(rows_of(X.T), weight, True)
+        chosen = slice(None) if len(columns) == X.shape[1] else columns
+        return (shifts + means)[chosen], squares[chosen]
+    rows, total = rows_of(X), weight.sum()
+    means = combine(X, weight[None])[0] / total
+    shift = means * (stored_counts(X) == X.shape[0])
+    squares = sum_squares(rows, shift_for(rows, shift), weight) - total * (means - shift) ** 2
+    # A column that is constant where rows have weight may still lack entries where they have none.
+    squares[squares <= 1e-13 * total * (means - shift) ** 2] = 0
+    return means[columns], squares[columns]

@@ -14,7 +14,7 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Blocks, ShardCalls
 
 from .certificate import Certificate, Round
-from .problem import Problem, Rows
+from .problem import Problem, Rows, Targets
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
 # Below this many stored entries, a pass over the data costs less than a round of messages.
@@ -54,7 +54,7 @@ class Run(NamedTuple):
     problem: Problem
     shape: Shape
     tol: float
-    targets: tuple[Array, Array | None] | None  # y and weights, if the blocks are of columns
+    targets: Targets | None  # of all the rows, if the blocks are of columns
     certificate: Certificate
 
     def rows(self) -> Rows:
@@ -63,6 +63,8 @@ class Run(NamedTuple):
 
     def certify(self, primal: Array, dual: Array, gain: float = np.inf) -> Round:
         """From the objectives at the state's coefficients, and lower bounds on their optima."""
+        if len(self.problem.unpenalised):  # a solver's bound skips them; the trainer's does not
+            dual = np.zeros_like(dual)
         return self.certificate.update(
             primal, dual if self.problem.has_gap else None, gain, self.tol
         )

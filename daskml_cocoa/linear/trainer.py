@@ -25,6 +25,7 @@ from daskml_cocoa.runtime.loop import Batch, worker_loop
 from .certificate import Certificate, Round
 from .partition.columns import targets_of
 from .problem import Problem
+from .projection import Projection
 from .solver import Run, Shape, Solver, SolverState
 
 _HISTORY = ("seconds", "primal", "dual", "bytes")
@@ -86,6 +87,7 @@ class SolveState:
     started: bool = False
     final: Array | None = None  # the coefficients, once they have converged
     state: SolverState | None = None  # of a solver that runs on the client
+    projection: Projection | None = None
 
     @classmethod
     def at(cls, coef: Array | None) -> Self:
@@ -176,12 +178,17 @@ def _certified(
             run, shards, np.zeros(shape) if state.start is None else state.start
         )
         state.start, state.started = None, True
+        if run.problem.has_gap and len(run.problem.unpenalised):
+            state.projection = Projection()
     for found in solver.iterate(run, shards, keeper.state):
         if not np.isfinite(found.primal):
             raise ValueError(
                 f"The objective overflowed with solver={solver.name!r}. Scale X and y down, or if "
                 "you set the solver's step (such as sigma), make it more cautious."
             )
+        if state.projection and keeper.state:
+            bound = state.projection.bound(run, shards, keeper.state)
+            found = run.certificate.update(np.array([found.primal]), bound, np.inf, run.tol)
         yield found
         if found.converged:
             return

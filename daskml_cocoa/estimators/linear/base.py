@@ -2,6 +2,8 @@
 
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -17,10 +19,13 @@ from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predicto
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
 from daskml_cocoa.linear.kernels.lines import multiply
+from daskml_cocoa.linear.objectives import PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.scales import standard_deviations
 from daskml_cocoa.linear.solver import Shape, Solver
 from daskml_cocoa.linear.trainer import Solution, Trainer
+
+from .penalty_factor import check_unpenalised, penalty_factors, read_factors
 
 # These pick among scikit-learn's serial algorithms, and here mean "auto".
 _SERIAL_SOLVERS = {
@@ -29,7 +34,7 @@ _SERIAL_SOLVERS = {
 }
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
-LINEAR_CONSTRAINTS: dict[str, list[Any]] = {
+SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
     "fit_intercept": ["boolean"],
     "max_iter": [Interval(Integral, 1, None, closed="left"), None],
@@ -37,9 +42,20 @@ LINEAR_CONSTRAINTS: dict[str, list[Any]] = {
     "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
 }
+LINEAR_CONSTRAINTS: dict[str, list[Any]] = {
+    **SOLVER_CONSTRAINTS,
+    "penalty_factor": ["array-like", dict, None],
+    "standardize": ["boolean"],
+}
 _DEFAULT_ROUNDS = 1000
 
-_SHARED_PARAMETERS = """fit_intercept : bool, default=True
+_PENALTY_PARAMETERS = """penalty_factor : array-like of shape (n_features,) or dict, default=None
+        Multiplies each feature's penalty, and 0 leaves it unpenalised. A dict goes by column
+        name, and gives 1 to the columns that it leaves out.
+    standardize : bool, default=False
+        Penalise the coefficients of columns scaled to a weighted standard deviation of 1.
+        `coef_` is still in the units of X."""
+_SOLVER_PARAMETERS = """fit_intercept : bool, default=True
     solver : str or solver object, default="auto"
         "auto" goes by the data's shape. The others are "cocoa", "gram", "newton", "working_set",
         "strads", "shotgun", "parameter_server", and the objects of `daskml_cocoa.solvers`.
@@ -77,11 +93,15 @@ class LinearModel(Estimator):
     tol: float
     max_iter: int | None
     warm_start: bool
+    penalty_factor: Any = None
+    standardize: bool = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("%(parameters)s", _SHARED_PARAMETERS)
+            both = f"{_PENALTY_PARAMETERS}\n    {_SOLVER_PARAMETERS}"
+            cls.__doc__ = cls.__doc__.replace("%(parameters)s", both)
+            cls.__doc__ = cls.__doc__.replace("%(solver_parameters)s", _SOLVER_PARAMETERS)
             cls.__doc__ = cls.__doc__.replace("%(attributes)s", _SHARED_ATTRIBUTES)
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
@@ -93,16 +113,17 @@ class LinearModel(Estimator):
         y : array-like or Dask data with a target for each row
         sample_weight : array-like or Dask data of shape (n_samples,), default=None
         """
-        with (
-            self._fitting(X, y, sample_weight, self._task) as data,
-            reporting(self, self._rounds(), X, y, sample_weight) as reporter,
-        ):
-            problem = self._problem(data)
-            with self._trainer(data, problem) as trainer:
-                self._solve(
-                    data, trainer, problem, self._warm_coefficients(data, problem), reporter
-                )
+        with self._fitting(X, y, sample_weight, self._task) as data:
+            self._fit(data, X, y, sample_weight)
         return self
+
+    def _fit(self, data: Dataset, *given: Data) -> None:
+        """`given` is X, y and the weights as the user passed them, for callbacks."""
+        with reporting(self, self._rounds(), *given) as reporter:
+            problem = self._problem(data)
+            with self._training(data, problem) as (trainer, factors):
+                start = self._warm_coefficients(data, problem)
+                self._solve(data, trainer, problem.times(factors), start, reporter)
 
     @abstractmethod
     def _problem(self, data: Dataset) -> Problem: ...
@@ -117,6 +138,23 @@ class LinearModel(Estimator):
     def _asked_solver(self, problem: Problem) -> str | Solver:
         serial = isinstance(self.solver, str) and self.solver in _SERIAL_SOLVERS
         return "auto" if serial else self.solver
+
+    @contextmanager
+    def _training(
+        self, data: Dataset, problem: Problem
+    ) -> Iterator[tuple[Trainer, PenaltyFactors | None]]:
+        """A trainer for `problem.times(factors)`, and the factors, which may need its blocks."""
+        given, factors = np.ones(data.n_features if self.standardize else 0), None
+        if self.penalty_factor is not None:
+            given = read_factors(self.penalty_factor, data.schema)
+        if len(given):
+            factors = penalty_factors(problem, given, None)
+            check_unpenalised(problem.times(factors), data.schema)
+        with self._trainer(data, problem.times(factors)) as trainer:
+            if self.standardize:
+                deviations = standard_deviations(trainer, np.arange(data.n_features), exact=True)
+                factors = penalty_factors(problem, given, deviations)
+            yield trainer, factors
 
     def _trainer(self, data: Dataset, problem: Problem) -> Trainer:
         solver = choose(self._asked_solver(problem), problem, Shape.of(data))
@@ -158,6 +196,7 @@ class LinearModel(Estimator):
             shaped = self._shaped(coef[:, :-1].copy(), problem.bias * coef[:, -1], data)
             return dict(zip(("coef_", "intercept_"), shaped, strict=True))
 
+        trainer.shards.send_once(*(g for g in problem.penalties if not g.uniform))
         checkpoint = self._checkpoint(data, trainer.seed, start)
         solution = trainer.solve(problem, start, report.observer(attributes), checkpoint)
         self.coef_, self.intercept_ = attributes(solution).values()

@@ -91,6 +91,8 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         solver: Any = "auto",
         verbose: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -128,7 +130,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         return_intercept : bool, default=False
             Also return the intercepts, which are zero unless `fit_intercept` is True.
         **parameters
-            Any others of `ElasticNet`, such as `positive`, `tol` and `solver`.
+            Any others of `ElasticNet`, such as `positive`, `standardize` and `solver`.
 
         Returns
         -------
@@ -149,8 +151,11 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
             if start is not None and len(start) != data.n_features + 1:
                 raise ValueError(f"coef_init must have {data.n_features} entries, one per feature.")
             problem = path_problem(alphas, [l1_ratio], model.positive, fit_intercept)
-            with model._trainer(data, problem) as trainer, reporting(model, None) as report:
-                paths = Paths.of(trainer, problem)
+            with (
+                model._training(data, problem) as (trainer, factors),
+                reporting(model, None) as report,
+            ):
+                paths = Paths.of(trainer, problem, factors)
                 (grid,) = alpha_grids(paths, alphas, eps, [l1_ratio], model.positive)
                 penalties = [elastic_net(alpha, l1_ratio, model.positive) for alpha in grid]
                 steps = []
@@ -224,6 +229,8 @@ class Lasso(ElasticNet):
         solver: Any = "auto",
         verbose: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -279,6 +286,8 @@ class Ridge(MultiOutputMixin, LeastSquares):
         warm_start: bool = False,
         verbose: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 

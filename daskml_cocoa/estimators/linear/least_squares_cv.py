@@ -97,6 +97,8 @@ class ElasticNetCV(LeastSquares):
         solver: Any = "auto",
         warm_start: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -111,8 +113,8 @@ class ElasticNetCV(LeastSquares):
                 raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
             folds = make_folds(self.cv, data, *dask.compute(groups))
             kind = path_problem(self.alphas, ratios, self.positive, self.fit_intercept)
-            with self._trainer(data, kind) as trainer:
-                paths = Paths.of(trainer, kind, folds)
+            with self._training(data, kind) as (trainer, factors):
+                paths = Paths.of(trainer, kind, factors, folds)
                 grids = alpha_grids(paths, self.alphas, self.eps, ratios, self.positive)
                 penalties = [
                     [elastic_net(alpha, ratio, self.positive) for alpha in grid]
@@ -128,7 +130,7 @@ class ElasticNetCV(LeastSquares):
                 one_grid = len(ratios) == 1 or not isinstance(self.alphas, Integral)
                 self.alphas_, self.mse_path_ = grids[0] if one_grid else grids, np.squeeze(errors)
                 self.coef_path_ = coefs[ratio * grids.shape[1] : (ratio + 1) * grids.shape[1]]
-                problem = self._problem(data)
+                problem = self._problem(data).times(factors)
                 start = self._warm_coefficients(data, problem)
                 if start is None:
                     start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
@@ -184,5 +186,7 @@ class LassoCV(ElasticNetCV):
         solver: Any = "auto",
         warm_start: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())

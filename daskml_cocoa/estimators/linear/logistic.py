@@ -20,6 +20,7 @@ from daskml_cocoa.linear.problem import Problem
 from .base import LINEAR_CONSTRAINTS, POSITIVE
 from .classifier import CLASS_WEIGHT, LinearClassifier
 from .least_squares import RATIO
+from .penalty_factor import read_factors
 
 
 class LogisticRegression(LinearClassifier):
@@ -92,6 +93,8 @@ class LogisticRegression(LinearClassifier):
         warm_start: bool = False,
         n_jobs: int | None = None,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -143,8 +146,11 @@ class LogisticRegression(LinearClassifier):
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
         if len(coef) == 1:
             return coef, intercept
-        # Softmax ignores what all classes ratio, so only a penalty pins that down.
-        return coef - coef.mean(axis=0) if self._unpenalised else coef, intercept - intercept.mean()
+        # Softmax ignores what all classes share, so only a penalty pins that down.
+        free: Any = self._unpenalised
+        if self.penalty_factor is not None:
+            free |= read_factors(self.penalty_factor, data.schema) == 0
+        return coef - free * coef.mean(axis=0), intercept - intercept.mean()
 
 
 def _log_probabilities(margins: Predictor, X: Matrix) -> Array:

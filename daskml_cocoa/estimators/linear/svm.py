@@ -45,7 +45,7 @@ class _SupportVectorMachine(LinearModel):
         """`dual` picks CoCoA's form, if that is open and the form can take the problem."""
         asked = super()._asked_solver(problem)
         solver = CoCoA() if asked == "cocoa" else asked
-        possible = problem.penalties[0].l2 > 0 if self.dual else problem.loss.smooth
+        possible = problem.penalties[0].strongly_convex if self.dual else problem.loss.smooth
         if isinstance(solver, CoCoA) and solver.form == "auto" != self.dual and possible:
             return clone(solver).set_params(form="dual" if self.dual else "primal")
         return solver
@@ -111,6 +111,8 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         solver: Any = "auto",
         warm_start: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
@@ -187,6 +189,8 @@ class LinearSVR(_SupportVectorMachine, Regressor):
         solver: Any = "auto",
         warm_start: bool = False,
         checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 

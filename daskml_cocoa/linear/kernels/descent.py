@@ -7,7 +7,8 @@ import numpy as np
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.objectives.pointer import address, call
+from daskml_cocoa.linear.objectives.penalty import prox_at
+from daskml_cocoa.linear.objectives.pointer import address
 
 from .lines import Lines, extent, position, rows_of
 
@@ -49,13 +50,13 @@ def descend(
     centring = Centring(*measure(lines, curvature, centre))
     coef, residual = coef.copy(), residual.copy()
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
-    prox = address(type(penalty).prox_step)
+    prox, parameters = address(type(penalty).prox_step), penalty.parameters
     iterates = np.empty((_HISTORY + 1, len(coef)))
     enough, uniform = -1.0, bool(curvature.min() == curvature.max())
     while steps > 0:
         passes = min(_HISTORY, -(-steps // len(coef)))
         enough, finished = _sweep(
-            lines, centring, curvature, uniform, order[:steps], prox, penalty.parameters,
+            lines, centring, curvature, uniform, order[:steps], prox, parameters,
             decrease, enough, coef, residual, iterates[: passes + 1],
         )  # fmt: skip
         if finished:
@@ -83,8 +84,7 @@ def _extrapolate(
     products += 1e-13 * np.trace(products) * np.eye(_HISTORY)
     mix = np.linalg.solve(products, np.ones(_HISTORY))
     guess = (mix / mix.sum()) @ iterates[1:]
-    if penalty.kinked:
-        guess[guess * coef <= 0] = 0
+    guess[(guess * coef <= 0) & penalty.kinks] = 0
     jump = guess - coef
     u = _margins(lines, centring, jump)
     offset = centring.means @ jump
@@ -128,7 +128,7 @@ def _sweep(
     uniform: bool,
     order: Array,
     prox: int,
-    parameters: tuple[float, float, float],
+    parameters: Array,
     decrease: float,
     enough: float,
     coef: Array,
@@ -139,7 +139,6 @@ def _sweep(
 
     If that is negative, the first pass sets it. Returns it, and whether such a pass came.
     """
-    a, b, c = parameters
     residual_sum = residual.sum()
     for done in range(len(iterates) - 1):
         gain = 0.0
@@ -154,7 +153,7 @@ def _sweep(
             correlation = -centring.means[i] * residual_sum
             for k in range(start, stop):
                 correlation += (lines.values[k] - shift) * residual[position(lines, k, start)]
-            new = call(prox, (coef[i] + correlation / norm, 1.0 / norm, a, b, c))
+            new = prox_at(prox, parameters, i, coef[i] + correlation / norm, 1.0 / norm)
             if new != coef[i]:
                 change = new - coef[i]
                 coef[i] = new

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numba import uint32
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array, Matrix
 
-from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for, widened, writable
+from .lines import Lines, Sparse, entry, extent, position, rows_of, shift_for, writable
 
 # BLAS is so much faster for each product that it wins on a dense copy, down to this density.
-_BLAS_DENSITY = 0.1
+_BLAS_DENSITY = 0.2
 _BUFFER_ROWS = 1024
 
 
@@ -25,9 +26,7 @@ def outer_products(
     """
     used = np.flatnonzero(scales.any(axis=0))
     if sp.issparse(matrix) and matrix.nnz < _BLAS_DENSITY * np.prod(matrix.shape, dtype=float):
-        wide = widened(matrix[used], shift, extra[:, used])
-        z = sp.hstack([sp.diags_array(scale[used]) @ wide for scale in scales], "csr")
-        return (z.T @ z).toarray()
+        return _sparse_products(rows_of(matrix), shift, extra, scales, used)
     rows = rows_of(matrix)
     width = len(scales) * (rows.length + len(extra))
     buffer = np.empty((min(max(_BUFFER_ROWS, 2 * width), len(used)), width), dtype)
@@ -44,6 +43,43 @@ def outer_products(
             return product
         total += product
     return total
+
+
+def _sparse_products(
+    rows: Lines, shift: Array | None, extra: Array, scales: Array, used: Array
+) -> Array:
+    width = len(scales) * (rows.length + len(extra))
+    half = np.zeros((width, width))
+    _add_pairs(rows, shift_for(rows, shift), writable(extra), writable(scales), used, half)
+    whole = half + half.T
+    np.fill_diagonal(whole, np.diagonal(half))
+    return whole
+
+
+@kernel(fastmath=REORDER)
+def _add_pairs(
+    rows: Lines, shift: Array, extra: Array, scales: Array, used: Array, half: Array
+) -> None:
+    """Add the product of each pair of a row's stored entries, on one side of the diagonal."""
+    width = rows.length + len(extra)
+    columns, values = np.empty(len(half), np.uint32), np.empty(len(half))
+    for i in used:
+        start, stop = extent(rows, i)
+        count = 0
+        for copy in range(len(scales)):
+            scale = scales[copy, i]
+            for k in range(start, stop):
+                j = position(rows, k, start)
+                columns[count], values[count] = copy * width + j, scale * entry(rows, k, j, shift)
+                count += 1
+            for column in range(len(extra)):
+                columns[count] = copy * width + rows.length + column
+                values[count] = scale * extra[column, i]
+                count += 1
+        for a in range(count):
+            line, value = half[columns[a]], values[a]
+            for b in range(uint32(a), uint32(count)):
+                line[columns[b]] += value * values[b]
 
 
 @kernel(fastmath=REORDER)

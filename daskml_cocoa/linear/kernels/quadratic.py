@@ -9,7 +9,8 @@ from scipy import linalg
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.objectives.pointer import address, call
+from daskml_cocoa.linear.objectives.penalty import prox_at
+from daskml_cocoa.linear.objectives.pointer import address
 
 from .lines import writable
 
@@ -57,10 +58,10 @@ def minimise(
     free = np.zeros(len(start), bool) if free is None else free
     coef, correlation = start.copy(), correlation.copy()
     hessian = writable(hessian)
-    prox = address(type(penalty).prox_step)
+    prox, parameters = address(type(penalty).prox_step), penalty.parameters
     gained, signs = 0.0, None
     for _ in range(_MAX_ROUNDS):
-        gain = _sweep(hessian, free, prox, penalty.parameters, 10, coef, correlation)
+        gain = _sweep(hessian, free, prox, parameters, 10, coef, correlation)
         if signs is not None and np.array_equal(np.sign(coef), signs):
             break  # a whole Newton step was taken, and no coefficient has entered since
         # A step that is cut drops coefficients, which a sweep now would only bring back.
@@ -82,12 +83,12 @@ def _step_on_support(
     support = np.flatnonzero((coef != 0) | free)
     if not len(support):
         return 0.0, True
-    penalised, old = ~free[support], coef[support]
+    penalised, old, penalty = ~free[support], coef[support], penalty.take(support)
     system = hessian[np.ix_(support, support)]
     system[np.diag_indices_from(system)] += penalty.l2 * penalised
     downhill = correlation[support] - penalised * penalty.slope(old)
     direction = inverse_of(system)(downhill)
-    crossing = penalised & (old * direction < 0) if penalty.kinked else np.zeros(len(old), bool)
+    crossing = penalised & (old * direction < 0) & penalty.kinks
     reach = np.divide(-old, direction, out=np.full(len(old), np.inf), where=crossing)
     first = min(reach.min(), 1.0)
     for length in sorted({1.0, first**0.25, first**0.5, first}, reverse=True):
@@ -105,12 +106,11 @@ def _sweep(
     hessian: Array,
     free: Array,
     prox: int,
-    parameters: tuple[float, float, float],
+    parameters: Array,
     passes: int,
     coef: Array,
     correlation: Array,
 ) -> float:
-    a, b, c = parameters
     gain = 0.0
     for _ in range(passes):
         for i in range(len(coef)):
@@ -118,7 +118,7 @@ def _sweep(
             if norm > 0.0:
                 new = coef[i] + correlation[i] / norm
                 if not free[i]:
-                    new = call(prox, (new, 1.0 / norm, a, b, c))
+                    new = prox_at(prox, parameters, i, new, 1.0 / norm)
             if new != coef[i]:
                 change = new - coef[i]
                 coef[i] = new

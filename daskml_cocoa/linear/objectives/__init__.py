@@ -5,21 +5,27 @@ from .hinge import Hinge, SquaredHinge
 from .insensitive import Insensitive, SquaredInsensitive
 from .logistic import Logistic
 from .loss import Balance, Loss
-from .penalty import Penalty
+from .penalty import Penalty, PenaltyFactors
 from .softmax import Softmax
 from .squared import Squared
+from .tweedie import Gamma, Poisson, Tweedie, tweedie
 
 __all__ = [
     "Balance",
     "ElasticNetPenalty",
+    "Gamma",
     "Hinge",
     "Insensitive",
     "Logistic",
     "Loss",
     "Penalty",
+    "PenaltyFactors",
+    "Poisson",
     "Softmax",
     "Squared",
     "SquaredHinge",
     "SquaredInsensitive",
+    "Tweedie",
     "elastic_net",
+    "tweedie",
 ]

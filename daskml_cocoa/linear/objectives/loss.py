@@ -38,7 +38,7 @@ class Loss(ABC):
     loss's slope at the optimum: for squared loss, its residual.
     """
 
-    #: A bound on the second derivative; infinite if the loss has a kink.
+    #: A bound on the second derivative; infinite if the loss has a kink or grows exponentially.
     smoothness: ClassVar[float]
     #: The curvature that rows have on average near an optimum. It sets CoCoA's damping.
     typical_curvature: ClassVar[float] = 1.0
@@ -54,6 +54,11 @@ class Loss(ABC):
     @property
     def smooth(self) -> bool:
         return self.smoothness < np.inf
+
+    @property
+    def convex(self) -> bool:
+        """If not, there is no dual, and `curvature` is the expected one (Fisher scoring)."""
+        return True
 
     @property
     def parameter(self) -> float:
@@ -79,9 +84,33 @@ class Loss(ABC):
         with np.errstate(over="ignore"):
             return self.dual(y, np.full(y.shape, _FAR)), self.dual(y, np.full(y.shape, -_FAR))
 
+    def hessian_times(self, y: Array, margin: Array, change: Array) -> Array:
+        """How fast each row's duals fall as its margins move along `change`."""
+        return self.curvature(y, margin) * change
+
+    def information(self, y: Array, margin: Array) -> Array:
+        """The curvature's expectation under the model."""
+        return self.curvature(y, margin)
+
+    def curvature_near(self, mean: float) -> float:
+        """`typical_curvature`, for rows with this mean target."""
+        return self.typical_curvature
+
+    def absorb(self, y: Array, cost: Array, offset: Array) -> tuple[Array, Array]:
+        """The targets and costs that give the same losses as adding `offset` to the margins."""
+        raise ValueError(f"The loss {self} takes no offset.")
+
+    def mean(self, margin: Array) -> Array:
+        """A regression's prediction."""
+        return margin
+
     def best_constant(self, mean: Array) -> Array:
         """A margin that suits rows with this mean target."""
         return mean
+
+    def best_shift(self, y: Array, cost: Array, margin: Array) -> Array | None:
+        """The best constant to add to each output's margins, as a column, if a formula gives it."""
+        return None
 
     def balance(self, mean_dual: Array, mean: Array) -> Balance:
         """For duals and targets with these means, which are columns.

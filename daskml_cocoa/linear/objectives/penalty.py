@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,27 +12,64 @@ from daskml_cocoa._typing import Array
 from .pointer import address, call
 
 
+class PenaltyFactors(NamedTuple):
+    """What multiplies each coefficient's L1 term, and its L2 term."""
+
+    l1: Array
+    l2: Array
+
+
 class Penalty(ABC):
-    """A convex function g, summed over coefficients, least at zero and smooth away from it."""
+    """A convex function g, summed over coefficients, least at zero and smooth away from it.
+
+    Unless it is `uniform`, it differs by coefficient: its methods then take all of them, and
+    `take` gives the penalty on a subset.
+    """
 
     #: The second derivative away from zero. The dual form needs it above zero.
-    l2: float
+    l2: Any
     #: `(x, step, *parameters) -> w`, compiled by numba. It minimises `step·g(w) + (w - x)² / 2`.
     prox_step: ClassVar[Callable[..., float]]
 
     @property
     @abstractmethod
-    def parameters(self) -> tuple[float, float, float]: ...
+    def uniform(self) -> bool: ...
 
     @property
     @abstractmethod
+    def parameters(self) -> Array:
+        """Three numbers, in a row for each coefficient or in one row for all."""
+
+    @property
+    @abstractmethod
+    def kinks(self) -> Any:
+        """For each coefficient or for all, whether g has a kink at zero."""
+
+    @property
+    @abstractmethod
+    def growing(self) -> Any:
+        """For each coefficient or for all, whether g grows without bound."""
+
+    @property
     def kinked(self) -> bool:
-        """Whether there is a kink at zero, so that solutions are sparse. If not, g is quadratic."""
+        """Whether solutions are sparse. If not, g is quadratic."""
+        return bool(np.any(self.kinks))
 
     @property
-    @abstractmethod
     def bounding(self) -> bool:
-        """Whether g grows without bound. If not, there is no duality gap."""
+        """Whether any coefficient is penalised. If not, there is no duality gap."""
+        return bool(np.any(self.growing))
+
+    @property
+    def strongly_convex(self) -> bool:
+        return bool(np.all(self.l2 > 0))
+
+    @abstractmethod
+    def times(self, factors: PenaltyFactors | None) -> Self:
+        """This uniform penalty, with a factor for each coefficient."""
+
+    @abstractmethod
+    def take(self, indices: Array | slice) -> Self: ...
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -51,7 +88,7 @@ class Penalty(ABC):
 
     @abstractmethod
     def conjugate(self, correlation: Array) -> float:
-        """g*, which may be infinite."""
+        """g*, which may be infinite. Like `shrinkage`, it skips a coefficient with factor 0."""
 
     @abstractmethod
     def shrinkage(self, correlation: Array) -> float:
@@ -65,8 +102,14 @@ class Penalty(ABC):
         return out
 
 
+@kernel(inline="always")
+def prox_at(prox: int, parameters: Array, j: int, x: float, step: float) -> float:
+    """In a kernel, `prox_step` for coefficient j."""
+    own = min(j, len(parameters) - 1)
+    return call(prox, (x, step, parameters[own, 0], parameters[own, 1], parameters[own, 2]))
+
+
 @kernel
-def _prox_each(prox: int, parameters: tuple[float, float, float], x: Array, step: Array) -> None:
-    a, b, c = parameters
+def _prox_each(prox: int, parameters: Array, x: Array, step: Array) -> None:
     for j in range(len(x)):
-        x[j] = call(prox, (x[j], step[j], a, b, c))
+        x[j] = prox_at(prox, parameters, j, x[j], step[j])

@@ -35,6 +35,10 @@ class Softmax(Loss):
         p = probabilities(margin)
         return p * (1 - p)
 
+    def hessian_times(self, y: Array, margin: Array, change: Array) -> Array:
+        p = probabilities(margin)
+        return p * (change - (p * change).sum(axis=0))
+
     def dual_value(self, y: Array, dual: Array) -> Array:
         return -p_log_p(np.maximum(y - dual, 0))
 

@@ -28,6 +28,15 @@ class Squared(Loss):
     def dual_bounds(self, y: Array) -> tuple[float, float]:
         return -np.inf, np.inf
 
+    def best_shift(self, y: Array, cost: Array, margin: Array) -> Array:
+        residuals, total = y - margin, cost.sum(axis=1)
+        rough = (np.vecdot(cost, residuals) / total)[:, None]
+        residuals -= rough  # a second pass fits a constant target to the last bit
+        return rough + (np.vecdot(cost, residuals) / total)[:, None]
+
+    def absorb(self, y: Array, cost: Array, offset: Array) -> tuple[Array, Array]:
+        return y - offset, cost
+
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
         return dual + (y - margin - dual) / (1.0 + stiffness)

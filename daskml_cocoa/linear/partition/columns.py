@@ -9,7 +9,7 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import ColumnBlock
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.problem import Problem, Rows, Targets
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Leader, Shard, ShardCalls, record
 
@@ -23,6 +23,7 @@ class Columns:
         is_last = block.start + self._width == n_features
         self.size = self._width + (is_last and problem.penalise_intercept)
         self.span = slice(block.start, block.start + self.size)
+        self.problem = problem.take(self.span)
 
     def correlations(self, weights: Array) -> Array:
         products = combine(self._X, weights)
@@ -43,9 +44,11 @@ class Columns:
         return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 10)
 
 
-def targets_of(leader: Leader) -> tuple[Array, Array | None] | None:
-    """All of y and the weights, if the blocks are of columns."""
-    return getattr(leader.block, "targets", None)
+def targets_of(first: Leader | Shard) -> Targets | None:
+    """From the first block, if the blocks are of columns."""
+    if (targets := getattr(first.block, "targets", None)) is None:
+        return None
+    return Targets(targets[0], targets[1], first.block.extra.get("offset"))
 
 
 def stack(parts: list[Matrix]) -> Matrix:
@@ -96,6 +99,12 @@ class Margins:
         self.offsets = best_intercepts(problem, rows, self.products, guess)
 
 
+def whole_margins(shards: ShardCalls, problem: Problem, coef: Matrix) -> Array:
+    """With the intercept, for sparse `coef`."""
+    free = problem.bias * coef[:, [-1]].toarray() if problem.free_intercept else 0.0
+    return shards.map_reduce(margins_of, problem, coef) + free
+
+
 def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
     """The block's part of the margins, for sparse `coef`."""
     columns = Columns(shard.block, problem, coef.shape[1] - 1)
@@ -138,11 +147,8 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
     """What a free intercept adds to the margins, as a column. There the duals sum to zero."""
     if not problem.free_intercept:
         return np.zeros((problem.n_outputs, 1))
-    if problem.loss.quadratic:
-        residuals = rows.y - margins
-        rough = _mean(rows, residuals)[:, None]
-        residuals -= rough  # a second pass fits a constant target to the last bit
-        return rough + _mean(rows, residuals)[:, None]
+    if (shift := problem.loss.best_shift(rows.y, rows.cost, margins)) is not None:
+        return shift
     loss, offsets, reach = problem.loss, guess.copy(), 4.0
     for _ in range(200):
         duals = loss.dual(rows.y, margins + offsets)

@@ -15,9 +15,12 @@ from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 @record
 class Means:
-    """Of the rows, weighted by cost. A model with a free intercept needs them."""
+    """Of the rows, weighted by cost. A model with a free intercept needs them.
 
-    total_cost: float
+    `total_cost` and `x` have a row for each output, or one for all if their costs are alike.
+    """
+
+    total_cost: Array
     x: Array
     y: Array
     covariance: Array  # of each output's target with each feature
@@ -41,7 +44,7 @@ class CentredProblem(NamedTuple):
 
     def rows(self, block: RowBlock) -> Rows:
         assert block.y is not None
-        return self.problem.rows(block.y, block.weight, block.start)
+        return self.problem.rows(block.y, block.weight, block.extra.get("offset"), block.start)
 
     def margins(self, block: RowBlock, coef: Array) -> Array:
         products = multiply(block.X, coef[:, :-1], self.origin) if coef[:, :-1].any() else 0.0
@@ -52,6 +55,13 @@ class CentredProblem(NamedTuple):
         """Σ weights · x, the intercept's column included."""
         last = self.problem.bias * weights.sum(axis=1, keepdims=True)
         return np.hstack([combine(block.X, weights, self.origin), last])
+
+    def centred(self, coef: Array) -> Array:
+        """The same model, for the features as they are measured here."""
+        coef = coef.copy()
+        if self.origin is not None:
+            coef[:, -1] += (coef[:, :-1] @ self.origin) / self.problem.bias
+        return coef
 
     def uncentred(self, coef: Array) -> Array:
         """The same model, for the features as they were given."""
@@ -67,21 +77,24 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     if not problem.free_intercept:
         return None
     sums, stored = shards.map_reduce(column_sums, CentredProblem(problem))
-    total_cost = sums[0, -1] / problem.bias
-    means = sums / total_cost
-    mean_x, mean_y = means[0, :-1], means[1:, -1] / problem.bias
-    origin = mean_x * (stored == run.shape.n_rows)
+    x_sums, y_sums = np.split(sums, [-problem.n_outputs])
+    total_cost = x_sums[:, -1:] / problem.bias
+    mean_x, mean_xy = x_sums[:, :-1] / total_cost, y_sums / total_cost
+    mean_y = mean_xy[:, -1] / problem.bias
+    origin = mean_x[0] * (stored == run.shape.n_rows)
     if not coef[:, -1].any():
-        coef[:, -1] = (problem.loss.best_constant(mean_y) - coef[:, :-1] @ mean_x) / problem.bias
+        mean_margin = np.vecdot(coef[:, :-1], mean_x)
+        coef[:, -1] = (problem.loss.best_constant(mean_y) - mean_margin) / problem.bias
     if origin.any():
         coef[:, -1] += (coef[:, :-1] @ origin) / problem.bias
-    covariance = means[1:, :-1] - mean_y[:, None] * mean_x
+    covariance = mean_xy[:, :-1] - mean_y[:, None] * mean_x
     return Means(total_cost, mean_x, mean_y, covariance, origin if origin.any() else None)
 
 
 def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array]:
     rows = centred.rows(shard.block)
-    sums = centred.correlations(shard.block, np.vstack([rows.cost[:1], rows.cost * rows.y]))
+    costs = rows.cost if centred.problem.fold else rows.cost[:1]
+    sums = centred.correlations(shard.block, np.vstack([costs, rows.cost * rows.y]))
     return sums, stored_counts(shard.block.X)
 
 

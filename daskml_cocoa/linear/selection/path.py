@@ -13,8 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.lines import combine
-from daskml_cocoa.linear.objectives import ElasticNetPenalty, Penalty, Squared
-from daskml_cocoa.linear.partition.columns import margins_of, targets_of
+from daskml_cocoa.linear.objectives import (
+    ElasticNetPenalty,
+    Penalty,
+    PenaltyFactors,
+    Squared,
+    elastic_net,
+)
+from daskml_cocoa.linear.partition.columns import targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solvers import gram
@@ -23,6 +29,8 @@ from daskml_cocoa.linear.trainer import Trainer
 from daskml_cocoa.runtime import Leader, Shard
 
 from .folds import Folds
+
+_OVERWHELMING = 1e100
 
 
 class PathPoint(NamedTuple):
@@ -37,23 +45,35 @@ class Paths:
     """Paths by any solver, each point starting from the one before.
 
     `problem` has one target, and costs that are the rows' weights. Each fold scales them to sum
-    to one. With no folds, paths are over all the rows.
+    to one. With no folds, paths are over all the rows. `factors` multiply every penalty.
     """
 
-    def __init__(self, trainer: Trainer, problem: Problem, folds: Folds | None) -> None:
-        self.trainer, self._problem, self._folds = trainer, problem, folds
+    def __init__(
+        self,
+        trainer: Trainer,
+        problem: Problem,
+        factors: PenaltyFactors | None,
+        folds: Folds | None,
+    ) -> None:
+        self.trainer, self._problem, self.factors, self._folds = trainer, problem, factors, folds
         trainer.shards.send_once(*folds.masks() if folds else ())
 
     @staticmethod
-    def of(trainer: Trainer, problem: Problem, folds: Folds | None = None) -> "Paths":
+    def of(
+        trainer: Trainer,
+        problem: Problem,
+        factors: PenaltyFactors | None,
+        folds: Folds | None = None,
+    ) -> "Paths":
         kind = _GramPaths if isinstance(trainer.solver, Gram) else Paths
-        return kind(trainer, problem, folds)
+        return kind(trainer, problem, factors, folds)
 
-    def correlations(self) -> Array:
-        """Of each feature with the target, as the first step from all zeros sees them."""
-        total, target, _ = self._sums(self._problem)
-        mean = target / total if self._problem.bias else 0.0
-        return self.trainer.shards.lead(target_correlations, self._problem, mean) / total
+    def correlations(self, coef: Array) -> Array:
+        """Of each feature with the residual of these coefficients, at their best intercept."""
+        total, residual, _ = self._sums(self._problem, coef[None])
+        coef = np.append(coef[:-1], coef[-1] + residual / total if self._problem.bias else 0.0)
+        sparse = sp.csr_array(coef[None])
+        return self.trainer.shards.lead(residual_correlations, self._problem, sparse) / total
 
     def trace(
         self, penalties: Sequence[Penalty], fold: int | None = None, start: Array | None = None
@@ -65,7 +85,7 @@ class Paths:
         coef = None if start is None else start[None]
         for penalty in penalties:
             coef, history, gap, short = self.trainer.solve(
-                replace(train, penalties=(penalty,)), coef
+                replace(train, penalties=(penalty.times(self.factors),)), coef
             )
             error = np.nan
             if fold is not None:
@@ -83,8 +103,14 @@ class Paths:
 class _GramPaths(Paths):
     """One pass gives the moments of every fold, and those give every point and every error."""
 
-    def __init__(self, trainer: Trainer, problem: Problem, folds: Folds | None) -> None:
-        super().__init__(trainer, problem, folds)
+    def __init__(
+        self,
+        trainer: Trainer,
+        problem: Problem,
+        factors: PenaltyFactors | None,
+        folds: Folds | None,
+    ) -> None:
+        super().__init__(trainer, problem, factors, folds)
         splits = folds.splits if folds else []
         self._tests = self._moments([fold.test for fold in splits])
         if folds and folds.partition:
@@ -98,15 +124,15 @@ class _GramPaths(Paths):
         problems = [replace(self._problem, fold=side) for side in sides]
         return self.trainer.shards.lead(gram.moments_of, problems, np.float64) if sides else []
 
-    def correlations(self) -> Array:
-        return self._scaled(self._all).scatter[-1, :-1]
+    def correlations(self, coef: Array) -> Array:
+        return np.append(-coef[:-1], 1) @ self._scaled(self._all).scatter[:, :-1]
 
     def trace(
         self, penalties: Sequence[Penalty], fold: int | None = None, start: Array | None = None
     ) -> Iterator[PathPoint]:
         train = self._scaled(self._all if fold is None else self._trains[fold])
         coef = np.zeros(len(train.mean)) if start is None else start
-        for penalty in penalties:
+        for penalty in (each.times(self.factors) for each in penalties):
             coef, _, gap = gram.solve(train, -1, penalty, coef[:-1])
             error = np.nan
             if fold is not None:
@@ -143,7 +169,12 @@ def alpha_grids(
         raise ValueError(
             "A grid of alphas cannot be derived for l1_ratio=0. Give `alphas` yourself."
         )
-    correlations = paths.correlations()
+    coef, factors = np.zeros(paths.trainer.shape.n_features + 1), np.ones(1)
+    if paths.factors is not None:
+        factors = np.where(paths.factors.l1 > 0, paths.factors.l1, np.inf)
+        if not paths.factors.l1.all():  # the path begins with the unpenalised columns fitted
+            coef = next(paths.trace([elastic_net(_OVERWHELMING, max(l1_ratios), positive)])).coef
+    correlations = paths.correlations(coef) / factors
     largest = (correlations if positive else np.abs(correlations)).max()
     resolution = np.finfo(float).resolution
     if largest <= resolution:
@@ -167,19 +198,17 @@ def _nonzero(weight: float) -> float:
     return weight
 
 
-def target_correlations(leader: Leader, problem: Problem, mean: float) -> Array:
+def residual_correlations(leader: Leader, problem: Problem, sparse: Matrix) -> Array:
     if (targets := targets_of(leader)) is None:
-        return leader.map_reduce(correlate_rows, problem, mean)
-    rows = problem.rows(*targets)
-    return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - mean)))
+        return leader.map_reduce(correlate_rows, problem, sparse.toarray())
+    rows, margins = problem.rows(*targets), whole_margins(leader, problem, sparse)
+    return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - margins)))
 
 
 def residual_sums(leader: Leader, problem: Problem, sparse: Matrix) -> Array:
-    coef = sparse.toarray()
     if (targets := targets_of(leader)) is None:
-        return leader.map_reduce(sum_residuals, problem, coef)
-    margins = leader.map_reduce(margins_of, problem, sparse)
-    return _residual_sums(problem.rows(*targets), margins + problem.bias * coef[:, -1:])
+        return leader.map_reduce(sum_residuals, problem, sparse.toarray())
+    return _residual_sums(problem.rows(*targets), whole_margins(leader, problem, sparse))
 
 
 def _residual_sums(rows: Rows, margins: Array) -> Array:
@@ -192,9 +221,10 @@ def sum_residuals(shard: Shard, problem: Problem, coef: Array) -> Array:
     return _residual_sums(centred.rows(shard.block), centred.margins(shard.block, coef))
 
 
-def correlate_rows(shard: Shard, problem: Problem, mean: float) -> Array:
-    rows = CentredProblem(problem).rows(shard.block)
-    return combine(shard.block.X, rows.cost * (rows.y - mean))[0]
+def correlate_rows(shard: Shard, problem: Problem, coef: Array) -> Array:
+    centred = CentredProblem(problem)
+    rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
+    return combine(shard.block.X, rows.cost * (rows.y - margins))[0]
 
 
 def correlate_columns(shard: Shard, weights: Array) -> Array:

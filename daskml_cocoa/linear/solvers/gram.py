@@ -13,6 +13,7 @@ from daskml_cocoa.linear.kernels.lines import stored_counts
 from daskml_cocoa.linear.kernels.outer_products import outer_products
 from daskml_cocoa.linear.kernels.quadratic import inverse_of, least_norm, minimise
 from daskml_cocoa.linear.objectives import Penalty
+from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
@@ -142,7 +143,7 @@ def moments_of(shards: ShardCalls, problems: list[Problem], dtype: Any) -> list[
 def gram_matrices(shard: Shard, problems: list[Problem], dtype: Any) -> tuple[Any, ...]:
     """Scatters add entry by entry, so workers can share their sum. The short lists are joined."""
     block = shard.block
-    weighings = (problem.rows(block.y, block.weight, block.start) for problem in problems)
+    weighings = (CentredProblem(problem).rows(block) for problem in problems)
     found = (Moments.of(block.X, rows.y, rows.cost[0], dtype) for rows in weighings)
     return tuple((each.scatter, [(each.weight, each.mean)]) for each in found)
 
@@ -155,7 +156,7 @@ def solve(
     gram, cross = moments.scatter[:p, :p], moments.scatter[target, :p]
     if penalty.kinked:
         coef = minimise(gram, cross - gram @ start, start, penalty)
-    elif penalty.l2:
+    elif penalty.bounding:
         inverse = inverse_of(gram + penalty.l2 * np.eye(p))
         coef = inverse(cross)
         coef += inverse(cross - gram @ coef - penalty.l2 * coef)

@@ -57,10 +57,12 @@ class DualDamping:
         cls, run: Run, shards: ShardCalls, settings: CoCoASettings, sizes: ColumnSizes
     ) -> Self:
         problem, l2 = run.problem, _l2(run.problem)
-        typical = problem.loss.typical_curvature
-        stiff = typical * sizes.squares[problem.penalised].sum() / l2.min() > _STIFF * sizes.n_rows
+        typical = problem.loss.curvature_near(sizes.target / sizes.cost)
+        stiffness = typical * (sizes.squares / l2.min(axis=0))[problem.penalised].sum()
+        stiff = stiffness > _STIFF * sizes.n_rows
         # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
-        weight = typical / l2 / np.sqrt(np.maximum(sizes.cost / sizes.n_rows / l2, 1))
+        usual = np.median(l2, axis=1, keepdims=True)
+        weight = typical / l2 / np.sqrt(np.maximum(sizes.cost / sizes.n_rows / usual, 1))
         curvature = 1 + weight * sizes.squares
         # A column adds τ · curvature / rows to a row's stiffness, which none may dominate.
         most = _COLUMN_STIFFNESS * max(run.shape.n_rows, 300)
@@ -72,8 +74,9 @@ class DualDamping:
     def switch(self, active: bool, run: Run, shards: ShardCalls, settings: CoCoASettings) -> None:
         """Tell the blocks the curvature of their subproblems. Once off, it stays off."""
         self.active, l2 = active, _l2(run.problem)
-        if not active:
-            self.tau[:, run.problem.penalised] = 1 / l2  # a free intercept still moves by steps
+        if not active:  # a free intercept still moves by steps
+            part = run.problem.penalised
+            self.tau[:, part] = np.broadcast_to(1 / l2, self.tau.shape)[:, part]
         scale = self.tau * (self.norms if active else settings.sigma_prime(len(shards)))
         shards.map(set_curvature, scale[:1] if (l2 == l2[0]).all() else scale, active)
 
@@ -91,7 +94,11 @@ class DualDamping:
 
 
 def _l2(problem: Problem) -> Array:
-    return np.array([[penalty.l2] for penalty in problem.penalties])
+    """For each output: one number, or one for each column, where a free intercept's is typical."""
+    l2 = np.array([np.atleast_1d(penalty.l2) for penalty in problem.penalties])
+    if problem.penalties[0].uniform or problem.penalise_intercept:
+        return l2
+    return np.column_stack([l2, np.median(l2, axis=1)])
 
 
 @record

@@ -34,6 +34,7 @@ class ColumnSizes(NamedTuple):
     norms: Array
     squares: Array
     cost: float
+    target: float  # Σ cost · y
     n_rows: int  # with a cost above zero
 
 
@@ -81,7 +82,8 @@ def start_duals(
     squares = sum_squares(lines, shift_for(lines, centred.origin), cost)
     squares = np.append(squares, centred.problem.bias**2 * cost.sum())
     shard.state = DualBlockState(duals, np.sqrt(squares), np.empty(0))
-    return shared, ColumnSizes(shard.state.norms, squares, cost.sum(), int(np.count_nonzero(cost)))
+    totals = cost.sum(), cost @ rows.y[0], int(np.count_nonzero(cost))
+    return shared, ColumnSizes(shard.state.norms, squares, *totals)
 
 
 def set_curvature(shard: Shard, scale: Array, damped: bool) -> None:

@@ -5,6 +5,7 @@ coefficients and A is X.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,8 +18,9 @@ from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 from .damping import PrimalDamping
-from .primal_local import PrimalStart, PrimalTask, PrimalUpdate, cocoa_primal
+from .primal_local import PrimalTask, PrimalUpdate, cocoa_primal
 from .settings import CoCoASettings
+from .trust_region import TrustRegion
 
 
 @record
@@ -27,9 +29,10 @@ class PrimalState:
     damping: PrimalDamping
     best: Best  # its model is only the intercepts: the blocks keep their own best coefficients
     improved: Array  # a column: the outputs whose latest coefficients are their best
-    start: PrimalStart | None  # until the first round has taken it to the blocks
+    start: Matrix | None  # the coefficients, until the first round has taken them to the blocks
+    region: TrustRegion | None  # for a loss whose curvature has no bound
 
-    def schedule(self) -> tuple[int, PrimalStart | None, Array]:
+    def schedule(self) -> tuple[int, Matrix | None, Array]:
         """What the blocks must know of earlier rounds."""
         return self.damping.rounds, self.start, self.improved
 
@@ -41,13 +44,18 @@ class PrimalState:
 def iterate(
     run: Run, shards: ShardCalls, state: PrimalState, settings: CoCoASettings
 ) -> Iterator[Round]:
+    if state.region:
+        yield from _iterate_in_region(run, shards, state, state.region, settings)
     problem, rows, damping = run.problem, run.rows(), state.damping
     margins = state.shared.total()
     duals = duals_at(problem, rows, margins)
     while True:
         # w = ∇f(v), or if damped, the gradient at a running average of v
         seen, sigma = damping.view(problem, rows, duals, settings)
-        task = PrimalTask(run.shape, len(shards), problem, settings, sigma, *state.schedule())
+        curvature = None if state.start is None else _greatest_curvature(run, rows)
+        task = PrimalTask(
+            run.shape, len(shards), problem, settings, sigma, *state.schedule(), curvature
+        )
 
         # for k in 1..K in parallel: solve subproblem k; α_k += γ Δα_k; return Δv_k = A Δα_k
         update = shards.map_reduce(cocoa_primal, task, rows.cost * seen, combine=PrimalUpdate.merge)
@@ -61,15 +69,46 @@ def iterate(
         yield found
 
 
+def _iterate_in_region(
+    run: Run, shards: ShardCalls, state: PrimalState, region: TrustRegion, settings: CoCoASettings
+) -> Iterator[Round]:
+    """The same rounds with the curvature at v. One that raises the objective is undone."""
+    problem, rows = run.problem, run.rows()
+    while True:
+        margins = state.shared.total()
+        duals, curvature = duals_at(problem, rows, margins), problem.step_curvature(rows, margins)
+        task = PrimalTask(
+            run.shape, len(shards), problem, settings, region.sigma, *state.schedule(), curvature,
+            undo=True,
+        )  # fmt: skip
+        update = shards.map_reduce(
+            cocoa_primal, task, rows.cost * duals, combine=PrimalUpdate.merge
+        )
+        before = replace(state.shared)
+        state.shared.add(problem, rows, update.margins)
+        state.start, state.damping.rounds = None, state.damping.rounds + 1
+        found, _ = _certify(run, rows, state, state.shared.total(), duals, update)
+        region.adapt(problem, rows, margins, state.shared.total(), update.curvature)
+        if not state.improved.all():
+            state.shared = before
+            region.shrink()
+        yield found
+
+
+def _greatest_curvature(run: Run, rows: Rows) -> Array:
+    cost = rows.cost[:, :1] if (rows.cost == rows.cost[:, :1]).all() else rows.cost
+    return run.problem.loss.smoothness * cost
+
+
 def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) -> PrimalState:
     problem, rows, best = run.problem, run.rows(), Best()
     shared = Margins.start(run, shards, coef)
     penalty = problem.penalty_value(coef[:, problem.penalised])
     improved = best.update(problem.loss_value(rows, shared.total()) + penalty, shared.offsets)
-    cost = rows.cost[:, :1] if (rows.cost == rows.cost[:, :1]).all() else rows.cost
-    first = PrimalStart(sp.csr_array(coef), problem.loss.smoothness * cost)
     damping = PrimalDamping.start(problem, shared.total(), len(shards), settings.damped)
-    return PrimalState(shared, damping, best, improved, first)
+    sigma = settings.sigma_prime(len(shards))
+    region = TrustRegion(sigma, sigma) if np.isinf(problem.loss.smoothness) else None
+    return PrimalState(shared, damping, best, improved, sp.csr_array(coef), region)
 
 
 def _certify(

@@ -11,6 +11,7 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.descent import Centring, descend, measure
 from daskml_cocoa.linear.kernels.lines import combine, multiply, rows_of
 from daskml_cocoa.linear.kernels.quadratic import minimise
+from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import Columns, choose, excesses
 from daskml_cocoa.linear.problem import Feasibility, Problem
 from daskml_cocoa.linear.solver import SMALL_ENTRIES, Shape
@@ -28,16 +29,10 @@ _NARROW, _ROWS_PER_COLUMN = 512, 8
 
 
 @record
-class PrimalStart:
-    coef: Matrix
-    curvature: Array  # the loss's greatest, for each output and row; one column if all are alike
-
-
-@record
 class PrimalBlockState:
     coef: Array  # the paper's α
     best: Array  # each output's best coefficients before the latest
-    curvature: Array | None = None  # as in `PrimalStart`, for a block that takes coordinate steps
+    curvature: Array | None = None  # as in `PrimalTask`, for a block that takes coordinate steps
     products: Array | None = None  # of its columns, for a block that solves exactly
     shortlist: Array | None = None
 
@@ -49,8 +44,11 @@ class PrimalTask(NamedTuple):
     settings: CoCoASettings
     sigma: Any  # the paper's σ′: one, or one for each output
     round: int
-    start: PrimalStart | None  # in the first round
+    start: Matrix | None  # the coefficients, in the first round
     improved: Array  # a column: the outputs whose coefficients are their best so far
+    # For each output and row, or one column if all are alike. None: as in the last round.
+    curvature: Array | None
+    undo: bool = False  # whether the other outputs go back to their best
 
     @property
     def scan_every(self) -> int:
@@ -83,10 +81,16 @@ class _OutputUpdate(NamedTuple):
 
 def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpdate:
     """The local solve. `residuals` is minus the loss's gradient in the margins."""
-    problem, columns = task.problem, Columns(shard.block, task.problem, task.shape.n_features)
-    if task.start:
-        _begin(shard, task, task.start, columns)
+    columns = Columns(shard.block, task.problem, task.shape.n_features)
+    problem = columns.problem
+    if task.start is not None:
+        coef = task.start[:, columns.span].toarray(order="C")
+        shard.state = PrimalBlockState(coef, coef.copy())
+    if task.curvature is not None:
+        _set_curvature(shard, task, task.curvature, columns)
     np.copyto(shard.state.best, shard.state.coef, where=task.improved)
+    if task.undo:
+        np.copyto(shard.state.coef, shard.state.best)
     exact = shard.state.products is not None
     shortlists = task.scan_every > 1 and _selective(task) and not exact
     if shortlists and task.round % task.scan_every:
@@ -102,15 +106,13 @@ def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpda
     else:
         steps = list(_descent_steps(shard, task, columns, correlations, residuals))
     margins, curvature = (np.array(field) for field in zip(*steps, strict=True))
-    gain = np.inf if problem.has_gap else float(np.abs(np.vecdot(residuals, margins)).sum())
+    gain = np.inf if task.problem.has_gap else float(np.abs(np.vecdot(residuals, margins)).sum())
     penalty = problem.penalty_value(shard.state.coef)
     return PrimalUpdate(margins, problem.total(curvature), penalty, gain, feasibility)
 
 
-def _begin(shard: Shard, task: PrimalTask, start: PrimalStart, columns: Columns) -> None:
-    coef = start.coef[:, columns.span].toarray(order="C")
-    shard.state = PrimalBlockState(coef, coef.copy())
-    problem, settings, curvature = task.problem, task.settings, start.curvature
+def _set_curvature(shard: Shard, task: PrimalTask, curvature: Array, columns: Columns) -> None:
+    problem, settings = task.problem, task.settings
     narrow = columns.size <= min(_NARROW, task.shape.n_rows / _ROWS_PER_COLUMN)
     unspecified = not (settings.local_solver or settings.local_steps)
     # With no penalty, an exact solve would chase the rounding between collinear columns.
@@ -138,7 +140,7 @@ def _exact_steps(
     shard: Shard, task: PrimalTask, columns: Columns, correlations: Array
 ) -> Iterator[_OutputUpdate]:
     _, matrix = _listed(shard, columns)
-    for output, penalty in enumerate(task.problem.penalties):
+    for output, penalty in enumerate(columns.problem.penalties):
         coef = shard.state.coef[output]
         products = shard.state.products[output % len(shard.state.products)]
         new = minimise(task.sigma_for(output) * products, correlations[output], coef, penalty)
@@ -150,16 +152,17 @@ def _descent_steps(
     shard: Shard, task: PrimalTask, columns: Columns, correlations: Array, residuals: Array
 ) -> Iterator[_OutputUpdate]:
     (listed, matrix), rng = _listed(shard, columns), shard.rng()
-    for output, penalty in enumerate(task.problem.penalties):
+    for output, penalty in enumerate(columns.problem.penalties):
         coef, active, block = shard.state.coef[output], listed, matrix
         if _selective(task):
-            used, excess = coef[listed] != 0, penalty.excess(correlations[output])
+            used, excess = coef[listed] != 0, penalty.take(listed).excess(correlations[output])
             pulled = max(int(np.count_nonzero((excess > 0) & ~used)), 100)
             within = choose(excess, used, min(pulled, _room(columns, used)))
             active, block = listed[within], matrix[within]
         sigma = task.sigma_for(output)
         curvature = np.full(task.shape.n_rows, sigma * shard.state.curvature[output])
-        new = _solve(task, output, block, coef[active], residuals[output], curvature, rng)
+        penalty, residual = penalty.take(active), residuals[output]
+        new = _solve(task, penalty, block, coef[active], residual, curvature, rng)
         margins = combine(block, _move(coef, active, new, task.settings.gamma)[None])
         centring = Centring(*measure(rows_of(margins), curvature, task.problem.free_intercept))
         yield _OutputUpdate(margins[0], centring.norms[0] / sigma)
@@ -180,6 +183,7 @@ def _selective(task: PrimalTask) -> bool:
 def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: Array) -> Array:
     """Choose the columns to work on until the next scan."""
     used = np.count_nonzero(shard.state.coef, axis=0) > 0
+    used[problem.unpenalised] = True
     excess = excesses(problem.penalties, correlations)
     listed = shard.state.shortlist = choose(excess, used, _room(columns, used))
     shard.cache.pop("listed", None)
@@ -204,7 +208,7 @@ def _room(columns: Columns, used: Array) -> int:
 
 def _solve(
     task: PrimalTask,
-    output: int,
+    penalty: Penalty,
     block: Matrix,
     coef: Array,
     residual: Array,
@@ -212,7 +216,7 @@ def _solve(
     rng: np.random.Generator,
 ) -> Array:
     settings, centre = task.settings, task.problem.free_intercept
-    penalty, cheap = task.problem.penalties[output], SMALL_ENTRIES // max(block.size, 1)
+    cheap = SMALL_ENTRIES // max(block.size, 1)
     passes = _PASSES if penalty.kinked else min(max(cheap, 1), _PASSES)
     steps = settings.local_steps or passes * len(coef)
     if settings.local_solver is None:

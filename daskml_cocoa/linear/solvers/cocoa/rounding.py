@@ -50,7 +50,7 @@ def allowing_for(drift: Array, problem: Problem, feasibility: Feasibility) -> Fe
     """
     if not drift.any():
         return feasibility
-    l2 = np.array([penalty.l2 for penalty in problem.penalties])
+    l2 = np.array([np.min(penalty.l2) for penalty in problem.penalties])
     conjugate = (np.sqrt(feasibility.conjugate) + drift / np.sqrt(2 * l2)) ** 2
     return Feasibility(conjugate, np.zeros_like(conjugate))
 

@@ -90,6 +90,8 @@ class CoCoA(Solver):
         self.damping = damping
 
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not problem.loss.convex:
+            return "it needs a convex loss"
         if not self.by_columns(problem, shape):
             return self._dual_obstacle(problem)
         return (
@@ -130,8 +132,8 @@ class CoCoA(Solver):
         )
 
     def _dual_obstacle(self, problem: Problem) -> str | None:
-        if not all(penalty.l2 > 0 for penalty in problem.penalties):
-            return 'its dual form needs an L2 term in the penalty; use form="primal"'
+        if not all(penalty.strongly_convex for penalty in problem.penalties):
+            return 'its dual form needs an L2 term for every feature; use form="primal"'
         if problem.loss.coupled and self.local_solver is not None:
             return 'a multinomial dual is not separable, as local_solver expects; use form="primal"'
         return None

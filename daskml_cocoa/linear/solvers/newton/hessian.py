@@ -119,7 +119,9 @@ def directions(
     free[:, -1] = not problem.penalise_intercept
     frees, starts, pulls = (a.reshape(len(triangles), -1) for a in (free, coef, correlations))
     matrices = (_unpack(triangle, starts.shape[1]) for triangle in triangles)
-    models = zip(matrices, pulls, starts, problem.penalties, frees, strict=False)
+    # A free intercept has no factor, so it borrows a feature's, which `free` then masks.
+    columns = np.arange(starts.shape[1]) % coef.shape[1] * ~frees[0]
+    models = zip(matrices, pulls, starts, problem.take(columns).penalties, frees, strict=False)
     if problem.kinked:
         solved = [minimise(_regularised(H), pull, start, g, f) for H, pull, start, g, f in models]
         return np.reshape(solved, coef.shape) - coef

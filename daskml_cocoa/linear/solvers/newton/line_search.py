@@ -9,6 +9,7 @@ from daskml_cocoa.linear.problem import Problem
 
 _LENGTHS = np.array([0, 1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4])
 _REFINEMENTS = 6
+_STEEP_REFINEMENTS = 40  # under an exponential, a step can be too long by any factor
 
 
 def line_search(
@@ -23,7 +24,9 @@ def line_search(
     grid = _LENGTHS[_LENGTHS <= 1] if problem.kinked else _LENGTHS
     grid = np.tile(grid[:, None], (1, len(problem.total(coef[:, 0]))))
     each, first = np.arange(grid.shape[1]), np.zeros(grid.shape[1])
-    for refinement in range(_REFINEMENTS):
+    steep = problem.loss.smooth and np.isinf(problem.loss.smoothness)
+    refinements = _STEEP_REFINEMENTS if steep else _REFINEMENTS
+    for refinement in range(refinements):
         slopes, dual_loss = probe(grid)
         inside = np.clip(grid, 1e-12, 1 - 1e-9) if problem.kinked else grid
         for slope, lengths in zip(slopes, inside, strict=True):
@@ -39,7 +42,7 @@ def line_search(
         found = (np.minimum(-falling, rising) <= -0.25 * first) | (first >= 0)
         if found.all():
             break
-        if refinement + 1 < _REFINEMENTS:
+        if refinement + 1 < refinements:
             grid = np.linspace(low, np.minimum(high + (high - low) / 8, grid[-1]), len(grid))
     share = np.divide(falling, falling - rising, out=np.ones(len(each)), where=rising > falling)
     lengths = np.where(first < 0, low + np.clip(share, 0, 1) * (high - low), 0.0)
@@ -48,7 +51,7 @@ def line_search(
     after = np.minimum(upper + 1, len(grid) - 1)
     climb = (slopes[after, each] - rising) / np.maximum(grid[after, each] - high, 1e-300)
     back = np.divide(rising, climb, out=np.full(len(each), np.inf), where=~found & (climb > 0))
-    lengths = np.maximum(lengths, high - back)
+    lengths = lengths if steep else np.maximum(lengths, high - back)
     if problem.kinked:
-        lengths[(lengths > 0.8) & (rising < -0.25 * first)] = 1.0
+        lengths[(lengths > 0.8) & (rising < -0.25 * first) & (high == 1 if steep else True)] = 1.0
     return lengths, np.maximum(-0.5 * first, 0), dual_loss

@@ -60,7 +60,8 @@ def newton_terms(
     if smoothing is None:
         duals, curvature = loss.dual(rows.y, margins), loss.curvature(rows.y, margins)
         kink_gap = np.zeros_like(value)
-        if problem.free_intercept:  # which has no penalty to give it curvature where rows have none
+        # A free intercept has no penalty to give it curvature where rows have none.
+        if problem.free_intercept and np.isfinite(loss.smoothness):
             curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * loss.smoothness
     else:
         multipliers, stiffness = shard.state.multipliers, smoothing.stiffness[:, None]

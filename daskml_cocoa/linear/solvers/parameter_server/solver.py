@@ -134,7 +134,9 @@ class ParameterServer(Solver):
 
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
         if not problem.has_gap:
-            return "it needs a penalty"
+            return "it needs a convex loss and a penalty"
+        if not all(penalty.uniform for penalty in problem.penalties):
+            return "it needs one penalty for all features, without penalty_factor or standardize"
         return None if problem.loss.smooth else "it needs a smooth loss"
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:

@@ -85,7 +85,7 @@ def load_columns(shard: Shard, problem: Problem, n_features: int) -> None:
     if "columns" not in shard.cache:
         columns = Columns(shard.block, problem, n_features)
         matrix: Matrix = columns.take(np.arange(columns.size))
-        shard.cache.update(columns=matrix, lines=rows_of(matrix))
+        shard.cache.update(columns=matrix, lines=rows_of(matrix), span=columns.span)
 
 
 def receive_start(shard: Shard, problem: Problem, coef: Matrix) -> None:
@@ -193,14 +193,14 @@ def _propose(
     margins, offsets = np.zeros(model.residual.shape), np.zeros((problem.n_outputs, 1))
     predicted = rise = 0.0
     writes = []
-    for output, penalty in enumerate(problem.penalties):
+    for output, penalty in enumerate(problem.take(shard.cache["span"]).penalties):
         coef, curvature = shard.state.coef[output], model.curvature[output]
         correlations = correlate(shard.cache["lines"], batch, model.residual[output])
-        movable = (coef[batch] != 0) | (penalty.excess(correlations) > 0)
+        movable = (coef[batch] != 0) | (penalty.take(batch).excess(correlations) > 0)
         indices, lines = batch[movable], rows_of(shard.cache["columns"][batch[movable]])
         centring = Centring(*measure(lines, curvature, problem.free_intercept))
 
-        old, flat = coef[indices], centring.norms == 0
+        old, flat, penalty = coef[indices], centring.norms == 0, penalty.take(indices)
         steps = 1 / np.where(flat, 1, centring.norms)
         new = np.where(flat, 0, penalty.prox(old + steps * correlations[movable], steps))
         changes = new - old
@@ -212,7 +212,7 @@ def _propose(
 
         offsets[output] = -changes[kept] @ (centring.shifts + centring.means)[kept]
         predicted += gains[kept].sum()
-        rise += penalty.value(new[kept]) - penalty.value(old[kept])
+        rise += penalty.take(kept).value(new[kept]) - penalty.take(kept).value(old[kept])
         writes.append((output, indices[kept], new[kept]))
     gain = 2 * predicted - 0.5 * np.vdot(margins, model.curvature * margins)
     return _Move(margins, offsets, predicted, gain, rise, len(batch)), writes
@@ -243,4 +243,5 @@ def _back_off(now: StradsState, schedule: Schedule) -> None:
 
 def _check(shard: Shard, problem: Problem, weights: Array) -> tuple[Array, Feasibility]:
     correlations = multiply(shard.cache["columns"], weights)
+    problem = problem.take(shard.cache["span"])
     return problem.penalty_value(shard.state.coef), problem.feasibility(correlations)

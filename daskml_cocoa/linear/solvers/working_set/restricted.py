@@ -40,6 +40,9 @@ def solve_restricted(
         feasibility = problem.feasibility(correlations)
         dual = problem.bound(rows, duals, feasibility)
         gaps = problem.loss_value(rows, margins) + problem.penalty_value(coef) - dual
+        if len(free := problem.unpenalised):  # the bound skips them, so it is only an estimate
+            skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
+            gaps = np.abs(gaps) + skipped + (0 if step else np.inf)
         if step and gaps.sum() <= wanted_gap:
             break
         for output, penalty in enumerate(problem.penalties):
@@ -49,7 +52,7 @@ def solve_restricted(
             excess = penalty.excess(correlations[output])
             active = choose(excess, used, max(int(used.sum()), 100))
             # A column that is nowhere near entering would only slow every pass.
-            active = active[used[active] | (excess[active] > 0.2 * penalty.excess(np.zeros(1)))]
+            active = active[(used | (excess > 0.2 * penalty.excess(np.zeros(1))))[active]]
             # While columns are still kept waiting, a rough solve is enough to choose the next.
             waiting = np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0)
             if len(active):
@@ -70,14 +73,13 @@ def _newton_step(
     rng: np.random.Generator,
 ) -> None:
     """Improve one output's active coefficients, in place."""
-    loss, penalty, old = problem.loss, problem.penalties[output], point.coef[output, active]
+    loss, old = problem.loss, point.coef[output, active]
+    penalty = problem.penalties[output].take(active)
     involved, own = (slice(None), output) if loss.coupled else (slice(output, output + 1), 0)
     y, cost = rows.y[involved], rows.cost[output]
     margins = point.margins[involved] + point.offsets[involved]
     residual = cost * loss.dual(y, margins)[own]
-    curvature = cost * np.maximum(
-        loss.curvature(y, margins)[own], _LEAST_CURVATURE * loss.smoothness
-    )
+    curvature = problem.step_curvature(Rows(y, rows.cost[involved]), margins, _LEAST_CURVATURE)[own]
     new = descend(
         columns, old, residual, curvature, penalty,
         centre=problem.free_intercept, steps=_MAX_PASSES * len(old), decrease=decrease, rng=rng,

@@ -15,6 +15,7 @@ from daskml_cocoa.linear.partition.columns import (
     duals_at,
     excesses,
     stack,
+    targets_of,
 )
 from daskml_cocoa.linear.problem import Feasibility, Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
@@ -92,7 +93,8 @@ class WorkingSet(Solver):
                 scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,
                 combine=_Scan.merge,
             )  # fmt: skip
-            primal = problem.loss_value(rows, margins) + problem.penalty_value(state.coef[:, used])
+            penalty = problem.take(used).penalty_value(state.coef[:, used])
+            primal = problem.loss_value(rows, margins) + penalty
             dual = problem.bound(rows, duals, feasibility)
             # The next solve need not be much more exact than this choice of columns was.
             state.wanted_gap = float(
@@ -127,10 +129,11 @@ def scan_columns(
     in_use[used[(used >= columns.span.start) & (used < columns.span.stop)] - columns.span.start] = 1
     wanted = max(columns.size // 100, 1000 // n_blocks)
     extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), int(in_use.sum()))
-    chosen = choose(excesses(problem.penalties, correlations), in_use, extra)
+    in_use[columns.problem.unpenalised] = True
+    chosen = choose(excesses(columns.problem.penalties, correlations), in_use, extra)
     taken = columns.take(chosen)
     shard.state = Candidates(chosen + columns.span.start, taken if shape.sparse else taken.copy())
-    return _Scan(problem.feasibility(correlations), taken.size)
+    return _Scan(columns.problem.feasibility(correlations), taken.size)
 
 
 def solve_working_set(
@@ -144,12 +147,14 @@ def solve_working_set(
     states = team.to_first([shard.state for shard in team.shards])
     if states is None:
         return None
-    rows = problem.rows(*team.shards[0].block.targets)
+    targets = targets_of(team.shards[0])
+    assert targets is not None
+    rows = problem.rows(*targets)
     indices = np.concatenate([state.indices for state in states])
     columns = stack([state.columns for state in states])
     used, values = support
     coef = np.zeros((problem.n_outputs, len(indices)))
     coef[:, np.isin(indices, used)] = values[:, np.isin(used, indices)]
     return indices, solve_restricted(
-        problem, rows, columns, coef, offsets, gap, team.shards[0].rng()
+        problem.take(indices), rows, columns, coef, offsets, gap, team.shards[0].rng()
     )
