@@ -6,7 +6,8 @@ from .estimators.linear.least_squares import ElasticNet, Lasso, Ridge
 from .estimators.linear.least_squares_cv import ElasticNetCV, LassoCV
 from .estimators.linear.logistic import LogisticRegression
 from .estimators.linear.svm import LinearSVC, LinearSVR
-from .estimators.persistence import load_model
+from .estimators.persistence import load_model, save_model
+from .estimators.table_encoder import TableEncoder
 from .io.svmlight import read_svmlight
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "LinearSVR",
     "LogisticRegression",
     "Ridge",
+    "TableEncoder",
     "load_model",
     "read_svmlight",
+    "save_model",
 ]

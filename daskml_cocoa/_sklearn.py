@@ -9,9 +9,10 @@ from typing import Any
 
 from sklearn.callback._callback_support import callback_management_context
 from sklearn.linear_model._base import SparseCoefMixin
-from sklearn.utils._param_validation import Hidden, Interval, StrOptions
+from sklearn.utils._param_validation import Hidden, Interval, RealNotInt, StrOptions
+from sklearn.utils._set_output import _get_output_config
 
-__all__ = ["Hidden", "Interval", "SparseCoefMixin", "StrOptions"]
+__all__ = ["Hidden", "Interval", "RealNotInt", "SparseCoefMixin", "StrOptions"]
 
 
 def check_parameters(estimator: Any) -> None:
@@ -31,7 +32,18 @@ def callback_context(estimator: Any, rounds: int | None) -> Iterator[Any]:
         yield estimator._init_callback_context(max_subtasks=rounds)
 
 
+def set_output(estimator: Any, container: str | None) -> None:
+    """Record a transformer's `set_output` where `clone` finds it."""
+    if container is not None:
+        estimator._sklearn_output_config = {"transform": container}
+
+
+def output_container(estimator: Any) -> str:
+    """What `set_output`, or else the global configuration, asks `transform` to return."""
+    return _get_output_config("transform", estimator)["dense"]
+
+
 def is_bookkeeping(attribute: str) -> bool:
     """Whether scikit-learn puts this on an estimator for its own use."""
     own = ("_metadata_request", "_parent_callback_ctx")
-    return attribute in own or attribute.startswith(("_skl", "_callback"))
+    return attribute in own or attribute.startswith(("_skl_", "_callback"))

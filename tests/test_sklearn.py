@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn import config_context
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.callback import CallbackSupportMixin
 
 from daskml_cocoa import _sklearn
@@ -55,6 +55,14 @@ def test_callbacks_are_set_up_and_torn_down_even_if_the_fit_fails():
         raise KeyError
     assert context.max_subtasks == 3
     assert recorder.events == ["setup", "teardown"]
+
+
+def test_the_output_container_is_cloned_and_overrules_the_global_one():
+    model = Toy()
+    with config_context(transform_output="pandas"):
+        assert _sklearn.output_container(model) == "pandas"
+        _sklearn.set_output(model, "default")
+        assert _sklearn.output_container(clone(model)) == "default"
 
 
 def test_all_that_scikit_learn_puts_on_an_estimator_is_known_as_bookkeeping():

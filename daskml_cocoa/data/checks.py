@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import dask
 import numpy as np
@@ -31,6 +31,7 @@ from .schema import Schema
 
 _SPARSE_VALUES = "{} is a sparse matrix, but must be dense. Use .toarray()."
 _DASK_MAKES_TEXT = "Dask turns columns of Decimal and other objects into strings"
+_ENCODER = "as in make_pipeline(TableEncoder(), model)"
 
 
 def as_features(X: Data) -> Data:
@@ -148,23 +149,46 @@ def check_features(
             if len(seen) and not (raw and column in schema.categories):
                 _check_stands_for_numbers(schema.label(column), seen, column in chunk.text, raw)
         if learning and (mixed := chunk.numeric & schema.categories.keys()):
-            raise ValueError(
-                f"Column {schema.label(min(mixed))} of X holds numbers in some partitions and "
-                "strings or categories in others. Give it one type."
-            )
+            refuse_mixed(schema.label(min(mixed)), NUMBERS, "strings or categories")
         for column, levels in schema.categories.items():
             if len(levels) and (column in chunk.numeric or column in chunk.kinds):
-                _check_same_kind(chunk, schema, column)
+                _check_levels(chunk, schema, column)
         if chunk.nan_in is not None and not raw:
             raise ValueError(
                 f"Input X contains NaN in column {schema.label(offset + chunk.nan_in)}. Impute or "
-                "drop the missing values, or use GBDTClassifier or GBDTRegressor, which take them."
+                "drop the missing values, put TableEncoder before the model, or use GBDTClassifier "
+                "or GBDTRegressor, which take them."
             )
         if chunk.infinity_in is not None:
+            refuse_infinity(schema.label(offset + chunk.infinity_in))
+
+
+def check_not_empty(n_rows: int, n_features: int) -> None:
+    for count, what in ((n_rows, "sample"), (n_features, "feature")):
+        if not count:
             raise ValueError(
-                f"Input X contains infinity in column {schema.label(offset + chunk.infinity_in)}. "
-                "Replace or drop those values."
+                f"Found array with 0 {what}(s) (shape={(n_rows, n_features)}) while a minimum of 1 "
+                "is required. Did a filter remove everything?"
             )
+
+
+def refuse_infinity(label: str) -> NoReturn:
+    raise ValueError(f"Input X contains infinity in column {label}. Replace or drop those values.")
+
+
+def refuse_mixed(label: str, one: str, other: str) -> NoReturn:
+    raise ValueError(
+        f"Column {label} of X holds {one} in some partitions and {other} in others. Give it one "
+        "type."
+    )
+
+
+def refuse_other_type(label: str, now: str, then: str, seen: Any = ()) -> NoReturn:
+    hint = f" Use astype(float): {_DASK_MAKES_TEXT}." if spell_numbers(seen) else ""
+    raise ValueError(
+        f"Column {label} of X holds {now}, but held {then} in fit. Give it the type it had "
+        f"then.{hint if then == NUMBERS else ''}"
+    )
 
 
 def _refuse_unreadable(label: str, kind: str, raw: bool) -> None:
@@ -172,7 +196,7 @@ def _refuse_unreadable(label: str, kind: str, raw: bool) -> None:
     if kind == "object":  # the type and words that scikit-learn's checks demand
         raise TypeError(f"{found}, but each argument must be a string or a number.")
     in_array = raw and kind == "text"
-    otherwise = ", or give strings and categories in a DataFrame" if in_array else ""
+    otherwise = ", or give strings and categories in a DataFrame" if in_array else f", {_ENCODER}"
     raise ValueError(
         f"{found}, which this model cannot use. Convert or encode it first{otherwise}."
     )
@@ -184,7 +208,7 @@ def _check_stands_for_numbers(label: str, seen: Array, text: bool, raw: bool) ->
     remedy = (
         "but held numbers in fit"
         if raw
-        else "which this model cannot use: encode it first, for example with OneHotEncoder"
+        else f"which this model cannot use: encode it first, {_ENCODER}"
     )
     message = f"Column {label} of X holds strings or categories, {remedy}."
     if text and spell_numbers(seen):
@@ -192,27 +216,28 @@ def _check_stands_for_numbers(label: str, seen: Array, text: bool, raw: bool) ->
     raise ValueError(message)
 
 
-def _check_same_kind(chunk: FeatureSummary, schema: Schema, column: int) -> None:
-    """Refuse a categorical column in a type in which none of its levels could be recognised."""
+def _check_levels(chunk: FeatureSummary, schema: Schema, column: int) -> None:
     levels, seen = schema.categories[column], chunk.levels.get(column, np.empty(0))
     now = chunk.kinds.get(column, NUMBERS)
     then = (schema.kinds or {}).get(column, STRINGS if is_text(levels) else NUMBERS)
+    # An older model knows only the levels' text, so any other kind but numbers may match it.
+    if schema.kinds is not None or not len(seen) or NUMBERS in (now, then):
+        check_same_kind(schema.label(column), seen, now, levels, then)
+
+
+def check_same_kind(label: str, seen: Array, now: str, levels: Array, then: str) -> None:
+    """Refuse a categorical column in a type in which none of its levels could be recognised."""
     text, other = (seen, then) if now == STRINGS else (levels, now)
     if now == then or (now, then) == (DECIMALS, NUMBERS):
         comparable = True
     elif NUMBERS in (now, then):
         comparable = spell_booleans(text)
-    elif schema.kinds is None and len(seen):  # an older model, which knows only the levels' text
-        comparable = True
     else:
         comparable = STRINGS in (now, then) and (
             spell_any(text, other) or not set(seen).isdisjoint(levels)
         )
     if not comparable:
-        raise ValueError(
-            f"Column {schema.label(column)} of X holds {now}, but held {then} in fit. Give it the "
-            "type it had then."
-        )
+        refuse_other_type(label, now, then)
 
 
 def warn_of_numbers_as_text(label: str, levels: Array, lazy: bool) -> None:

@@ -34,11 +34,28 @@ COMMON_CONSTRAINTS: dict[str, list[Any]] = {
 _INCIDENTAL = {"verbose", "checkpoint_dir", "n_jobs", "external_memory", "copy_X", "random_state"}
 
 
-class Estimator(CallbackSupportMixin, SavableEstimator):
+class ColumnReader(SavableEstimator):
+    """An estimator that remembers the columns of `fit`, and refuses any others."""
+
+    _schema: Schema
+    n_features_in_: int
+
+    def _check_columns(self, X: Data, reset: bool) -> None:
+        """scikit-learn's check of column names and number, which must not see a lazy X."""
+        if dask.is_dask_collection(X):
+            X = _without_rows(X, getattr(self, "n_features_in_", 1))
+        validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self._schema.n_features != self.n_features_in_:
+            raise ValueError("the schema does not match n_features_in_")
+
+
+class Estimator(CallbackSupportMixin, ColumnReader):
     """A subclass fits inside `_fitting`, and gives `_predictor`."""
 
     _raw: ClassVar[bool] = False  # whether X may hold NaN, strings and categories
-    _schema: Schema
     random_state: Any
     checkpoint_dir: str | os.PathLike[str] | None
 
@@ -108,17 +125,6 @@ class Estimator(CallbackSupportMixin, SavableEstimator):
             "n_features_in_": schema.n_features,
             "_schema": schema,
         } | super()._saved_attributes()
-
-    def _check_columns(self, X: Data, reset: bool) -> None:
-        """scikit-learn's check of column names and number, which must not see a lazy X."""
-        if dask.is_dask_collection(X):
-            X = _without_rows(X, getattr(self, "n_features_in_", 1))
-        validate_data(self, X, reset=reset, skip_check_array=True)
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        if self._schema.n_features != self.n_features_in_:
-            raise ValueError("the schema does not match n_features_in_")
 
     def _threads(self) -> int | None:
         """How many local threads `n_jobs` asks for. None means all."""

@@ -2,8 +2,10 @@
 
 import os
 import pkgutil
+from collections.abc import Iterator
 from typing import Any
 
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._pickles import PicklableEstimator
@@ -18,6 +20,7 @@ ESTIMATORS = {
         *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
         *("LinearSVC", "LinearSVR", "LogisticRegression"),
         *("GBDTClassifier", "GBDTRegressor", "LabelSpreading"),
+        "TableEncoder",
     )
 }
 RECORDS = {
@@ -27,6 +30,10 @@ RECORDS = {
     "ParameterServer": "daskml_cocoa.solvers:ParameterServer",
     "Schema": "daskml_cocoa.data:Schema",
     "Forest": "daskml_cocoa.trees.model.forest:Forest",
+    **{
+        name: f"daskml_cocoa.data.table.encoding:{name}"
+        for name in ("Encoding", "Ignored", "Standardised", "OneHot", "Dated", "Hashed")
+    },
 }
 
 
@@ -44,20 +51,7 @@ class SavableEstimator(PicklableEstimator):
         path : str or path-like
             The file to write. An existing file is replaced atomically.
         """
-        check_is_fitted(self)
-        name = type(self).__name__
-        if name not in ESTIMATORS or type(self) is not pkgutil.resolve_name(ESTIMATORS[name]):
-            raise ValueError(
-                f"A model file cannot hold the code of the subclass {name}. Use pickle."
-            )
-        encoder = Encoder(RECORDS)
-        parameters, attributes = self.get_params(deep=False), self._saved_attributes()
-        document = {
-            "estimator": name,
-            "parameters": {key: encoder.encode(v, by_name=True) for key, v in parameters.items()},
-            "attributes": {key: encoder.encode(v) for key, v in attributes.items()},
-        }
-        model_file.write(path, document, encoder.arrays)
+        save_model(self, path)
 
     def _saved_attributes(self) -> dict[str, Any]:
         """Return the fitted state: all that is neither a parameter nor scikit-learn's own."""
@@ -83,8 +77,65 @@ class SavableEstimator(PicklableEstimator):
         check_parameters(self)
 
 
+def save_model(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator, or a `Pipeline` of them, to a file that `load_model` reads.
+
+    The file holds no pickle and no code, so every step must be one of this package's estimators.
+
+    Parameters
+    ----------
+    estimator : estimator or sklearn.pipeline.Pipeline
+    path : str or path-like
+        The file to write. An existing file is replaced atomically.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from daskml_cocoa import Ridge, TableEncoder, load_model, save_model
+    >>> steps = make_pipeline(TableEncoder(), Ridge()).fit([["a"], ["b"]], [0.0, 4.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(steps, f"{folder}/steps.cocoa")
+    ...     load_model(f"{folder}/steps.cocoa").predict([["b"]]).round(6)
+    array([3.])
+    """
+    encoder = Encoder(RECORDS)
+    document = _describe(estimator, encoder)
+    model_file.write(path, document, encoder.arrays)
+
+
+def _describe(estimator: Any, encoder: Encoder) -> dict[str, Any]:
+    name = type(estimator).__name__
+    if type(estimator) is Pipeline:
+        parameters, attributes = estimator.get_params(deep=False), {}
+        del parameters["memory"]  # a cache of pickles, which a file must not point a refit to
+        steps = [
+            [label, step if step in (None, "passthrough") else _describe(step, encoder)]
+            for label, step in parameters.pop("steps")
+        ]
+    elif name in ESTIMATORS and type(estimator) is pkgutil.resolve_name(ESTIMATORS[name]):
+        check_is_fitted(estimator)
+        parameters, attributes = estimator.get_params(deep=False), estimator._saved_attributes()
+        steps = None
+    else:
+        ours = isinstance(estimator, SavableEstimator)
+        best = (
+            "Save its best_estimator_, or use" if hasattr(estimator, "best_estimator_") else "Use"
+        )
+        raise ValueError(
+            f"A model file cannot hold the code of {'the subclass ' * ours}{name}, only "
+            f"daskml-cocoa's own estimators and a Pipeline of them. {best} pickle."
+        )
+    return {
+        "estimator": name,
+        "parameters": {key: encoder.encode(v, by_name=True) for key, v in parameters.items()},
+        "attributes": {key: encoder.encode(v) for key, v in attributes.items()},
+        **({} if steps is None else {"steps": steps}),
+    }
+
+
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """Read an estimator that its `save_model` wrote. No code from the file is run.
+    """Read the estimator or `Pipeline` that `save_model` wrote. No code from the file is run.
 
     Parameters
     ----------
@@ -112,13 +163,36 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     array([2.5])
     """
     document, arrays = model_file.read(path)
-    decoder = Decoder(RECORDS, arrays)
     with model_file.refusing_damage(path):
-        kind = pkgutil.resolve_name(ESTIMATORS[document["estimator"]])
-        estimator = kind(**decoder.decode_each(document["parameters"]))
-        for name, value in decoder.decode_each(document["attributes"]).items():
-            if callable(getattr(kind, name, None)) or name.startswith("__"):
-                raise ValueError(f"{name} is not a fitted attribute")
-            setattr(estimator, name, value)
-        estimator._check_loaded()
+        unknown = sorted(set(_classes(document)) - {"Pipeline", *ESTIMATORS})
+        if not unknown:
+            return _build(document, Decoder(RECORDS, arrays))
+    raise ValueError(
+        f"{path} holds a {unknown[0]!r}, which this release does not know. The file is damaged, or "
+        "a later release wrote it: upgrade daskml-cocoa."
+    )
+
+
+def _classes(document: dict[str, Any]) -> Iterator[str]:
+    yield document["estimator"]
+    for _, step in document.get("steps", ()):
+        if isinstance(step, dict):
+            yield from _classes(step)
+
+
+def _build(document: dict[str, Any], decoder: Decoder) -> Any:
+    parameters = decoder.decode_each(document["parameters"])
+    if document["estimator"] == "Pipeline":
+        steps = [
+            (label, step if step in (None, "passthrough") else _build(step, decoder))
+            for label, step in document["steps"]
+        ]
+        return Pipeline(steps, **parameters)
+    kind = pkgutil.resolve_name(ESTIMATORS[document["estimator"]])
+    estimator = kind(**parameters)
+    for name, value in decoder.decode_each(document["attributes"]).items():
+        if callable(getattr(kind, name, None)) or name.startswith("__"):
+            raise ValueError(f"{name} is not a fitted attribute")
+        setattr(estimator, name, value)
+    estimator._check_loaded()
     return estimator

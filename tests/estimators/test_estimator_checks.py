@@ -17,7 +17,8 @@ SETTINGS = {
     "GBDTClassifier": {"n_estimators": 10, "learning_rate": 0.3},
     "GBDTRegressor": {"n_estimators": 10, "learning_rate": 0.3},
 }
-ESTIMATORS = [getattr(daskml_cocoa, name)(**SETTINGS.get(name, {})) for name in ALL]
+NAMES = [*ALL, "TableEncoder"]
+ESTIMATORS = [getattr(daskml_cocoa, name)(**SETTINGS.get(name, {})) for name in NAMES]
 
 
 @parametrize_with_checks(ESTIMATORS)
@@ -29,6 +30,6 @@ def test_common_check(estimator, check, monkeypatch):
 @pytest.mark.parametrize(
     "check", [check_dataframe_column_names_consistency, check_param_validation]
 )
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=ALL)
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=NAMES)
 def test_further_check(estimator, check):
     check(type(estimator).__name__, estimator)

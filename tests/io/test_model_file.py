@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from daskml_cocoa import Ridge, load_model
+from daskml_cocoa import Ridge, TableEncoder, load_model, save_model
 from daskml_cocoa.io import model_file
 from daskml_cocoa.solvers import CoCoA, ParameterServer, Shotgun, Strads
 from tests.catalogue import ALL, clean_fit, make, response, table
-from tests.fixtures.models import rows, unfitted
+from tests.fixtures.models import FOLDER, pipeline, rows, unfitted
 
 
 @pytest.fixture
@@ -93,6 +95,49 @@ def test_unfitted_models_and_subclasses_are_not_saved(path):
     with pytest.raises(ValueError, match="subclass Mine"):
         Mine().fit(*table("Ridge")).save_model(path)
     assert not path.exists()
+
+
+def test_a_loaded_pipeline_is_the_saved_one(path):
+    steps, X, y = pipeline()
+    steps = Pipeline([("inner", steps[:1]), ("idle", "passthrough"), steps.steps[1]]).fit(X, y)
+    save_model(steps, path)
+    loaded = load_model(path)
+    assert repr(loaded) == repr(steps)
+    assert_array_equal(loaded.predict_proba(X), steps.predict_proba(X))
+    assert_array_equal(loaded[0].get_feature_names_out(), steps[0].get_feature_names_out())
+    assert_array_equal(loaded.fit(X, y).predict_proba(X), steps.predict_proba(X))
+
+
+def test_a_loaded_pipeline_still_passes_names_on(path):
+    X, y = rows("Ridge")
+    save_model(
+        make_pipeline(TableEncoder(), Ridge()).set_output(transform="pandas").fit(X, y), path
+    )
+    assert list(load_model(path)[0].transform(X)) == list(X)
+
+
+def test_the_first_file_of_a_pipeline_predicts_as_it_did():
+    expected = json.loads((FOLDER / "pipelines/v1.json").read_text())
+    loaded = load_model(FOLDER / "pipelines/v1.cocoa")
+    assert_allclose(loaded.decision_function(pipeline()[1][:8]), expected, rtol=1e-12)
+
+
+def test_foreign_or_unfitted_steps_are_not_saved(path):
+    X, y = table("Ridge")
+    with pytest.raises(ValueError, match=r"code of StandardScaler.*pickle"):
+        save_model(make_pipeline(StandardScaler(), Ridge()).fit(X, y), path)
+    with pytest.raises(ValueError, match=r"GridSearchCV.*best_estimator_"):
+        save_model(GridSearchCV(Ridge(), {}, cv=2).fit(X, y), path)
+    with pytest.raises(NotFittedError, match="TableEncoder"):
+        save_model(make_pipeline(TableEncoder(), clean_fit("Ridge")), path)
+    assert not path.exists()
+
+
+def test_a_step_of_a_later_release_asks_for_an_upgrade(path):
+    save_model(make_pipeline(clean_fit("Ridge")), path)
+    rewrite(path, lambda document, _: document["steps"][0][1].update(estimator="Later"))
+    with pytest.raises(ValueError, match=r"'Later'.*upgrade"):
+        load_model(path)
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):

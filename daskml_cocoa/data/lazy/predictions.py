@@ -31,6 +31,10 @@ class Source:
     model: Any  # a Delayed function of a list that holds one partition
     steps: tuple[Step, ...] = ()  # what was then done to each row
 
+    def function(self) -> Any:
+        """The model and then the steps, as one Delayed function."""
+        return dask.delayed(_Composition(self.steps).after, traverse=False)(self.model)
+
 
 class Predictions(da.Array):
     """A dask array that stays beside its rows in `assign`, and that scikit-learn can read.
@@ -61,7 +65,7 @@ class Predictions(da.Array):
             raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
         source = self._sources.get(self.name)
         if source and expressions.same_partitions(frame, source.frame):
-            function = dask.delayed(_Composition(source.steps).after, traverse=False)(source.model)
+            function = source.function()
             return expressions.column(frame, source.frame, function, self.dtype, self._shuffled)
         if self._shuffled or shuffles.pending(frame):
             warnings.warn(_OTHER_ORDER, stacklevel=3)
@@ -150,7 +154,20 @@ def plain(value: Any) -> Any:
 
 def predictions(array: da.Array, X: Data, model: Any, shuffled: bool) -> Predictions:
     """`array`, which holds what the Delayed function `model` gives for each band of X."""
-    return Predictions.of(array, Source(X, model) if is_frame(X) else None, shuffled)
+    source = Source(X, model) if is_frame(X) else None
+    if isinstance(X, Predictions) and (earlier := X._sources.get(X.name)):  # as in a pipeline
+        both = dask.delayed(_chain)(earlier.function(), model)
+        source = Source(earlier.frame, both)
+    return Predictions.of(array, source, shuffled)
+
+
+def _chain(first: Step, second: Step) -> Step:
+    """`second` of the one chunk that `first` gives."""
+    return _Composition((first, _as_band, second))
+
+
+def _as_band(chunk: Any) -> list[Any]:
+    return [chunk]
 
 
 @dataclass(frozen=True)

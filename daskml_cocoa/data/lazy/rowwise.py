@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from operator import call
-from typing import Any
+from typing import Any, Protocol
 
 import dask
 import dask.array as da
@@ -25,9 +25,18 @@ from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
-from .predictions import Predictions, predictions
+from .predictions import Predictions, plain, predictions
 
 _ROWS_PER_THREAD = 1 << 15
+
+
+class BandFunction(Protocol):
+    """A function of side-by-side chunks, with a row of its result for each of their rows."""
+
+    def __call__(self, band: list[Any]) -> Matrix: ...
+
+    def empty_result(self) -> Matrix:
+        """No rows of the result, which shows its type and trailing shape."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,6 @@ class _RowFunction:
             return self.function(form.rows([band]))
 
     def empty_result(self) -> Array:
-        """No rows of the result, which shows its type and trailing shape."""
         row = np.zeros((1, self.schema.n_features))
         row.flags.writeable = False
         return self.function(row)[:0]
@@ -67,19 +75,34 @@ def map_rows(
     threads: int | None = None,
 ) -> Any:
     """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given."""
-    X = checks.as_features(X)
-    width = len(X.columns) if is_frame(X) else X.shape[1]
-    checks.check_columns(X, width, schema)
-    on_rows = _RowFunction(function, schema, raw)
+    return map_bands(_RowFunction(function, schema, raw), checks.as_features(X), schema, threads)
+
+
+def map_bands(
+    on_rows: BandFunction, X: Data, schema: Schema, threads: int | None = None, prune: bool = True
+) -> Any:
+    """`on_rows` of each band of X's rows. Not to `prune` is for a result that may go into a fit."""
+    checks.check_columns(X, len(X.columns) if is_frame(X) else X.shape[1], schema)
     if dask.is_dask_collection(X):
-        return _lazily(on_rows, X)
+        return _lazily(on_rows, X, prune)
     n_rows = X.shape[0]
     if n_rows <= _ROWS_PER_THREAD:
         return on_rows([X])
     X = X.tocsr() if sp.issparse(X) else X
     cuts = [Cut((start, start + _ROWS_PER_THREAD)) for start in range(0, n_rows, _ROWS_PER_THREAD)]
     with ThreadPoolExecutor(threads or CPU_COUNT) as pool:
-        return np.concatenate(list(pool.map(lambda cut: on_rows([cut(X)]), cuts)))
+        parts = list(pool.map(lambda cut: on_rows([cut(X)]), cuts))
+    return sp.vstack(parts) if sp.issparse(parts[0]) else np.concatenate(parts)
+
+
+def bands_of(X: Data, prune: bool) -> list[list[Any]]:
+    """The chunks of a lazy X as Delayed values, row by row.
+
+    Unless pruned, the graph is as `fit` runs it, and shares its tasks with that of a lazy y.
+    """
+    if is_frame(X):
+        return [[part] for part in shuffles.unoptimised(_pruned(X) if prune else X)]
+    return plain(X).to_delayed(optimize_graph=prune).tolist()
 
 
 def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> Predictions:
@@ -88,18 +111,15 @@ def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> P
     return predictions(array, X, model, shuffles.pending(X))
 
 
-def _lazily(on_rows: _RowFunction, X: Data) -> Predictions:
+def _lazily(on_rows: BandFunction, X: Data, prune: bool) -> Predictions:
     meta = on_rows.empty_result()
     token = uuid.uuid4().hex
-    name = f"predict-{token}"
+    name = f"{'predict' if prune else 'transform'}-{token}"
     model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
     shuffled = shuffles.pending(X)
     # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
-    if is_frame(X):
-        parts = shuffles.unoptimised(X if shuffled else _pruned(X))
-        bands, heights = [[part] for part in parts], (np.nan,) * len(parts)
-    else:
-        bands, heights = X.to_delayed(optimize_graph=not shuffled).tolist(), X.chunks[0]
+    bands = bands_of(X, prune and not shuffled)
+    heights = (np.nan,) * len(bands) if is_frame(X) else X.chunks[0]
     tasks = {}
     for index, band in enumerate(bands):
         key = (name, index, *(0,) * (meta.ndim - 1))

@@ -100,6 +100,21 @@ class Session:
         self._unread = _UnreadInput(graph, chunks, losses)
         return chunks
 
+    def compute(self, graph: Any, key: Any) -> Any:
+        """The value of one key, in this process."""
+        if self.client is None:
+            return dask.threaded.get(graph, key)
+        with self.connection.explaining():
+            futures = self.client.get(graph, [key], sync=False)
+        try:
+            return self.gather(futures)[0]
+        finally:
+            release(futures)
+
+    def keep(self, chunk: Any) -> Any:
+        """A chunk's value, or a future of it that outlives the session."""
+        return Future(chunk.future.key, self.client) if isinstance(chunk, RemoteChunk) else chunk
+
     def apply(self, jobs: Sequence[Job]) -> list[Any]:
         """Call each function on its chunk, wherever that chunk is."""
         here = iter([f(chunk) for f, chunk in jobs if not isinstance(chunk, RemoteChunk)])

@@ -1,0 +1,11 @@
+"""All that we use of pandas' private parts. `tests/test_pandas.py` checks what it assumes."""
+
+from typing import Any
+
+
+def column_arrays(frame: Any) -> list[Any]:
+    """Each column's NumPy or extension array, not to be written to.
+
+    `items` would wrap each in a Series, which costs more than predicting one row does.
+    """
+    return list(frame._iter_column_arrays())

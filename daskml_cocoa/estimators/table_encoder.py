@@ -1,0 +1,211 @@
+"""TableEncoder."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import dask
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_container, set_output
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Schema, checks
+from daskml_cocoa.data.convert import is_frame
+from daskml_cocoa.data.lazy.rowwise import map_bands
+from daskml_cocoa.data.table.encoding import EncodeRows, Encoding
+from daskml_cocoa.data.table.learning import Rules
+from daskml_cocoa.data.table.survey import survey
+
+from .base import ColumnReader
+
+
+# scikit-learn's own `set_output` would compute a lazy result, on the client.
+class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Turn a table of any types into the numbers that a linear model needs.
+
+    Numbers are imputed with their mean, flagged where missing, and standardised. Strings,
+    categories and booleans are one-hot encoded. Dates give a trend, and their month, weekday and
+    hour. It fits on the workers, and transforms a Dask table lazily.
+
+    Parameters
+    ----------
+    min_frequency : int, float or None, default=None
+        A level with fewer rows than this, or a smaller share of the rows, is pooled with the other
+        rare ones, and with those that `fit` never saw. None is 10 rows, or 1% if that is fewer.
+    max_categories : int or None, default=10_000
+        The most features that a column's levels may give, the pool included. The most frequent
+        levels are kept.
+    drop : {"first", "most_frequent"} or None, default=None
+        Leave out one level of each column, as a model with no penalty needs.
+    text : str or sequence of column names or positions, default=None
+        Columns of free text, which give hashed words and pairs of words.
+    n_text_features : int, default=262_144
+        How many features each of those columns is hashed into.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if all the columns have strings for names.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from daskml_cocoa import TableEncoder
+    >>> table = pd.DataFrame({"age": [20, 40], "town": ["Ayr", "Bath"]})
+    >>> encoder = TableEncoder().fit(table)
+    >>> encoder.get_feature_names_out().tolist()
+    ['age', 'town_Ayr', 'town_Bath']
+    >>> encoder.transform(table)
+    array([[-1.,  1.,  0.],
+           [ 1.,  0.,  1.]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "min_frequency": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="neither"),
+            None,
+        ],
+        "max_categories": [Interval(Integral, 1, None, closed="left"), None],
+        "drop": [StrOptions({"first", "most_frequent"}), None],
+        "text": [str, "array-like", None],
+        "n_text_features": [Interval(Integral, 1, 2**30, closed="both")],
+    }
+    _encoding: Encoding
+
+    def __init__(
+        self,
+        *,
+        min_frequency: float | None = None,
+        max_categories: int | None = 10_000,
+        drop: str | None = None,
+        text: str | Sequence[Any] | None = None,
+        n_text_features: int = 2**18,
+    ) -> None:
+        self.min_frequency = min_frequency
+        self.max_categories = max_categories
+        self.drop = drop
+        self.text = text
+        self.n_text_features = n_text_features
+
+    def fit(self, X: Data, y: Data = None) -> Self:
+        """Learn each column's encoding in one pass, on the current Dask client if there is one.
+
+        Parameters
+        ----------
+        X : pandas or Dask DataFrame, or a dense array, of shape (n_samples, n_features)
+        y : ignored
+        """
+        self._check_parameters()
+        table = checks.as_features(X)
+        width = len(table.columns) if is_frame(table) else table.shape[1]
+        if np.isnan(width):
+            raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
+        schema = Schema(width, checks.column_names(table), {}, checks.column_headers(table))
+        text = frozenset(_positions(self.text, table, width))
+        rules = Rules(
+            schema, self.min_frequency, self.max_categories, self.drop, text, self.n_text_features
+        )
+        encoding, numeric_text = survey(table, rules)
+        for column, levels in numeric_text.items():
+            lazy = dask.is_dask_collection(X)
+            checks.warn_of_numbers_as_text(schema.label(column), np.array(levels, object), lazy)
+        self._check_columns(X, reset=True)
+        self.n_features_in_, self._schema, self._encoding = width, schema, encoding
+        return self
+
+    def transform(self, X: Data) -> Any:
+        """The features of X's rows, in the order of `get_feature_names_out`.
+
+        Returns
+        -------
+        CSR array, ndarray, or for Dask input a lazy dask array with blocks of either
+            It is dense if at least half of its entries are stored. `fit` decides that.
+        """
+        check_is_fitted(self)
+        table = checks.as_features(X)
+        self._check_columns(X, reset=False)
+        encode = EncodeRows(self._encoding, self._schema)
+        if _checked_container(output_container(self)) == "default":
+            return map_bands(encode, table, self._schema, prune=False)
+        return _as_frame(encode, self.get_feature_names_out(), table)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A name for each feature, such as "age", "age_missing" or "town_Ayr"."""
+        inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        pairs = zip(self._encoding.columns, inputs, strict=True)
+        return np.array(_unique([n for each, column in pairs for n in each.names(column)]), object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With `transform="pandas"`, return a table with the features' names, lazy if X is."""
+        set_output(self, _checked_container(transform))
+        return self
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if len(self._encoding.columns) != self.n_features_in_:
+            raise ValueError("the encoding does not match n_features_in_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _checked_container(container: str | None) -> str | None:
+    if container not in (None, "default", "pandas"):
+        raise ValueError(f'The output of TableEncoder is "default" or "pandas", not {container!r}.')
+    return container
+
+
+def _positions(wanted: Any, X: Data, width: int) -> list[int]:
+    """Where the columns of `text` are. A label comes before a position."""
+    labels = list(X.columns) if is_frame(X) else []
+    found = []
+    for column in [] if wanted is None else [wanted] if isinstance(wanted, str) else wanted:
+        if column in labels:
+            found.append(labels.index(column))
+        elif isinstance(column, Integral) and 0 <= int(column) < width:
+            found.append(int(column))
+        else:
+            raise ValueError(f"text names {column!r}, but X has the columns {labels or width}.")
+    return found
+
+
+def _unique(names: list[str]) -> list[str]:
+    """A level may itself be called "missing", and a column "town_Ayr"."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken[name] = None
+    return list(taken)
+
+
+def _as_frame(encode: EncodeRows, names: Array, X: Data) -> Any:
+    label = partial(_labelled, encode, names)
+    if not dask.is_dask_collection(X):
+        return label(X)
+    import dask.dataframe as dd
+
+    checks.check_columns(X, len(X.columns) if is_frame(X) else X.shape[1], encode.schema)
+    if not is_frame(X):
+        X = dd.from_dask_array(X.rechunk({1: -1}), list(encode.schema.names or ()) or None)
+    return X.map_partitions(label, meta=label(np.empty((0, 0))), enforce_metadata=False)
+
+
+def _labelled(encode: EncodeRows, names: Array, chunk: Any) -> Any:
+    import pandas as pd
+
+    matrix, index = encode([chunk]), getattr(chunk, "index", None)
+    if not sp.issparse(matrix):
+        return pd.DataFrame(matrix, index, names, copy=False)
+    matrix = matrix.tocsc()
+    arrays = (pd.arrays.SparseArray.from_spmatrix(matrix[:, [j]]) for j in range(len(names)))
+    return pd.DataFrame(dict(zip(names, arrays, strict=True)), index)
