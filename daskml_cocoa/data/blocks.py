@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.runtime.blocks import Block
 
 from .convert import factorize, is_frame, numpy_type, read_only, to_matrix
 
@@ -17,10 +18,12 @@ QUERY_IDS = "qid"
 
 
 @dataclass(frozen=True)
-class RowBlock:
-    """Some rows, with all their columns. Every array is read-only."""
+class RowBlock(Block):
+    """Some rows, with all their columns. Every array is read-only.
 
-    X: Matrix  # C-ordered or canonical CSR (int32 indices), float32 or float64
+    `X` is C-ordered or canonical CSR with int32 indices, and is float32 or float64.
+    """
+
     y: Array | None  # int32 positions in `Dataset.classes`, or float64 with one or two axes
     weight: Array | None  # float64
     start: int  # the first row's number
@@ -28,10 +31,9 @@ class RowBlock:
 
 
 @dataclass(frozen=True)
-class ColumnBlock:
-    """Some columns, with all their rows."""
+class ColumnBlock(Block):
+    """Some columns, with all their rows: dense in the layout they came in, or canonical CSC."""
 
-    X: Matrix  # read-only: dense in the layout it came in, or canonical CSC
     start: int  # the first column's number
     targets: tuple[Array, Array | None] | None = None  # all of y and the weights, in block 0
     extra: Mapping[str, Array] = field(default_factory=dict)  # of all the rows, in block 0

@@ -199,7 +199,7 @@ class Dataset:
             "y": describe.describe_labels if labelled else describe.describe_numbers,
             QUERY_IDS: describe.describe_identifiers,
         }
-        evaluated = evaluate(self._session, list(self._given.values()))
+        evaluated = evaluate(self._session, list(self._given.values()), spill=True)
         chunks = dict(zip(self._given, evaluated, strict=True))
         for name in chunks:
             name_chunks(name, chunks[name])

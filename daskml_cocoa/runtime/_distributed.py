@@ -33,6 +33,16 @@ def count_threads(worker: Any) -> int:
     return worker.state.nthreads
 
 
+def memory_use(worker: Any) -> tuple[int, int | None]:
+    """The process's bytes and its limit, as Dask compares them to decide on a pause."""
+    return worker.monitor.get_process_memory(), worker.memory_manager.memory_limit
+
+
+def adaptive_of(client: Any) -> Any:
+    """The `Adaptive` that scales the client's cluster, if this process runs one."""
+    return getattr(client.cluster, "_adaptive", None)
+
+
 def holds_task(worker: Any, key: str) -> bool:
     return key in worker.state.tasks
 

@@ -1,12 +1,27 @@
 """Blocks, and the recipes from which any worker can build them again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import scipy.sparse as sp
 
 from .cluster.session import Session
+from .spill import Spillable, Spilled
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block whose matrix may stay on disk between uses."""
+
+    X: Any
+
+    @property
+    def on_disk(self) -> bool:
+        return isinstance(vars(self)["X"], Spilled)
+
+
+Block.X = Spillable("X")  # only now, or `dataclass` would take it for a default
 
 
 @dataclass(frozen=True)
@@ -37,17 +52,6 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Builder:
-    """A recipe without its data, to be sent to where the chunks are."""
-
-    build: Callable[[list[Any]], Any]
-    cuts: list[Cut]
-
-    def __call__(self, chunks: Sequence[Any]) -> Any:
-        return self.build([cut(chunk) for cut, chunk in zip(self.cuts, chunks, strict=True)])
-
-
-@dataclass(frozen=True)
 class Recipe:
     """A block is `build([each piece's value])`."""
 
@@ -72,6 +76,8 @@ class Blocks:
     #: Whether it pays to move data so that each worker has consecutive blocks, whose results it can
     #: combine into a few before it sends any.
     in_runs: bool = False
+    #: The least that an algorithm will keep beside all the blocks together, in memory.
+    state_bytes: int = 0
 
     def __len__(self) -> int:
         return len(self.recipes)

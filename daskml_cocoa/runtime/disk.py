@@ -5,13 +5,15 @@ import mmap
 import os
 import pickle
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
+import cloudpickle
 import lz4.frame
 import numpy as np
 
@@ -20,6 +22,8 @@ Folder = str | os.PathLike[str]
 
 # Bytes stored as they are can be mapped at no cost, so compression has to save this much.
 _WORTH_COMPRESSING = 0.75
+# A pickle is larger than this, apart from its arrays, only if it holds data too, such as strings.
+_SKELETON_BYTES = 1 << 14
 
 
 def as_folders(external_memory: Any) -> tuple[str, ...]:
@@ -35,9 +39,16 @@ def as_folders(external_memory: Any) -> tuple[str, ...]:
 
 
 class _Extent(NamedTuple):
+    file: IO[bytes]
     offset: int
     size: int
-    compressed: bool
+    compressed: bool = False
+
+
+class _Mapping(mmap.mmap):
+    """Remembers where it starts, so that views of it need never be written again."""
+
+    origin: _Extent
 
 
 class DiskBlocks(Generic[T]):
@@ -54,16 +65,24 @@ class DiskBlocks(Generic[T]):
         The first blocks: any picklable objects. Only one is in memory at a time.
     first_folder : int
         The folder that gets block 0, so that many short lists also use every disk.
+    compress : bool
+        If not, reading is mapping, and an array that is already mapped from another such list is
+        not written at all. That list must then stay open.
     """
 
     def __init__(
-        self, folders: Sequence[Folder], blocks: Iterable[T] = (), first_folder: int = 0
+        self,
+        folders: Sequence[Folder],
+        blocks: Iterable[T] = (),
+        first_folder: int = 0,
+        compress: bool = True,
     ) -> None:
         turn = first_folder % len(folders)
         self._folders = [os.path.expanduser(each) for each in (*folders[turn:], *folders[:turn])]
         _allow_many_files()
         self._files: list[IO[bytes]] = []
-        self._index: list[tuple[bytes, list[_Extent]]] = []
+        self._index: list[tuple[bytes | _Extent, list[_Extent]]] = []
+        self._compress, self._writing = compress, threading.Lock()
         self._cleanup = ExitStack()
         weakref.finalize(self, self._cleanup.close)
         try:
@@ -73,26 +92,34 @@ class DiskBlocks(Generic[T]):
             self.close()
             raise
 
-    def append(self, block: T) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        skeleton = pickle.dumps(block, protocol=5, buffer_callback=buffers.append)
-        turn = len(self) % len(self._folders)
-        folder = self._folders[turn]
-        with _explaining(folder):
-            if turn == len(self._files):
-                os.makedirs(folder, exist_ok=True)
-                file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-                self._files.append(self._cleanup.enter_context(file))
-            extents = [_write(self._files[turn], buffer.raw()) for buffer in buffers]
-        self._index.append((skeleton, extents))
+    def append(self, block: T) -> int:
+        """Write a block, and return its position."""
+        skeleton, buffers = _split(block)
+        with self._writing:
+            turn = len(self) % len(self._folders)
+            with _explaining(self._folders[turn]):
+                if turn == len(self._files):
+                    os.makedirs(self._folders[turn], exist_ok=True)
+                    file = tempfile.TemporaryFile(dir=self._folders[turn], buffering=0)  # noqa: SIM115
+                    self._files.append(self._cleanup.enter_context(file))
+                write = partial(_write, self._files[turn], self._compress)
+                extents = [
+                    (not self._compress and _find_on_disk(buffer)) or write(buffer.raw())
+                    for buffer in buffers
+                ]
+                large = len(skeleton) > _SKELETON_BYTES
+                self._index.append((write(memoryview(skeleton)) if large else skeleton, extents))
+            return len(self) - 1
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, position: int) -> T:
-        skeleton, extents = self._index[position]
-        file = self._files[position % len(self) % len(self._folders)]
-        return pickle.loads(skeleton, buffers=[_read(file, extent) for extent in extents])
+        return self._load(position, _read)
+
+    def lazily(self, position: int) -> T:
+        """A block whose pages are read only when they are touched."""
+        return self._load(position, _map)
 
     def __iter__(self) -> Iterator[T]:
         """Read the blocks in order. Wrap this in `prefetched` to overlap reading with work."""
@@ -105,6 +132,16 @@ class DiskBlocks(Generic[T]):
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _load(self, position: int, read: Callable[[_Extent], Any]) -> T:
+        skeleton, extents = self._index[position]
+        pickled = read(skeleton) if isinstance(skeleton, _Extent) else skeleton
+        return pickle.loads(pickled, buffers=[read(extent) for extent in extents])
+
+
+def is_mapped(matrix: Any) -> bool:
+    """Whether a dense or sparse matrix is a view of a `DiskBlocks` file."""
+    return isinstance(_owner(getattr(matrix, "data", None)), _Mapping)
 
 
 def prefetched(blocks: Iterable[T]) -> Iterator[T]:
@@ -141,23 +178,52 @@ def _explaining(folder: Folder) -> Iterator[None]:
         ) from error
 
 
-def _write(file: IO[bytes], raw: memoryview) -> _Extent:
-    packed = lz4.frame.compress(raw)
+def _split(block: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
+    buffers: list[pickle.PickleBuffer] = []
+    return cloudpickle.dumps(block, protocol=5, buffer_callback=buffers.append), buffers
+
+
+def _owner(view: Any) -> Any:
+    while isinstance(view, memoryview | np.ndarray):
+        view = view.obj if isinstance(view, memoryview) else view.base
+    return view
+
+
+def _find_on_disk(buffer: pickle.PickleBuffer) -> _Extent | None:
+    owner = _owner(memoryview(buffer))
+    if not isinstance(owner, _Mapping):
+        return None
+    part, whole = (np.frombuffer(each, np.uint8) for each in (buffer.raw(), owner))
+    offset = owner.origin.offset + part.ctypes.data - whole.ctypes.data
+    return _Extent(owner.origin.file, offset, len(part))
+
+
+def _write(file: IO[bytes], compress: bool, raw: memoryview) -> _Extent:
+    packed = lz4.frame.compress(raw) if compress else raw
     compressed = len(packed) < _WORTH_COMPRESSING * len(raw)
     data = memoryview(packed) if compressed else raw
     end = file.seek(0, os.SEEK_END)
-    extent = _Extent(file.seek(end + -end % mmap.ALLOCATIONGRANULARITY), len(data), compressed)
+    offset = file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+    extent = _Extent(file, offset, len(data), compressed)
     while data:  # an unbuffered write may be partial
         data = data[file.write(data) :]
     return extent
 
 
-def _read(file: IO[bytes], extent: _Extent) -> Any:
+def _map(extent: _Extent) -> Any:
     if extent.size == 0:
         return b""
-    mapped = mmap.mmap(file.fileno(), extent.size, access=mmap.ACCESS_READ, offset=extent.offset)
-    if extent.compressed:
-        return lz4.frame.decompress(mapped)
-    # Touch every page, so that it is the reading thread that waits for the disk.
-    np.frombuffer(mapped, np.uint8)[:: mmap.PAGESIZE].max()
-    return mapped
+    lead = extent.offset % mmap.ALLOCATIONGRANULARITY
+    origin = _Extent(extent.file, extent.offset - lead, extent.size + lead)
+    mapped = _Mapping(
+        origin.file.fileno(), origin.size, access=mmap.ACCESS_READ, offset=origin.offset
+    )
+    mapped.origin = origin
+    return lz4.frame.decompress(mapped) if extent.compressed else memoryview(mapped)[lead:]
+
+
+def _read(extent: _Extent) -> Any:
+    data = _map(extent)
+    if isinstance(data, memoryview):  # so that it is the reading thread that waits for the disk
+        np.frombuffer(data, np.uint8)[:: mmap.PAGESIZE].max()
+    return data

@@ -1,9 +1,12 @@
 """A block with the state beside it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from .spill import SpillFile, unspilled
 
 StatePiece: TypeAlias = tuple[int, bytes]  # a shard's index, and the next part of its saved state
 
@@ -21,7 +24,7 @@ class Shard:
     index : int
         The block's position in its `Blocks`.
     block : RowBlock or ColumnBlock
-        Read-only data.
+        Read-only data. Its `X` may be read from disk at each use, so do not hold on to it.
     cache : dict
         Whatever can be derived again from the block. It is never saved.
     state : record
@@ -33,10 +36,18 @@ class Shard:
     index: int
     seed: int
     block: Any = None
-    cache: dict[str, Any] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)
     state: Any = field(default_factory=dict)
     leader_state: Any = None
     round: int = 0
+    spill: SpillFile | None = None
+
+    def keep(self, name: Hashable, value: Any) -> None:
+        """Cache a matrix that may be as large as the block's, on disk if there is no room."""
+        self.cache[name] = self.spill.hold(value) if self.spill else value
+
+    def kept(self, name: Hashable) -> Any:
+        return unspilled(self.cache[name])
 
     def rng(self) -> np.random.Generator:
         """A generator that depends on the seed, this block and this round, and nothing else."""

@@ -54,7 +54,7 @@ class Shards(ShardCalls):
         self._seed, self._threads = seed, threads
         self.remote = blocks.session.client is not None
         self._backend: Backend | None = None
-        self._past_bytes = 0
+        self._past_bytes, self._lost = 0, False
         self._constants = Constants()
         self._journal = Journal(self._constants)
         self._looked_for_joiners = time.monotonic()
@@ -165,6 +165,7 @@ class Shards(ShardCalls):
                 )
                 self._dismiss()
                 self._journal.note_loss()
+                self._lost = True
         raise RuntimeError(
             f"One step of the fit failed {losses} times in a row ({cause}): it keeps "
             "killing workers, or outlasts them. If they run out of memory, use smaller chunks or "
@@ -175,6 +176,8 @@ class Shards(ShardCalls):
         if not self.remote:
             self._backend = ThreadBackend(self.blocks, self._seed, self._threads)
             return self._backend
+        if self._lost:
+            self.blocks.session.recover_spilled()
         self._backend = backend = ClusterBackend(self.blocks, self._seed, self._constants)
         self._journal.replay(backend)
         self._looked_for_joiners = time.monotonic()

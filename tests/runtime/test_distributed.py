@@ -2,10 +2,10 @@
 
 import asyncio
 
-from distributed import get_worker
+from distributed import Client, get_worker
 
 from daskml_cocoa.runtime import _distributed as private
-from tests.clusters import eventually
+from tests.clusters import eventually, local_cluster
 
 
 def test_the_scheduler_answers_what_we_ask(client):
@@ -26,6 +26,14 @@ def test_a_worker_holds_a_task_until_it_is_released(client):
     assert (future.result(), holders()) == (1, 1)
     future.release()
     eventually(lambda: holders() == 0)
+
+
+def test_a_worker_knows_its_memory_and_a_cluster_its_adaptive(client):
+    for used, limit in client.run(lambda dask_worker: private.memory_use(dask_worker)).values():
+        assert 1e7 < used < limit == 6e9
+    assert private.adaptive_of(client) is None
+    with local_cluster(0) as cluster, Client(cluster, set_as_default=False) as other:
+        assert cluster.adapt(maximum=0) is private.adaptive_of(other)
 
 
 def test_workers_call_handlers_and_take_connections_over(client):

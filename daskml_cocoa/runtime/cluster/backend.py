@@ -21,7 +21,7 @@ from daskml_cocoa.runtime.recovery import snapshot
 from daskml_cocoa.runtime.shard import StateLost, StatePiece
 
 from . import stepping, tasks
-from .loading import Loader
+from .loading import Group, Loader
 from .placement import split_evenly
 from .plugin import TaskSpec, anchor
 from .session import release
@@ -32,8 +32,6 @@ _DIRECT_MESSAGES = 2
 _DIRECT_BYTES = 1 << 20
 # How long a paused or retiring worker may hold up a call before the others take over.
 _PATIENCE_SECONDS = 10.0
-
-Group = tuple[int, ...]  # the blocks of one task
 
 
 class ClusterBackend:
@@ -49,14 +47,18 @@ class ClusterBackend:
 
         self._loader = loader = Loader(blocks)
         self._homes, self._addresses = loader.homes, list(loader.members)
+        self._waves = list(loader.waves)
         self._teams = [tuple(indices) for indices in loader.members.values()]
         self._groups = [split_evenly(own, loader.workers[at]) for at, own in loader.members.items()]
         groups = chain.from_iterable(self._groups)
         self._n_partials = sum(count_partials(group, len(self._homes)) for group in groups)
+        self._session.ask_for_workers(len(blocks), max(loader.workers.values()))
         anchors = map_pinned(self._client, anchor, "anchor", self._addresses, self._addresses)
         self._anchors = dict(zip(self._addresses, anchors, strict=True))
 
     def run(self, call: Call) -> dict[Node, Any]:
+        if self._step == 0:
+            self._build_in_waves()
         by_tasks = call.kind == "lead" and call.by_tasks and len(self._homes) > 1
         in_team = call.kind in ("together", "lead") and not by_tasks
         if by_tasks or (in_team and len(self._addresses) > 1):
@@ -132,6 +134,14 @@ class ClusterBackend:
 
     def _open(self) -> None:
         self.run(Call("prepare", _load_blocks, (), round=0))
+
+    def _build_in_waves(self) -> None:
+        while self._waves:
+            groups = self._waves.pop(0)
+            with self._tasks() as made:
+                loads = self._loader.loads(groups, made)
+                own = [[loads[index] for index in group] for group in groups]
+                self._on_each(tasks.build_blocks, "load", groups, own)
 
     def _map(self, call: Call, payload: Array, made: list[Any]) -> list[tasks.Reply]:
         """The client sends the call, and takes the result."""
@@ -232,8 +242,9 @@ class ClusterBackend:
         return sources
 
     def _loads(self, groups: list[Group], made: list[Any]) -> list[list[Any]]:
-        """The first call builds the blocks."""
-        loads = self._loader.loads(made) if self._step == 0 else None
+        """The first call builds the blocks, unless that takes several waves."""
+        first = self._step == 0 and not self._loader.waves
+        loads = self._loader.loads(self._teams, made) if first else None
         return [[loads[index] for index in group] if loads else [] for group in groups]
 
     def _spec(self, group: Group) -> TaskSpec:

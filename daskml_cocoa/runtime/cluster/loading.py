@@ -1,41 +1,49 @@
 """Getting each block to its worker, such that only its own bytes travel."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from dask.sizeof import sizeof
+from dask.utils import format_bytes
 from distributed import Future
 
-from daskml_cocoa.runtime.blocks import WHOLE, Blocks, Builder, Cut, Piece
+from daskml_cocoa.runtime.blocks import WHOLE, Block, Blocks, Cut, Piece
 from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import Shard
 
+from .chunks import read_chunk
+from .memory import LOAD_SHARE, MOST_SHARE, SMALL_BYTES
 from .placement import place, place_in_runs
-from .session import RemoteChunk, checked_call
+from .plugin import ShardsPlugin
+from .session import RemoteChunk
 
 
 @dataclass(frozen=True)
-class CheckedBuilder:
-    """Builds a block, unless one of the user's chunks has changed since the fit began."""
+class Builder:
+    """A recipe without its data, to be sent to where the chunks are."""
 
-    builder: Builder
+    build: Callable[[list[Any]], Any]
+    cuts: list[Cut]
     expected: list[Expected | None]  # None for what the client sent, or another task checked
 
-    def __call__(self, chunks: list[Any]) -> Any:
-        for expected, chunk in zip(self.expected, chunks, strict=True):
-            if expected:
-                expected.check(chunk)
-        return self.builder(chunks)
+
+Group: TypeAlias = tuple[int, ...]  # the blocks of one task
+Load: TypeAlias = tuple[Builder, list[Any]]
 
 
-Load: TypeAlias = tuple[CheckedBuilder, list[Any]]
-
-
-def build(shard: Shard, load: Load) -> None:
+def build(plugin: ShardsPlugin, shard: Shard, load: Load) -> None:
     """On the block's worker."""
     builder, chunks = load
-    shard.block = builder(chunks)
+    read = partial(read_chunk, plugin=plugin)
+    block = builder.build(list(map(read, builder.cuts, builder.expected, chunks)))
+    if isinstance(block, Block) and block.X is not None and shard.spill:
+        block = replace(block, X=shard.spill.hold(block.X))
+    shard.block = block
 
 
 class Loader:
@@ -49,6 +57,8 @@ class Loader:
         Each block's worker.
     members : dict
         The blocks of each worker that has any. The first holds block 0.
+    waves : list
+        Groups to build in turn, if a worker cannot hold the chunks of all its blocks at once.
     """
 
     def __init__(self, blocks: Blocks) -> None:
@@ -64,11 +74,13 @@ class Loader:
         self.members: dict[str, list[int]] = {}
         for index, address in enumerate(self.homes):
             self.members.setdefault(address, []).append(index)
+        self.waves = self._plan_waves(sizes, blocks.state_bytes)
 
-    def loads(self, owned: list[Any]) -> dict[int, Load]:
-        """What a task needs to `build` each block. Release what is put in `owned` afterwards."""
+    def loads(self, groups: Iterable[Group], owned: list[Any]) -> dict[int, Load]:
+        """What tasks need to `build` these blocks. Release what is put in `owned` afterwards."""
         loads = {}
-        for home, indices in self.members.items():
+        for indices in groups:
+            home = self.homes[indices[0]]
             pieces = [piece for index in indices for piece in self._recipes[index].pieces]
             local = (_sized(piece) for piece in pieces if not isinstance(piece.source, RemoteChunk))
             shipped = self._session.ship_all(local, home)
@@ -87,13 +99,26 @@ class Loader:
                     cuts.append(cut)
                     checks.append(expected)
                     inputs.append(source)
-                builder = CheckedBuilder(Builder(self._recipes[index].build, cuts), checks)
-                loads[index] = builder, inputs
+                loads[index] = Builder(self._recipes[index].build, cuts, checks), inputs
         return loads
+
+    def _plan_waves(self, sizes: list[int], state_bytes: int) -> list[list[Group]]:
+        if sum(sizes) + state_bytes < SMALL_BYTES:
+            return []
+        known = self._session.connection.ask("identity", n_workers=-1)["workers"]
+        by_worker = []
+        for address, indices in self.members.items():
+            limit = known.get(address, {}).get("memory_limit") or math.inf
+            own = {index: sizes[index] for index in indices}
+            state = state_bytes * sum(own.values()) // max(sum(sizes), 1)
+            _check_room(max(own.values()), state, limit)
+            by_worker.append(list(_runs(own, LOAD_SHARE * limit, self.workers[address])))
+        waves = [list(filter(None, wave)) for wave in zip_longest(*by_worker)]
+        return waves if len(waves) > 1 else []
 
     def _cut_in_place(self, chunk: RemoteChunk, cut: Cut) -> Future:
         columns = [cut], [chunk.expected], [chunk.future]
-        return self._session.client.map(checked_call, *columns, key="cut", pure=False)[0]
+        return self._session.client.map(read_chunk, *columns, key="cut", pure=False)[0]
 
     def _held(self, pieces: list[Piece]) -> Counter[str]:
         held: Counter[str] = Counter()
@@ -102,6 +127,29 @@ class Loader:
                 holders = self._holders.get(piece.source.future.key, ())
                 held.update(dict.fromkeys(holders, piece.nbytes))
         return held
+
+
+def _check_room(block: int, state: int, limit: float) -> None:
+    if block + state > MOST_SHARE * limit:
+        raise MemoryError(
+            f"A worker must hold {format_bytes(block + state)} at once, for a block and the state "
+            "of its rows, so it needs a memory limit of at least "
+            f"{format_bytes(int((block + state) / MOST_SHARE))}, but has {format_bytes(int(limit))}"
+            ". Use smaller chunks or more blocks, or more or larger workers."
+        )
+
+
+def _runs(sizes: dict[int, int], most_bytes: float, threads: int) -> Iterator[Group]:
+    """Consecutive blocks within `most_bytes`, or else one for each thread."""
+    run: list[int] = []
+    nbytes = 0
+    for index, size in sizes.items():
+        if len(run) >= threads and nbytes + size > most_bytes:
+            yield tuple(run)
+            run, nbytes = [], 0
+        run.append(index)
+        nbytes += size
+    yield tuple(run)
 
 
 def _sized(piece: Piece) -> tuple[Any, int]:

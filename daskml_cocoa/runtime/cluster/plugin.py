@@ -6,20 +6,26 @@ spilled, copied or recomputed it. It lives in a plugin, under a run id, for as l
 """
 
 import asyncio
+import pickle
 import threading
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
+import cloudpickle
 from distributed import WorkerPlugin, get_worker
 
 from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.collectives.link import Mailbox, WorkerLink
 from daskml_cocoa.runtime.constants import Constants
+from daskml_cocoa.runtime.disk import DiskBlocks
 from daskml_cocoa.runtime.shard import Shard, StateLost, StatePiece
+from daskml_cocoa.runtime.spill import SpillFile
 
-from .heap import reuse_freed_memory
+from .memory import BLOCK_SHARE, has_room, reuse_freed_memory
 
 _ANCHOR_POLL_SECONDS = 0.1
 _installing = threading.Lock()  # held while waiting for the event loop, so never taken there
@@ -40,8 +46,11 @@ class TaskSpec(NamedTuple):
 class WorkerRun:
     """One placement's shards on one worker."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads, self.pool = threads, ThreadPoolExecutor(threads)
+    def __init__(self, worker: Any) -> None:
+        self.threads = threads = _distributed.count_threads(worker)
+        self.pool = ThreadPoolExecutor(threads)
+        room = partial(has_room, worker, BLOCK_SHARE)
+        self._spill = SpillFile(worker.local_directory, room, threads)
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()
@@ -65,7 +74,9 @@ class WorkerRun:
         for index in spec.indices:
             if self._steps.get(index, 0) != spec.step:
                 raise StateLost(f"block {index} is out of step")
-        return [self._shards.setdefault(i, Shard(i, spec.seed)) for i in spec.indices]
+        return [
+            self._shards.setdefault(i, Shard(i, spec.seed, spill=self._spill)) for i in spec.indices
+        ]
 
     def claim(self, spec: TaskSpec) -> list[Shard]:
         """Like `find`, for a task that changes the shards, and so must run only once."""
@@ -79,6 +90,7 @@ class WorkerRun:
             self.link.close()
         self.pool.shutdown(wait=False, cancel_futures=True)
         self._shards.clear()
+        self._spill.close()
         self._latest = self.stepper = None
 
 
@@ -88,20 +100,38 @@ class ShardsPlugin(WorkerPlugin):
     name = "daskml_cocoa"
 
     def setup(self, worker: Any) -> None:
-        self._worker = worker
+        self.worker = worker
         self.runs: dict[str, WorkerRun] = {}
-        _distributed.add_handlers(worker, cocoa_deliver=self._deliver, cocoa_adopt=self._adopt)
+        self.chunk_files: dict[str, DiskBlocks[Any]] = {}
+        self._chunk_keys: dict[str, tuple[str, list[Any]]] = {}  # a session's file, and its chunks
+        _distributed.add_handlers(
+            worker, cocoa_deliver=self._deliver, cocoa_adopt=self._adopt, cocoa_read=self._read
+        )
 
     def teardown(self, worker: Any) -> None:
         for run_id in list(self.runs):
-            self._close(run_id)
+            self._close_run(run_id)
+        for session_id in list(self._chunk_keys):
+            self._close_file(session_id)
 
     def open(self, spec: TaskSpec) -> WorkerRun:
-        if spec.run_id not in self.runs:
-            self.runs[spec.run_id] = WorkerRun(_distributed.count_threads(self._worker))
-            _distributed.submit(self._worker, self._close_with_anchor(spec))
-            reuse_freed_memory(True)
-        return self.runs[spec.run_id]
+        with _lock:
+            if spec.run_id not in self.runs:
+                self.runs[spec.run_id] = WorkerRun(self.worker)
+                self._after([spec.anchor], partial(self._close_run, spec.run_id))
+                reuse_freed_memory(True)
+            return self.runs[spec.run_id]
+
+    def chunk_file(self, session_id: str, key: Any) -> tuple[str, DiskBlocks[Any]]:
+        """A session's file and its name. The chunks' tasks are its anchors."""
+        with _lock:
+            new = session_id not in self._chunk_keys
+            name, keys = self._chunk_keys.setdefault(session_id, (uuid.uuid4().hex, []))
+            keys.append(key)
+            if new:
+                self.chunk_files[name] = DiskBlocks([self.worker.local_directory], compress=False)
+                self._after(keys, partial(self._close_file, session_id))
+            return name, self.chunk_files[name]
 
     def _deliver(self, run_id: str, rank: int, payload: Any) -> None:
         if run_id in self.runs:
@@ -110,27 +140,43 @@ class ShardsPlugin(WorkerPlugin):
     def _adopt(self, comm: Any, run_id: str, rank: int) -> None:
         self._deliver(run_id, rank, _distributed.detach(comm))
 
-    async def _close_with_anchor(self, spec: TaskSpec) -> None:
-        await asyncio.sleep(_ANCHOR_POLL_SECONDS)
-        while _distributed.holds_task(self._worker, spec.anchor):
-            await asyncio.sleep(_ANCHOR_POLL_SECONDS)
-        self._close(spec.run_id)
+    async def _read(self, request: bytes) -> bytes:
+        """Read a chunk for another worker, on a thread that no task can be waiting on."""
+        read, *arguments = pickle.loads(request)
+        return await asyncio.to_thread(lambda: cloudpickle.dumps(read(*arguments, self)))
 
-    def _close(self, run_id: str) -> None:
+    def _after(self, anchors: list[Any], close: Callable[[], None]) -> None:
+        async def wait_and_close() -> None:
+            await asyncio.sleep(_ANCHOR_POLL_SECONDS)
+            while any(_distributed.holds_task(self.worker, key) for key in anchors):
+                await asyncio.sleep(_ANCHOR_POLL_SECONDS)
+            close()
+
+        _distributed.submit(self.worker, wait_and_close())
+
+    def _close_run(self, run_id: str) -> None:
         if run := self.runs.pop(run_id, None):
             run.close()
         with _lock:
             reuse_freed_memory(bool(self.runs))
 
+    def _close_file(self, session_id: str) -> None:
+        with _lock:
+            if opened := self._chunk_keys.pop(session_id, None):
+                self.chunk_files.pop(opened[0]).close()
 
-def run_for(spec: TaskSpec) -> WorkerRun:
-    """In a task, its run on this worker."""
+
+def current_plugin() -> ShardsPlugin:
+    """In a task, that of its worker."""
     worker = get_worker()
     with _installing:
         if ShardsPlugin.name not in worker.plugins:
             _distributed.submit(worker, worker.plugin_add(ShardsPlugin())).result()
-    with _lock:
-        return worker.plugins[ShardsPlugin.name].open(spec)
+    return worker.plugins[ShardsPlugin.name]
+
+
+def run_for(spec: TaskSpec) -> WorkerRun:
+    return current_plugin().open(spec)
 
 
 def anchor(address: str) -> None:

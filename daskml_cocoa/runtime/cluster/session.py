@@ -1,10 +1,13 @@
 """The current client, if there is one, and the futures that a fit has made on it."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent import futures as threads
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import dask.threaded
@@ -12,16 +15,20 @@ import numpy as np
 from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.blas import serial_blas
-from daskml_cocoa.runtime.recovery.digest import Expected, digest
+from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import StateLost
 
+from .adaptive import raised_minimum
+from .chunks import digest_of, hold_chunk, is_readable, read_chunk
 from .connection import Connection, Losses, logger
 
 # Larger values go straight to a worker's memory instead of riding in the task graph.
 _INLINE_BYTES = 4 << 20
 # The scheduler holds what is scattered through it, so it gets about this much at a time.
 _SCATTER_BYTES = 16 << 20
+_MOST_RECOVERIES = 8
 
 
 @dataclass(eq=False)
@@ -29,11 +36,14 @@ class RemoteChunk:
     """A chunk of the user's input, on the cluster.
 
     Dask computes a lost chunk again, perhaps with another result. So whatever reads the future
-    must pass its value through `expected.check`.
+    must do so by `read_chunk`, with `expected`.
     """
 
     future: Future
     name: str
+    graph: Any
+    key: Any
+    may_spill: bool  # if so, the future is that of `hold_chunk`
     digest: bytes | None = None  # known from the first `apply` or `fetch`
 
     @property
@@ -42,7 +52,6 @@ class RemoteChunk:
 
 
 class _UnreadInput(NamedTuple):
-    graph: Any
     chunks: list[RemoteChunk]
     losses: Losses
 
@@ -69,6 +78,7 @@ class Session:
         self._inputs: list[RemoteChunk] = []
         self._unread: _UnreadInput | None = None
         self._said_waiting = False
+        self._id = uuid.uuid4().hex
 
     def __enter__(self) -> Self:
         if _in_task():  # as in a grid search on joblib's Dask backend: give up the task's thread
@@ -87,17 +97,17 @@ class Session:
         release(chunk.future for chunk in self._inputs)
         self._exit.close()
 
-    def evaluate(self, graph: Any, keys: list[Any]) -> list[Any]:
+    def evaluate(self, graph: Any, keys: list[Any], may_spill: Container[Any] = ()) -> list[Any]:
         """Compute these keys, once: to `RemoteChunk`s on a cluster, and otherwise to values."""
         if self.client is None:
             return list(dask.threaded.get(graph, keys))
         self._read([])
         with self.connection.explaining():
             losses = Losses(self.connection)
-            futures = self.client.get(graph, keys, sync=False)
-        chunks = [RemoteChunk(future, f"chunk {future.key}") for future in futures]
+        chunks = [RemoteChunk(None, f"chunk {key}", graph, key, key in may_spill) for key in keys]
+        self._compute(chunks)
         self._inputs += chunks
-        self._unread = _UnreadInput(graph, chunks, losses)
+        self._unread = _UnreadInput(chunks, losses)
         return chunks
 
     def compute(self, graph: Any, key: Any) -> Any:
@@ -123,19 +133,20 @@ class Session:
 
     def fetch(self, chunks: list[Any]) -> list[Any]:
         """These chunks' values, in this process."""
-        self._read([])
-        futures = [chunk.future for chunk in chunks if isinstance(chunk, RemoteChunk)]
-        values = iter(self.gather(futures) if futures else [])
-        return [
-            _checked(chunk.expected, next(values)) if isinstance(chunk, RemoteChunk) else chunk
-            for chunk in chunks
-        ]
+        return self.apply([(_itself, chunk) for chunk in chunks])
+
+    def recover_spilled(self) -> None:
+        """Compute again the chunks that were on the disk of a worker which has left."""
+        if chunks := [chunk for chunk in self._inputs if chunk.may_spill]:
+            check = partial(is_readable, set(self.connection.ask("ncores")))
+            readable = self._map(check, "find-chunk", self.workers, [c.future for c in chunks])
+            self._start_again([c for c, found in zip(chunks, readable, strict=True) if not found])
 
     def _read(self, jobs: list[Job]) -> list[Any]:
         """Run jobs on remote chunks. The first after `evaluate` take all its chunks' digests."""
         if self._unread is None:
             return [answer for answer, _ in self._run(jobs, self.workers)]
-        (graph, chunks, losses), self._unread = self._unread, None
+        (chunks, losses), self._unread = self._unread, None
         covered = {chunk for _, chunk in jobs}
         every = jobs + [(_nothing, chunk) for chunk in chunks if chunk not in covered]
 
@@ -147,7 +158,7 @@ class Session:
         if losses.occurred():
             # A task that ran twice may have given X one result and y another.
             logger.warning("A worker was lost while the input was computed: starting again.")
-            losses = self._start_again(graph, chunks)
+            losses = self._start_again(chunks)
             earlier, replies = replies, self._run(every, watch)
             if losses.occurred():  # which does no harm if the input repeats
                 for (_, chunk), (_, before), (_, now) in zip(every, earlier, replies, strict=True):
@@ -156,22 +167,41 @@ class Session:
             chunk.digest = found
         return [answer for answer, _ in replies[: len(jobs)]]
 
-    def _start_again(self, graph: Any, chunks: list[RemoteChunk]) -> Losses:
+    def _compute(self, chunks: list[RemoteChunk]) -> None:
+        for _, group in groupby(chunks, lambda chunk: id(chunk.graph)):
+            own = list(group)
+            with self.connection.explaining():
+                futures = self.client.get(own[0].graph, [chunk.key for chunk in own], sync=False)
+                raw = [f for f, chunk in zip(futures, own, strict=True) if chunk.may_spill]
+                # Ahead of further chunks, so that each is dealt with before Dask can spill it.
+                hold = partial(hold_chunk, self._id)
+                held = iter(self.client.map(hold, raw, key="chunk", pure=False, priority=1))
+            for chunk, future in zip(own, futures, strict=True):
+                chunk.future = next(held) if chunk.may_spill else future
+            release(raw)
+
+    def _start_again(self, chunks: list[RemoteChunk]) -> Losses:
         release(chunk.future for chunk in chunks)
         losses = Losses(self.connection)  # the releases are sent while this waits for its reply
-        with self.connection.explaining():
-            futures = self.client.get(graph, [chunk.future.key for chunk in chunks], sync=False)
-        for chunk, future in zip(chunks, futures, strict=True):
-            chunk.future = future
+        self._compute(chunks)
         return losses
 
     def _run(self, jobs: list[Job], watch: Callable[[], Any]) -> list[tuple[Any, bytes]]:
-        if not jobs:
-            return []
-        columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
+        def attempt() -> list[tuple[Any, bytes]]:
+            columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
+            return self._map(_read_with_digest, "describe", watch, *columns) if jobs else []
+
+        for _ in range(_MOST_RECOVERIES):
+            with suppress(StateLost):
+                return attempt()
+            self.recover_spilled()
+        return attempt()
+
+    def _map(
+        self, function: Callable[..., Any], name: str, watch: Callable[[], Any], *columns: Any
+    ) -> list[Any]:
         with self.connection.explaining():
-            # Ahead of further chunks, so that each is read before it can be spilled.
-            tasks = self.client.map(_read_chunk, *columns, key="describe", pure=False, priority=1)
+            tasks = self.client.map(function, *columns, key=name, pure=False, priority=1)
         try:
             return self.gather(tasks, watch)
         finally:
@@ -195,11 +225,7 @@ class Session:
 
     def wait(self, futures: list[Future], watch: Callable[[], Any]) -> None:
         """Like `gather`, but the results stay where they are."""
-        checks = self.client.map(_nothing, futures, key="wait", pure=False)
-        try:
-            self.gather(checks, watch)
-        finally:
-            release(checks)
+        self._map(_nothing, "wait", watch, futures)
 
     def _wait(
         self, method: Callable[..., Any], items: list[Any], watch: Callable[[], Any], **options: Any
@@ -241,6 +267,12 @@ class Session:
                 release(demand)
         return running
 
+    def ask_for_workers(self, n_blocks: int, threads_per_worker: int) -> None:
+        """Have an adaptive cluster keep a thread for each block, until this session ends."""
+        adaptive = _distributed.adaptive_of(self.client)
+        if adaptive is not None:
+            self._exit.enter_context(raised_minimum(adaptive, -(-n_blocks // threads_per_worker)))
+
     def ship(self, value: Any, nbytes: int, address: str) -> Any:
         """A task argument that stands for a value in this process."""
         return value if nbytes <= _INLINE_BYTES else self.scatter([value], address)[0]
@@ -273,6 +305,11 @@ def release(futures: Iterable[Any]) -> None:
             future.release()
 
 
+def holds_futures(graph: Any) -> bool:
+    layers = (layer for layer in graph.layers.values() if layer.is_materialized())
+    return any(isinstance(task, Future) for layer in layers for task in layer.values())
+
+
 def name_chunks(argument: str, chunks: Array) -> None:
     """Have errors call a 2-D grid of chunks by the argument that they came from."""
     for (row, column), chunk in np.ndenumerate(chunks):
@@ -280,19 +317,14 @@ def name_chunks(argument: str, chunks: Array) -> None:
             chunk.name = f"chunk {row if chunks.shape[1] == 1 else (row, column)} of {argument}"
 
 
-def checked_call(function: Callable[[Any], Any], expected: Expected | None, chunk: Any) -> Any:
-    return function(_checked(expected, chunk))
-
-
-def _checked(expected: Expected | None, chunk: Any) -> Any:
-    return expected.check(chunk) if expected else chunk
-
-
-def _read_chunk(
-    function: Callable[[Any], Any], expected: Expected | None, chunk: Any
+def _read_with_digest(
+    function: Callable[[Any], Any], expected: Expected | None, held: Any
 ) -> tuple[Any, bytes]:
-    found = digest(chunk)
-    return checked_call(function, expected, chunk), found
+    return read_chunk(function, expected, held), digest_of(held)
+
+
+def _itself(chunk: Any) -> Any:
+    return chunk
 
 
 def _nothing(chunk: Any) -> None:

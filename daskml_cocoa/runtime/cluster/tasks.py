@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -20,7 +21,7 @@ from daskml_cocoa.runtime.recovery import snapshot
 from daskml_cocoa.runtime.shard import StateLost
 
 from .loading import Load, build
-from .plugin import TaskSpec, run_for
+from .plugin import TaskSpec, current_plugin, run_for
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ def open_all(replies: list[Reply]) -> Iterator[tuple[Node, Any]]:
     return (part for reply in replies for part in reply.open().items())
 
 
+def build_blocks(spec: TaskSpec, loads: list[Load]) -> None:
+    run = run_for(spec)
+    list(run.pool.map(partial(build, current_plugin()), run.find(spec), loads))
+
+
 def run_call(spec: TaskSpec, payload: Any, loads: list[Load]) -> Reply | None:
     """Run a call on some shards, first building their blocks if told how."""
     if payload is None:  # a leader has made no further call
@@ -57,7 +63,7 @@ def run_call(spec: TaskSpec, payload: Any, loads: list[Load]) -> Reply | None:
     def results() -> Iterator[tuple[Node, Any]]:
         for position, shard in enumerate(shards):
             if loads:
-                build(shard, loads[position])
+                build(current_plugin(), shard, loads[position])
             yield call.on(shard)
 
     with serial_blas():
@@ -73,7 +79,7 @@ def run_together(
         secede()  # two teams that each held one worker's only thread would wait for ever
     run = run_for(spec)
     shards, call = run.claim(spec), None if payload is None else run.call(spec, payload)
-    list(run.pool.map(build, shards, loads))
+    list(run.pool.map(partial(build, current_plugin()), shards, loads))
     link = run.link = run.link or open_link(get_worker(), spec.run_id, addresses, run.mailbox)
     link.bytes = 0
     team = Team(shards, run.pool.map, owners, run.threads, link, run.constants)

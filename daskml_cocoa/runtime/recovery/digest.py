@@ -40,11 +40,6 @@ class Expected:
     name: str
     digest: bytes
 
-    def check(self, chunk: Any) -> Any:
-        """Return the chunk, provided that it is unchanged."""
-        self.compare(digest(chunk))
-        return chunk
-
     def compare(self, found: bytes) -> None:
         if found != self.digest:
             raise InputChanged(

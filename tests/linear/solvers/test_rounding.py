@@ -11,6 +11,8 @@ from daskml_cocoa.linear.solvers.cocoa import rounding
 from daskml_cocoa.linear.solvers.cocoa.rounding import Message
 from daskml_cocoa.runtime.collectives.fold import add, fold
 from daskml_cocoa.solvers import CoCoA
+from tests.clusters import patched_everywhere
+from tests.disturbance import AtRound
 from tests.linear.reference import make_data, objective, optimum
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -45,12 +47,13 @@ def test_a_tight_tolerance_is_still_reached(offset, monkeypatch):
     assert objective(model, X, y) == pytest.approx(best, rel=2e-9)
 
 
-def test_long_vectors_take_half_the_bytes_and_no_more_rounds(client, monkeypatch):
+def test_long_vectors_take_half_the_bytes_and_no_more_rounds(client):
     X = sp.random_array((2000, rounding.LONG), density=1e-3, rng=0, format="csr")
     y = np.arange(2000) % 2
     model = LogisticRegression(C=0.1, solver=CoCoA("dual", 2))
+    model.set_callbacks(AtRound({}))  # so that each round's bytes are counted apart
     rounded = model.fit(X, y).history_["bytes"]
-    monkeypatch.setattr(rounding, "LONG", np.inf)
-    whole = model.fit(X, y).history_["bytes"]
+    with patched_everywhere(client, f"{rounding.__name__}.LONG", np.inf):
+        whole = model.fit(X, y).history_["bytes"]
     assert len(rounded) == len(whole)
     assert rounded[1] == pytest.approx(whole[1] / 2, rel=0.02)

@@ -45,14 +45,14 @@ CHUNKS = {
 def test_a_digest_survives_travel_and_sees_any_change_of_rows(name):
     make, rows = CHUNKS[name], np.arange(12)
     expected = Expected("chunk 3 of X", digest(make(rows)))
-    expected.check(make(rows))
-    expected.check(pickle.loads(pickle.dumps(make(rows))))
-    expected.check(deserialize(*serialize(make(rows))))
+    expected.compare(digest(make(rows)))
+    expected.compare(digest(pickle.loads(pickle.dumps(make(rows)))))
+    expected.compare(digest(deserialize(*serialize(make(rows)))))
     swapped, repeated = rows.copy(), rows.copy()
     swapped[[4, 5]], repeated[-1] = (5, 4), 0
     for order in (swapped, repeated, rows[:-1], rows[::-1], rows[:0]):
         with pytest.raises(InputChanged, match="chunk 3 of X changed"):
-            expected.check(make(order))
+            expected.compare(digest(make(order)))
 
 
 def test_every_bit_counts():

@@ -163,11 +163,11 @@ def test_in_memory_data_outlives_the_workers_it_was_sent_to(mortal, monkeypatch)
 @pytest.mark.parametrize(
     ("fate", "before_scatter"),
     [
-        ("retires", 4),  # a round's message
-        pytest.param("dies", 1, marks=pytest.mark.thorough),  # the blocks
-        pytest.param("dies", 4, marks=pytest.mark.thorough),
+        ("retires", 2),  # the second worker's block
+        pytest.param("dies", 1, marks=pytest.mark.thorough),
+        pytest.param("dies", 2, marks=pytest.mark.thorough),
         pytest.param("retires", 1, marks=pytest.mark.thorough),
-        pytest.param("dies with the data", 4, marks=pytest.mark.thorough),
+        pytest.param("dies with the data", 2, marks=pytest.mark.thorough),
     ],
 )
 def test_a_worker_goes_just_before_a_scatter(mortal, fate, before_scatter, monkeypatch, caplog):

@@ -193,7 +193,7 @@ def _shortlist(shard: Shard, problem: Problem, columns: Columns, correlations: A
 def _listed(shard: Shard, columns: Columns) -> tuple[Array, Matrix]:
     """The shortlist, or without one every column, and those columns as rows."""
     listed = np.arange(columns.size) if shard.state.shortlist is None else shard.state.shortlist
-    if len(listed) == columns.size:  # a view, which if kept would pin a streamed block
+    if len(listed) == columns.size or shard.block.on_disk:  # a view, or with no room for a copy
         return listed, columns.take(listed)
     if "listed" not in shard.cache:
         shard.cache["listed"] = columns.take(listed)

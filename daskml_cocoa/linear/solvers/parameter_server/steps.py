@@ -45,7 +45,7 @@ class _Part(NamedTuple):
     """The columns of one feature block that a row block uses."""
 
     columns: Array
-    matrix: Matrix  # a row for each
+    matrix: Callable[[], Matrix]  # with a row for each, perhaps from disk
 
 
 def split_columns(shard: Shard, centred: CentredProblem, space: KeySpace) -> None:
@@ -66,7 +66,8 @@ def split_columns(shard: Shard, centred: CentredProblem, space: KeySpace) -> Non
             taken = taken - centred.origin[own, None]
         if sp.issparse(taken):  # once, rather than by `rows_of` at every step
             taken.indices, taken.indptr = sp.safely_cast_index_arrays(taken, np.int32)
-        parts.append(_Part(used[own], taken if sp.issparse(taken) else np.ascontiguousarray(taken)))
+        shard.keep(block, taken if sp.issparse(taken) else np.ascontiguousarray(taken))
+        parts.append(_Part(used[own], partial(shard.kept, block)))
     shard.cache.update(parts=parts, rows=centred.rows(shard.block))
 
 
@@ -98,7 +99,7 @@ class _Learner:
         residual = rows.cost[own] * problem.loss.dual(rows.y, margins)[own]
         curvature = self._task.damping * problem.step_curvature(rows, margins)[own]
 
-        matrix = self._parts[block].matrix
+        matrix = self._parts[block].matrix()
         lines, pushed = rows_of(matrix), np.zeros((1 + matrix.shape[0], 3))
         pushed[1:, 1] = dot_squares(lines, shift_for(lines, None), curvature)
         if problem.free_intercept:
@@ -110,7 +111,9 @@ class _Learner:
     def correlations(self, duals: Array) -> tuple[Array, Array]:
         """The keys of all the columns in use, and Σ cost · dual · x for each."""
         weights = self.rows.cost * duals
-        products = [multiply(part.matrix, weights[[output]])[0] for output, part in self._ranges()]
+        products = [
+            multiply(part.matrix(), weights[[output]])[0] for output, part in self._ranges()
+        ]
         return np.concatenate([keys[1:] for keys in self._keys]), np.concatenate(products)
 
     def _ranges(self) -> list[tuple[int, _Part]]:
@@ -119,7 +122,9 @@ class _Learner:
     def _receive(self, index: int, weights: Array) -> None:
         output, block = divmod(index, len(self._parts))
         change, self._weights[index] = weights - self._weights[index], weights
-        self.margins[output] += combine(self._parts[block].matrix, change[None, 1:])[0] + change[0]
+        self.margins[output] += (
+            combine(self._parts[block].matrix(), change[None, 1:])[0] + change[0]
+        )
 
 
 def target_sums(shard: Shard, problem: Problem) -> Array:

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.descent import Centring, measure
 from daskml_cocoa.linear.kernels.interference import TOLERATED, add_moves, correlate
-from daskml_cocoa.linear.kernels.lines import multiply, rows_of
+from daskml_cocoa.linear.kernels.lines import has_contiguous_rows, multiply, rows_of
 from daskml_cocoa.linear.partition.columns import (
     Columns,
     best_intercepts,
@@ -85,7 +85,8 @@ def load_columns(shard: Shard, problem: Problem, n_features: int) -> None:
     if "columns" not in shard.cache:
         columns = Columns(shard.block, problem, n_features)
         matrix: Matrix = columns.take(np.arange(columns.size))
-        shard.cache.update(columns=matrix, lines=rows_of(matrix), span=columns.span)
+        shard.keep("columns", matrix if has_contiguous_rows(matrix) else matrix.copy("C"))
+        shard.cache["span"] = columns.span
 
 
 def receive_start(shard: Shard, problem: Problem, coef: Matrix) -> None:
@@ -192,12 +193,12 @@ def _propose(
     last_change[batch] = 0
     margins, offsets = np.zeros(model.residual.shape), np.zeros((problem.n_outputs, 1))
     predicted = rise = 0.0
-    writes = []
+    columns, writes = shard.kept("columns"), []
     for output, penalty in enumerate(problem.take(shard.cache["span"]).penalties):
         coef, curvature = shard.state.coef[output], model.curvature[output]
-        correlations = correlate(shard.cache["lines"], batch, model.residual[output])
+        correlations = correlate(rows_of(columns), batch, model.residual[output])
         movable = (coef[batch] != 0) | (penalty.take(batch).excess(correlations) > 0)
-        indices, lines = batch[movable], rows_of(shard.cache["columns"][batch[movable]])
+        indices, lines = batch[movable], rows_of(columns[batch[movable]])
         centring = Centring(*measure(lines, curvature, problem.free_intercept))
 
         old, flat, penalty = coef[indices], centring.norms == 0, penalty.take(indices)
@@ -242,6 +243,6 @@ def _back_off(now: StradsState, schedule: Schedule) -> None:
 
 
 def _check(shard: Shard, problem: Problem, weights: Array) -> tuple[Array, Feasibility]:
-    correlations = multiply(shard.cache["columns"], weights)
+    correlations = multiply(shard.kept("columns"), weights)
     problem = problem.take(shard.cache["span"])
     return problem.penalty_value(shard.state.coef), problem.feasibility(correlations)

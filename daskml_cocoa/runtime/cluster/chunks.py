@@ -1,0 +1,86 @@
+"""The user's chunks on the workers: in memory while there is room, and then on local disk.
+
+Dask's own spilling writes a chunk again after every read. Here it is written once, and its future
+holds only its place.
+"""
+
+import pickle
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from distributed import get_worker
+
+from daskml_cocoa.runtime import _distributed
+from daskml_cocoa.runtime.recovery.digest import Expected, digest
+from daskml_cocoa.runtime.shard import StateLost
+
+from .memory import CHUNK_SHARE, has_room
+from .plugin import ShardsPlugin, current_plugin
+
+
+@dataclass(frozen=True)
+class SpilledChunk:
+    address: str
+    file: str
+    position: int
+    digest: bytes
+
+
+def hold_chunk(session_id: str, chunk: Any) -> Any:
+    """The task that takes over from the last one of the user's graph."""
+    worker = get_worker()
+    if has_room(worker, CHUNK_SHARE):
+        return chunk
+    name, file = current_plugin().chunk_file(session_id, worker.get_current_task())
+    return SpilledChunk(worker.address, name, file.append(chunk), digest(chunk))
+
+
+def digest_of(held: Any) -> bytes:
+    return held.digest if isinstance(held, SpilledChunk) else digest(held)
+
+
+def read_chunk(
+    function: Callable[[Any], Any],
+    expected: Expected | None,
+    held: Any,
+    plugin: ShardsPlugin | None = None,
+) -> Any:
+    """`function` of a chunk, unless it has changed. One on disk is read by the worker there.
+
+    The plugin is needed only outside the task's own thread.
+    """
+    if expected:
+        expected.compare(digest_of(held))
+    if not isinstance(held, SpilledChunk):
+        return function(held)
+    plugin = plugin or current_plugin()
+    if held.address == (worker := plugin.worker).address:
+        return _read_here(function, held, plugin)
+    request = cloudpickle.dumps((_read_here, function, held))
+    try:
+        call = _distributed.call_handler(worker, held.address, "cocoa_read", request=request)
+        return pickle.loads(_distributed.submit(worker, call).result())
+    except OSError as error:
+        raise StateLost(f"cannot read a chunk from worker {held.address}") from error
+
+
+def is_readable(workers: Container[str], held: Any) -> bool:
+    """Dask keeps a future alive when its worker retires, but the file that it names is gone."""
+    if not isinstance(held, SpilledChunk):
+        return True
+    try:
+        return held.address in workers and read_chunk(lambda _: True, None, held)
+    except StateLost:
+        return False
+
+
+def _read_here(function: Callable[[Any], Any], held: SpilledChunk, plugin: ShardsPlugin) -> Any:
+    file = plugin.chunk_files.get(held.file)
+    if file is None:
+        raise StateLost(f"a chunk is no longer on the disk of worker {held.address}")
+    result = function(file.lazily(held.position))
+    # A few columns of each row would keep every page of the chunk mapped.
+    return result.copy("K") if isinstance(result, np.ndarray) and not result.flags.forc else result

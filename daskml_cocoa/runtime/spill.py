@@ -1,0 +1,77 @@
+"""Matrices that a worker has no room for: written once, mapped at each use, and read ahead."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from .disk import DiskBlocks, is_mapped
+
+
+@dataclass(frozen=True)
+class Spilled:
+    """Stands for a value in a `SpillFile`."""
+
+    file: "SpillFile"
+    position: int
+
+
+def unspilled(value: Any) -> Any:
+    return value.file.read(value.position) if isinstance(value, Spilled) else value
+
+
+class Spillable:
+    """A field of a dataclass that may be given as `Spilled`, and reads as the value itself."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self._name] = value
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else unspilled(vars(instance)[self._name])
+
+
+class SpillFile:
+    """What one fit keeps on one worker's disk.
+
+    Mapped pages count as the worker's memory, so only the values in use stay mapped. Rounds read
+    them in the same order again and again, so the next one is known, and is read meanwhile.
+    """
+
+    def __init__(self, folder: str, has_room: Callable[[], bool], threads: int) -> None:
+        self._disk: DiskBlocks[Any] = DiskBlocks([folder], compress=False)
+        self._has_room, self._most_mapped = has_room, threads + 1
+        self._reader = ThreadPoolExecutor(1, thread_name_prefix="read-ahead")
+        self._mapped: dict[int, Future[Any]] = {}  # the least recently wanted first
+        self._successors: dict[int, int] = {}
+        self._latest = -1
+        self._lock = threading.Lock()
+
+    def hold(self, matrix: Any) -> Any:
+        """The matrix itself if there is room for it, and otherwise a `Spilled`."""
+        if self._has_room() and not is_mapped(matrix):
+            return matrix
+        return Spilled(self, self._disk.append(matrix))
+
+    def read(self, position: int) -> Any:
+        with self._lock:
+            wanted = self._request(position)
+            if position != self._latest:
+                self._successors[self._latest], self._latest = position, position
+                self._request(self._successors.get(position, (position + 1) % len(self._disk)))
+        return wanted.result()
+
+    def close(self) -> None:
+        self._reader.shutdown(wait=False, cancel_futures=True)
+        self._mapped.clear()
+        self._disk.close()
+
+    def _request(self, position: int) -> Future[Any]:
+        known = self._mapped.pop(position, None)
+        self._mapped[position] = known or self._reader.submit(self._disk.__getitem__, position)
+        if len(self._mapped) > self._most_mapped:
+            del self._mapped[next(iter(self._mapped))]
+        return self._mapped[position]
