@@ -1,5 +1,6 @@
 """Certified linear models and boosted trees for scikit-learn users, on Dask."""
 
+from .data.indexing.indexable import indexable
 from .estimators.gbdt.models import GBDTClassifier, GBDTRegressor
 from .estimators.label_spreading import LabelSpreading
 from .estimators.linear.least_squares import ElasticNet, Lasso, Ridge
@@ -23,6 +24,7 @@ __all__ = [
     "LogisticRegression",
     "Ridge",
     "TableEncoder",
+    "indexable",
     "load_model",
     "read_svmlight",
     "save_model",

@@ -36,7 +36,7 @@ _ENCODER = "as in make_pipeline(TableEncoder(), model)"
 
 def as_features(X: Data) -> Data:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
-    _check_collection(X, "X")
+    check_collection(X, "X")
     if not dask.is_dask_collection(X) and not is_frame(X):
         options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False, "input_name": "X"}
         # Text and objects are left as they are, so that a refusal can name their column.
@@ -51,7 +51,7 @@ def as_features(X: Data) -> Data:
 
 def as_values(values: Data, name: str) -> Data:
     """Targets or weights as something with a shape."""
-    _check_collection(values, name)
+    check_collection(values, name)
     if sp.issparse(values):
         raise ValueError(_SPARSE_VALUES.format(name))
     if not dask.is_dask_collection(values) and not hasattr(values, "iloc"):
@@ -72,7 +72,7 @@ def _as_array(values: Any) -> Array:
     return array
 
 
-def _check_collection(data: Data, name: str) -> None:
+def check_collection(data: Data, name: str) -> None:
     if dask.is_dask_collection(data) and not (
         hasattr(type(data), "to_delayed") and hasattr(type(data), "ndim")
     ):

@@ -3,6 +3,7 @@
 Import it only once there is a lazy frame, because pandas is optional.
 """
 
+import uuid
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
 from dask.dataframe.dask_expr._expr import Blockwise, Elemwise, Tail, _DelayedExpr, are_co_aligned
+from dask.dataframe.dask_expr.io.io import FromGraph
 
 from daskml_cocoa._typing import Array, Data
 
@@ -17,6 +19,14 @@ from daskml_cocoa._typing import Array, Data
 def same_partitions(frame: Data, other: Data) -> bool:
     """Whether two frames come, partition by partition, from the same source or shuffle."""
     return bool(are_co_aligned(frame.expr, other.expr))
+
+
+def from_graph(like: Data, graph: dict[Any, Any], keys: list[Any]) -> Data:
+    """A frame or series with the columns of `like`. Dask's would hash the data for a name."""
+    divisions, token = (None,) * (len(keys) + 1), uuid.uuid4().hex
+    return new_collection(
+        FromGraph(graph, like._meta, divisions, keys, "rows", _determ_token=token)
+    )
 
 
 def column(frame: Data, features: Data, function: Any, dtype: Any, shuffled: bool) -> Data:

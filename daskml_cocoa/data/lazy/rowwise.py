@@ -100,9 +100,9 @@ def bands_of(X: Data, prune: bool) -> list[list[Any]]:
 
     Unless pruned, the graph is as `fit` runs it, and shares its tasks with that of a lazy y.
     """
-    if is_frame(X):
+    if not isinstance(X, da.Array):
         return [[part] for part in shuffles.unoptimised(_pruned(X) if prune else X)]
-    return plain(X).to_delayed(optimize_graph=prune).tolist()
+    return plain(X).to_delayed(optimize_graph=prune).reshape(X.numblocks[0], -1).tolist()
 
 
 def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> Predictions:
@@ -119,7 +119,8 @@ def _lazily(on_rows: BandFunction, X: Data, prune: bool) -> Predictions:
     shuffled = shuffles.pending(X)
     # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
     bands = bands_of(X, prune and not shuffled)
-    heights = (np.nan,) * len(bands) if is_frame(X) else X.chunks[0]
+    unknown = (np.nan,) * len(bands)  # a frame knows them only if it came from `indexable`
+    heights = vars(X).get("partition_lengths", unknown) if is_frame(X) else X.chunks[0]
     tasks = {}
     for index, band in enumerate(bands):
         key = (name, index, *(0,) * (meta.ndim - 1))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import dask.threaded
 import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
 from daskml_cocoa._typing import Array
@@ -121,9 +122,13 @@ class Session:
         finally:
             release(futures)
 
-    def keep(self, chunk: Any) -> Any:
-        """A chunk's value, or a future of it that outlives the session."""
-        return Future(chunk.future.key, self.client) if isinstance(chunk, RemoteChunk) else chunk
+    def keep(self, chunk: Any, key: Any) -> dict[Any, Any]:
+        """A graph that gives this chunk under `key` after the session, and checks it each time."""
+        if not isinstance(chunk, RemoteChunk):
+            return {key: DataNode(key, chunk)}
+        held = chunk.future.key
+        check = Task(key, read_chunk, _itself, chunk.expected, TaskRef(held))
+        return {held: Future(held, self.client), key: check}
 
     def apply(self, jobs: Sequence[Job]) -> list[Any]:
         """Call each function on its chunk, wherever that chunk is."""

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from daskml_cocoa import GBDTClassifier, Ridge
+from daskml_cocoa import GBDTClassifier, Ridge, indexable
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.runtime.recovery.digest import InputChanged
@@ -147,3 +147,12 @@ def test_a_worker_that_joins_is_given_the_same_rows(client, monkeypatch, caplog)
     assert signature(disturbed(MODELS["dual"](), *data, {2: join})) == signature(twin)
     assert "has joined" in caplog.text
     client.cluster.scale(2)
+
+
+def test_an_indexable_input_is_checked_when_a_lost_chunk_comes_back(client):
+    steady, changing = indexable(X, y), indexable(*both(shuffled))
+    expected = Ridge().fit(*steady).coef_
+    kill_one(client)
+    np.testing.assert_array_equal(Ridge().fit(*steady).coef_, expected)
+    with pytest.raises(InputChanged, match="of indexable changed"):
+        Ridge().fit(*changing)

@@ -1,0 +1,133 @@
+"""The tasks that pick rows out of chunks of known lengths, in the order asked for."""
+
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from dask.task_spec import DataNode, Task, TaskRef
+
+from daskml_cocoa._typing import Array
+
+_DIRECT = 16  # chunks, up to which each sends its rows straight to every other
+
+
+class Chunks(NamedTuple):
+    """A collection as a graph, its chunks' keys row by row, and the length of each such band."""
+
+    graph: dict[Any, Any]
+    bands: list[list[Any]]
+    lengths: tuple[int, ...]
+
+
+def positions(key: Any, n_rows: int) -> Array:
+    """The rows that a slice, a mask or some integers pick."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(n_rows))
+    rows = np.asarray(key)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+        raise IndexError(
+            f"Pick rows by a slice, a list of integers, or a mask of {n_rows} booleans."
+        )
+    if len(outside := rows[(rows < -n_rows) | (rows >= n_rows)]):
+        raise IndexError(f"Row {outside[0]} is out of bounds for {n_rows} rows.")
+    rows = rows.astype(np.int64, copy=False)
+    return np.where(rows < 0, rows + n_rows, rows)
+
+
+def in_order(rows: Array) -> bool:
+    return bool((rows[1:] >= rows[:-1]).all())
+
+
+def take(chunks: Chunks, rows: Array) -> Chunks:
+    """Rows in rising order stay in their chunks. Any others are dealt into as many new chunks."""
+    if not len(rows):
+        return _move(chunks, [rows])
+    ends, n_chunks = np.cumsum(chunks.lengths), len(chunks.lengths)
+    if in_order(rows):
+        return _move(
+            chunks, [part for part in np.split(rows, rows.searchsorted(ends)) if len(part)]
+        )
+    wanted = np.array_split(rows, min(n_chunks, len(rows)))
+    if n_chunks > _DIRECT:
+        # All to all would take n² tasks. By way of a chunk for each pair of groups it takes 2 n √n.
+        size = math.isqrt(n_chunks)
+        groups = [np.concatenate(wanted[i : i + size]) for i in range(0, len(wanted), size)]
+        ranks = [np.argsort(group, kind="stable") for group in groups]
+        stages, places, first = [], [], 0
+        for group, rank in zip(groups, ranks, strict=True):
+            rising = group[rank]
+            stages += np.split(rising, rising.searchsorted(ends[size - 1 :: size]))
+            places.append(first + np.argsort(rank))
+            first += len(group)
+        chunks = _move(chunks, [stage for stage in stages if len(stage)])
+        wanted = np.array_split(np.concatenate(places), len(wanted))
+    return _move(chunks, wanted)
+
+
+def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
+    """A band for each array of rows."""
+    name, graph = f"take-{uuid.uuid4().hex}", dict(chunks.graph)
+    starts = np.cumsum([0, *chunks.lengths])
+
+    def add(function: Callable[..., Any], rows: Array, keys: list[Any]) -> Any:
+        key = (name, len(graph))
+        graph[key] = Task(key, function, DataNode(None, _compact(rows)), *map(TaskRef, keys))
+        return key
+
+    bands = []
+    for rows in wanted:
+        rank = np.argsort(rows, kind="stable")
+        rising = rows[rank]
+        parts = np.split(rising, rising.searchsorted(starts[1:-1]))
+        used = [index for index, part in enumerate(parts) if len(part)] or [0]
+        band = []
+        for column in zip(*chunks.bands, strict=True):
+            pieces = [add(_pick, parts[index] - starts[index], [column[index]]) for index in used]
+            whole = len(pieces) == 1 and in_order(rows)
+            band.append(pieces[0] if whole else add(_join, np.argsort(rank), pieces))
+        bands.append(band)
+    return Chunks(graph, bands, tuple(map(len, wanted)))
+
+
+@dataclass(frozen=True)
+class _Mask:
+    bits: Array
+
+
+def _compact(rows: Array) -> slice | _Mask | Array:
+    """The rows in few bytes, because they travel in the graph."""
+    if not len(rows):
+        return slice(0)
+    if (rows[1:] > rows[:-1]).all():
+        if rows[-1] - rows[0] < len(rows):
+            return slice(int(rows[0]), int(rows[-1]) + 1)
+        if rows[-1] < 16 * len(rows):
+            return _Mask(np.packbits(np.bincount(rows)))
+    return rows.astype(np.min_scalar_type(rows.max()))
+
+
+def _pick(rows: slice | _Mask | Array, chunk: Any) -> Any:
+    if isinstance(rows, _Mask):
+        rows = np.flatnonzero(np.unpackbits(rows.bits))
+    elif not isinstance(rows, slice):
+        rows = rows.astype(np.intp)
+    if sp.issparse(chunk):
+        chunk = chunk.tocsr()
+    return getattr(chunk, "iloc", chunk)[rows]
+
+
+def _join(rows: slice | _Mask | Array, *pieces: Any) -> Any:
+    if hasattr(pieces[0], "iloc"):
+        from dask.dataframe.dispatch import concat  # which joins categories that differ
+
+        return _pick(rows, concat(list(pieces)))
+    if any(map(sp.issparse, pieces)):
+        return _pick(rows, sp.vstack([sp.csr_array(piece) for piece in pieces]))
+    masked = any(map(np.ma.isMaskedArray, pieces))
+    return _pick(rows, (np.ma if masked else np).concatenate(pieces))
