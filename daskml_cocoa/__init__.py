@@ -1,7 +1,7 @@
 """Certified linear models and boosted trees for scikit-learn users, on Dask."""
 
 from .data.indexing.indexable import indexable
-from .estimators.gbdt.models import GBDTClassifier, GBDTRegressor
+from .estimators.gbdt import GBDTClassifier, GBDTRanker, GBDTRegressor
 from .estimators.label_spreading import LabelSpreading
 from .estimators.linear.least_squares import ElasticNet, Lasso, Ridge
 from .estimators.linear.least_squares_cv import ElasticNetCV, LassoCV
@@ -15,6 +15,7 @@ __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "GBDTClassifier",
+    "GBDTRanker",
     "GBDTRegressor",
     "LabelSpreading",
     "Lasso",

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 #: Where the classes that a release's pickles name have gone, within the package.
 MOVED = {
-    "estimators._gbdt": "estimators.gbdt.models",
+    "estimators._gbdt": "estimators.gbdt",
     "estimators._label_spreading": "estimators.label_spreading",
     "estimators._least_squares": "estimators.linear.least_squares",
     "estimators._least_squares_cv": "estimators.linear.least_squares_cv",

@@ -6,7 +6,8 @@
 from .blocks import ColumnBlock, RowBlock
 from .dataset import Dataset
 from .grid import BLOCK_BYTES
+from .lazy.offsets import Offset
 from .lazy.rowwise import map_rows
 from .schema import Schema
 
-__all__ = ["BLOCK_BYTES", "ColumnBlock", "Dataset", "RowBlock", "Schema", "map_rows"]
+__all__ = ["BLOCK_BYTES", "ColumnBlock", "Dataset", "Offset", "RowBlock", "Schema", "map_rows"]

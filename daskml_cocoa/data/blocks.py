@@ -84,7 +84,7 @@ class BlockFormat:
         return _join(bands, sparse_format if self.sparse else None)
 
     def _convert(self, chunk: Any, categories: Mapping[int, Array]) -> Matrix:
-        matrix = to_matrix(chunk, self.dtype, categories)
+        matrix = to_matrix(chunk, self.dtype, categories, times=True)
         if sp.issparse(matrix):  # as some columns of a dense table may be
             return matrix if self.sparse else matrix.toarray()
         if self.missing is None:

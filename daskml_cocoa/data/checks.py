@@ -142,7 +142,11 @@ def check_features(
 ) -> None:
     """Refuse what a model cannot read. Each chunk comes with the number of its first column."""
     for offset, chunk in chunks:
+        if raw:
+            _check_times(chunk, schema, learning)
         for column, kind in chunk.unreadable.items():
+            if column in chunk.times and column in (schema.times or ()):
+                continue
             if learning or column not in schema.categories or column not in chunk.kinds:
                 _refuse_unreadable(schema.label(offset + column), kind, raw)
         for column, seen in chunk.levels.items():
@@ -161,6 +165,19 @@ def check_features(
             )
         if chunk.infinity_in is not None:
             refuse_infinity(schema.label(offset + chunk.infinity_in))
+
+
+def _check_times(chunk: FeatureSummary, schema: Schema, learning: bool) -> None:
+    """Refuse times beside other values, and dates with a time zone beside dates without one."""
+    times = schema.times or {}
+    for column in sorted(times.keys() | (chunk.times.keys() - schema.categories.keys())):
+        other = NUMBERS if column in chunk.numeric else None
+        other = "strings or categories" if len(chunk.levels.get(column, ())) else other
+        now, then = chunk.times.get(column, other), times.get(column, NUMBERS)
+        if now not in (None, then):
+            if learning:
+                refuse_mixed(schema.label(column), str(now), then)
+            refuse_other_type(schema.label(column), str(now), then)
 
 
 def check_not_empty(n_rows: int, n_features: int) -> None:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from daskml_cocoa._typing import Array, Matrix
 
 from .levels import BOOLEANS, positions
+from .times import to_seconds
 
 
 def _is_na(value: Any) -> bool:
@@ -89,8 +90,13 @@ def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
-def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix:
-    """Numbers of this type, with each category as its level's position, and NaN if missing."""
+def to_matrix(
+    chunk: Any, dtype: Any, categories: Mapping[int, Array], times: bool = False
+) -> Matrix:
+    """Numbers of this type, with each category as its level's position, and NaN if missing.
+
+    With `times`, a table's dates and durations become seconds.
+    """
     chunk = chunk if categories else unwrap(chunk)
     if not is_frame(chunk) and np.iscomplexobj(chunk):
         raise ValueError("Complex data not supported")
@@ -108,6 +114,8 @@ def to_matrix(chunk: Any, dtype: Any, categories: Mapping[int, Array]) -> Matrix
     for index, (_, column) in enumerate(chunk.items()):
         if index in categories:
             matrix[:, index] = _encode(column, categories[index])
+        elif times and (seconds := to_seconds(column)) is not None:
+            matrix[:, index] = seconds
         else:
             matrix[:, index] = _numbers_in(column, dtype)
     return matrix

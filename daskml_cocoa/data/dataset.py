@@ -19,7 +19,7 @@ from daskml_cocoa.runtime.cluster.session import Session, name_chunks
 from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
-from . import checks, describe
+from . import checks, describe, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .convert import float_type
 from .evaluation import evaluate
@@ -59,9 +59,12 @@ class Dataset:
     weighted : bool
     extra_shapes : dict
         One row's shape in each further input: () for a single column, or else (width,).
+    query_starts : ndarray or None
+        With "qid", each query's first row and then `n_rows`. Row blocks hold whole queries.
     """
 
     classes: Array | None = None
+    query_starts: Array | None = None
     target_shape: tuple[int, ...] = ()
     target_range = (np.inf, -np.inf)
 
@@ -109,6 +112,8 @@ class Dataset:
     def row_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
         """Exactly `n_blocks`, or else the chunks, merged and split to at most `block_bytes`."""
         spans = self._grids["X"].spans(0, n_blocks, block_bytes)
+        if self.query_starts is not None:
+            spans = queries.whole_queries(spans, self.query_starts)
         return self._rows(spans, ("X", "y", "sample_weight", *self._extra))
 
     def column_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
@@ -214,10 +219,12 @@ class Dataset:
             self._grids[name] = Grid.measure(chunks[name], found[name])
 
         self._read_features(found.pop("X"))
-        if self._same_weight is not None:
-            (same,) = evaluate(self._session, [np.full(self.n_rows, self._same_weight)])
-            found["sample_weight"] = [describe.describe_numbers(same[0, 0])]
-            self._grids["sample_weight"] = Grid.measure(same, found["sample_weight"])
+        if QUERY_IDS in found:
+            self._read_queries(found[QUERY_IDS])
+        if (weight := self._implied_weights(found.get("sample_weight"))) is not None:
+            (grid,) = evaluate(self._session, [weight])
+            found["sample_weight"] = [describe.describe_numbers(weight)]
+            self._grids["sample_weight"] = Grid.measure(grid, found["sample_weight"])
         for name, described in found.items():
             checks.check_values(described, name, self.n_rows, sum(self._grids[name].heights))
         if "sample_weight" in found:
@@ -225,10 +232,26 @@ class Dataset:
         self.weighted = "sample_weight" in self._grids
         widths = {name: sum(self._grids[name].widths) for name in self._extra}
         self.extra_shapes = {name: (n,) if n != 1 else () for name, n in widths.items()}
-        if self.extra_shapes.get(QUERY_IDS):
-            raise ValueError(f"qid must have one column, but has {widths[QUERY_IDS]}.")
         if "y" in found:
             self._read_target(found["y"])
+
+    def _read_queries(self, chunks: list[describe.ValueSummary]) -> None:
+        grid = self._grids[QUERY_IDS]
+        checks.check_values(chunks, QUERY_IDS, self.n_rows, sum(grid.heights))
+        if (width := sum(grid.widths)) != 1:
+            raise ValueError(f"qid must have one column, but has {width}.")
+        self.query_starts = queries.find_starts(chunks)
+
+    def _implied_weights(self, chunks: list[describe.ValueSummary] | None) -> Array | None:
+        """Each row's weight, if one was given for all rows or for each query."""
+        if self._same_weight is not None:
+            return np.full(self.n_rows, self._same_weight)
+        given, starts = self._given.get("sample_weight"), self.query_starts
+        if not chunks or starts is None or dask.is_dask_collection(given) or chunks[0].fault:
+            return None
+        if chunks[0].shape != (len(starts) - 1,):
+            return None
+        return queries.weights_of_rows(np.asarray(given, float), starts)
 
     def _read_features(self, chunks: list[describe.FeatureSummary]) -> None:
         X = self._grids["X"]
@@ -275,7 +298,11 @@ class Dataset:
             found = {chunk.kinds[column] for chunk in coded if column in chunk.kinds}
             kinds[column] = min(found - {STRINGS}, default=STRINGS)
             schema.categories[column] = deduplicate(levels, kinds[column])
-        return schema
+        times = {column: kind for chunk in chunks for column, kind in chunk.times.items()}
+        for column in times:
+            if not len(schema.categories.get(column, ())):
+                schema.categories.pop(column, None)
+        return replace(schema, times=times) if times and self._raw else schema
 
     def _read_target(self, chunks: list[describe.ValueSummary]) -> None:
         width = sum(self._grids["y"].widths)

@@ -21,6 +21,7 @@ from .convert import (
     unwrap,
 )
 from .levels import DECIMALS, STRINGS, as_levels, exact_array, is_text, kind_of
+from .times import kind_of_times
 
 MAX_CLASSES = 100_000
 
@@ -39,6 +40,7 @@ class FeatureSummary:
     unreadable: dict[int, str] = field(default_factory=dict)  # columns and their types
     kinds: dict[int, str] = field(default_factory=dict)  # of levels, decimals and the unreadable
     columns: tuple[Any, ...] | None = None  # a table's labels
+    times: dict[int, str] = field(default_factory=dict)  # the unreadable that trees can read
 
     @property
     def nbytes(self) -> int:
@@ -111,7 +113,7 @@ def _describe_table(table: Any) -> FeatureSummary:
     from pandas.api.types import infer_dtype
 
     levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
-    text, unreadable, kinds = set(), {}, {}
+    text, unreadable, kinds, times = set(), {}, {}, {}
     for index, (_, column) in enumerate(table.items()):
         missing = np.asarray(column.isna())
         present = column[~missing] if missing.any() else column
@@ -137,12 +139,14 @@ def _describe_table(table: Any) -> FeatureSummary:
                 nans.append(index)
         elif len(present):
             unreadable[index], kinds[index] = kind, kind_of(present.iloc[0])
+            if kind_of_column := kind_of_times(present):
+                times[index] = kind_of_column
         if missing.any():
             nans.append(index)
     return FeatureSummary(
         table.shape,
         table.size,
-        float_type(dtypes),
+        np.dtype(np.float64) if times else float_type(dtypes),
         nan_in=min(nans, default=None),
         infinity_in=min(infinities, default=None),
         levels=levels,
@@ -150,6 +154,7 @@ def _describe_table(table: Any) -> FeatureSummary:
         text=frozenset(text),
         unreadable=unreadable,
         kinds=kinds,
+        times=times,
     )
 
 
@@ -208,9 +213,16 @@ def describe_numbers(chunk: Any) -> ValueSummary:
 
 
 def describe_identifiers(chunk: Any) -> ValueSummary:
+    """The `labels` and `counts` are those of each run of equal values."""
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")
-    return ValueSummary(chunk.shape, "NaN" if (factorize(chunk)[0] < 0).any() else None)
+    codes, ids = factorize(chunk)
+    if (codes < 0).any():
+        return ValueSummary(chunk.shape, "NaN")
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    return ValueSummary(
+        chunk.shape, labels=ids[codes[starts]], counts=np.diff(starts, append=len(codes))
+    )
 
 
 def describe_labels(chunk: Any) -> ValueSummary:

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Dataset, Schema, map_rows
+from daskml_cocoa.data import Dataset, Offset, Schema, map_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
 from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.runtime import Checkpoint
@@ -85,7 +85,13 @@ class Estimator(CallbackSupportMixin, ColumnReader):
 
     @contextmanager
     def _fitting(
-        self, X: Data, y: Data, sample_weight: Data, task: Any, like: Schema | None = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        task: Any,
+        like: Schema | None = None,
+        extra: dict[str, Data] | None = None,
     ) -> Iterator[Dataset]:
         """Check parameters and data. If the block raises, the estimator is as it was before."""
         self._check_parameters()
@@ -95,7 +101,9 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             )
         before = dict(vars(self))
         try:
-            with Dataset(X, y, sample_weight, task=task, raw=self._raw, like=like) as data:
+            with Dataset(
+                X, y, sample_weight, task=task, raw=self._raw, like=like, extra=extra
+            ) as data:
                 self._check_columns(X, reset=True)
                 self.n_features_in_, self._schema = data.n_features, data.schema
                 if data.classes is not None:
@@ -105,12 +113,16 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             self.__dict__ = before
             raise
 
-    def _map_rows(self, function: Predictor, X: Data) -> Any:
+    def _map_rows(
+        self, function: Callable[..., Array], X: Data, offset: Offset | None = None
+    ) -> Any:
         check_is_fitted(self)
         features = as_features(X)
         self._check_columns(X, reset=False)
         schema = self._expected_schema()
-        return map_rows(function, features, schema, raw=self._raw, threads=self._threads())
+        return map_rows(
+            function, features, schema, raw=self._raw, threads=self._threads(), offset=offset
+        )
 
     def _expected_schema(self) -> Schema:
         """The columns of `fit`, or those that a `coef_` set by hand implies."""
@@ -200,8 +212,16 @@ class Regressor(RegressorMixin, Estimator):
             return scoring.r2(data, self._predictor())
 
 
-def _scoring(estimator: Estimator, X: Data, y: Data, weight: Data, task: Any) -> Dataset:
+def _scoring(
+    estimator: Estimator,
+    X: Data,
+    y: Data,
+    weight: Data,
+    task: Any,
+    extra: dict[str, Data] | None = None,
+) -> Dataset:
     check_is_fitted(estimator)
-    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=estimator._expected_schema())
+    like = estimator._expected_schema()
+    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=like, extra=extra)
     estimator._check_columns(X, reset=False)
     return data

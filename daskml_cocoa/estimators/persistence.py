@@ -19,8 +19,8 @@ ESTIMATORS = {
     for name in (
         *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
         *("LinearSVC", "LinearSVR", "LogisticRegression"),
-        *("GBDTClassifier", "GBDTRegressor", "LabelSpreading"),
         "TableEncoder",
+        *("GBDTClassifier", "GBDTRanker", "GBDTRegressor", "LabelSpreading"),
     )
 }
 RECORDS = {

@@ -38,7 +38,8 @@ def read_svmlight(
     zero_based: bool | Literal["auto"] = "auto",
     blocksize: int | str | None = "32 MiB",
     storage_options: Mapping[str, Any] | None = None,
-) -> tuple[da.Array, da.Array]:
+    query_id: bool = False,
+) -> tuple[da.Array, ...]:
     """Read files in the LIBSVM (svmlight) format as Dask arrays.
 
     The call makes one parallel pass over the files, which checks every line and finds the
@@ -60,6 +61,8 @@ def read_svmlight(
         server that gives no size or no byte ranges.
     storage_options : dict, optional
         For the fsspec filesystem, such as credentials or ``{"headers": ...}`` for HTTP.
+    query_id : bool, default=False
+        Also return the number after each line's ``qid:``, for `GBDTRanker`.
 
     Returns
     -------
@@ -67,6 +70,8 @@ def read_svmlight(
         Blocks of rows, each a float64 ``scipy.sparse.csr_array``.
     y : dask.array.Array of shape (n_samples,)
         The labels as float64, chunked like `X`.
+    qid : dask.array.Array of shape (n_samples,)
+        Only if `query_id` is true: the query ids as int64, chunked like `X`.
 
     Raises
     ------
@@ -93,7 +98,7 @@ def read_svmlight(
 
     base = 1 if zero_based in (False, "auto") else 0
     highest = MAX_INDEX if n_features is None else min(n_features - 1 + base, MAX_INDEX)
-    summaries = _scan(spans, 0 if zero_based else 1, highest)
+    summaries = _scan(spans, 0 if zero_based else 1, highest, query_id)
     if zero_based == "auto" and any(summary.lowest == 0 for summary in summaries):
         base = 0
     width = max(1, *(summary.highest + 1 - base for summary in summaries))
@@ -103,12 +108,14 @@ def read_svmlight(
     filled = [pair for pair in zip(spans, summaries, strict=True) if pair[1].n_rows]
     if not filled:
         raise ValueError(f"{path} has no rows, only blank lines and comments. Check the path.")
-    return _lazy_arrays(filled, base, int(n_features or width))
+    return _lazy_arrays(filled, base, int(n_features or width), query_id)
 
 
-def _scan(spans: list[Span], lowest: int, highest: int) -> list[Summary]:
+def _scan(spans: list[Span], lowest: int, highest: int, query_id: bool = False) -> list[Summary]:
     """Summarise each span in parallel, and raise here for the first bad line."""
-    tasks = [dask.delayed(partial(scan_svmlight, span, lowest, highest))() for span in spans]
+    tasks = [
+        dask.delayed(partial(scan_svmlight, span, lowest, highest, query_id))() for span in spans
+    ]
     summaries = dask.compute(*tasks)
     lines_before = 0
     for span, summary in zip(spans, summaries, strict=True):
@@ -126,7 +133,7 @@ def _scan(spans: list[Span], lowest: int, highest: int) -> list[Summary]:
     return list(summaries)
 
 
-def scan_svmlight(span: Span, lowest: int, highest: int) -> Summary | Exception:
+def scan_svmlight(span: Span, lowest: int, highest: int, query_id: bool) -> Summary | Exception:
     try:
         text = span.read()
     except MemoryError:
@@ -134,31 +141,37 @@ def scan_svmlight(span: Span, lowest: int, highest: int) -> Summary | Exception:
     except Exception as error:  # each codec and filesystem has its own, and not all of them pickle
         return OSError(f"{type(error).__name__}: {error}")
     try:
-        return Summary.of(parse(text, lowest, highest))
+        return Summary.of(parse(text, lowest, highest, query_id))
     except MalformedLine as error:
         return error
 
 
 def _lazy_arrays(
-    spans: list[tuple[Span, Summary]], base: int, width: int
-) -> tuple[da.Array, da.Array]:
+    spans: list[tuple[Span, Summary]], base: int, width: int, query_id: bool
+) -> tuple[da.Array, ...]:
     contents = [(s.path, s.version, s.start, s.stop, *summary) for s, summary in spans]
-    token = tokenize(contents, base, width)
-    read, X, y = (f"{name}-{token}" for name in ("read-svmlight", "svmlight-X", "svmlight-y"))
-    blocks = {(read, k): (partial(_load, *pair, base, width),) for k, pair in enumerate(spans)}
+    token = tokenize(contents, base, width, query_id)
+    load = partial(_load, base=base, width=width, query_id=query_id)
+    blocks = {
+        (f"read-svmlight-{token}", k): (partial(load, *pair),) for k, pair in enumerate(spans)
+    }
     rows = tuple(summary.n_rows for _, summary in spans)
-    features = {(X, k, 0): (getitem, key, 0) for k, key in enumerate(blocks)}
-    labels = {(y, k): (getitem, key, 1) for k, key in enumerate(blocks)}
-    return (
-        da.Array(blocks | features, X, (rows, (width,)), meta=sp.csr_array((0, 0))),
-        da.Array(blocks | labels, y, (rows,), meta=np.empty(0)),
-    )
+    metas = {"X": sp.csr_array((0, 0)), "y": np.empty(0), "qid": np.empty(0, np.int64)}
+    arrays = []
+    for place, (part, meta) in enumerate(list(metas.items())[: 3 if query_id else 2]):
+        name, across = f"svmlight-{part}-{token}", (0,) * (meta.ndim - 1)
+        own = {(name, k, *across): (getitem, key, place) for k, key in enumerate(blocks)}
+        arrays.append(da.Array(blocks | own, name, (rows, (width,))[: meta.ndim], meta=meta))
+    return tuple(arrays)
 
 
-def _load(span: Span, expected: Summary, base: int, width: int) -> tuple[Matrix, Array]:
-    rows = parse(span.read())
+def _load(
+    span: Span, expected: Summary, base: int, width: int, query_id: bool
+) -> tuple[Matrix, Array, Array]:
+    rows = parse(span.read(), query_id=query_id)
     if Summary.of(rows) != expected:
         raise ValueError(f"{span.path} changed after read_svmlight was called. Call it again.")
     indptr = rows.indptr.astype(np.int32 if len(rows.values) <= MAX_INDEX else np.int64)
     shape = (expected.n_rows, width)
-    return sp.csr_array((rows.values, rows.indices - base, indptr), shape), rows.labels
+    X = sp.csr_array((rows.values, rows.indices - base, indptr), shape)
+    return X, rows.labels, rows.query_ids

@@ -14,7 +14,7 @@ MAX_INDEX = 2**31 - 2  # so that the width fits 32 bits too
 TAB, LF, CR, SPACE, HASH, PLUS, MINUS, POINT, ZERO, NINE, COLON = b"\t\n\r #+-.09:"
 LOWER_E, UPPER_E, Q, I, D = b"eEqid"  # noqa: E741
 
-OK, NOT_A_PAIR, TOO_LOW, TOO_HIGH, UNSORTED, NOT_A_NUMBER = range(6)
+OK, NOT_A_PAIR, TOO_LOW, TOO_HIGH, UNSORTED, NOT_A_NUMBER, NO_QUERY = range(7)
 CAUSES = {
     NOT_A_PAIR: "{token} is not index:value, with a whole number from 0 up as the index",
     TOO_LOW: "{token} has index 0, but zero_based=False. Pass zero_based=True",
@@ -22,6 +22,8 @@ CAUSES = {
     UNSORTED: "{token} is out of order. The indices of a line must rise and not repeat",
     NOT_A_NUMBER: "{token} is not a number. A line is one numeric label, then index:value "
     "pairs, separated by blanks, in ASCII or UTF-8",
+    NO_QUERY: "query_id=True needs qid:n after each label, with a whole number of 64 bits, but "
+    "found {token}",
 }
 
 MAX_POWER = 250
@@ -50,13 +52,16 @@ class ParsedLines(NamedTuple):
     indices: Array
     indptr: Array
     n_lines: int
+    query_ids: Array  # empty unless asked for
 
 
 class MalformedLine(ValueError):
     """Its arguments are the line, counted from 1, and the cause."""
 
 
-def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> ParsedLines:
+def parse(
+    text: bytes, lowest: int = 0, highest: int = MAX_INDEX, query_id: bool = False
+) -> ParsedLines:
     """Parse whole lines whose indices must lie in `lowest..highest`."""
     if text and not text.endswith(b"\n"):
         text += b"\n"  # every loop of the kernel stops at a line's end
@@ -67,7 +72,9 @@ def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> ParsedLines
     indices = np.empty(n_colons, np.int32)
     indptr = np.zeros(n_lines + 1, np.int64)
     hard = np.empty((len(numbers), 3), np.int64)
-    fault, position, n_rows, n_hard = _parse(codes, lowest, highest, numbers, indices, indptr, hard)
+    ids = np.empty(n_lines if query_id else 0, np.int64)
+    arrays = numbers, indices, indptr, ids, hard
+    fault, position, n_rows, n_hard = _parse(codes, lowest, highest, *arrays)
     for slot, start, stop in hard[:n_hard].tolist():
         try:
             numbers[slot] = float(text[start:stop])
@@ -82,7 +89,7 @@ def parse(text: bytes, lowest: int = 0, highest: int = MAX_INDEX) -> ParsedLines
         raise MalformedLine(len((text[:position] + b".").splitlines()), cause)
     nnz = indptr[n_rows]
     labels, values = numbers[:n_rows].copy(), numbers[n_lines : n_lines + nnz]
-    return ParsedLines(labels, values, indices[:nnz], indptr[: n_rows + 1], n_lines)
+    return ParsedLines(labels, values, indices[:nnz], indptr[: n_rows + 1], n_lines, ids[:n_rows])
 
 
 @kernel
@@ -103,6 +110,7 @@ def _parse(
     numbers: Array,
     indices: Array,
     indptr: Array,
+    query_ids: Array,
     hard: Array,
 ) -> tuple[int, int, int, int]:
     """Fill the arrays a token at a time; return fault, its position, rows and hard numbers.
@@ -119,6 +127,8 @@ def _parse(
                 at += 1
         if _ends_token(text[at]):
             if _ends_line(text[at]):
+                if n_tokens == 1 and len(query_ids):
+                    return NO_QUERY, at, n_rows, n_hard
                 indptr[n_rows], n_tokens, previous = nnz, 0, -1
             at += 1
             continue
@@ -128,9 +138,12 @@ def _parse(
         if n_tokens == 1:
             slot = n_rows
             n_rows += 1
-        elif text[at] == Q and n_tokens == 2:
-            if not (text[at + 1] == I and text[at + 2] == D and text[at + 3] == COLON):
-                return NOT_A_PAIR, token, n_rows, n_hard
+        elif n_tokens == 2 and (text[at] == Q or len(query_ids)):
+            named = text[at] == Q and text[at + 1] == I and text[at + 2] == D
+            if not (named and text[at + 3] == COLON):
+                return NO_QUERY if len(query_ids) else NOT_A_PAIR, token, n_rows, n_hard
+            if len(query_ids) and not _read_query_id(text, at + 4, query_ids, n_rows - 1):
+                return NO_QUERY, token, n_rows, n_hard
             while not _ends_token(text[at]):
                 at += 1
             continue
@@ -159,6 +172,19 @@ def _parse(
             hard[n_hard, 0], hard[n_hard, 1], hard[n_hard, 2] = slot, start, at
             n_hard += 1
     return OK, at, n_rows, n_hard
+
+
+@kernel
+def _read_query_id(text: Array, at: int, out: Array, row: int) -> bool:
+    """Store the integer at `at`, and return whether it is a whole token that fits."""
+    sign = -1 if text[at] == MINUS else 1
+    at += (text[at] == MINUS) | (text[at] == PLUS)
+    value, first = 0, at
+    while _is_digit(text[at]) and value <= (2**63 - 1 - (text[at] - ZERO)) // 10:
+        value = 10 * value + (text[at] - ZERO)
+        at += 1
+    out[row] = sign * value
+    return at > first and _ends_token(text[at])
 
 
 @kernel(inline="always")

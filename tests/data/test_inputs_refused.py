@@ -86,7 +86,7 @@ FITS = [
     (CLASSIFIERS, lambda X, y: (X, np.array(["a", 1] * 30, object)), "strings and numbers"),
     (NOT_TREES, lambda X, y: (frame(X, c="text"), y), "Column 'c' .* encode it"),
     (ALL, lambda X, y: (np.c_[X.astype(object), ["text"] * 60], y), "Column 5 .* encode it"),
-    (ALL, lambda X, y: (frame(X, c=pd.Timestamp(0)), y), "Column 'c' .*datetime.* Convert"),
+    (NOT_TREES, lambda X, y: (frame(X, c=pd.Timestamp(0)), y), "Column 'c' .*datetime.* Convert"),
     (ALL, lambda X, y: (lazy(X[:, 0]), y), "Expected 2D array"),
     (ALL, lambda X, y: (dask.delayed(X), y), "must be a Dask array"),
 ]

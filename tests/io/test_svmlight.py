@@ -184,3 +184,22 @@ def test_a_file_that_changes_cannot_give_indices_past_the_width(file):
     file.write_bytes(CLEAN.replace(b"4:", b"9:"))
     with pytest.raises(ValueError, match="changed after"):
         X.compute()
+
+
+def test_query_ids_are_scikit_learns(tmp_path):
+    ids = [7, 7, -3, 0, 2**63 - 1, 2**53 + 1] * 20
+    path = tmp_path / "queries.svm"
+    path.write_text("".join(f"{n % 3} qid:{q} {n + 1}:1 # qid:9\n\n" for n, q in enumerate(ids)))
+    X, y, qid = read_svmlight(path, blocksize=300, query_id=True)
+    expected = load_svmlight_files([path], query_id=True)
+    assert X.chunks[0] == y.chunks[0] == qid.chunks[0]
+    assert len(qid.chunks[0]) > 5
+    assert qid.compute().tolist() == expected[2].tolist() == ids
+    assert (X.compute() != expected[0]).nnz == 0
+
+
+@pytest.mark.parametrize("line", ["1", "1 1:2", "1 qid:", "1 qid:1.5", f"1 qid:{2**63}", "1 q"])
+def test_a_line_without_a_query_id_is_named(tmp_path, line):
+    (tmp_path / "queries.svm").write_text(f"1 qid:1 1:2\n{line}")
+    with pytest.raises(ValueError, match=r"queries\.svm, line 2: query_id=True needs qid:n"):
+        read_svmlight(tmp_path / "queries.svm", query_id=True)

@@ -1,7 +1,5 @@
 """What limits a tree's splits: interactions, rows in a leaf, and the order of categories."""
 
-from dataclasses import replace
-
 import dask.array as da
 import lightgbm
 import numpy as np
@@ -13,18 +11,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.estimators.gbdt import parameters
 from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import fixed_point
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 
-def fit(model, *data, **settings):
-    """With these fields of the trees' settings."""
-    make = parameters.make_settings
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parameters, "make_settings", lambda *a: replace(make(*a), **settings))
-        return model.fit(*data)
+def fit(model, *data, **options):
+    return model.set_params(**options).fit(*data)
 
 
 @pytest.mark.parametrize("groups", [((0, 1), (2, 3, 4, 5)), ((0, 1, 2), (2, 5), (1, 5)), ((0, 1),)])
@@ -32,7 +25,7 @@ def test_interactions_are_constrained_as_in_xgboost(groups):
     X, y = table(decimals=4)
     options = {"n_estimators": 8, "max_depth": 4, "learning_rate": 0.3, "min_child_weight": 8}
     options |= {"base_score": 0.5, "tree_method": "exact"}
-    ours = fit(GBDTRegressor(**options), X, y, interactions=groups)
+    ours = fit(GBDTRegressor(**options), X, y, interaction_constraints=groups)
     theirs = xgboost.XGBRegressor(interaction_constraints=str(list(map(list, groups))), **options)
     np.testing.assert_allclose(ours.predict(X), theirs.fit(X, y).predict(X), atol=1e-4)
     assert abs(ours.predict(X) - GBDTRegressor(**options).fit(X, y).predict(X)).max() > 0.1
@@ -41,7 +34,9 @@ def test_interactions_are_constrained_as_in_xgboost(groups):
 def test_groups_that_share_no_feature_give_an_additive_model():
     df, y = frame()
     model = GBDTRegressor(n_estimators=10, colsample_bynode=0.8, max_leaves=12)
-    fit(model, df, y * df.city.isin(["p", "q"]), interactions=((0, 1, 2), (3, 4)))
+    fit(
+        model, df, y * df.city.isin(["p", "q"]), interaction_constraints=[["a", "b", "c"], ["d", 4]]
+    )
     other = df[::-1].reset_index(drop=True)
     mixed = [a[["a", "b", "c"]].join(b[["d", "city"]]) for a, b in ((df, other), (other, df))]
     np.testing.assert_allclose(*(sum(map(model.predict, two)) for two in (mixed, (df, other))))
@@ -83,7 +78,7 @@ def test_no_leaf_has_too_few_rows(objective):
 
 def test_counted_rows_give_one_model_in_every_storage(monkeypatch):
     X, y = table()
-    settings = {"min_child_samples": 25, "interactions": ((0, 1, 5), (2, 5))}
+    settings = {"min_child_samples": 25, "interaction_constraints": ((0, 1, 5), (2, 5))}
     expected = fit(GBDTClassifier(n_estimators=4), X, labels(y), **settings)
     monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
     for wide in (False, True):
@@ -107,9 +102,9 @@ def test_ordered_levels_are_constrained_as_their_ranks_would_be(sign, method):
     rank = np.random.default_rng(1).integers(7, size=len(y))
     y = y + sign * (rank / 2 + np.sin(2 * rank) + (rank > 3) * X[:, 2])
     numbers = pd.DataFrame(X).add_prefix("x").assign(size=rank)
-    df = numbers.assign(size=pd.Categorical(order[rank]))
+    df = numbers.assign(size=pd.Categorical(order[rank], order, ordered=True))
     options = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "tree_method": method}
-    constraint = {"monotone": {6: sign}, "level_order": {6: order}}
+    constraint = {"monotone_constraints": {"size": sign}}
     ours = fit(GBDTRegressor(**options), df, y, **constraint)
     theirs = xgboost.XGBRegressor(monotone_constraints={"size": sign}, **options).fit(numbers, y)
     np.testing.assert_allclose(ours.predict(df), theirs.predict(numbers), atol=1e-4)

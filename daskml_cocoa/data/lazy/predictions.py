@@ -63,13 +63,20 @@ class Predictions(da.Array):
 
         if self.ndim != 1:
             raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
-        source = self._sources.get(self.name)
-        if source and expressions.same_partitions(frame, source.frame):
+        if self.follows(frame):
+            source = self._sources[self.name]
             function = source.function()
             return expressions.column(frame, source.frame, function, self.dtype, self._shuffled)
         if self._shuffled or shuffles.pending(frame):
             warnings.warn(_OTHER_ORDER, stacklevel=3)
         return dd.from_dask_array(plain(self), index=frame.index)
+
+    def follows(self, frame: Data) -> bool:
+        """Whether these values come from the partitions that `frame` comes from."""
+        from daskml_cocoa.data._dask import expressions
+
+        source = self._sources.get(self.name)
+        return source is not None and expressions.same_partitions(frame, source.frame)
 
     # Computing the array, or building another on it, asks for one of these two.
     def __dask_keys__(self) -> Any:

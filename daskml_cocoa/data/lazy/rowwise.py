@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import call
 from typing import Any, Protocol
 
@@ -25,6 +25,7 @@ from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
+from .offsets import Offset, OffsetFormat, as_last_columns, chunked_like, width_of
 from .predictions import Predictions, plain, predictions
 
 _ROWS_PER_THREAD = 1 << 15
@@ -41,11 +42,11 @@ class BandFunction(Protocol):
 
 @dataclass(frozen=True)
 class _RowFunction:
-    function: Callable[[Matrix], Array]
+    function: Callable[..., Array]
     schema: Schema
     raw: bool
 
-    def __call__(self, band: list[Any]) -> Array:
+    def __call__(self, band: list[Any], *more: Array) -> Array:
         """Check and convert side-by-side chunks, as training did, and apply the function."""
         if not band[0].shape[0]:
             return self.empty_result()
@@ -58,40 +59,77 @@ class _RowFunction:
         sparse = any(chunk.sparse for chunk in described)
         form = BlockFormat(dtype, sparse, self.schema.categories, self.schema.missing)
         with serial_blas():
-            return self.function(form.rows([band]))
+            return self.function(form.rows([band]), *more)
 
-    def empty_result(self) -> Array:
+    def empty_result(self, *more: Array) -> Array:
         row = np.zeros((1, self.schema.n_features))
         row.flags.writeable = False
-        return self.function(row)[:0]
+        return self.function(row, *more)[:0]
+
+
+@dataclass(frozen=True)
+class _WithOffset:
+    """The offset is a band's last chunk or, if `appended`, its one table's last columns."""
+
+    on_rows: _RowFunction
+    form: OffsetFormat
+    appended: bool = False
+
+    def __call__(self, band: list[Any]) -> Array:
+        if not (n_rows := band[0].shape[0]):
+            return self.empty_result()
+        if self.appended:
+            band = [band[0].iloc[:, : -self.form.width], band[0].iloc[:, -self.form.width :]]
+        return self.on_rows(band[:-1], self.form.read(band[-1], n_rows))
+
+    def empty_result(self) -> Array:
+        return self.on_rows.empty_result(np.zeros((1, self.form.width)))
 
 
 def map_rows(
-    function: Callable[[Matrix], Array],
+    function: Callable[..., Array],
     X: Data,
     schema: Schema,
     *,
     raw: bool = False,
     threads: int | None = None,
+    offset: Offset | None = None,
 ) -> Any:
-    """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given."""
-    return map_bands(_RowFunction(function, schema, raw), checks.as_features(X), schema, threads)
+    """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given.
+
+    With an `offset`, it also gets those rows' values, of shape (n_rows, offset.width).
+    """
+    on_rows, X = _RowFunction(function, schema, raw), checks.as_features(X)
+    if offset is None:
+        return map_bands(on_rows, X, schema, threads)
+    checks.check_columns(X, width_of(X), schema)
+    form = OffsetFormat(offset.name, offset.width)
+    values, on_both = form.checked(offset.values), _WithOffset(on_rows, form)
+    if not dask.is_dask_collection(X):
+        return _at_once(on_both, [X, form.read(dask.compute(values)[0], X.shape[0])], threads)
+    if (both := as_last_columns(X, values)) is not None:
+        return _lazily(replace(on_both, appended=True), both, prune=True)
+    return _lazily(on_both, X, False, offset._replace(values=values))
 
 
 def map_bands(
     on_rows: BandFunction, X: Data, schema: Schema, threads: int | None = None, prune: bool = True
 ) -> Any:
     """`on_rows` of each band of X's rows. Not to `prune` is for a result that may go into a fit."""
-    checks.check_columns(X, len(X.columns) if is_frame(X) else X.shape[1], schema)
+    checks.check_columns(X, width_of(X), schema)
     if dask.is_dask_collection(X):
         return _lazily(on_rows, X, prune)
-    n_rows = X.shape[0]
+    return _at_once(on_rows, [X], threads)
+
+
+def _at_once(on_rows: BandFunction, band: list[Any], threads: int | None) -> Matrix:
+    n_rows = band[0].shape[0]
     if n_rows <= _ROWS_PER_THREAD:
-        return on_rows([X])
-    X = X.tocsr() if sp.issparse(X) else X
+        return on_rows(band)
+    band = [chunk.tocsr() if sp.issparse(chunk) else chunk for chunk in band]
     cuts = [Cut((start, start + _ROWS_PER_THREAD)) for start in range(0, n_rows, _ROWS_PER_THREAD)]
     with ThreadPoolExecutor(threads or CPU_COUNT) as pool:
-        parts = list(pool.map(lambda cut: on_rows([cut(X)]), cuts))
+        parts = list(pool.map(lambda cut: on_rows(list(map(cut, band))), cuts))
     return sp.vstack(parts) if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
@@ -111,7 +149,9 @@ def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> P
     return predictions(array, X, model, shuffles.pending(X))
 
 
-def _lazily(on_rows: BandFunction, X: Data, prune: bool) -> Predictions:
+def _lazily(
+    on_rows: BandFunction, X: Data, prune: bool, offset: Offset | None = None
+) -> Predictions:
     meta = on_rows.empty_result()
     token = uuid.uuid4().hex
     name = f"{'predict' if prune else 'transform'}-{token}"
@@ -121,15 +161,19 @@ def _lazily(on_rows: BandFunction, X: Data, prune: bool) -> Predictions:
     bands = bands_of(X, prune and not shuffled)
     unknown = (np.nan,) * len(bands)  # a frame knows them only if it came from `indexable`
     heights = vars(X).get("partition_lengths", unknown) if is_frame(X) else X.chunks[0]
+    if offset:
+        chunks = chunked_like(bands, heights, X, offset)
+        bands = [[*band, chunk] for band, chunk in zip(bands, chunks, strict=True)]
     tasks = {}
     for index, band in enumerate(bands):
         key = (name, index, *(0,) * (meta.ndim - 1))
         # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
         tasks[key] = Task(key, call, TaskRef(model.key), List(*(TaskRef(c.key) for c in band)))
-    graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0]])
-    chunks = (heights, *((size,) for size in meta.shape[1:]))
-    array = da.Array(shuffles.repeatable(graph) if shuffled else graph, name, chunks, meta=meta)
-    return predictions(array, X, model, shuffled)
+    graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0], bands[0][-1]])
+    shape = (heights, *((size,) for size in meta.shape[1:]))
+    array = da.Array(shuffles.repeatable(graph) if shuffled else graph, name, shape, meta=meta)
+    # With chunks of an offset beside it, X alone does not determine the predictions.
+    return predictions(array, None if offset else X, model, shuffled)
 
 
 def _pruned(frame: Data) -> Data:

@@ -1,24 +1,20 @@
-"""The boosted trees' parameters: their documentation, their limits and their meaning."""
+"""The parameters that the boosted trees share: their defaults, limits and documentation."""
 
+import inspect
 import os
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from daskml_cocoa._sklearn import Interval, StrOptions
-from daskml_cocoa._typing import Array
-from daskml_cocoa.data import Dataset, Schema
-from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS
-from daskml_cocoa.runtime.disk import as_folders
-from daskml_cocoa.trees.boosting import losses
-from daskml_cocoa.trees.boosting.metric_functions import function_metric
-from daskml_cocoa.trees.boosting.metrics import Metric, make_metric
-from daskml_cocoa.trees.model.forest import Forest
-from daskml_cocoa.trees.settings import Settings
+from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator
+from daskml_cocoa.runtime.disk import Folder
 from daskml_cocoa.trees.storage.binning import MAX_BINS
+
+from . import compatibility
 
 SHARED_PARAMETERS = """\
 n_estimators : int, default=100
@@ -30,13 +26,15 @@ n_estimators : int, default=100
         0 is no limit.
     grow_policy : {"depthwise", "lossguide"}, default="depthwise"
         Whether `max_leaves` is spent on the shallowest nodes, or on those of highest gain.
-    tree_method : {"hist", "approx", "exact"}, default="hist"
+    tree_method : {"hist", "approx", "exact", "auto"}, default="hist"
         Cut at weighted quantiles found once, at quantiles weighted by each tree's Hessians, or
-        between any two values.
+        between any two values. "auto" is "hist".
     max_bin : int, default=256
         The most bins of a numeric feature, counting the one for missing values.
     min_child_weight : float, default=1
         The least sum of Hessians in a leaf.
+    min_child_samples : int, default=0
+        The fewest rows in a leaf, whatever their weights, as long as those are not zero.
     gamma : float, default=0
         The least gain of a split.
     reg_lambda, reg_alpha : float, default=1 and 0
@@ -47,15 +45,22 @@ n_estimators : int, default=100
         The share of rows that each tree sees.
     colsample_bytree, colsample_bylevel, colsample_bynode : float, default=1
         Shares of the features, each drawn from those of the one before.
+    feature_weights : array of shape (n_features,), optional
+        The features' relative chances in those draws.
     monotone_constraints : sequence, dict or str, optional
-        1, -1 or 0 for each feature, or by the names or numbers of some.
-    base_score : float, optional
+        1, -1 or 0 for each feature, or by the names or numbers of some. A categorical feature
+        needs an ordered dtype.
+    interaction_constraints : list of lists or str, optional
+        Groups of features, by name or number. A path through a tree stays within one group.
+    base_score : float or one for each output, optional
         The prediction before any tree. By default the best constant.
     missing : float, default=nan
         A value of numeric features that is missing, as NaN always is. An entry absent from a
         sparse matrix is zero, so 0 gives XGBoost's reading of one.
     enable_categorical : bool, default=True
         Split string and category columns by sets of levels. If False they are refused.
+    category_guard : float, default=1
+        Multiplies the gain that a split of categories is expected to have by chance, and must beat.
     frequency_weights : bool, default=False
         Whether `sample_weight` counts repeated rows, as in a table of counts. Otherwise a row is
         one observation whatever its weight. This only affects splits of categories.
@@ -64,7 +69,7 @@ n_estimators : int, default=100
         the validation rows at once, on the client. Weighted rows add `sample_weight=`.
     maximize : bool, optional
         Whether early stopping seeks a high value of the last metric. By default it does for "auc",
-        "aucpr" and scikit-learn's scores, such as `roc_auc_score`.
+        "aucpr", the ranking metrics and scikit-learn's scores, such as `roc_auc_score`.
     early_stopping_rounds : int, optional
         Stop when the last metric on the last validation set has not improved for this long.
     validation_fraction : float, optional
@@ -81,11 +86,21 @@ n_estimators : int, default=100
         How many threads to use when there is no client. All cores by default.
     random_state : int or RandomState, optional
     verbose : bool, default=False
-        Show a progress bar."""
+        Show a progress bar.
+    verbosity, validate_parameters : optional
+        XGBoost's switches for its own log. They change nothing.
+    booster, device, sampling_method, num_parallel_tree, multi_strategy : optional
+        Only "gbtree", "cpu", "uniform", 1 and "one_output_per_tree" are supported.
+    callbacks, feature_types, max_cat_to_onehot, max_cat_threshold : None
+        Not supported. `fit` says what to use instead."""
 
 SHARED_ATTRIBUTES = """\
 best_iteration_ : int
         The last round, counted from 0, that `predict` uses.
+    best_iteration, best_score : int and float
+        That round and its metric. As in XGBoost, they exist only with early stopping.
+    intercept_ : ndarray of shape (n_outputs,)
+        The prediction before any tree, or for more than two classes the margin.
     evals_result_ : dict
         `{"validation_0": {metric: one value a round}, ...}`.
     feature_importances_ : ndarray of shape (n_features,)
@@ -97,150 +112,175 @@ best_iteration_ : int
 
 _SHARE = [Interval(Real, 0, 1, closed="right")]
 _NONNEGATIVE = [Interval(Real, 0, None, closed="left")]
-SHARED_CONSTRAINTS: dict[str, list[Any]] = {
+_SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
     "n_estimators": [Interval(Integral, 1, None, closed="left")],
     "max_depth": [Interval(Integral, 0, None, closed="left")],
-    "max_leaves": [Interval(Integral, 0, None, closed="left"), None],
+    "max_leaves": [Interval(Integral, 0, None, closed="left")],
     "grow_policy": [StrOptions({"depthwise", "lossguide"})],
-    "tree_method": [StrOptions({"hist", "approx", "exact"})],
+    "tree_method": [StrOptions({"hist", "approx", "exact", "auto"})],
     "max_bin": [Interval(Integral, 2, MAX_BINS, closed="both")],
     **dict.fromkeys(("learning_rate", "min_child_weight", "gamma"), _NONNEGATIVE),
-    **dict.fromkeys(("reg_lambda", "reg_alpha"), _NONNEGATIVE),
-    "max_delta_step": [*_NONNEGATIVE, None],
+    **dict.fromkeys(("reg_lambda", "reg_alpha", "category_guard"), _NONNEGATIVE),
+    "max_delta_step": _NONNEGATIVE,
     **dict.fromkeys(("subsample", "colsample_bytree"), _SHARE),
     **dict.fromkeys(("colsample_bylevel", "colsample_bynode"), _SHARE),
-    "monotone_constraints": ["array-like", dict, str, None],
-    "base_score": [Interval(Real, None, None, closed="neither"), None],
+    "monotone_constraints": ["array-like", dict, str],
+    "interaction_constraints": ["array-like", str],
+    "feature_weights": ["array-like"],
+    "min_child_samples": [Interval(Integral, 0, None, closed="left")],
+    "base_score": [Interval(Real, None, None, closed="neither"), "array-like"],
     "missing": [Real],
     "enable_categorical": ["boolean"],
     "frequency_weights": ["boolean"],
-    "eval_metric": [str, callable, list, tuple, None],
-    "maximize": ["boolean", None],
-    "early_stopping_rounds": [Interval(Integral, 1, None, closed="left"), None],
-    "validation_fraction": [Interval(Real, 0, 1, closed="neither"), None],
+    "eval_metric": [str, callable, list, tuple],
+    "maximize": ["boolean"],
+    "early_stopping_rounds": [Interval(Integral, 1, None, closed="left")],
+    "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
     "importance_type": [StrOptions({"gain", "weight", "cover", "total_gain", "total_cover"})],
     "warm_start": ["boolean"],
-    "external_memory": [str, os.PathLike, list, tuple, None],
-    "n_jobs": [Integral, None],
+    "external_memory": [str, os.PathLike, list, tuple],
+    "n_jobs": [Integral],
+    "random_state": ["random_state", np.random.Generator],
+    "verbosity": [Interval(Integral, 0, 3, closed="both")],
+    "validate_parameters": ["boolean", Interval(Integral, 0, 1, closed="both")],
 }
 
-LOSSES: dict[str, type[losses.Objective]] = {
-    "reg:squarederror": losses.SquaredError,
-    "reg:absoluteerror": losses.AbsoluteError,
-    "reg:pseudohubererror": losses.PseudoHuberError,
-    "reg:quantileerror": losses.QuantileError,
-    "reg:logistic": losses.LogisticObjective,
-    "count:poisson": losses.PoissonObjective,
-    "binary:logistic": losses.LogisticObjective,
-    "multi:softprob": losses.SoftmaxObjective,
+_FIXED = [name for name in compatibility.FIXED if not name.startswith("lambdarank")]
+_NOT_FOR_BOOSTER = {
+    *("n_estimators", "missing", "enable_categorical", "early_stopping_rounds", "importance_type"),
+    *("frequency_weights", "maximize", "validation_fraction", "warm_start", "external_memory"),
+    *("checkpoint_dir", "verbose", "class_weight", "sort_quantiles", "min_child_samples"),
+    *("category_guard", "feature_weights"),
 }
 
 
-def make_settings(
-    model: Any, data: Dataset, loss: losses.Objective, class_weight: Array | None, seed: int
-) -> Settings:
-    if callable(model.objective):
-        loss = losses.CustomObjective(loss.n_outputs, function=model.objective, like=loss)
-    # One type for each, whatever the user wrote, means one compiled kernel.
-    plain = {
-        field.name: field.type(getattr(model, field.name) or 0)
-        for field in fields(Settings)
-        if field.type in (int, float, str) and isinstance(field.type, type)
-        if hasattr(model, field.name)
+def parameter_constraints(**own: list[Any]) -> dict[str, Any]:
+    """An estimator's `_parameter_constraints`, given those of its own parameters."""
+    return {name: [*each, None] for name, each in (_SHARED_CONSTRAINTS | own).items()} | {
+        name: "no_validation" for name in _FIXED if name not in own
     }
-    if isinstance(loss, losses.PoissonObjective):
-        plain["max_delta_step"] = loss.max_delta_step
-    return Settings(
-        **plain,
-        loss=loss,
-        seed=seed,
-        n_features=data.n_features,
-        n_levels=_count_levels(data.schema, model.enable_categorical),
-        monotone=_monotone(model.monotone_constraints, data.schema),
-        class_weight=class_weight,
-        frequency_weights=bool(model.frequency_weights),
-        folders=as_folders(model.external_memory),
-    )
 
 
-def make_metrics(model: Any, loss: losses.Objective, classifies: bool) -> list[Metric]:
-    given = model.eval_metric or loss.metric
-    slope, alphas = getattr(model, "huber_slope", 1.0), getattr(model, "quantile_alpha", 0.5)
-    metrics = [
-        function_metric(each, classifies)
-        if callable(each)
-        else make_metric(each, loss, classifies, slope, np.ravel(alphas))
-        for each in (given if isinstance(given, list | tuple) else [given])
-    ]
-    if len({metric.name for metric in metrics}) < len(metrics):
-        raise ValueError("Two entries of eval_metric have the same name. Rename or remove one.")
-    if model.maximize is not None:
-        metrics[-1] = replace(metrics[-1], maximise=bool(model.maximize))
-    return metrics
+class TreeParameters(Estimator):
+    """A subclass's `__init__` takes its own parameters and `**shared`: see `with_shared`."""
 
+    _defaults: ClassVar[dict[str, Any]]
+    objective: str | Callable[..., Any]
 
-def constant_start(base_score: float, loss: losses.Objective, settings: Settings) -> Forest:
-    low, high = loss.domain
-    if not low < base_score < high:
-        raise ValueError(f"base_score={base_score} is a prediction, so must be in ({low}, {high}).")
-    base = np.full(loss.n_outputs, float(base_score))
-    return Forest.constant(loss.link(base), settings.n_features, settings.missing)
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 100,
+        learning_rate: float = 0.1,
+        max_depth: int = 6,
+        max_leaves: int | None = 0,
+        grow_policy: str = "depthwise",
+        tree_method: str = "hist",
+        max_bin: int = 256,
+        min_child_weight: float = 1.0,
+        min_child_samples: int = 0,
+        gamma: float = 0.0,
+        reg_lambda: float = 1.0,
+        reg_alpha: float = 0.0,
+        max_delta_step: float | None = None,
+        subsample: float = 1.0,
+        colsample_bytree: float = 1.0,
+        colsample_bylevel: float = 1.0,
+        colsample_bynode: float = 1.0,
+        feature_weights: Any = None,
+        monotone_constraints: Any = None,
+        interaction_constraints: Any = None,
+        base_score: float | None = None,
+        missing: float = np.nan,
+        enable_categorical: bool = True,
+        category_guard: float = 1.0,
+        frequency_weights: bool = False,
+        eval_metric: Any = None,
+        maximize: bool | None = None,
+        early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        importance_type: str = "gain",
+        warm_start: bool = False,
+        external_memory: Folder | Sequence[Folder] | None = None,
+        checkpoint_dir: Folder | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+        verbosity: int | None = None,
+        validate_parameters: bool | None = None,
+        booster: str | None = None,
+        device: str | None = None,
+        sampling_method: str | None = None,
+        num_parallel_tree: int | None = None,
+        multi_strategy: str | None = None,
+        callbacks: None = None,
+        feature_types: None = None,
+        max_cat_to_onehot: None = None,
+        max_cat_threshold: None = None,
+    ) -> None:
+        self._store_parameters(locals())
 
-
-def describe_objective(model: Any, name: str, n_outputs: int) -> dict[str, Any]:
-    """The objective as XGBoost's model files have it."""
-    alphas = np.ravel(getattr(model, "quantile_alpha", 0.5)).astype(float).tolist()
-    section, key, value = {
-        "reg:pseudohubererror": ("pseudo_huber", "huber_slope", getattr(model, "huber_slope", 1)),
-        "reg:quantileerror": ("quantile_loss", "quantile_alpha", alphas),
-        "count:poisson": ("poisson_regression", "max_delta_step", model.max_delta_step or 0.7),
-        "multi:softprob": ("softmax_multiclass", "num_class", n_outputs),
-    }.get(name, ("reg_loss", "scale_pos_weight", 1))
-    return {"name": name, f"{section}_param": {key: str(value)}}
-
-
-def _count_levels(schema: Schema, enabled: bool) -> dict[int, int]:
-    for column, levels in schema.categories.items():
-        if not enabled:
-            raise ValueError(
-                f"Column {schema.label(column)} of X holds strings or categories. Encode it, or "
-                "set enable_categorical=True."
+    def _store_with_shared(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of a subclass's `__init__`, whose `locals()` these are."""
+        shared = compatibility.translated(arguments.pop("shared"))
+        for name in shared.keys() - self._defaults.keys():
+            raise TypeError(
+                compatibility.unknown(self, name)
+                or f"{type(self).__name__}.__init__() got an unexpected keyword argument {name!r}"
             )
-        if len(levels) >= MAX_BINS:
-            raise ValueError(
-                f"Column {schema.label(column)} of X has {len(levels)} categories, and the limit "
-                f"is {MAX_BINS - 1}. Drop it, or merge its rare categories."
-            )
-    return {column: max(len(levels), 1) for column, levels in schema.categories.items()}
+        TreeParameters.__init__(self, **shared)
+        self._store_parameters(arguments)
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, which may have XGBoost's other names for them, such as `eta`."""
+        own = self.get_params(deep=False)  # a subclass may use one of those names itself
+        others = {name: params.pop(name) for name in params.keys() - own.keys()}
+        for name in others:
+            if message := compatibility.unknown(self, name):
+                raise ValueError(message)
+        return super().set_params(**compatibility.translated(others, params))
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """The parameters that describe the same fit to `xgboost.train`."""
+        given = vars(self._options())
+        return {
+            name: value
+            for name, value in given.items()
+            if name not in _NOT_FOR_BOOSTER and value is not None and not callable(value)
+        }
+
+    def get_num_boosting_rounds(self) -> int:
+        """`n_estimators`, or its default if that is None."""
+        return int(self._options().n_estimators)
+
+    def _options(self) -> SimpleNamespace:
+        """The parameters, with the default in place of None."""
+        given = {name: getattr(self, name) for name in self._defaults}
+        options = SimpleNamespace(
+            **self._defaults | {name: value for name, value in given.items() if value is not None}
+        )
+        options.tree_method = "hist" if options.tree_method == "auto" else options.tree_method
+        return options
+
+    def _check_parameters(self) -> None:
+        compatibility.refuse_unsupported(self)
+        super()._check_parameters()
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**31))
+        return super()._seed()
 
 
-def _monotone(given: Any, schema: Schema) -> dict[int, int]:
-    if given is None:
-        return {}
-    if isinstance(given, str):  # XGBoost's "(1,0,-1)"
-        words = [word.strip() for word in given.strip("()[] ,").split(",")]
-        given = [{"1": 1, "0": 0, "-1": -1}.get(word, word) for word in words]
-    if not isinstance(given, Mapping):
-        if len(given) != schema.n_features:
-            raise ValueError(
-                f"monotone_constraints has {len(given)} entries, but X has {schema.n_features} "
-                "features. Give one for each, or a dict."
-            )
-        given = dict(enumerate(given))
-    numbers = {name: column for column, name in enumerate(schema.names or ())}
-    signs = {}
-    for key, sign in given.items():
-        column = numbers.get(key, key)
-        if not (isinstance(column, Integral) and 0 <= int(column) < schema.n_features):
-            raise ValueError(f"monotone_constraints names {key!r}, which is not a column of X.")
-        if sign not in (-1, 0, 1):
-            raise ValueError(f"monotone_constraints must hold only -1, 0 and 1, not {sign!r}.")
-        if sign and column in schema.categories:
-            raise ValueError(
-                f"Column {schema.label(int(column))} is categorical and has no order. Remove its "
-                "entry in monotone_constraints, or encode it as numbers."
-            )
-        if sign:
-            signs[int(column)] = int(sign)
-    return signs
+T = TypeVar("T", bound=type[TreeParameters])
+
+
+def with_shared(estimator: T) -> T:
+    """Show the shared parameters in place of `**shared`, to scikit-learn and to `help`."""
+    own, shared = (inspect.signature(each.__init__) for each in (estimator, TreeParameters))
+    *first, _ = own.parameters.values()
+    _, *rest = shared.parameters.values()
+    setattr(estimator.__init__, "__signature__", own.replace(parameters=[*first, *rest]))  # noqa: B010
+    estimator._defaults = {each.name: each.default for each in (*first[1:], *rest)}
+    return estimator

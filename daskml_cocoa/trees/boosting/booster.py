@@ -29,7 +29,7 @@ class Boosted(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What only the driver needs to know. `start` is a warm start, or just a base margin."""
+    """What only the driver needs to know. `start` is a warm start, or just a base score."""
 
     n_rounds: int
     start: Forest | None = None
@@ -38,6 +38,7 @@ class Plan:
     patience: int | None = None
     checkpoint: Checkpoint | None = None
     threads: int | None = None
+    print_every: int = 0  # rounds
 
 
 def boost(data: Dataset, settings: Settings, plan: Plan, observer: Observer[Boosted]) -> Boosted:
@@ -45,7 +46,11 @@ def boost(data: Dataset, settings: Settings, plan: Plan, observer: Observer[Boos
     with ExitStack() as stack:
         training = stack.enter_context(loading.loaded(data, settings, plan.threads))
         monitor = _monitor(stack, data, settings, plan)
-        return drive(_Boosting(training, monitor, data, settings, plan), observer, plan.checkpoint)
+        boosting = _Boosting(training, monitor, data, settings, plan)
+        boosted = drive(boosting, observer, plan.checkpoint)
+        if plan.print_every and (monitor.n_rounds - 1) % plan.print_every:
+            monitor.print_last()
+        return boosted
 
 
 @dataclass
@@ -84,7 +89,14 @@ class _Boosting(Algorithm[Boosted]):
         ):
             first, self.forest = self.forest.n_rounds, self.forest.extended(batch.reports)
             scored = monitor.score(self.forest.rounds(first, self.forest.n_rounds))
-            yield (Report(monitor.record(scores), monitor.exhausted) for scores in scored)
+            yield map(self._report, scored)
+
+    def _report(self, scores: list[list[float]]) -> Report:
+        monitor, period = self.monitor, self.plan.print_every
+        figures = monitor.record(scores)
+        if period and not (monitor.n_rounds - 1) % period:
+            monitor.print_last()
+        return Report(figures, monitor.exhausted)
 
 
 def _starting_point(
@@ -101,8 +113,10 @@ def _starting_point(
     elif data.classes is not None:
         totals = data.class_totals * (1 if settings.class_weight is None else settings.class_weight)
         forest = constant(settings.loss.link((totals / totals.sum())[-settings.loss.n_outputs :]))
+    elif settings.loss.by_queries:  # which only differences between margins enter
+        forest = constant(np.zeros(1))
     else:
-        loading.start_from(constant(np.zeros(1)), training, data, plan.threads)
+        loading.start_at(np.zeros(settings.loss.n_outputs), training)
         job = training.layout, settings, training.weights
         forest = constant(settings.loss.link(training.shards.together(best_constant, *job)))
     # Prediction adds the same numbers in the same order as training, so this loses no bit.

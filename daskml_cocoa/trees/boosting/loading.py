@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.data import Dataset
+from daskml_cocoa.data import Dataset, RowBlock
+from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
 from daskml_cocoa.runtime.disk import DiskBlocks
 from daskml_cocoa.trees.growing.fixed_point import WeightBounds
@@ -23,6 +24,9 @@ from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store
 from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
 from daskml_cocoa.trees.storage.sketch import Sketch
 
+from .ranking import with_queries
+
+BASE_MARGIN = "base_margin"
 # Data is wide when histograms, which grow with features, outweigh the work that grows with rows.
 _WIDE_FEATURES = 256
 _WIDE_ROWS_PER_FEATURE = 500
@@ -60,6 +64,8 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
     with Shards(blocks, threads=threads) as shards:
         if by_columns:
             y, weight = data.targets()
+            if (starts := data.query_starts) is not None:
+                y = with_queries(y, np.repeat(starts[:-1], np.diff(starts)), 0)
             layout, bounds = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[:1]
         else:
             size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
@@ -76,16 +82,28 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
         yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)))
 
 
+def start_at(constant: Array, training: Training) -> None:
+    """Give all the training rows the same margins."""
+    training.shards.together(set_margin, constant[:, None])
+
+
 def start_from(forest: Forest, training: Training, data: Dataset, threads: int | None) -> None:
-    """Set the training rows' margins to a forest's."""
-    if not forest.n_trees:
-        training.shards.together(set_margin, forest.base[:, None])
+    """Set the training rows' margins to a forest's, starting from any base margins."""
+    if not forest.n_trees and BASE_MARGIN not in data.extra_shapes:
+        start_at(forest.base, training)
     elif training.layout is RowLayout:
         training.shards.map(predict_margin, forest)
     else:
         with Shards(row_blocks(data), threads=threads) as rows:
             margin = np.hstack(rows.map(margin_of_rows, forest))
         training.shards.together(set_margin, margin)
+
+
+def targets_of(block: RowBlock) -> Array:
+    """A block's y, as objectives and metrics read it."""
+    assert block.y is not None
+    qid = block.extra.get(QUERY_IDS)
+    return block.y if qid is None else with_queries(block.y, qid, block.start)
 
 
 def _block_bytes(data: Dataset, least: int) -> int:
@@ -117,7 +135,7 @@ def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix
 
 def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
     block = shard.block
-    weight = training_weight(block.y, block.weight, block.start, settings)
+    weight = training_weight(targets_of(block), block.weight, block.start, settings)
     X = _features_of(shard, settings.features(), settings)
     return sketch_matrix(X, weight, settings.missing, size)
 
@@ -125,9 +143,10 @@ def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
 def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     block, features = shard.block, settings.features()
     X, store = _features_of(shard, features, settings), _store(shard, settings)
-    weight = training_weight(block.y, block.weight, block.start, settings)
+    y = targets_of(block)
+    weight = training_weight(y, block.weight, block.start, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
-    shard.cache["rows"] = rows = TrainingRows(block.y, weight, block.start, settings)
+    shard.cache["rows"] = rows = TrainingRows(y, weight, block.start, settings)
     return rows.weight_bounds
 
 
@@ -167,7 +186,7 @@ def set_margin(team: Team, margin: Array) -> None:
 
 
 def margin_of_rows(shard: Shard, forest: Forest) -> Array:
-    return forest.margin(shard.block.X)
+    return forest.margin(shard.block.X, start=shard.block.extra.get(BASE_MARGIN))
 
 
 def predict_margin(shard: Shard, forest: Forest) -> None:

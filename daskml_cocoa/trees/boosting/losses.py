@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from daskml_cocoa._jit import kernel
+from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 
 _MIN_HESSIAN = 1e-16
@@ -17,9 +17,15 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
 
 
+def target_of(y: Array, output: int) -> Array:
+    return y if y.ndim == 1 else readonly(y[:, output])
+
+
 @dataclass(frozen=True)
 class Objective(ABC):
     """The interface of all losses. Margins have shape (n_outputs, n_rows).
+
+    The targets `y` are a vector, which all outputs share, or have a column for each output.
 
     Attributes
     ----------
@@ -29,13 +35,19 @@ class Objective(ABC):
         Bounds on the gradient and the Hessian, which save measuring them.
     domain : (float, float)
         The range of predictions, and of the targets that make sense.
+    takes_lowest : bool
+        Whether a target may be the lower end of `domain`.
     constant_hessian : bool
+    by_queries : bool
+        Whether the second column of y names each row's query, as `ranking` describes.
     """
 
     metric: ClassVar[str] = "rmse"
     peaks: ClassVar[tuple[float, float] | None] = None
     domain: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     constant_hessian: ClassVar[bool] = True
+    takes_lowest: ClassVar[bool] = True
+    by_queries: ClassVar[bool] = False
     n_outputs: int = 1
 
     @abstractmethod
@@ -44,6 +56,10 @@ class Objective(ABC):
 
         The margins of outputs that have had their step may change in between.
         """
+
+    def by_output(self, y: Array, margin: Array) -> Iterator[tuple[Array, Array]]:
+        """Each output's targets and margins."""
+        return ((target_of(y, output), own) for output, own in enumerate(margin))
 
     def predict(self, margin: Array) -> Array:
         return margin
@@ -63,36 +79,50 @@ class Objective(ABC):
 @dataclass(frozen=True)
 class SquaredError(Objective):
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        np.subtract(margin[0], y, out=out[:, 0])
-        out[:, 1] = 1
-        yield
+        for target, own in self.by_output(y, margin):
+            np.subtract(own, target, out=out[:, 0])
+            out[:, 1] = 1
+            yield
 
 
 @dataclass(frozen=True)
 class QuantileError(Objective):
+    """`alphas` has an entry for each output. Sorting a row's quantiles never raises their loss."""
+
     metric = "quantile"
     peaks = (1.0, 1.0)
     alphas: tuple[float, ...] = (0.5,)
+    sort: bool = False
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        for own, alpha in zip(margin, self.alphas, strict=True):
+        for (target, own), alpha in zip(self.by_output(y, margin), self.alphas, strict=True):
             # Zero at a tie, or a model that starts at the largest y could never leave it.
-            out[:, 0] = np.where(own == y, 0.0, (own > y) - alpha)
+            out[:, 0] = np.where(own == target, 0.0, (own > target) - alpha)
             out[:, 1] = 1
             yield
+
+    def predict(self, margin: Array) -> Array:
+        if not self.sort:
+            return margin
+        return np.sort(margin, axis=0)[np.argsort(self.alphas).argsort()]
 
     def leaf_quantiles(self) -> tuple[float, ...]:
         return self.alphas
 
 
 @dataclass(frozen=True)
-class AbsoluteError(QuantileError):
+class AbsoluteError(Objective):
     metric = "mae"
+    peaks = (1.0, 1.0)
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        np.sign(margin[0] - y, out=out[:, 0])
-        out[:, 1] = 1
-        yield
+        for target, own in self.by_output(y, margin):
+            np.sign(own - target, out=out[:, 0])
+            out[:, 1] = 1
+            yield
+
+    def leaf_quantiles(self) -> tuple[float, ...]:
+        return (0.5,) * self.n_outputs
 
 
 @dataclass(frozen=True)
@@ -102,34 +132,62 @@ class PseudoHuberError(Objective):
     slope: float = 1.0
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        residual = margin[0] - y
-        damping = 1 / np.hypot(1, residual / self.slope)
-        out[:, 0], out[:, 1] = residual * damping, damping * damping * damping
-        yield
+        for target, own in self.by_output(y, margin):
+            residual = own - target
+            damping = 1 / np.hypot(1, residual / self.slope)
+            out[:, 0], out[:, 1] = residual * damping, damping * damping * damping
+            yield
 
     def start_quantiles(self) -> tuple[float, ...]:
-        return (0.5,)
+        return (0.5,) * self.n_outputs
 
 
 @dataclass(frozen=True)
-class PoissonObjective(Objective):
-    """As in XGBoost, the Hessian is taken `max_delta_step` further on, which shortens steps."""
+class LogLinkObjective(Objective):
+    """The margin is the logarithm of the predicted mean."""
 
-    metric = "poisson-nloglik"
     domain = (0, np.inf)
     constant_hessian = False
-    max_delta_step: float = 0.7
-
-    def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        mean = np.exp(margin[0])
-        out[:, 0], out[:, 1] = mean - y, mean * np.exp(self.max_delta_step)
-        yield
 
     def predict(self, margin: Array) -> Array:
         return np.exp(margin)
 
     def link(self, prediction: Array) -> Array:
         return np.log(np.maximum(prediction, _MIN_HESSIAN))
+
+
+@dataclass(frozen=True)
+class PoissonObjective(LogLinkObjective):
+    """As in XGBoost, the Hessian is taken `max_delta_step` further on, which shortens steps."""
+
+    metric = "poisson-nloglik"
+    max_delta_step: float = 0.7
+
+    def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
+        for target, own in self.by_output(y, margin):
+            mean = np.exp(own)
+            out[:, 0], out[:, 1] = mean - target, mean * np.exp(self.max_delta_step)
+            yield
+
+
+@dataclass(frozen=True)
+class TweedieObjective(LogLinkObjective):
+    """The variance is the mean to this `power`."""
+
+    metric = "tweedie-nloglik"
+    power: float = 1.5
+
+    def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
+        for target, own in self.by_output(y, margin):
+            _tweedie(target, own, self.power, out.reshape(-1))
+            yield
+
+
+@dataclass(frozen=True)
+class GammaObjective(TweedieObjective):
+    metric = "gamma-deviance"
+    takes_lowest = False
+    power: float = 2.0
 
 
 @dataclass(frozen=True)
@@ -140,8 +198,9 @@ class LogisticObjective(Objective):
     constant_hessian = False
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        _logistic(y, margin[0], out.reshape(-1))
-        yield
+        for target, own in self.by_output(y, margin):
+            _logistic(target, own, out.reshape(-1))
+            yield
 
     def predict(self, margin: Array) -> Array:
         return special.expit(margin)
@@ -200,7 +259,7 @@ class CustomObjective(Objective):
 
 
 @kernel(inline="always")
-def _exp(x: float) -> float:
+def exp(x: float) -> float:
     """exp to 13 digits. Unlike the C library's it vectorises, and is the same on every machine."""
     x = min(max(x, -700.0), 700.0)
     rounded = np.float64(x * (1 / math.log(2)) + _ROUNDER)
@@ -214,8 +273,16 @@ def _exp(x: float) -> float:
 @kernel
 def _logistic(y: Array, margin: Array, out: Array) -> None:
     for i in range(len(y)):
-        p = 1 / (1 + _exp(-margin[i]))
+        p = 1 / (1 + exp(-margin[i]))
         out[2 * i], out[2 * i + 1] = p - y[i], p * (1 - p)
+
+
+@kernel
+def _tweedie(y: Array, margin: Array, power: float, out: Array) -> None:
+    for i in range(len(y)):
+        observed, expected = y[i] * exp((1 - power) * margin[i]), exp((2 - power) * margin[i])
+        out[2 * i] = expected - observed
+        out[2 * i + 1] = (2 - power) * expected + (power - 1) * observed
 
 
 @kernel
@@ -226,7 +293,7 @@ def _log_sum_exp(margin: Array) -> Array:
             top[i] = max(top[i], own[i])
     for own in margin:
         for i in range(len(own)):
-            total[i] += _exp(own[i] - top[i])
+            total[i] += exp(own[i] - top[i])
     for i in range(len(top)):
         top[i] += np.log(total[i])
     return top
@@ -235,5 +302,5 @@ def _log_sum_exp(margin: Array) -> Array:
 @kernel
 def _softmax(y: Array, label: int, margin: Array, normaliser: Array, out: Array) -> None:
     for i in range(len(y)):
-        p = _exp(margin[i] - normaliser[i])
+        p = exp(margin[i] - normaliser[i])
         out[2 * i], out[2 * i + 1] = p - (y[i] == label), 2 * p * (1 - p)

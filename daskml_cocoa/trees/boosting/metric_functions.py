@@ -37,7 +37,9 @@ def function_metric(function: Function, classifies: bool) -> Metric:
 def _keep_rows(labels: bool, rows: Scored) -> list[Block]:
     """A list of one block, because adding lists joins them in the blocks' order."""
     single = len(rows.margin) == 1
-    if labels:
+    if labels and rows.y.ndim == 2:
+        prediction = (rows.margin.T > 0).astype(int)
+    elif labels:
         prediction = (rows.margin[0] > 0).astype(int) if single else rows.margin.argmax(axis=0)
     else:  # a copy, because it may be the margin itself, which the next round changes
         prediction = np.array(rows.prediction[0] if single else rows.prediction.T)

@@ -1,6 +1,6 @@
 """XGBoost's evaluation metrics, as summaries of a block that add up across blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from daskml_cocoa._typing import Array
 
-from .losses import Objective
+from .losses import LogisticObjective, Objective, SoftmaxObjective
 
 # Scores that agree in sign, exponent and 12 further bits count as tied in a ranking.
 _KEY_BITS = 21
@@ -39,21 +39,41 @@ class Metric:
     gathers_rows: bool = False  # whether a summary is as large as its rows
 
 
+_TWO_CLASSES = ["logloss", "error", "error@<threshold>", "auc", "aucpr", "rmse", "mae"]
+_MORE_CLASSES = ["mlogloss", "merror", "auc", "aucpr"]
+_REAL = ["rmse", "rmsle", "mae", "mape", "mphe", "quantile", "poisson-nloglik", "logloss"]
+_REAL += ["gamma-deviance", "gamma-nloglik", "tweedie-nloglik", "tweedie-nloglik@<power>"]
+CLASS_METRICS = list(dict.fromkeys(_TWO_CLASSES + _MORE_CLASSES))
+
+
 def metric_names(loss: Objective, classifies: bool) -> list[str]:
-    if classifies and loss.n_outputs > 1:
-        return ["mlogloss", "merror", "auc", "aucpr"]
-    if classifies:
-        return ["logloss", "error", "error@<threshold>", "auc", "aucpr", "rmse", "mae"]
-    return ["rmse", "rmsle", "mae", "mape", "mphe", "quantile", "poisson-nloglik", "logloss"]
+    if isinstance(loss, SoftmaxObjective):
+        return _MORE_CLASSES
+    if isinstance(loss, LogisticObjective) and not classifies:
+        return list(dict.fromkeys(_REAL + _TWO_CLASSES))
+    return _TWO_CLASSES if classifies else _REAL
+
+
+def parse_metric(given: str, known: Sequence[str]) -> tuple[str, float | None]:
+    """The name of a metric among those `known`, and the number after its "@", if any."""
+    name, at, number = given.partition("@")
+    forms = {each.partition("<")[0] for each in known}
+    if name + at not in forms or (at and not number.replace(".", "", 1).isdecimal()):
+        raise ValueError(f"eval_metric={given!r} is unknown for this model. Use one of {known}.")
+    return name, float(number) if at else None
 
 
 def make_metric(
-    given: str, loss: Objective, classifies: bool, slope: float, alphas: Array
+    given: str, known: Sequence[str], slope: float = 1.0, alphas: Any = 0.5, power: float = 1.5
 ) -> Metric:
-    name, at, cut = given.partition("@")
-    known = metric_names(loss, classifies)
-    if name + at + "<threshold>" * bool(at) not in known or not _is_number(cut if at else "0"):
-        raise ValueError(f"eval_metric={given!r} is unknown for this model. Use one of {known}.")
+    """`slope`, `alphas` and `power` are the model's parameters for the metrics that have one."""
+    name, number = parse_metric(given, known)
+    if name == "tweedie-nloglik":
+        power = power if number is None else number
+        if not 1 < power < 2:
+            raise ValueError(f"eval_metric={given!r} needs a power between 1 and 2, not {power}.")
+        given = f"{name}@{power:g}"
+    threshold = 0.5 if number is None else number
     if name in ("auc", "aucpr"):
         area = _area_under_roc if name == "auc" else _area_under_precision
         return Metric(name, _rank_table, partial(_one_against_rest, area), maximise=True)
@@ -63,19 +83,23 @@ def make_metric(
         "mae": lambda y, p: abs(p - y),
         "mape": lambda y, p: abs(p - y) / np.maximum(abs(y), np.finfo(float).eps),
         "mphe": lambda y, p: slope**2 * (np.hypot(1, (p - y) / slope) - 1),
-        "quantile": lambda y, p: (y - p) * (alphas[:, None] - (y < p)),
+        "quantile": lambda y, p: (y - p) * (np.reshape(alphas, (-1, 1)) - (y < p)),
         "poisson-nloglik": lambda y, p: p - y * _log(p) + special.gammaln(y + 1),
+        "gamma-deviance": lambda y, p: 2 * (_log(p) - _log(y) + y / np.maximum(p, _TINY) - 1),
+        "gamma-nloglik": lambda y, p: y / np.maximum(p, _TINY) + _log(p),
+        "tweedie-nloglik": partial(_tweedie_loss, power),
         "logloss": lambda y, p: -y * _log(p) - (1 - y) * _log(1 - p),
-        "error": lambda y, p: (p > float(cut or 0.5)) != y,
+        "error": lambda y, p: (p > threshold) != y,
         "mlogloss": lambda y, p: -_log(np.take_along_axis(p, y[None], axis=0)),
         "merror": lambda y, p: p.argmax(axis=0, keepdims=True) != y,
     }
     root = name in ("rmse", "rmsle")
-    return Metric(given, partial(_by_row, losses[name]), _root_mean if root else _mean)
+    return Metric(given, partial(_by_row, losses[name]), _root_mean if root else weighted_mean)
 
 
-def _is_number(text: str) -> bool:
-    return text.replace(".", "", 1).isdecimal()
+def _tweedie_loss(power: float, y: Array, p: Array) -> Array:
+    p = np.maximum(p, _TINY)
+    return p ** (1 - power) * (p / (2 - power) - y / (1 - power))
 
 
 def _log(p: Array) -> Array:
@@ -83,33 +107,33 @@ def _log(p: Array) -> Array:
 
 
 def _by_row(loss_of: Callable[[Array, Array], Array], rows: Scored) -> Array:
-    losses = loss_of(rows.y, rows.prediction).mean(axis=0)
+    losses = loss_of(rows.y.T, rows.prediction).mean(axis=0)
     return np.array([(losses * rows.weight).sum(), rows.weight.sum()])
 
 
-def _mean(sums: Array) -> float:
+def weighted_mean(sums: Array) -> float:
     return float(sums[0] / sums[1]) if sums[1] else np.nan
 
 
 def _root_mean(sums: Array) -> float:
-    return _mean(sums) ** 0.5
+    return weighted_mean(sums) ** 0.5
 
 
 def _rank_table(rows: Scored) -> Any:
     """Rows 2k and 2k + 1: the weight at each rounded score of class k's negatives and positives."""
+    exclusive = len(rows.margin) > 1 and rows.y.ndim == 1  # whether outputs are rival classes
+    log_odds = _log_odds if exclusive else np.asarray
     # Measured from where it starts, a score keeps its detail when the first trees move it little.
-    scores = (_log_odds(rows.margin) - _log_odds(rows.base[:, None])).astype(np.float32)
+    scores = (log_odds(rows.margin) - log_odds(rows.base[:, None])).astype(np.float32)
     bits = (scores + np.float32(0)).view(np.int32)
     keys = (np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) >> (32 - _KEY_BITS)) + (1 << _KEY_BITS - 1)
     labels = np.arange(len(scores))[:, None]
-    positive = rows.y == (labels if len(scores) > 1 else labels + 1)
+    positive = rows.y == labels if exclusive else np.atleast_2d(rows.y.T > 0.5)
     entries = np.tile(rows.weight, len(scores)), ((2 * labels + positive).ravel(), keys.ravel())
     return sparse.csr_array(entries, shape=(2 * len(scores), 1 << _KEY_BITS))
 
 
 def _log_odds(margin: Array) -> Array:
-    if len(margin) == 1:
-        return margin
     p = special.softmax(margin, axis=0)
     return np.log(np.maximum(p, 1e-300)) - _log(1 - p)
 
@@ -143,3 +167,12 @@ def _area_under_precision(negative: Array, positive: Array) -> float:
     share = positive / step
     growth = np.log1p(step / np.where(before > 0, before, np.inf))
     return (share * (positive + (hits - share * before) * growth)).sum() / positive.sum()
+
+
+def _count_matches(rows: Scored) -> Array:
+    right = ((rows.margin > 0) == rows.y.T).all(axis=0)
+    return np.array([(right * rows.weight).sum(), rows.weight.sum()])
+
+
+#: The share of rows whose targets of 0 or 1 are all predicted right.
+SUBSET_ACCURACY = Metric("accuracy", _count_matches, weighted_mean, maximise=True)

@@ -11,6 +11,8 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.growing.layout import Layout
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
+from .losses import target_of
+
 _SIGN = np.uint64(1 << 63)
 
 
@@ -26,9 +28,8 @@ def residual_quantiles(
 
     def count(rows: TrainingRows, shift: int) -> Array:
         weights = np.zeros((len(groups), 256), np.int64)
-        _count(
-            rows.y, rows.margin[output], rows.pairs, rows.node, group_of_node, found, shift, weights
-        )
+        own = target_of(rows.y, output), rows.margin[output]
+        _count(*own, rows.pairs, rows.node, group_of_node, found, shift, weights)
         return weights
 
     for shift in range(56, 56 - 8 * n_bytes, -8):

@@ -43,24 +43,27 @@ def boost_rounds(
 def best_constant(
     team: Team, kind: type[Layout], settings: Settings, weights: WeightBounds
 ) -> Array:
-    """The weighted mean of y, or the quantiles that the loss starts at. Margins must be zero."""
-    layout = kind(team, settings)
-    mean = -_mean_gradient(layout, SquaredError(), weights)  # which leaves the weights in the pairs
-    if alphas := settings.loss.start_quantiles():
+    """Each target's weighted mean, or the loss's starting quantiles. Margins must be zero."""
+    layout, loss = kind(team, settings), settings.loss
+    outputs = range(loss.n_outputs)
+    # This also leaves the weights in the pairs.
+    mean = -np.array([_mean_gradient(layout, SquaredError(), weights, k) for k in outputs])
+    if alphas := loss.start_quantiles():
         everyone = np.zeros(1, np.int64)
-        return np.hstack([residual_quantiles(layout, 0, everyone, alpha, 8) for alpha in alphas])
-    if isinstance(settings.loss, CustomObjective):
+        return np.hstack([residual_quantiles(layout, k, everyone, alphas[k], 8) for k in outputs])
+    if isinstance(loss, CustomObjective) and isinstance(loss.like, SquaredError):
         # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
-        slope_at_zero = _mean_gradient(layout, settings.loss, weights)
-        layout.each(TrainingRows.add_tree, 0, np.array([mean]))
+        slope_at_zero = [_mean_gradient(layout, loss, weights, k) for k in outputs]
+        for k in outputs:
+            layout.each(TrainingRows.add_tree, k, mean[k : k + 1])
         with np.errstate(all="ignore"):
-            slope_at_mean = _mean_gradient(layout, settings.loss, weights)
-        mean = mean if abs(slope_at_mean) <= abs(slope_at_zero) else 0.0
-    return np.array([mean])
+            slope_at_mean = [_mean_gradient(layout, loss, weights, k) for k in outputs]
+        return np.where(np.abs(slope_at_mean) <= np.abs(slope_at_zero), mean, 0.0)
+    return mean
 
 
-def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds) -> float:
-    grad_peak, _ = _differentiate(layout, loss, 0)
+def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds, output: int) -> float:
+    grad_peak, _ = _differentiate(layout, loss, output)
     if not grad_peak < _MOST:
         return np.inf
     layout.each(TrainingRows.flatten)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shard, Shards
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TreeMargins, held_out, with_class_weight
 
+from .loading import BASE_MARGIN, row_blocks, targets_of
 from .metrics import Metric, Scored
 
 History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
-_GATHERED_VALUES = (
-    1 << 21
-)  # the most predictions that one call brings back, if it has several rounds
+_GATHERED_VALUES = 1 << 21  # the most predictions that a call of several rounds brings back
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,15 @@ class Monitor:
         self.n_rounds += 1
         return {m.name: v for own in scores[-1:] for m, v in zip(self._metrics, own, strict=True)}
 
+    def print_last(self) -> None:
+        """Print the last round's metrics, as XGBoost does."""
+        sets = self.history.items()
+        found = [
+            f"{name}-{key}:{values[-1]:.5f}" for name, own in sets for key, values in own.items()
+        ]
+        if found:
+            print(f"[{self.n_rounds - 1}]", *found, sep="\t", flush=True)
+
     @property
     def exhausted(self) -> bool:
         waited = self.n_rounds - max(self.best_round + 1, self._first_round)
@@ -108,18 +117,33 @@ def score_rounds(
     shard: Shard, trees: Forest, metrics: Sequence[Metric], settings: Settings, only_held_out: bool
 ) -> tuple[tuple[Any, ...], ...]:
     """Add the rounds to the shard's margins one by one, and summarise every metric after each."""
-    X, y, weight = shard.block.X, shard.block.y, shard.block.weight
+    X, y, weight = shard.block.X, targets_of(shard.block), shard.block.weight
+    start = shard.block.extra.get(BASE_MARGIN)
     if only_held_out:
         weight = with_class_weight(y, weight, settings)
     weight = np.ones(len(y)) if weight is None else weight
     if only_held_out:
-        rows = np.flatnonzero(held_out(settings, shard.block.start, len(y)))
+        rows = np.flatnonzero(held_out(settings, shard.block.start, y))
         X, y, weight = X[rows], y[rows], weight[rows]
+        start = None if start is None else start[rows]
     if not shard.state:
-        shard.state = TreeMargins(trees.margin(X, n_rounds=0))
+        shard.state = TreeMargins(trees.margin(X, range(0), start))
     margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)
         scored = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)
         summaries.append(tuple(metric.summarise(scored) for metric in metrics))
     return tuple(summaries)
+
+
+def final_score(data: Dataset, forest: Forest, metric: Metric, threads: int | None) -> float:
+    """A metric of the margins after all the rounds."""
+    with Shards(row_blocks(data), threads=threads) as shards:
+        (summary,) = shards.map_reduce(_summarise, forest, metric)
+    return metric.finish(summary)
+
+
+def _summarise(shard: Shard, forest: Forest, metric: Metric) -> tuple[Any]:
+    y, weight, margin = targets_of(shard.block), shard.block.weight, forest.margin(shard.block.X)
+    weight = np.ones(len(y)) if weight is None else weight
+    return (metric.summarise(Scored(y, weight, margin, margin, forest.base)),)

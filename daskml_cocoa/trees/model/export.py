@@ -8,6 +8,12 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Schema
 from daskml_cocoa.data.levels import is_text, positions, union
+from daskml_cocoa.trees.boosting.losses import (
+    LogisticObjective,
+    Objective,
+    SquaredError,
+    TweedieObjective,
+)
 from daskml_cocoa.trees.storage.binning import MAX_BINS
 
 from .forest import Forest
@@ -20,29 +26,38 @@ _INTEGER_TYPES = {
     for rank, bits in enumerate((8, 16, 32, 64))
     for sign in ("", "u")
 }
-# The base_score whose margin is zero. The true start is added to the first trees' leaves, since
-# a probability near 1 in float32 would lose it.
-_NEUTRAL = {"binary:logistic": "0.5", "reg:logistic": "0.5", "count:poisson": "1"}
+_LINKS: dict[str, Objective] = {
+    **dict.fromkeys(("binary:logistic", "reg:logistic"), LogisticObjective()),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), TweedieObjective()),
+}
+_SAFE_MARGIN = 10.0  # a probability beyond it would lose its digits in float32
 
 
 def to_xgboost(
-    forest: Forest, objective: dict[str, Any], schema: Schema, declared: Mapping[int, Array]
+    forest: Forest,
+    objective: dict[str, Any],
+    schema: Schema,
+    declared: Mapping[int, Array],
+    keep_base: bool,
 ) -> dict[str, Any]:
     """The JSON document, given XGBoost's description of the objective.
 
     XGBoost reads a level that the file lacks as its neighbour. So the file also gets the levels
     that were `declared` but had no rows, and they go where missing values go.
+
+    Unless told to `keep_base`, it adds the start to the first trees' leaves, and has a neutral one.
     """
     _check_float32(forest, schema)
     categories = {j: _all_levels(schema, j, declared.get(j)) for j in schema.categories}
     forest = forest.recoded({j: positions(categories[j], schema.categories[j]) for j in categories})
     n_outputs, classifies = forest.n_outputs, objective["name"].startswith("multi:")
+    base_score, rest = _base_score(forest.base, objective["name"], keep_base)
     types = ["c" if j in categories else "float" for j in range(forest.n_features)]
     model = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
         "iteration_indptr": list(range(0, forest.n_trees + 1, n_outputs)),
         "tree_info": [tree % n_outputs for tree in range(forest.n_trees)],
-        "trees": [_tree(forest, tree) for tree in range(forest.n_trees)],
+        "trees": [_tree(forest, tree, rest) for tree in range(forest.n_trees)],
         **_encoding(categories, forest.n_features),
     }
     learner = {
@@ -51,7 +66,7 @@ def to_xgboost(
         "feature_types": types if categories else [],
         "gradient_booster": {"name": "gbtree", "model": model},
         "learner_model_param": {
-            "base_score": _NEUTRAL.get(objective["name"], "0"),
+            "base_score": base_score,
             "boost_from_average": "0",
             "num_class": str(n_outputs if classifies else 0),
             "num_feature": str(forest.n_features),
@@ -62,10 +77,28 @@ def to_xgboost(
     return {"learner": learner, "version": [3, 1, 0]}
 
 
+def _base_score(base: Array, objective: str, keep: bool) -> tuple[str, Array]:
+    """XGBoost's `base_score`, and what is left of the start for the first trees' leaves."""
+    link = _LINKS.get(objective, SquaredError())
+    limit = _SAFE_MARGIN if isinstance(link, LogisticObjective) else link.link(np.array(_LARGEST))
+    score = link.predict(base.clip(-limit, limit) if keep else np.zeros(1)).astype(np.float32)
+    text = ",".join(map(str, score))
+    return text if len(score) == 1 else f"[{text}]", base - link.link(score.astype(np.float64))
+
+
 def _check_float32(forest: Forest, schema: Schema) -> None:
-    numeric = np.isfinite(forest.threshold)
+    for column, kind in (schema.times or {}).items():
+        raise ValueError(
+            f"XGBoost cannot read column {schema.label(column)}, which holds {kind}. Convert it to "
+            "numbers, such as days since some date, and fit again."
+        )
+    threshold = forest.threshold
     with np.errstate(over="ignore"):
-        too_fine = numeric & (forest.threshold.astype(np.float32) != forest.threshold)
+        single, below = (
+            a.astype(np.float32) for a in (threshold, np.nextafter(threshold, -np.inf))
+        )
+    # A threshold is where float32's rounding changes or, in older models, a float32 itself.
+    too_fine = np.isfinite(threshold) & (single == below) & (single != threshold)
     if too_fine.any():
         feature = forest.feature[too_fine.argmax()]
         raise ValueError(
@@ -105,12 +138,12 @@ def _all_levels(schema: Schema, column: int, declared: Array | None) -> Array:
     return narrow if narrow.tolist() == levels.tolist() else levels
 
 
-def _tree(forest: Forest, tree: int) -> dict[str, Any]:
+def _tree(forest: Forest, tree: int, rest: Array) -> dict[str, Any]:
     first, stop = forest.tree_starts[tree : tree + 2]
     own, sets = slice(first, stop), forest.category_starts[first : stop + 1]
     left, sizes = forest.left[own], np.diff(sets)
     splits = left > 0
-    value = forest.value[own] + (forest.base[tree] if tree < forest.n_outputs else 0.0)
+    value = forest.value[own] + (rest[tree] if tree < forest.n_outputs else 0.0)
     threshold = np.nan_to_num(forest.threshold[own], posinf=_LARGEST)
     return {
         "id": tree,

@@ -164,10 +164,14 @@ class Forest:
         starts = np.concatenate([[0], sizes]).cumsum()
         return replace(self, category_starts=starts, categories=np.concatenate(sets))
 
-    def margin(self, X: Matrix, n_rounds: int | None = None) -> Array:
-        """The sum of `base` and the first rounds, of shape (n_outputs, n_rows)."""
-        margin = np.repeat(self.base[:, None], X.shape[0], axis=1)
-        self.add_rounds(X, range(self.n_rounds if n_rounds is None else n_rounds), margin)
+    def margin(self, X: Matrix, rounds: range | None = None, start: Array | None = None) -> Array:
+        """The sum of `base` and some rounds, or all, of shape (n_outputs, n_rows).
+
+        `start` takes the place of `base`, and has a row for each of X's.
+        """
+        margin = np.empty((self.n_outputs, X.shape[0]))
+        margin.T[:] = self.base if start is None else start.reshape(margin.T.shape)
+        self.add_rounds(X, range(self.n_rounds) if rounds is None else rounds, margin)
         return margin
 
     def add_rounds(self, X: Matrix, rounds: range, margin: Array) -> None:

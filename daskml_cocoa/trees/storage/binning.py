@@ -62,15 +62,29 @@ class Bins(NamedTuple):
 
 @kernel
 def threshold_between(low: float, high: float) -> float:
-    """A t with `low < t <= high`, near the middle. It is a float32 only if one separates them."""
+    """A t with `low < t <= high`, near the middle.
+
+    If a float32 separates them, t is the lowest number that rounds to it. Any value then goes the
+    same way as in XGBoost, which rounds it to float32 first.
+    """
     middle = 0.5 * low + 0.5 * high
     for candidate in (np.float64(np.float32(middle)), np.float64(np.float32(high))):
         if np.float32(low) < candidate <= high:
-            return candidate
+            return lowest_rounding_to(candidate)
     for finer in (middle, np.nextafter(low, high)):
         if low < finer <= high and np.float32(finer) != finer:
             return finer
     return high
+
+
+@kernel
+def lowest_rounding_to(single: float) -> float:
+    """The least float64 whose float32 is this one."""
+    below = np.float64(np.nextafter(np.float32(single), np.float32(-np.inf)))
+    if not np.isfinite(below - single):
+        return single
+    tie = 0.5 * below + 0.5 * single
+    return tie if np.float32(tie) == single else np.nextafter(tie, np.inf)
 
 
 @kernel

@@ -17,9 +17,10 @@ from daskml_cocoa.trees.settings import Settings
 _ALL_ONES = readonly(np.empty(0))
 
 
-def held_out(settings: Settings, start: int, n_rows: int) -> Array:
-    """Which of these rows `validation_fraction` keeps from training."""
-    return _draw(settings.key(), start, n_rows, settings.validation_fraction)
+def held_out(settings: Settings, start: int, y: Array) -> Array:
+    """Which rows `validation_fraction` keeps from training. A query follows its first row."""
+    drawn = _draw(settings.key(), start, len(y), settings.validation_fraction)
+    return drawn[y[:, 1].astype(np.intp) - start] if settings.loss.by_queries else drawn
 
 
 def with_class_weight(y: Array, weight: Array | None, settings: Settings) -> Array | None:
@@ -32,7 +33,7 @@ def training_weight(y: Array, weight: Array | None, start: int, settings: Settin
     """Sample weights times class weights, and zero for rows that are held out."""
     weight = with_class_weight(y, weight, settings)
     if settings.validation_fraction:
-        weight = ~held_out(settings, start, len(y)) * (1.0 if weight is None else weight)
+        weight = ~held_out(settings, start, y) * (1.0 if weight is None else weight)
     return weight
 
 

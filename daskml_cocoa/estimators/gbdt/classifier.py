@@ -1,0 +1,197 @@
+"""Gradient-boosted trees for classification."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Classifier, _scoring
+from daskml_cocoa.estimators.class_weight import class_weights
+from daskml_cocoa.trees.boosting import losses
+from daskml_cocoa.trees.boosting.metric_functions import function_metric
+from daskml_cocoa.trees.boosting.metrics import (
+    CLASS_METRICS,
+    SUBSET_ACCURACY,
+    Metric,
+    make_metric,
+    metric_names,
+    parse_metric,
+)
+from daskml_cocoa.trees.boosting.validation import final_score
+
+from .base import RowwiseTrees, has_several_columns
+from .fitted import Finish, Rounds, by_row
+from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
+
+_SOFTMAX = ("multi:softprob", "multi:softmax")
+
+
+@with_shared
+class GBDTClassifier(Classifier, RowwiseTrees):
+    __doc__ = f"""Gradient-boosted trees for two or more classes, with XGBoost's parameters.
+
+    Parameters
+    ----------
+    objective : str or callable, default="binary:logistic"
+        Also spelt "reg:logistic". More than two classes use "multi:softprob", which "multi:softmax"
+        also means. A function `(y_true, margin) -> (grad, hess)` is called on each block, with
+        labels as positions in `classes_`; for more than two classes the margin has a column for
+        each.
+    class_weight : dict or "balanced", optional
+        Multiplies the sample weights.
+    scale_pos_weight : float, default=1
+        Multiplies the weights of the second of two classes.
+    {SHARED_PARAMETERS}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    n_classes_ : int
+    {SHARED_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from daskml_cocoa import GBDTClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> GBDTClassifier(n_estimators=20).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = parameter_constraints(
+        objective=[StrOptions({"binary:logistic", "reg:logistic", *_SOFTMAX}), callable],
+        class_weight=[dict, StrOptions({"balanced"})],
+        scale_pos_weight=[Interval(Real, 0, None, closed="neither")],
+    )
+
+    def __init__(
+        self,
+        *,
+        objective: str | Callable[[Array, Array], tuple[Array, Array]] = "binary:logistic",
+        class_weight: Mapping[Any, float] | str | None = None,
+        scale_pos_weight: float = 1.0,
+        **shared: Any,
+    ) -> None:
+        self._store_with_shared(locals())
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def decision_function(self, X: Data) -> Any:
+        """The margins: log-odds of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
+        check_is_fitted(self)
+        finish = by_row if self._multilabel() else _decisions
+        return self._finished(finish, X, True, None, None)
+
+    def predict_proba(
+        self,
+        X: Data,
+        validate_features: bool = True,
+        base_margin: Data = None,
+        iteration_range: Rounds = None,
+    ) -> Any:
+        """Probabilities of shape (n_rows, n_classes), in the order of `classes_`.
+
+        With several targets, each column is one target's probability of 1. The arguments are as in
+        `predict`.
+        """
+        check_is_fitted(self)
+        finish = partial(_probabilities, self._link())
+        return self._finished(finish, X, validate_features, base_margin, iteration_range)
+
+    def staged_predict_proba(self, X: Data) -> Iterator[Any]:
+        """Yield what `predict_proba` would give after each round, up to `best_iteration_`."""
+        check_is_fitted(self)
+        return self._staged(partial(_probabilities, self._link()), X)
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The weighted share of rows predicted right: with several targets, in all of them."""
+        check_is_fitted(self)
+        if not self._multilabel():
+            return super().score(X, y, sample_weight)
+        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+            if data.target_shape != (n_targets := self._forest.n_outputs,):
+                raise ValueError(f"y must have a column for each of the {n_targets} targets.")
+            return final_score(data, self._trees(), SUBSET_ACCURACY, self._threads())
+
+    def _multilabel(self) -> bool:
+        return self._objective == "binary:logistic" and self._forest.n_outputs > 1
+
+    def _finish(self) -> Finish:
+        return _flags if self._multilabel() else partial(_labels, self.classes_)
+
+    def _task(self, y: Data) -> Any:
+        return "multioutput" if has_several_columns(y) else "classification"
+
+    def _choose_loss(self, options: Any, data: Dataset) -> tuple[str, losses.Objective]:
+        if data.classes is None:
+            self.classes_ = np.array([0, 1])
+            return "binary:logistic", _multilabel_loss(options, data)
+        if len(data.classes) > 2 or options.objective in _SOFTMAX:
+            return "multi:softprob", losses.SoftmaxObjective(len(data.classes))
+        return "binary:logistic", losses.LogisticObjective()
+
+    def _metrics(self, options: Any, loss: losses.Objective, used: bool = True) -> list[Metric]:
+        # XGBoost's users often name "logloss" or "mlogloss" for any classes, with no eval_set.
+        if not used and isinstance(options.eval_metric, str):
+            parse_metric(options.eval_metric, CLASS_METRICS)
+            return []
+        return super()._metrics(options, loss, used)
+
+    def _metric(self, options: Any, loss: losses.Objective, given: Any) -> Metric:
+        if callable(given):
+            return function_metric(given, classifies=True)
+        return make_metric(given or loss.metric, metric_names(loss, classifies=True))
+
+    def _class_weight(self, options: Any, data: Dataset) -> Array | None:
+        if data.classes is None:
+            return None
+        weight = class_weights(options.class_weight, data)
+        if options.scale_pos_weight == 1:
+            return weight
+        if len(data.classes) > 2:
+            raise ValueError("scale_pos_weight is for two classes. Use class_weight for more.")
+        return np.array([1.0, options.scale_pos_weight]) * (1 if weight is None else weight)
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if len(self.classes_) != (2 if self._multilabel() else max(self._forest.n_outputs, 2)):
+            raise ValueError("the forest does not match classes_")
+
+
+def _multilabel_loss(options: Any, data: Dataset) -> losses.Objective:
+    if options.objective in _SOFTMAX or data.target_range[0] < 0 or data.target_range[1] > 1:
+        raise ValueError(
+            f"y has {data.target_shape[0]} columns, so each must hold 0 or 1 and the objective "
+            'must be "binary:logistic". For one class in each row, y should be a 1d array.'
+        )
+    if options.class_weight is not None or options.scale_pos_weight != 1:
+        raise ValueError(
+            "class_weight and scale_pos_weight need y to have one column. Use sample_weight, or "
+            "fit a model for each target."
+        )
+    return losses.LogisticObjective(*data.target_shape)
+
+
+def _decisions(margin: Array) -> Array:
+    return margin[1] - margin[0] if len(margin) == 2 else by_row(margin)
+
+
+def _probabilities(link: losses.Objective, margin: Array) -> Array:
+    p = link.predict(margin)
+    return np.column_stack([1 - p[0], p[0]]) if len(p) == 1 else p.T
+
+
+def _labels(classes: Array, margin: Array) -> Array:
+    return classes.take(margin[0] > 0 if len(margin) == 1 else margin.argmax(axis=0))
+
+
+def _flags(margin: Array) -> Array:
+    return (margin.T > 0).astype(int)

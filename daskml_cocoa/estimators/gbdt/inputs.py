@@ -1,0 +1,61 @@
+"""The arguments of `fit`, sorted into a training set and validation sets."""
+
+from typing import Any, NamedTuple
+
+from daskml_cocoa._typing import Data
+from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
+
+FIT_PARAMETERS = """\
+base_margin : array or Series, in memory or Dask, optional
+            The margin from which each row starts, in place of the intercept, such as the logarithm
+            of its exposure. With several outputs it has a column for each.
+        eval_set : list of (X, y), optional
+            Data to work out `eval_metric` on after each round.
+        sample_weight_eval_set, base_margin_eval_set : list, optional
+            One entry, which may be None, for each of `eval_set`.
+        verbose : bool or int, optional
+            Print the validation metrics after every round, or after every so many.
+        xgb_model : fitted estimator of this class or path, optional
+            Add `n_estimators` rounds to the trees of this model, or of its `save_model` file.
+        feature_weights : array of shape (n_features,), optional
+            As the parameter of that name, which must then be None."""
+
+
+class Examples(NamedTuple):
+    X: Data
+    y: Data
+    weight: Data
+    extra: dict[str, Data]  # as a `Dataset` takes it
+
+    @classmethod
+    def of(cls, X: Data, y: Data, weight: Data = None, base_margin: Data = None) -> "Examples":
+        return cls(X, y, weight, {BASE_MARGIN: base_margin})
+
+
+def eval_sets(eval_set: Any, weights: Any, margins: Any) -> list[Examples]:
+    pairs = [] if eval_set is None else eval_set
+    if not isinstance(pairs, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and pair[1] is not None for pair in pairs
+    ):
+        raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_valid, y_valid)].")
+    weights = one_each(weights, "sample_weight_eval_set", len(pairs))
+    margins = one_each(margins, "base_margin_eval_set", len(pairs))
+    return [Examples.of(X, y, *more) for (X, y), *more in zip(pairs, weights, margins, strict=True)]
+
+
+def one_each(given: Any, name: str, n_sets: int) -> list[Any]:
+    if given is None:
+        return [None] * n_sets
+    if not isinstance(given, list | tuple) or len(given) != n_sets:
+        raise ValueError(
+            f"{name} must be a list with one entry for each of the {n_sets} in eval_set."
+        )
+    return list(given)
+
+
+def validation_set(X: Data, y: Data, weight: Data) -> list[Examples]:
+    if X is None and y is None and weight is None:
+        return []
+    if X is None or y is None:
+        raise ValueError("A validation set needs both X_val and y_val.")
+    return [Examples.of(X, y, weight)]

@@ -1,0 +1,149 @@
+"""GBDTRanker, against XGBoost and against the definitions."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse, special
+from sklearn.base import clone
+from sklearn.metrics import ndcg_score
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+from daskml_cocoa import GBDTRanker, load_model
+from daskml_cocoa.trees.boosting import loading, ranking
+from tests.trees.helpers import assert_same_forest, labels, table
+
+X, value = table(missing=0)
+y = np.maximum(labels(value, 8) - 3, 0)
+sizes = np.array([1, 2, 3, 4, *[10, 25, 45] * 11, 610])
+qid = np.repeat(np.arange(len(sizes)), sizes)
+OPTIONS = {"n_estimators": 4, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 0.5}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"objective": "rank:pairwise"},
+        {"lambdarank_num_pair_per_sample": 40, "ndcg_exp_gain": False},
+        {"lambdarank_normalization": False, "lambdarank_score_normalization": False},
+    ],
+)
+@pytest.mark.parametrize("weight", [None, np.linspace(1, 3, len(sizes))], ids=["plain", "weighted"])
+def test_scores_and_metrics_equal_xgboosts(options, weight):
+    names = ["map@5", "ndcg", "ndcg@3-", "ndcg@10"]
+    # XGBoost leaves the weight off the score of a query that has no relevant row.
+    relevant = (y > 1) | ((weight is not None) & (np.diff(qid, prepend=-1) > 0))
+    ours, theirs = (
+        kind(eval_metric=names, n_jobs=1, **OPTIONS, **options).fit(
+            X,
+            y,
+            qid=qid,
+            sample_weight=weight,
+            eval_set=[(X, relevant)],
+            eval_group=[sizes],
+            sample_weight_eval_set=[weight],
+            verbose=False,
+        )
+        for kind in (GBDTRanker, xgboost.XGBRanker)
+    )
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
+    np.testing.assert_allclose(ours.get_booster().inplace_predict(X), ours.predict(X), atol=1e-6)
+    for name in names:
+        found, expected = (m.evals_result()["validation_0"][name] for m in (ours, theirs))
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@given(st.integers(0, 2**32), st.integers(1, 12), st.sampled_from([0.0, 1.0, 400.0]))
+def test_gradients_are_lambdamarts(seed, top, spread):
+    rng = np.random.default_rng(seed)
+    n = rng.integers(1, 20)
+    relevance, score = rng.integers(4, size=n).astype(float), spread * rng.integers(4, size=n)
+    out, loss = np.empty((n, 2)), ranking.LambdaRankObjective(1, top, True, True, False, False)
+    next(loss.derivatives(ranking.with_queries(relevance, np.zeros(n), 7), score[None], out))
+
+    rank, gain = np.argsort(-score, kind="stable").argsort(), 2**relevance - 1
+    discount = 1 / np.log2(rank + 2)
+    ideal = (np.sort(gain)[::-1] / np.log2(np.arange(n) + 2))[:top].sum() or 1
+    swap = np.maximum(gain[:, None] - gain, 0) * abs(discount[:, None] - discount) / ideal
+    swap *= np.minimum(rank[:, None], rank) < top
+    wrong = special.expit(score - score[:, None])
+    grad, hess = swap * wrong, 2 * swap * wrong * (1 - wrong)
+    expected = np.column_stack([grad.sum(0) - grad.sum(1), hess.sum(0) + hess.sum(1)])
+    if spread > 100:  # far below the best score, pairs are taken to be tied
+        assert np.isfinite(out).all()
+    else:
+        np.testing.assert_allclose(out, expected, atol=1e-10)
+
+
+def test_chunks_may_cut_a_query_anywhere(backend, monkeypatch):
+    model = GBDTRanker(validation_fraction=0.3, subsample=0.8, **OPTIONS)
+    expected = clone(model).fit(X, y, qid=qid)
+    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    names = dd.from_pandas(pd.Series(qid * 7 % 101).astype(str), 7)
+    lazy = da.from_array(X, ((5, 0, 300, 695, 200, 300), -1))
+    assert_same_forest(model.fit(lazy, da.from_array(y, 333), qid=names), expected)
+    found, wanted = (m.evals_result()["validation_0"]["ndcg@32"] for m in (model, expected))
+    np.testing.assert_allclose(found, wanted)
+    assert model.score(lazy, y, qid=names) == pytest.approx(expected.score(X, y, group=sizes))
+    monkeypatch.setattr(loading, "is_wide", lambda data: True)
+    assert_same_forest(model.fit(sparse.csr_array(X), y, qid=2**62 + qid), expected)
+
+
+def test_a_column_of_query_ids_serves_scikit_learns_tools(tmp_path):
+    df = pd.DataFrame(X).add_prefix("x").assign(qid=qid)
+    model = GBDTRanker(eval_metric="ndcg@5", **OPTIONS).fit(dd.from_pandas(df, 4), y)
+    theirs = xgboost.XGBRanker(eval_metric="ndcg@5", n_jobs=1, **OPTIONS).fit(df, y)
+    model.save_model(tmp_path / "ranker")
+    assert load_model(tmp_path / "ranker").score(df, y) == pytest.approx(theirs.score(df, y))
+    assert model.predict_contributions(df).shape == (len(y), X.shape[1] + 1)
+    assert cross_val_score(model, df, y, groups=qid, cv=GroupKFold(2)).min() > 0.5
+
+
+def test_early_stopping_maximises_and_a_function_gets_each_query():
+    def mine(y_true, y_score):
+        return ndcg_score([y_true], [y_score], k=10)
+
+    model = GBDTRanker(eval_metric=[mine, "ndcg@10"], early_stopping_rounds=3, learning_rate=1)
+    rows = qid % 2 == 0
+    held = {"eval_set": [(X[rows], y[rows])], "eval_qid": [qid[rows]]}
+    found = model.fit(X[~rows], y[~rows], qid=qid[~rows], **held).evals_result()["validation_0"]
+    assert model.best_score == max(found["ndcg@10"])
+    assert model.n_iter_ == model.best_iteration + 4
+    each = [mine(y[qid == q], model.predict(X[qid == q])) for q in np.unique(qid[rows])[1:]]
+    assert found["mine"][model.best_iteration] == pytest.approx(np.mean([1, *each]))
+
+
+def test_precision_is_the_share_of_relevant_rows_at_the_top():
+    model = GBDTRanker(eval_metric="pre@3", **OPTIONS).fit(X, y, qid=qid)
+    order = pd.DataFrame({"q": qid, "s": -model.predict(X), "hit": y > 0}).sort_values(["q", "s"])
+    expected = order.groupby("q").head(3).groupby("q").hit.mean().mean()
+    assert model.score(X, y, qid=qid) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "fit", "message"),
+    [
+        ({}, {"qid": None}, "exactly one of qid, group"),
+        ({}, {"group": sizes}, "exactly one of qid, group"),
+        ({}, {"qid": da.from_array(qid % 5, 100)}, "not grouped: the query 0 comes back at row 20"),
+        ({}, {"qid": qid[1:]}, "1500 rows and qid has 1499"),
+        ({}, {"qid": None, "group": sizes[1:]}, "sizes in group add up to 1499"),
+        ({}, {"qid": None, "group": [1501, -1]}, "whole numbers"),
+        ({}, {"sample_weight": [1, 2]}, "sample_weight has 2"),
+        ({}, {"eval_set": [(X, y)]}, "exactly one of eval_qid"),
+        ({}, {"y": y * 10}, "NDCG needs y from 0 to 31"),
+        ({}, {"eval_set": [(X, -y)], "eval_qid": [qid]}, "NDCG needs y from 0"),
+        ({"eval_metric": "auc"}, {}, "unknown for this model"),
+        ({"eval_metric": "ndcg@0"}, {}, "whole number from 1"),
+        ({"objective": "rank:map"}, {}, 'Use "rank:ndcg"'),
+        ({"lambdarank_pair_method": "mean"}, {}, "not supported"),
+    ],
+)
+def test_refusals_name_their_cause(options, fit, message):
+    with pytest.raises(ValueError, match=message):
+        GBDTRanker(**options).fit(**{"X": X, "y": y, "qid": qid} | fit)
