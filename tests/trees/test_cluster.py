@@ -31,6 +31,7 @@ def cases():
     tall = da.from_array(X, (3000, -1))
     wide, target = table(400, 300, decimals=6)
     df, value = frame()
+    large, its_value = frame(50_000)  # enough rows for packed gradients
     options = {"n_estimators": 4, "max_depth": 4, "subsample": 0.8, "colsample_bylevel": 0.8}
     return [
         (GBDTClassifier(validation_fraction=0.1, **options), tall, labels(y, 3)),
@@ -45,6 +46,7 @@ def cases():
         (GBDTRegressor(**options), dd.from_pandas(df, 5), value),
         (GBDTClassifier(scale_pos_weight=3.2, **options), dd.from_pandas(df, 5), labels(value)),
         (GBDTRegressor(tree_method="exact", **options), dd.from_pandas(df, 5), value),
+        (GBDTRegressor(**options), dd.from_pandas(large, 5), its_value),
     ]
 
 

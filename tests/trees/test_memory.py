@@ -7,7 +7,7 @@ import dask.array as da
 from daskml_cocoa import GBDTRegressor
 from daskml_cocoa.trees.boosting import rounds
 from daskml_cocoa.trees.growing import histogram
-from daskml_cocoa.trees.storage import pages
+from daskml_cocoa.trees.storage import partition
 from tests.trees.helpers import assert_same_forest, table
 
 
@@ -27,7 +27,7 @@ def test_histograms_stay_in_their_budget_on_many_threads(monkeypatch):
             tracemalloc.stop()
 
     monkeypatch.setattr(rounds, "grow", traced)
-    monkeypatch.setattr(pages, "PAGE_ROWS", 2000)
+    monkeypatch.setattr(partition, "PAGE_ROWS", 2000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", budget := 24 << 20)
     assert_same_forest(GBDTRegressor(n_jobs=8, **options).fit(X, y), expected)
     assert budget / 2 < max(peaks) < 1.1 * budget

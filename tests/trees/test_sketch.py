@@ -79,7 +79,7 @@ def test_a_heavy_value_takes_only_one_bin(sign):
 def test_codes_are_what_searchsorted_gives(seed, max_bin):
     X, weight = awkward(seed)
     bins = Bins.of(sketch_of(X, weight, 8 * max_bin), np.zeros(4, int), max_bin)
-    codes = np.hstack(bins.encode_dense(X)).astype(int)
+    codes = bins.encode_dense(X).T.copy().view(np.uint8).astype(int)
     for j, column in enumerate(X.T):
         upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
         expected = np.minimum(upper.searchsorted(column, "right"), len(upper) - 1)

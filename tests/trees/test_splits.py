@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
 from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import histogram
-from daskml_cocoa.trees.storage import columns, pages
+from daskml_cocoa.trees.storage import columns, partition
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 METHODS = ["hist", "approx", "exact"]
@@ -100,7 +100,7 @@ def test_every_storage_gives_one_model(method, missing, monkeypatch):
     model = {"n_estimators": 4, "tree_method": method, "missing": missing, "max_bin": 24}
     model |= {"subsample": 0.8, "colsample_bynode": 0.7, "monotone_constraints": {18: 1}}
     expected = GBDTClassifier(**model).fit(X, labels(y))
-    monkeypatch.setattr(pages, "PAGE_ROWS", 400)
+    monkeypatch.setattr(partition, "PAGE_ROWS", 400)
     monkeypatch.setattr(columns, "STRIP_ENTRIES", 3000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", 40_000)
     for wide in (False, True):

@@ -17,6 +17,7 @@ from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
+from .cells import read
 from .split import Features, SplitRule, is_allowed, may_reach, offer, offer_cut, score_to_beat
 
 _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
@@ -37,12 +38,16 @@ def search_categorical(
 ) -> None:
     """Like `search_numeric`. A winner has a NaN threshold, and its levels in `goes_right`."""
     present, keys = np.empty(goes_right.shape[1] + 1, np.int64), np.empty(goes_right.shape[1] + 1)
+    unpacked = np.empty((len(keys), 2), np.int64)
     for position in positions:
         node, histogram = nodes[position], histograms[slots[position]]
         for j in range(len(features.ids)):
             if not (features.n_levels[j] and is_allowed(allowed, position, j)):
                 continue
-            cells = histogram[bins.offsets[j] : bins.offsets[j + 1]]
+            own = histogram[bins.offsets[j] : bins.offsets[j + 1]]
+            cells = unpacked[: len(own)]
+            for i in range(len(own)):
+                cells[i, 0], cells[i, 1] = read(own, i)
             if features.monotone[j]:
                 _cut_in_order(rule, node, features, j, cells, goes_right[position])
                 continue

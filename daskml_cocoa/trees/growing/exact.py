@@ -13,6 +13,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins, threshold_between
 from daskml_cocoa.trees.storage.columns import SortedColumns
 
+from .cells import read
 from .split import (
     Features,
     SplitRule,
@@ -39,10 +40,10 @@ _TALLY = np.dtype(
 
 
 @kernel
-def describe_rows(node: Array, pairs: Array, first: int, rows: Array) -> None:
+def describe_rows(node: Array, cells: Array, first: int, rows: Array) -> None:
     for i in range(len(rows)):
-        rows[i].grad, rows[i].hess = pairs[i, 0], pairs[i, 1]
-        rows[i].position = node[i] - first if node[i] >= first and pairs[i, 1] else -1
+        rows[i].grad, rows[i].hess = read(cells, i)
+        rows[i].position = node[i] - first if node[i] >= first and rows[i].hess else -1
 
 
 @kernel

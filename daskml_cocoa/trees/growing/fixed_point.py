@@ -20,6 +20,8 @@ from daskml_cocoa._typing import Array, Integer
 _SUM_BITS = 61
 _MIN_BITS, _MAX_BITS = 30, 40  # of a row's gradient before it is weighted
 _MOST_COUNTED_ROWS = 500_000_000
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in a float's lowest bits
+_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -28,6 +30,16 @@ class WeightBounds(NamedTuple):
 
     total: float
     peak_importance: float
+
+
+class Totals(NamedTuple):
+    """Of the rows that count for one tree."""
+
+    grad: int
+    hess: int
+    square: int
+    absolute_grad: int
+    n_rows: int
 
 
 class Scale(NamedTuple):
@@ -75,31 +87,37 @@ def peaks(derivatives: Array, weight: Array) -> tuple[float, float]:
     return (grad, hess) if finite else (np.inf, np.inf)
 
 
-@kernel
-def quantise(
-    pairs: Array, weight: Array, importance: Array, scale: Scale
-) -> tuple[Integer, Integer, Integer, Integer]:
-    """Turn the floats in `pairs`' memory into integers, in place. An empty array is all ones.
+@kernel(inline="always")
+def _to_integer(whole: float) -> Integer:
+    """`int(whole)` for a whole number, in steps that AVX2 has vector instructions for."""
+    upper = np.float64(whole * 2.0**-32 + _ROUNDER)
+    lower = np.float64(whole - (upper - _ROUNDER) * 2.0**32 + _ROUNDER)
+    return (upper.view(np.int64) << 32) + lower.view(np.int64) - _ROUNDER_BITS
 
-    The Hessian is zero just for rows that do not count. Returns the sums of the gradients, the
-    Hessians and the squared gradients, and how many rows count.
+
+@kernel
+def quantise(pairs: Array, weight: Array, importance: Array, scale: Scale) -> tuple[Integer, ...]:
+    """Turn the floats in the flat `pairs`' memory into integers, and return their `Totals`.
+
+    An empty array is all ones. The Hessian is zero just for rows that do not count.
     """
-    derivatives = pairs.view(np.float64)
-    grad = hess = square = count = np.int64(0)
-    for i in range(len(pairs)):
+    grad = hess = square = absolute_grad = count = np.int64(0)
+    for i in range(len(pairs) // 2):
         w = weight[i] * scale.weight if len(weight) else scale.weight
-        g, h = np.rint(derivatives[i, 0] * scale.grad), np.rint(derivatives[i, 1] * scale.hess)
-        if w == 0:
-            pairs[i, 0] = pairs[i, 1] = 0
-            continue
-        pairs[i, 0] = np.rint(g * w)
-        pairs[i, 1] = max(np.rint(max(h, 1.0) * w), 1.0)
-        grad += pairs[i, 0]
-        hess += pairs[i, 1]
         u = importance[i] * scale.importance if len(importance) else 1.0
-        square += np.int64(np.rint(g * g * scale.square) * w * u)
-        count += 1
-    return grad, hess, square, count
+        g = np.rint(np.int64(pairs[2 * i]).view(np.float64) * scale.grad)
+        h = np.rint(np.int64(pairs[2 * i + 1]).view(np.float64) * scale.hess)
+        g = g if w else 0.0
+        h = np.rint((h if h > 1 else 1.0) * w)
+        own_grad = _to_integer(np.rint(g * w))
+        own_hess = _to_integer(h if h > 1 else 1.0) if w else 0
+        pairs[2 * i], pairs[2 * i + 1] = own_grad, own_hess
+        grad += own_grad
+        hess += own_hess
+        square += _to_integer(np.trunc(np.rint(g * g * scale.square) * w * u))
+        absolute_grad += abs(own_grad)
+        count += w != 0
+    return grad, hess, square, absolute_grad, count
 
 
 class Counting(NamedTuple):
@@ -135,23 +153,23 @@ def add_counts(pairs: Array, counting: Counting, key: np.uint64, first_row: int)
     total = np.int64(0)
     for i in range(len(pairs)):
         if pairs[i, 1]:
-            dither = _dither(key, first_row + i)
-            rounded = _round_off(pairs[i, 1] << counting.shift, counting.bits, dither)
+            noise = dither(key, first_row + i)
+            rounded = round_off(pairs[i, 1] << counting.shift, counting.bits, noise)
             pairs[i, 1] = (rounded << counting.bits) + 1
             total += pairs[i, 1]
     return total
 
 
 @kernel(inline="always")
-def _dither(key: np.uint64, row: int) -> np.uint64:
+def dither(key: np.uint64, row: int) -> np.uint64:
     """Uniform over the keys, and evenly spread over the rows: a Weyl sequence."""
     return key + np.uint64(row) * _GOLDEN
 
 
 @kernel(inline="always")
-def _round_off(value: Integer, bits: int, dither: np.uint64) -> Integer:
+def round_off(value: Integer, bits: int, noise: np.uint64) -> Integer:
     """`value / 2**bits`, rounded up with the probability of its fraction."""
-    return (value + np.int64(dither >> np.uint64(1) >> np.uint64(63 - bits))) >> bits
+    return (value + np.int64(noise >> np.uint64(1) >> np.uint64(63 - bits))) >> bits
 
 
 @kernel
@@ -177,7 +195,7 @@ def sum_moments(
 def draw_rows(key: np.uint64, first_row: int, share: float, chosen: Array) -> None:
     """Choose each row with probability `share`, by a hash (SplitMix64) of its global number."""
     for i in range(len(chosen)):
-        bits = _dither(key, first_row + i)
+        bits = dither(key, first_row + i)
         bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         chosen[i] = np.int64(bits >> np.uint64(11)) < share * 2.0**53

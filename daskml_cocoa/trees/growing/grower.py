@@ -11,10 +11,11 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
+from . import packing
 from .feature_filter import FeatureFilter
-from .fixed_point import Counting, Scale
+from .fixed_point import Counting, Scale, Totals
 from .layout import Layout
-from .split import NODE, Level, SplitRule, open_children, open_node
+from .split import NODE, Level, SplitRule, open_children, open_node, set_exact_sums
 
 _ROWS, _FEATURES, _ROUNDING = range(3)  # labels of a tree's random choices
 
@@ -57,16 +58,17 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
     """Grow a tree on the derivatives that the rows hold. The `labels` seed its random choices."""
     settings = layout.settings
     sample = settings.subsample, settings.key(*labels, _ROWS)
-    grad, hess, square, n_rows = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
+    totals = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
     if settings.resketches:
         layout.resketch()
+    rounding = settings.key(*labels, _ROUNDING)
     count_mask = 0
     if settings.min_child_samples > 1:
-        counting = Counting.of(hess, n_rows)
-        seed = settings.key(*labels, _ROUNDING)
-        hess = layout.total(layout.each(TrainingRows.add_counts, counting, seed))
+        counting = Counting.of(totals.hess, totals.n_rows)
+        hess = layout.total(layout.each(TrainingRows.add_counts, counting, rounding))
+        totals = totals._replace(hess=hess)
         scale, count_mask = counting.applied_to(scale), counting.mask
-    rule = SplitRule(
+    exact = SplitRule(
         scale.grad_unit,
         scale.hess_unit,
         l2=settings.reg_lambda,
@@ -76,13 +78,14 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
         min_child_samples=settings.min_child_samples if count_mask else 0,
         count_mask=count_mask,
     )
+    rule, grad, hess = _pack(layout, exact, totals, rounding)
     features = FeatureFilter(settings, settings.key(*labels, _FEATURES))
     levels = [Level(0, np.zeros(1, NODE), parents=np.empty(0, np.int64))]
     open_node(rule, levels[0].nodes[0], grad, hess, -np.inf, np.inf)
     while len(levels) - 1 < (settings.max_depth or np.inf):
         level = levels[-1]
         level.allowed = features.allowed(levels)
-        level.nodes["noise"] = settings.category_guard * _noise(layout, scale, square, hess, level)
+        level.nodes["noise"] = settings.category_guard * _noise(layout, scale, totals, rule, level)
         layout.search(level, rule)
         chosen = _choose(levels, settings)
         if not len(chosen):
@@ -92,10 +95,31 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
         levels.append(Level(level.n_grown, np.zeros(2 * len(chosen), NODE), parents=chosen))
         open_children(rule, level.nodes[chosen], layout.monotone, levels[-1].nodes)
     layout.finish_routing()
-    return _prune(levels, rule, settings)
+    nodes = _join(levels)
+    if rule is not exact:
+        sums = layout.total(layout.each(TrainingRows.sum_by_node, len(nodes)))
+        set_exact_sums(exact, nodes, sums)
+    return _prune(nodes, levels, exact, settings)
 
 
-def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -> Array | float:
+def _pack(
+    layout: Layout, rule: SplitRule, totals: Totals, key: np.random.SeedSequence
+) -> tuple[SplitRule, int, int]:
+    """Pack the rows' cells where that is safe. Returns the rule for the cells, and their sums."""
+    can_pack = layout.settings.tree_method != "exact" and not rule.count_mask
+    if can_pack and totals.n_rows >= packing.LEAST_ROWS:
+        how = packing.Packing.of(totals)
+        packed = layout.total(layout.each(TrainingRows.pack, how, key))
+        if packing.is_faithful(packed, totals):
+            for rows in layout.rows:
+                rows.use_packed()
+            return how.applied_to(rule), packed.grad, packed.hess
+    return rule, totals.grad, totals.hess
+
+
+def _noise(
+    layout: Layout, scale: Scale, totals: Totals, rule: SplitRule, level: Level
+) -> Array | float:
     """The gain that a degree of freedom yields by chance, which categorical splits must beat.
 
     It is Σ(wg)² / Σwh, which has the unit of the weights, as gains do.
@@ -106,7 +130,7 @@ def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -
     if not (
         layout.settings.n_levels and type(layout.settings.loss) is SquaredError and level.first
     ):
-        return square * scale.square_unit / (max(hess, 1) * scale.hess_unit)
+        return totals.square * scale.square_unit / (max(totals.hess, 1) * scale.hess_unit)
     layout.finish_routing()
     sums = layout.total(layout.each(TrainingRows.sum_moments, level, scale))
     units = (
@@ -114,8 +138,8 @@ def _noise(layout: Layout, scale: Scale, square: int, hess: int, level: Level) -
         scale.hess_unit / scale.importance,
         scale.square_unit,
     )
-    weight = level.nodes["hess"] * scale.hess_unit
-    mean = level.nodes["grad"] * scale.grad_unit / weight
+    weight = level.nodes["hess"] * rule.hess_unit
+    mean = level.nodes["grad"] * rule.grad_unit / weight
     linear, constant, quadratic = (sums * units).T / weight
     return np.maximum(quadratic - mean * (2 * linear - mean * constant), 0)  # about the node's mean
 
@@ -162,8 +186,7 @@ def _within_budget(nodes: Array, settings: Settings) -> Array:
     return within
 
 
-def _prune(levels: list[Level], rule: SplitRule, settings: Settings) -> Tree:
-    nodes = _join(levels)
+def _prune(nodes: Array, levels: list[Level], rule: SplitRule, settings: Settings) -> Tree:
     left, kept_as = nodes["left"], np.arange(len(nodes))
     categories = {level.first + p: s for level in levels for p, s in level.categories.items()}
     if settings.max_leaves or (settings.tree_method == "exact" and settings.gamma):

@@ -1,5 +1,6 @@
 """The histograms of a level's nodes: which to build, which to get by subtraction, and their use."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,17 +10,23 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .categorical import search_categorical
+from .cells import PACKED, WIDE, pack
 from .split import Features, Level, SplitRule, search_numeric
 
 BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
 
-# fill(histogram_of, out) sets out[k] to the histogram of the node n with histogram_of[n] == k.
+# fill(ids, out) sets out[k] to the histogram of the node ids[k].
 Fill = Callable[[Array, Array], None]
 
 
 def capacity(budget: int, n_cells: int) -> int:
-    """How many histograms fit in so many bytes."""
-    return min(max(budget // (16 * n_cells), 1), 1 << 16)
+    """How many wide histograms fit in so many bytes."""
+    return min(max(budget // (8 * WIDE * n_cells), 1), 1 << 16)
+
+
+def carve(words: Array, *shape: int) -> Array:
+    """The beginning of a flat buffer, in this shape."""
+    return words[: math.prod(shape)].reshape(shape)
 
 
 class Histograms:
@@ -28,29 +35,36 @@ class Histograms:
     Only the smaller is built from rows. A level too wide for the pool is built in batches.
     """
 
-    def __init__(self, features: Features, bins: Bins, absent: Array | None, capacity: int) -> None:
-        """Sparse data gives the cell of each feature's `absent` entries."""
+    def __init__(
+        self, features: Features, bins: Bins, absent: Array | None, budget: int, widest: int = 0
+    ) -> None:
+        """Sparse data gives the cell of each feature's `absent` entries.
+
+        The members of a team must hold equally many histograms, so they all count on the `widest`.
+        """
         self._features, self._bins, self._absent = features, bins, absent
         self._most_levels = int(features.n_levels.max(initial=0))
-        self._pool = np.empty((capacity, len(bins.upper), 2), np.int64)  # committed as it is used
+        n_cells = len(bins.upper)
+        # It is committed as it is used.
+        words = np.empty((count := capacity(budget, widest or n_cells)) * n_cells * WIDE, np.int64)
+        self._pools = {n: carve(words, count * WIDE // n, n_cells, n) for n in (WIDE, PACKED)}
         self._slots: Array | None = None  # where each node of the last level has its histogram
         self._used = 0
 
-    def search(self, level: Level, rule: SplitRule, fill: Fill) -> None:
-        """Record each node's best split."""
-        nodes, pool, everyone = level.nodes, self._pool, np.arange(len(level.nodes))
+    def search(self, level: Level, rule: SplitRule, n_words: int, sizes: Array, fill: Fill) -> None:
+        """Record each node's best split. `sizes` tell how costly they are to fill."""
+        self._pool = pool = self._pools[n_words]
+        nodes, everyone = level.nodes, np.arange(len(level.nodes))
 
         def build(positions: Array, first_slot: int) -> None:
-            histogram_of = np.full(level.n_grown, len(positions), np.uint32)
-            histogram_of[level.first + positions] = everyone[: len(positions)]
             self._used = first_slot + len(positions)
             built = pool[first_slot : self._used]
-            fill(histogram_of, built)
+            fill(level.first + positions, built)
             if self._absent is not None:
                 _add_absent(built, nodes[positions], self._bins.offsets, self._absent)
 
         if level.first and self._slots is not None and self._used + len(nodes) // 2 <= len(pool):
-            smaller = everyone[::2] + (nodes["hess"][1::2] < nodes["hess"][::2])
+            smaller = everyone[::2] + (sizes[1::2] < sizes[::2])
             slots = self._slots[level.parents].repeat(2)
             slots[smaller] = self._used + everyone[: len(smaller)]
             build(smaller, self._used)
@@ -85,10 +99,9 @@ def _subtract(pool: Array, parents: Array, children: Array) -> None:
 @kernel
 def _add_absent(histograms: Array, nodes: Array, offsets: Array, absent: Array) -> None:
     for k in range(len(nodes)):
-        for j in range(len(absent)):
-            grad, hess = nodes[k].grad, nodes[k].hess
-            for cell in range(offsets[j], offsets[j + 1]):
-                grad -= histograms[k, cell, 0]
-                hess -= histograms[k, cell, 1]
-            histograms[k, absent[j], 0] += grad
-            histograms[k, absent[j], 1] += hess
+        totals = nodes[k].grad, nodes[k].hess
+        for word in range(histograms.shape[2]):
+            cells = histograms[k, :, word]
+            total = pack(totals[0], totals[1]) if histograms.shape[2] == PACKED else totals[word]
+            for j in range(len(absent)):
+                cells[absent[j]] += total - cells[offsets[j] : offsets[j + 1]].sum()

@@ -9,7 +9,7 @@ grow the same tree.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,8 @@ from daskml_cocoa.runtime.collectives.fold import add, fold
 from daskml_cocoa.runtime.disk import prefetched
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
-from daskml_cocoa.trees.storage.pages import Page, Routes, Selector
+from daskml_cocoa.trees.storage.pages import Page, Routes
+from daskml_cocoa.trees.storage.partition import Workspace
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part
 from daskml_cocoa.trees.storage.rows import TrainingRows
 from daskml_cocoa.trees.storage.sketch import Sketch
@@ -89,7 +90,7 @@ class RowLayout(Layout):
             rows.margin = shard.state.values
         self._kept = team.shards[0].cache  # buffers outlive the call, to keep their pages mapped
         # Rows descend during the next pass over the pages, so that a level reads each page once.
-        self._pending: Routes | None = None
+        self._pending: tuple[Routes, Array, int] | None = None  # with the parents and first child
 
     def total(self, values: list[T]) -> T:
         return self.team.allreduce(reduce(add, values))
@@ -116,35 +117,47 @@ class RowLayout(Layout):
         summed = self._kept.get("histograms")
         if summed is None or summed.bins is not self._parts[0].bins:
             summed = self._kept["histograms"] = TeamHistograms(self.team, self._parts[0])
-        summed.own.search(level, rule, partial(self._fill, summed))
+
+        def fill(ids: Array, out: Array) -> None:
+            for batch in summed.batches(out):
+                summed.add_up(self.team, self._accumulate, ids[batch], out[batch])
+                self._pending = None
+
+        # No member knows how many rows a node has, so their Hessians stand in for that.
+        summed.own.search(level, rule, self.rows[0].cells.shape[1], level.nodes["hess"], fill)
         self._allreduce_splits(level)
 
     def descend(self, level: Level) -> None:
-        part = self._parts[0]
-        self._pending = Routes.of(level, level.splitting, part.bins, part.features)
+        part, splitting = self._parts[0], level.splitting
+        routes = Routes.of(level, splitting, part.bins, part.features)
+        self._pending = routes, level.first + splitting, level.n_grown
 
     def finish_routing(self) -> None:
-        if self._pending is not None:
-            self.team.spread(lambda i: sum(1 for _ in self._routed([i])), range(len(self.rows)))
-            self._pending = None
+        rooms = self._kept["histograms"].rooms
 
-    def _fill(self, summed: TeamHistograms, histogram_of: Array, out: Array) -> None:
-        def accumulate(blocks: range, select: Selector, batch: range, own: Array) -> None:
-            shifted = histogram_of - np.uint32(batch.start)  # earlier ones wrap round, out of range
-            for page, rows in self._routed(blocks):
-                page.accumulate(summed.bins, select(rows, page.rows, shifted, len(batch)), own)
+        def on_thread(k: int) -> None:
+            for i in range(k, len(self.rows), len(rooms)):
+                for _ in self._routed([i], rooms[k]) if self._pending else ():
+                    pass
+                self.rows[i].label()
 
-        for batch in summed.batches(len(out)):
-            summed.add_up(self.team, accumulate, batch, out[batch.start : batch.stop])
-            self._pending = None
+        self.team.spread(on_thread, range(len(rooms)))
+        self._pending = None
 
-    def _routed(self, indices: Iterable[int]) -> Iterator[tuple[Page, TrainingRows]]:
-        """Some blocks' pages and their rows, whose nodes are brought up to date."""
-        blocks = ((self._parts[i], self.rows[i]) for i in indices)
-        for page, rows in self._read((page, rows) for part, rows in blocks for page in part.pages):
-            if self._pending is not None:
-                node = rows.node[page.rows]
-                page.route(self._parts[0].bins, self._pending, node, node)
+    def _accumulate(self, blocks: range, room: Workspace, ids: Array, out: Array) -> None:
+        for page, rows in self._routed(blocks, room):
+            page.accumulate(rows.select(page.number, ids, room), out)
+
+    def _routed(
+        self, indices: Iterable[int], room: Workspace
+    ) -> Iterator[tuple[Page, TrainingRows]]:
+        """Some blocks' pages and their rows, which have been sent down to the newest level."""
+        pages = ((page, self.rows[i]) for i in indices for page in self._parts[i].pages)
+        for page, rows in self._read(pages):
+            if self._pending:
+                routes, parents, first = self._pending
+                page.mark_sides(self._parts[0].bins, routes, rows.partition, room.right)
+                rows.partition.split(page.number, parents, room.right, first, room)
             yield page, rows
 
 
@@ -153,7 +166,7 @@ class ColumnLayout(Layout):
         super().__init__(team, settings)
         self._parts: list[Part] = [part for shard in team.shards for part in shard.cache["parts"]]
         # A worker's shards all describe the same rows, so they share the first one's.
-        first = team.shards[0]
+        first, self._room = team.shards[0], Workspace()
         self.rows = [first.cache["rows"]]
         self.rows[0].margin = first.state.values
         for shard in team.shards:
@@ -189,19 +202,23 @@ class ColumnLayout(Layout):
         self._allreduce_splits(level)
 
     def descend(self, level: Level) -> None:
-        node, splitting = self.rows[0].node, level.splitting
+        (rows,), splitting = self.rows, level.splitting
         chosen = level.nodes["feature"][splitting]
-        right = np.zeros(len(node), np.bool_)
+        right = np.zeros(len(rows.node), np.bool_)
         for part in self._parts:
             ids = part.features.ids
             own = splitting[ids.take(ids.searchsorted(chosen), mode="clip") == chosen]
             if len(own):
-                right |= part.sides(level, own, node)
-        bits = np.packbits(right)
-        self.team.allreduce_into(bits)  # no two workers set the same bit
-        child = np.arange(level.n_grown, dtype=np.uint32)
-        child[level.first + splitting] = level.nodes["left"][splitting]
-        np.add(child.take(node), np.unpackbits(bits, count=len(node)), out=node)
+                part.mark_sides(level, own, rows, right)
+        if self.team.size > 1:
+            bits = np.packbits(right)
+            self.team.allreduce_into(bits)  # no two workers set the same bit
+            right = np.unpackbits(bits, count=len(right)).view(np.bool_)
+        for page, span in enumerate(rows.partition.pages):
+            rows.partition.split(
+                page, level.first + splitting, right[span], level.n_grown, self._room
+            )
+        rows.label()
 
     def finish_routing(self) -> None:
         """Rows have descended already."""

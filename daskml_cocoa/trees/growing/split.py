@@ -9,6 +9,8 @@ from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.trees.storage.binning import Bins
 
+from .cells import PACKED, pack, read, unpack
+
 # A node of a growing tree, and the best split found for it so far.
 NODE = np.dtype(
     [
@@ -122,6 +124,18 @@ def open_node(rule: SplitRule, node: Any, grad: int, hess: int, lower: float, up
 
 
 @kernel
+def set_exact_sums(rule: SplitRule, nodes: Array, sums: Array) -> None:
+    """Work out every node's weight again, within its bounds, from the `sums` of the leaves."""
+    for i in range(len(nodes) - 1, -1, -1):
+        node = nodes[i]
+        node.grad, node.hess = sums[i, 0], sums[i, 1]
+        if node.left:
+            node.grad = nodes[node.left].grad + nodes[node.left + 1].grad
+            node.hess = nodes[node.left].hess + nodes[node.left + 1].hess
+        node.weight, node.score = _solve(rule, node, node.grad, node.hess)
+
+
+@kernel
 def open_children(rule: SplitRule, parents: Array, monotone: Array, children: Array) -> None:
     for i in range(len(parents)):
         node = parents[i]
@@ -145,7 +159,7 @@ def score_to_beat(node: Any) -> float:
 
 @kernel(inline="always")
 def may_reach(
-    rule: SplitRule, to_beat: float, grad: Integer, hess: Integer, rest: int, rest_hess: int
+    rule: SplitRule, to_beat: float, grad: Any, hess: Any, rest: Any, rest_hess: Any
 ) -> bool:
     """A quick test without division. L1 and bounds only lower a score, so it ignores them."""
     g, h = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
@@ -209,6 +223,26 @@ def cut_may_reach(rule: SplitRule, to_beat: float, total: Any, below: Any, missi
 
 
 @kernel
+def _any_may_reach(
+    rule: SplitRule, to_beat: float, total: Any, missing: Any, words: Array, running: Array
+) -> bool:
+    """`cut_may_reach` for all of a feature's packed cells, in vector instructions."""
+    word = np.int64(0)
+    for i in range(len(words)):
+        word += words[i]
+        running[i] = word
+    n_reaching = 0
+    for side in range(1 + (missing[1] != 0)):
+        extra = pack(missing[0], missing[1]) * side
+        for i in range(len(words)):
+            grad, hess = unpack(running[i] + extra)
+            left = np.float64(grad), np.float64(hess)
+            right = np.float64(total[0]) - left[0], np.float64(total[1]) - left[1]
+            n_reaching += may_reach(rule, to_beat, left[0], left[1], right[0], right[1])
+    return n_reaching > 0
+
+
+@kernel
 def search_numeric(
     rule: SplitRule,
     nodes: Array,
@@ -220,6 +254,7 @@ def search_numeric(
     allowed: Array,
 ) -> None:
     """Try every edge of every numeric feature for `nodes[positions]`."""
+    running = np.empty(len(bins.upper), np.int64)
     for position in positions:
         node, histogram = nodes[position], histograms[slots[position]]
         total, to_beat = (node.grad, node.hess), score_to_beat(node)
@@ -229,13 +264,18 @@ def search_numeric(
             start, last = bins.offsets[j], bins.offsets[j + 1] - 1
             missing = (np.int64(0), np.int64(0))
             if np.isnan(bins.upper[last]):
-                missing = (histogram[last, 0], histogram[last, 1])
+                missing = read(histogram, last)
             cells = histogram[start:last]
+            if cells.shape[1] == PACKED and not _any_may_reach(
+                rule, to_beat, total, missing, cells.reshape(-1), running
+            ):
+                continue
             grad = hess = 0
             for cell in range(len(cells)):
-                grad += cells[cell, 0]
-                hess += cells[cell, 1]
-                if cut_may_reach(rule, to_beat, total, (grad, hess), missing) and cells[cell, 1]:
+                own_grad, own_hess = read(cells, cell)
+                grad += own_grad
+                hess += own_hess
+                if cut_may_reach(rule, to_beat, total, (grad, hess), missing) and own_hess:
                     sign = features.monotone[j]
                     if offer_cut(rule, node, features.ids[j], sign, (grad, hess), missing):
                         node.threshold, to_beat = bins.upper[start + cell], score_to_beat(node)

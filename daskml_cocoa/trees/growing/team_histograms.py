@@ -1,19 +1,21 @@
 """Histograms of rows that are spread over threads and workers, summed within the budget."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Team
-from daskml_cocoa.trees.storage.pages import Selector
+from daskml_cocoa.trees.storage.partition import Workspace
 from daskml_cocoa.trees.storage.parts import BinnedPart
 
 from . import histogram
+from .cells import WIDE
+from .histogram import carve
 
-# accumulate(blocks, selector, batch, out) adds some blocks' rows to a batch of histograms.
-Accumulate = Callable[[range, Selector, range, Array], None]
+# accumulate(blocks, room, ids, out) adds some blocks' rows to the histograms of some nodes.
+Accumulate = Callable[[range, Workspace, Array, Array], None]
 
 
 class TeamHistograms:
@@ -41,7 +43,8 @@ class TeamHistograms:
             part.features.take(slice(first, stop)),
             bins.between(first, stop),
             None if part.absent is None else part.absent[first:stop] - bins.offsets[first],
-            histogram.capacity(half, widest),
+            half,
+            widest,
         )
         n_cells = len(bins.upper)
         in_transit = (n_cells + (team.size - 1) * widest) * (team.size > 1)
@@ -50,21 +53,23 @@ class TeamHistograms:
         copies = max(team.allgather(n_threads))
         self._batch_size = histogram.capacity(half, copies * n_cells + in_transit)
         # These are reused, because fresh pages cost more than filling them.
-        self._local = np.empty((n_threads, self._batch_size, n_cells, 2), np.int64)
-        self._outbox = np.empty((self._batch_size * n_cells, 2), np.int64)
-        self._selectors = [Selector() for _ in range(n_threads)]
+        words = np.empty((n_threads + 1, self._batch_size * n_cells * WIDE), np.int64)
+        self._outbox, *self._local = words
+        self.rooms = [Workspace() for _ in range(n_threads)]
 
-    def batches(self, count: int) -> Iterator[range]:
-        return (range(count)[i : i + self._batch_size] for i in range(0, count, self._batch_size))
+    def batches(self, out: Array) -> list[slice]:
+        size = self._batch_size * WIDE // out.shape[2]
+        return [slice(first, first + size) for first in range(0, len(out), size)]
 
-    def add_up(self, team: Team, accumulate: Accumulate, batch: range, out: Array) -> None:
-        """Set `out` to this member's cells of a batch of histograms of all rows."""
-        count, n_threads, alone = len(batch), len(self._local), team.size == 1
+    def add_up(self, team: Team, accumulate: Accumulate, ids: Array, out: Array) -> None:
+        """Set `out` to this member's cells of a batch of nodes' histograms of all rows."""
+        (count, _, n_words), n_threads, alone = out.shape, len(self.rooms), team.size == 1
 
         def on_thread(k: int) -> Array:
-            own = out if alone and not k else self._local[k, :count]
+            own = carve(self._local[k], count, len(self.bins.upper), n_words)
+            own = out if alone and not k else own
             own.fill(0)
-            accumulate(range(k, len(team.shards), n_threads), self._selectors[k], batch, own)
+            accumulate(range(k, len(team.shards), n_threads), self.rooms[k], ids, own)
             return own
 
         local, *others = team.spread(on_thread, range(n_threads))
@@ -74,7 +79,7 @@ class TeamHistograms:
             return
         pieces = []
         for rank, (first, stop) in enumerate(pairwise(self._cells)):
-            piece = self._outbox[count * first : count * stop].reshape(count, stop - first, 2)
+            piece = carve(self._outbox[count * first * n_words :], count, stop - first, n_words)
             pieces.append(out if rank == team.rank else piece)
             pieces[-1][:] = local[:, first:stop]
         team.reduce_scatter(pieces)

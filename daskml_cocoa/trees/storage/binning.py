@@ -11,7 +11,7 @@ from .sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
 GROUP = 4  # bytes of a row that lie side by side; their histograms together fit the L1 cache
-_TILE = 512
+_TILE, _BUCKETS = 512, 1024
 
 
 class Bins(NamedTuple):
@@ -51,8 +51,8 @@ class Bins(NamedTuple):
         return Bins(*map(readonly, self))
 
     def encode_dense(self, X: Array) -> Array:
-        """Bin numbers, of shape (groups, rows, `GROUP`)."""
-        codes = np.zeros((self.place.max() // GROUP + 1, len(X), GROUP), np.uint8)
+        """Bin numbers, of shape (groups, rows), with `GROUP` bytes in each."""
+        codes = np.zeros((self.place.max() // GROUP + 1, len(X)), np.uint32)
         _encode_dense(readonly(X), self, codes)
         return readonly(codes)
 
@@ -141,29 +141,65 @@ def _bin_weight(mass: Array, n_bins: int) -> float:
         share = light / (n_bins - n_heavy)
 
 
+@kernel(inline="always")
+def _bucket(value: float, low: float, density: float) -> np.uint32:
+    """Never less for a greater value. NaN is in the first."""
+    position = (value - low) * density
+    position = position if position > 0 else 0.0
+    return np.uint32(np.int32(position if position < _BUCKETS - 1 else _BUCKETS - 1))
+
+
+@kernel
+def _index_edges(bins: Bins) -> tuple[Array, Array, Array]:
+    """Cut each feature's range into equal buckets, which leave few bins to choose among.
+
+    Returns the buckets' origins and densities, the first bin to try in each, and how many to try.
+    """
+    n_features = len(bins.place)
+    scales, spans = np.zeros((n_features, 2)), np.ones(n_features, np.int64)
+    firsts = np.zeros((n_features, _BUCKETS), np.uint16)
+    for j in range(n_features):
+        upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
+        edges = upper[: len(upper) - 1 - np.isnan(upper[-1])]
+        if len(edges) > 1 and 0 < _BUCKETS / (edges[-1] - edges[0]) < np.inf:
+            scales[j, 0], scales[j, 1] = edges[0], _BUCKETS / (edges[-1] - edges[0])
+        counts = firsts[j]
+        for edge in edges:
+            own = _bucket(edge, scales[j, 0], scales[j, 1])
+            counts[own] += 1
+            spans[j] = max(spans[j], counts[own] + 1)
+        below = 0
+        for bucket in range(_BUCKETS):
+            counts[bucket], below = min(below, len(edges) + 1 - spans[j]), below + counts[bucket]
+    return scales, firsts, spans
+
+
 @kernel
 def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
     """Binary searches without branches, a tile of rows in step so that their loads overlap."""
     values, found = np.empty(_TILE), np.empty(_TILE, np.uint32)
+    scales, firsts, spans = _index_edges(bins)
     for first in range(0, len(X), _TILE):
         tile = X[first : first + _TILE]
         for j in range(X.shape[1]):
-            upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
+            upper, starts = bins.upper[bins.offsets[j] : bins.offsets[j + 1]], firsts[j]
+            low, density, span = scales[j, 0], scales[j, 1], spans[j]
             for i in range(len(tile)):
-                values[i], found[i] = tile[i, j], 0
-            span = len(upper) - np.isnan(upper[-1])
+                values[i] = tile[i, j]
+            for i in range(len(tile)):
+                found[i] = _bucket(values[i], low, density)
+            for i in range(len(tile)):
+                found[i] = starts[found[i]]
             while span > 1:
                 half = np.uint32(span // 2)
                 edges = upper[half - 1 :]
                 for i in range(len(tile)):
                     found[i] += half * np.uint32(edges[found[i]] <= values[i])
                 span -= half
-            out, byte = codes[bins.place[j] // GROUP, first:], np.uint64(bins.place[j] % GROUP)
+            out = codes[bins.place[j] // GROUP, first:]
+            shift, last = np.uint32(8 * (bins.place[j] % GROUP)), np.uint32(len(upper) - 1)
             for i in range(len(tile)):
-                code = len(upper) - 1 if np.isnan(values[i]) else np.int64(found[i])
-                out[i, byte] = code & 255
-                if len(upper) > 256:
-                    out[i, byte + np.uint64(1)] = code >> 8
+                out[i] |= (last if np.isnan(values[i]) else found[i]) << shift
 
 
 @kernel

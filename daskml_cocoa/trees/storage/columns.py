@@ -10,6 +10,7 @@ from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array, Matrix
 
 STRIP_ENTRIES = 1 << 20
+_TILE = 2048
 
 
 class SortedColumns(NamedTuple):
@@ -77,7 +78,9 @@ def sort_columns(X: Matrix, missing: float, *, rows: bool = True) -> Iterator[So
 
 
 def _sort_dense(strip: Array, rows: bool) -> tuple[Array, Array]:
-    columns = np.array(strip.T, order="C")
+    columns = np.empty(strip.shape[::-1], strip.dtype)
+    for first in range(0, len(strip), _TILE):  # so that a row is read from memory only once
+        columns[:, first : first + _TILE] = strip[first : first + _TILE].T
     if not rows:
         columns.sort()
         return columns.ravel(), np.empty(0)

@@ -8,13 +8,14 @@ from scipy import sparse
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.trees.growing import exact
-from daskml_cocoa.trees.growing.histogram import Histograms, capacity
+from daskml_cocoa.trees.growing.histogram import Histograms
 from daskml_cocoa.trees.growing.split import Features, Level, SplitRule
 from daskml_cocoa.trees.settings import Settings
 
 from .binning import Bins
 from .columns import absent_value, sort_columns
-from .pages import Page, Routes, Selector, absent_cells, make_pages
+from .pages import Page, Routes, absent_cells, make_pages
+from .partition import Workspace
 from .rows import TrainingRows
 from .sketch import Sketch
 
@@ -58,26 +59,22 @@ class BinnedPart:
     ) -> None:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
-            room, self._select = capacity(budget, len(self.bins.upper)), Selector()
-            self._histograms = Histograms(self.features, self.bins, self.absent, room)
+            self._histograms = Histograms(self.features, self.bins, self.absent, budget)
+            self._room = Workspace()
 
-        def fill(histogram_of: Array, out: Array) -> None:
+        def fill(ids: Array, out: Array) -> None:
             out.fill(0)
             for page in read(self.pages):
-                page.accumulate(
-                    self.bins, self._select(rows, page.rows, histogram_of, len(out)), out
-                )
+                page.accumulate(rows.select(page.number, ids, self._room), out)
 
-        self._histograms.search(level, rule, fill)
+        sizes = rows.partition.sizes(slice(level.first, level.n_grown))
+        self._histograms.search(level, rule, rows.cells.shape[1], sizes, fill)
 
-    def sides(self, level: Level, positions: Array, node: Array) -> Array:
-        """For each row, whether it is in one of these nodes and goes right."""
-        routes = Routes.of(level, positions, self.bins, self.features)
-        routes.child.fill(0)
-        right = np.empty_like(node)
+    def mark_sides(self, level: Level, positions: Array, rows: TrainingRows, right: Array) -> None:
+        """Set `right` for the rows of these nodes."""
+        routes, partition = Routes.of(level, positions, self.bins, self.features), rows.partition
         for page in self.pages:
-            page.route(self.bins, routes, node[page.rows], right[page.rows])
-        return right.astype(np.bool_)
+            page.mark_sides(self.bins, routes, partition, right[partition.pages[page.number]])
 
 
 class SortedPart:
@@ -113,20 +110,21 @@ class SortedPart:
             n_kept = exact.scan(rule, level.nodes, *data, columns, room)
             self._columns[strip.first] = columns[:n_kept]
 
-    def sides(self, level: Level, positions: Array, node: Array) -> Array:
+    def mark_sides(self, level: Level, positions: Array, rows: TrainingRows, right: Array) -> None:
         splits, ids = level.nodes[positions], level.first + positions
         column_of = np.full(level.n_grown, -1)
         column_of[ids] = self.features.ids.searchsorted(splits["feature"])
         absent_right = np.zeros(level.n_grown, np.bool_)
         missing = np.isnan(absent_value(self._settings.missing))
         absent_right[ids] = splits["missing_right"] if missing else splits["threshold"] <= 0
-        right, columns = absent_right.take(node), np.unique(column_of[ids])
+        if absent_right.any():
+            right |= absent_right.take(rows.node)
+        columns = np.unique(column_of[ids])
         for strip in self._strips:
             own = columns[
                 (strip.first <= columns) & (columns < strip.first + len(strip.starts) - 1)
             ]
-            exact.mark_sides(strip, own, column_of, level.nodes, level.first, node, right)
-        return right
+            exact.mark_sides(strip, own, column_of, level.nodes, level.first, rows.node, right)
 
 
 Part = BinnedPart | SortedPart

@@ -10,9 +10,11 @@ from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
 from daskml_cocoa.trees.boosting.losses import Objective
-from daskml_cocoa.trees.growing import exact, fixed_point
+from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
+
+from .partition import Partition, Selection, Workspace
 
 _ALL_ONES = readonly(np.empty(0))
 
@@ -63,8 +65,12 @@ class TrainingRows:
         The sum of the trees so far. It is the shard's state; all else here can be rebuilt.
     pairs : ndarray of shape (n_rows, 2)
         The quantised gradient and Hessian for the tree being grown.
+    cells : ndarray of shape (n_rows, 1 or 2)
+        What that tree's splits are chosen by: the pairs, or their packed form.
+    partition : Partition
+        The rows of each of its leaves.
     node : ndarray of shape (n_rows,)
-        Where each row is in that tree.
+        Each row's leaf, as of the last `label`.
     some_excluded : bool
         Whether any row may have been left out of that tree, with a pair of zeros.
     """
@@ -81,7 +87,9 @@ class TrainingRows:
             float(len(y) if weight is None else weight.sum()),
             1.0 if importance is None else float(importance.max(initial=0)),
         )
-        self.pairs = np.empty((len(y), 2), np.int64)
+        self.cells = self.pairs = np.empty((len(y), 2), np.int64)
+        self._packed = np.empty((len(y), 1), np.int64)
+        self.partition = Partition(np.empty(len(y), np.uint16))
         self.node = np.zeros(len(y), np.uint32)
         self._outputs: Iterator[None] = iter(())
         self._described_level = -1
@@ -102,7 +110,7 @@ class TrainingRows:
 
     def quantise(
         self, scale: fixed_point.Scale, share: float, key: np.random.SeedSequence
-    ) -> tuple[int, int, int, int]:
+    ) -> fixed_point.Totals:
         """Weigh and round the derivatives of a random `share` of the rows, and return the sums."""
         weight = self._weight
         if share < 1:
@@ -110,7 +118,27 @@ class TrainingRows:
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
         self.some_excluded = len(weight) > 0
         self._described_level = -1
-        return fixed_point.quantise(self.pairs, weight, self._importance, scale)
+        self.cells = self.pairs
+        self.partition.reset()
+        sums = fixed_point.quantise(self.pairs.reshape(-1), weight, self._importance, scale)
+        return fixed_point.Totals(*sums)
+
+    def pack(self, how: packing.Packing, key: np.random.SeedSequence) -> packing.PackedTotals:
+        pairs, out = self.pairs.reshape(-1), self._packed.reshape(-1)
+        return packing.PackedTotals(*packing.pack_rows(pairs, how, _word(key), self.start, out))
+
+    def use_packed(self) -> None:
+        self.cells = self._packed
+
+    def select(self, page: int, ids: Array, room: Workspace) -> Selection:
+        """A page's rows that count, of these nodes."""
+        return self.partition.select(page, ids, self.cells, self.some_excluded, room)
+
+    def label(self) -> None:
+        self.partition.label(self.node)
+
+    def sum_by_node(self, n_nodes: int) -> Array:
+        return packing.sum_by_node(self.pairs, self.node, n_nodes)
 
     def add_counts(self, counting: fixed_point.Counting, key: np.random.SeedSequence) -> int:
         return fixed_point.add_counts(self.pairs, counting, _word(key), self.start)
@@ -128,7 +156,7 @@ class TrainingRows:
         """The rows as `exact.scan` reads them, worked out once a level for all parts."""
         with self._lock:
             if self._described_level != level.first:
-                exact.describe_rows(self.node, self.pairs, level.first, self._described)
+                exact.describe_rows(self.node, self.cells, level.first, self._described)
                 self._described_level = level.first
             return self._described
 

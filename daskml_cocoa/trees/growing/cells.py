@@ -1,0 +1,55 @@
+"""A gradient and a Hessian side by side: a row's own, or their sums in a cell of a histogram.
+
+A *wide* cell is two 64-bit words. A *packed* one is a single word, with the gradient in its upper
+half. Either kind is added with one instruction, and sums of either are exact.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array, Integer
+
+PACKED, WIDE = 1, 2  # words in a cell, which are an array's last axis
+
+_INDEX, _WORD = ir.IntType(32), ir.IntType(64)
+
+
+@kernel(inline="always")
+def pack(grad: Integer, hess: Integer) -> Integer:
+    return (grad << 32) + hess
+
+
+@kernel(inline="always")
+def unpack(word: Integer) -> tuple[np.int32, np.int32]:
+    return np.int32(word >> 32), np.int32(word)
+
+
+@kernel(inline="always")
+def read(cells: Array, i: Integer) -> tuple[Integer, Integer]:
+    """The gradient and Hessian of `cells[i]`, whichever kind it is."""
+    word = cells[i, 0]
+    if cells.shape[1] == PACKED:
+        return word >> 32, word & 0xFFFFFFFF
+    return word, cells[i, 1]
+
+
+@intrinsic
+def add_to(typing_context: Any, cells: Any, start: Any, offset: Any, words: Any) -> Any:
+    """`cells.reshape(-1, len(words))[start + offset] += words`, for a tuple of one or two."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        value = builder.extract_value(args[3], 0)
+        if len(words) == WIDE:
+            pair = builder.insert_element(ir.VectorType(_WORD, 2)(ir.Undefined), value, _INDEX(0))
+            value = builder.insert_element(pair, builder.extract_value(args[3], 1), _INDEX(1))
+        data = context.make_array(cells)(context, builder, args[0]).data
+        first = builder.gep(builder.bitcast(data, value.type.as_pointer()), [args[1]])
+        address = builder.gep(first, [args[2]])
+        builder.store(builder.add(builder.load(address, align=8), value), address, align=8)
+
+    return types.void(cells, types.intp, types.intp, words), generate

@@ -1,0 +1,81 @@
+"""Gradients coarse enough to share a word with their Hessians, for choosing splits only.
+
+Shi et al. ("Quantized training of gradient boosting decision trees", 2022) show that a few bits
+choose splits as well, if the rounding is unbiased and the leaves come from the exact sums. Here the
+step is set by the *sum* of the magnitudes, not by their peak. So no sum of rows can overflow its
+half of the word, and an outlier costs the other rows only its share of that sum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._jit import kernel
+from daskml_cocoa._typing import Array, Integer
+
+from .cells import add_to, pack
+from .fixed_point import Totals, dither, round_off
+from .split import SplitRule
+
+LEAST_ROWS = 1 << 15  # smaller fits gain little, and stay exact
+_SUM_BITS = 30
+_LEAST_STEPS = 4  # a value of fewer steps is coarse
+
+
+class PackedTotals(NamedTuple):
+    grad: int
+    hess: int
+    n_coarse: int  # rows with a gradient or a Hessian that is not zero, but coarse
+
+
+class Packing(NamedTuple):
+    """How many bits are rounded off."""
+
+    grad_bits: int
+    hess_bits: int
+
+    @classmethod
+    def of(cls, totals: Totals) -> "Packing":
+        sums = totals.absolute_grad, totals.hess
+        return cls(*(max(total.bit_length() - _SUM_BITS, 0) for total in sums))
+
+    def applied_to(self, rule: SplitRule) -> SplitRule:
+        return rule._replace(
+            grad_unit=rule.grad_unit * 2.0**self.grad_bits,
+            hess_unit=rule.hess_unit * 2.0**self.hess_bits,
+        )
+
+
+def is_faithful(packed: PackedTotals, totals: Totals) -> bool:
+    """Whether most rows have kept their detail. If not, a few wild or heavy ones swamp them.
+
+    It also means that there are under 2**29 rows, so that rounding them all up cannot overflow.
+    """
+    return 2 * packed.n_coarse <= totals.n_rows
+
+
+@kernel
+def pack_rows(
+    pairs: Array, packing: Packing, key: np.uint64, first_row: int, out: Array
+) -> tuple[Integer, Integer, Integer]:
+    """As in `pairs`, the Hessian is zero just for rows that do not count. Arrays are flat."""
+    grad_bits, hess_bits = packing
+    grad = hess = n_coarse = np.int64(0)
+    for i in range(len(out)):
+        g, h, noise = pairs[2 * i], pairs[2 * i + 1], dither(key, first_row + i)
+        small_grad = (abs(g) >> grad_bits < _LEAST_STEPS) & (g != 0)
+        n_coarse += small_grad | (h >> hess_bits < _LEAST_STEPS) & (h != 0)
+        g = round_off(g, grad_bits, noise)
+        h = max(round_off(h, hess_bits, noise << np.uint64(32)), np.int64(h != 0))
+        out[i] = pack(g, h)
+        grad += g
+        hess += h
+    return grad, hess, n_coarse
+
+
+@kernel
+def sum_by_node(pairs: Array, node: Array, n_nodes: int) -> Array:
+    sums = np.zeros((n_nodes, 2), np.int64)
+    for row in range(len(node)):
+        add_to(sums, 0, node[row], (pairs[row, 0], pairs[row, 1]))
+    return sums
