@@ -11,7 +11,12 @@ import threading
 from collections import Counter
 from contextlib import suppress
 from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from daskml_cocoa.runtime import Leader
+from daskml_cocoa.runtime.collectives.link import WorkerLink
 from tests.clusters import kill, start_cluster, worker_pids
 from tests.disturbance import MODELS, AtRound, lazy_data, signature
 
@@ -28,16 +33,26 @@ def make_trouble(client, rng, done, acts):
             acts[act] += 1
 
 
-def kill_a_holder(client, acts):
-    """Kill a worker that has some of the current fit's state."""
+#: Where a worker is to die, and the models that pass through there.
+TRAPS = {
+    "in a collective": (WorkerLink, "swap", ["trees", "newton"]),
+    "in the step": (Leader, "_run", ["dual", "primal", "published"]),
+}
 
-    def pid_if_holding(dask_worker):
-        return getattr(dask_worker.plugins.get("daskml_cocoa"), "runs", None) and os.getpid()
 
-    holders = filter(None, client.run(pid_if_holding, on_error="ignore").values())
-    with suppress(StopIteration, ProcessLookupError):  # other trouble got there first
-        kill(next(holders))
-        acts["aimed kill"] += 1
+def set_trap(where, marker):
+    """On each worker. The first to get there leaves the marker, and is killed."""
+    owner, method, _ = TRAPS[where]
+    original = getattr(owner, method)
+
+    def deadly(*args):
+        setattr(owner, method, original)
+        with suppress(FileExistsError):
+            marker.touch(exist_ok=False)
+            kill(os.getpid())
+        return original(*args)
+
+    setattr(owner, method, deadly)
 
 
 class Recoveries(logging.Filter):
@@ -52,29 +67,39 @@ class Recoveries(logging.Filter):
 
 def main(fits=50, seed=0):
     rng = random.Random(seed)
-    plans = [(rng.choice(sorted(MODELS)), lazy_data(40_000, seed=fit)) for fit in range(fits)]
-    twins = [signature(MODELS[name]().fit(*data)) for name, data in plans]
+    # Random trouble seldom hits those places, so two fits in five have a trap.
+    traps = list(islice(cycle([*TRAPS, None, None, None]), fits))
+    names = [rng.choice(TRAPS[trap][2] if trap else sorted(MODELS)) for trap in traps]
+    data = [lazy_data(40_000, seed=fit) for fit in range(fits)]
+    twins = [signature(MODELS[name]().fit(*own)) for name, own in zip(names, data, strict=True)]
     recoveries, acts, done, differing = Recoveries(), Counter(), threading.Event(), []
     logging.getLogger("daskml_cocoa").addFilter(recoveries)
-    with start_cluster(n_workers=3) as client:
+    with start_cluster(n_workers=3) as client, TemporaryDirectory() as folder:
         trouble = threading.Thread(target=make_trouble, args=(client, rng, done, acts))
-        trouble.start()
         try:
-            for number, ((name, data), twin) in enumerate(zip(plans, twins, strict=True)):
-                model = MODELS[name]()
-                if number % 3 == 0:  # random trouble may miss every one of a few short fits
-                    model.set_callbacks(AtRound({1: partial(kill_a_holder, client, acts)}))
-                if signature(model.fit(*data)) != twin:
+            for number, (name, trap) in enumerate(zip(names, traps, strict=True)):
+                model, marker = MODELS[name](), Path(folder, str(number))
+                if trap:
+                    arm = partial(client.run, set_trap, trap, marker, on_error="ignore")
+                    model.set_callbacks(AtRound({1: arm}))
+                if number == len(TRAPS):  # so that each trap is sure to spring once
+                    trouble.start()
+                if signature(model.fit(*data[number])) != twins[number]:
                     differing.append((number, name))
+                if marker.exists():
+                    acts[trap] += 1
         finally:
             done.set()
-            trouble.join()
+            if trouble.is_alive():
+                trouble.join()
     print(f"{fits - len(differing)} of {fits} models equal their undisturbed twins,")
     print(f"through {dict(acts)} and {recoveries.count} recoveries.")
     if differing:
         sys.exit(f"These differ: {differing}")
     if not recoveries.count:
         sys.exit("No fit had to recover, so nothing was tested.")
+    if missed := [trap for trap in TRAPS if not acts[trap]]:
+        sys.exit(f"No worker was killed {missed[0]}.")
 
 
 if __name__ == "__main__":

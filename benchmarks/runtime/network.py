@@ -7,7 +7,10 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import psutil
 from distributed import Client, LocalCluster
+
+from benchmarks.runtime import relay
 
 HUB = "10.77.0.1"
 
@@ -23,11 +26,30 @@ def _shell(script):
     subprocess.run(["sh", "-ec", script], check=True)
 
 
+def _start(stack, command):
+    """A process that lasts as long as the stack, once it has printed a line to say it is ready."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = stack.enter_context(subprocess.Popen(command, **pipes))
+    stack.callback(process.kill)
+    process.stdout.readline()
+    return process
+
+
+def count_bytes():
+    """Bytes sent and received so far: by the client and scheduler, and then by each worker."""
+    counters = psutil.net_io_counters(pernic=True)
+    ports = [counters[name] for name in sorted(counters) if name.startswith("port")]
+    # The client's messages to the scheduler go by loopback, where they count once.
+    hub = counters["hub"].bytes_sent + counters["lo"].bytes_sent, counters["hub"].bytes_recv
+    return [hub, *((port.bytes_recv, port.bytes_sent) for port in ports)]
+
+
 @contextmanager
-def linked_cluster(n_workers, megabits=None):
+def linked_cluster(n_workers, megabits=None, delay=0.0):
     """Workers in namespaces of their own, each behind a link of this speed in both directions.
 
-    The scheduler and the client sit on the switch. Call `isolate` first.
+    A packet takes `delay` seconds from one worker to another, and half of that to the scheduler and
+    the client, which sit on the switch. Call `isolate` first.
     """
     shape = f"tc qdisc add dev {{}} root tbf rate {megabits}mbit burst 32kb latency 100ms"
     shape = shape if megabits else "true"
@@ -43,21 +65,23 @@ def linked_cluster(n_workers, megabits=None):
                 f"echo; read _; ip link set lo up; ip addr add {host}/24 dev wire; "
                 f"ip link set wire up; {shape.format('wire')}; "
                 f"exec {sys.executable} -m distributed.cli.dask_worker {local.scheduler_address} "
-                f"--host {host} --nthreads 1 --memory-limit 9GB --no-dashboard"
+                f"--host {host} --nthreads 1 --memory-limit 9GB --no-dashboard --no-nanny"
             )
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            command = ["unshare", "-n", "sh", "-ec", inside]
-            worker = subprocess.Popen(command, stderr=subprocess.DEVNULL, **pipes)
-            stack.enter_context(worker)
-            stack.callback(worker.terminate)
-            worker.stdout.readline()  # its namespace exists
+            worker = _start(stack, ["unshare", "-n", "sh", "-ec", inside])
             port = f"port{worker.pid}"
-            _shell(
-                f"ip link add {port} type veth peer name wire netns {worker.pid}; "
-                f"ip link set {port} master hub up; {shape.format(port)}"
-            )
+            if delay:
+                ends = f"far{worker.pid}", f"near{worker.pid}"
+                _shell(
+                    f"ip link add {ends[0]} up type veth peer name wire netns {worker.pid}; "
+                    f"ip link add {ends[1]} up type veth peer name {port}"
+                )
+                stack.callback(_shell, f"ip link del {port}")
+                _start(stack, [sys.executable, relay.__file__, str(delay / 2), *ends])
+            else:
+                _shell(f"ip link add {port} type veth peer name wire netns {worker.pid}")
+            _shell(f"ip link set {port} master hub up; {shape.format(port)}")
             worker.stdin.write(b"\n")
             worker.stdin.flush()
         client = stack.enter_context(Client(local))
-        client.wait_for_workers(n_workers, timeout=120)
+        client.wait_for_workers(n_workers, timeout=300)
         yield client

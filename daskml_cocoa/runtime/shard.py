@@ -37,7 +37,7 @@ class Shard:
     seed: int
     block: Any = None
     cache: dict[Any, Any] = field(default_factory=dict)
-    state: Any = field(default_factory=dict)
+    state: Any = None
     leader_state: Any = None
     round: int = 0
     spill: SpillFile | None = None

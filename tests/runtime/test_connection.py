@@ -109,7 +109,7 @@ def test_data_in_memory_makes_no_large_graph(client, model):
 @pytest.mark.parametrize("megabytes", [4, pytest.param(12, marks=pytest.mark.thorough)])
 def test_large_arguments_and_states_make_no_large_graph(client, megabytes, tmp_path):
     def keep(shard, values):
-        shard.state["values"] = values
+        shard.state = values
 
     values = np.ones(megabytes * 125_000)
     with Dataset(np.ones((250_000, 8))) as data, Shards(data.row_blocks(2)) as shards:
@@ -118,7 +118,7 @@ def test_large_arguments_and_states_make_no_large_graph(client, megabytes, tmp_p
         with (tmp_path / "states").open("w+b") as file:
             shards.save(file, {})
             shards.load(file)
-            assert shards.map_reduce(lambda shard: shard.state["values"].sum()) == 2 * len(values)
+            assert shards.map_reduce(lambda shard: shard.state.sum()) == 2 * len(values)
 
 
 def test_fits_over_tls():

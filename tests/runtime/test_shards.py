@@ -21,8 +21,8 @@ def column_sums(shard):
 
 
 def walk(shard, step):
-    shard.state["at"] = shard.state.get("at", np.zeros(3)) + step * shard.rng().standard_normal(3)
-    return shard.state["at"].copy()
+    shard.state = (0 if shard.state is None else shard.state) + step * shard.rng().standard_normal(3)
+    return shard.state.copy()
 
 
 def fail(shard):

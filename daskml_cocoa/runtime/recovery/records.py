@@ -23,7 +23,9 @@ def record(kind: type[T]) -> type[T]:
     Its fields may be numbers, text, arrays, CSR matrices, other records, and lists, tuples and
     dicts of those.
     """
-    _RECORDS[kind.__name__] = f"{kind.__module__}:{kind.__qualname__}"
+    path = f"{kind.__module__}:{kind.__qualname__}"
+    if _RECORDS.setdefault(kind.__name__, path) != path:
+        raise TypeError(f"The record {path} has the name of {_RECORDS[kind.__name__]}.")
     return dataclass(eq=False)(kind)
 
 

@@ -130,7 +130,7 @@ def test_fits_share_a_folder_and_resume_only_their_own(tmp_path, caplog):
 @pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.thorough)])
 def test_a_flipped_byte_is_refused_by_name_unless_nothing_reads_it(step, tmp_path):
     def remember(shard):
-        shard.state["sums"] = shard.block.X.sum(axis=1)
+        shard.state = {"sums": shard.block.X.sum(axis=1)}
 
     def resume():
         fit = Checkpoint(tmp_path, "a fit")

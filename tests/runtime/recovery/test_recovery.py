@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import dask
 import dask.array as da
@@ -96,8 +97,8 @@ def test_a_worker_dies_while_loading(mortal, twins, tmp_path):
 
 def test_a_worker_dies_in_a_reduce(mortal, tmp_path):
     def step(shard):
-        shard.state["count"] = shard.state.get("count", 0) + np.ones(50_000)
-        return shard.state["count"]
+        shard.state = (0 if shard.state is None else shard.state) + np.ones(50_000)
+        return shard.state
 
     def combine(left, right):
         if left[0] + right[0] == 3 * 13:  # the root of the third round's tree
@@ -141,6 +142,24 @@ def test_a_paused_worker_is_left_out(mortal, twins, caplog, monkeypatch):
     model = disturbed(MODELS["dual"](), X, y, {3: lambda: pause_at(1e-9), 6: lambda: pause_at(0.8)})
     assert signature(model) == twins["dual"]
     assert "paused or retiring" in caplog.text
+
+
+@pytest.mark.thorough
+def test_a_peer_that_freezes_in_a_collective_is_replaced(tmp_path):
+    def count(team):
+        if team.rank == 1 and not (tmp_path / "frozen").exists():
+            (tmp_path / "frozen").touch()
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return team.allreduce(sum(len(shard.block.X) for shard in team.shards))
+
+    with (
+        dask.config.set({"distributed.scheduler.worker-ttl": "5s"}),
+        start_cluster(),
+        Dataset(X) as data,
+        Shards(data.row_blocks(4)) as shards,
+    ):
+        assert shards.together(count) == len(X)
+    assert (tmp_path / "frozen").exists()
 
 
 def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
