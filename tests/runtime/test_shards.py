@@ -21,7 +21,9 @@ def column_sums(shard):
 
 
 def walk(shard, step):
-    shard.state = (0 if shard.state is None else shard.state) + step * shard.rng().standard_normal(3)
+    shard.state = (0 if shard.state is None else shard.state) + step * shard.rng().standard_normal(
+        3
+    )
     return shard.state.copy()
 
 

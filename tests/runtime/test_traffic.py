@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from distributed import get_task_stream
-from sklearn.model_selection import KFold
 from distributed.comm import tcp
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import KFold
 
-from daskml_cocoa import Lasso, LassoCV, LogisticRegression
+from daskml_cocoa import ElasticNetCV, Lasso, LogisticRegression
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.runtime.cluster.placement import place_in_runs
+from daskml_cocoa.runtime.cluster.session import Session
 from daskml_cocoa.runtime.cluster.topology import broadcast_parents, merges
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import start_cluster
@@ -114,6 +115,6 @@ def test_the_masks_of_shuffled_folds_are_sent_once(six, monkeypatch):
     X, y = lazy_data(40_000)
     shipped, ship = [], Session.ship
     monkeypatch.setattr(Session, "ship", lambda *args: shipped.append(args[2]) or ship(*args))
-    LassoCV(alphas=4, cv=KFold(3, shuffle=True), solver=CoCoA("dual", 2), max_iter=3).fit(X, y)
+    ElasticNetCV(alphas=4, cv=KFold(3, shuffle=True), solver=CoCoA("dual", 2), max_iter=3).fit(X, y)
     assert len(shipped) > 12
     assert sum(size >= len(y) / 8 for size in shipped) == 1
