@@ -30,6 +30,8 @@ bench: .venv/.bench  ## the others are listed in docs/benchmarks/README.md
 	$(BIN)/python -m benchmarks.linear.speed
 	$(BIN)/python -m benchmarks.linear.costs
 	$(BIN)/python -m benchmarks.trees.speed
+	$(BIN)/python -m benchmarks.tables.pipeline
+	$(BIN)/python -m benchmarks.tables.one_row
 
 bench-published: .venv/.bench  ## needs Java 17, for Spark
 	$(BIN)/python -m benchmarks.published.peers

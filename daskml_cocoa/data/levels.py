@@ -61,6 +61,11 @@ def spell_any(levels: Iterable[str], kind: str) -> bool:
     return any(kind_of(_parse(level, kind == DECIMALS)) == kind for level in levels)
 
 
+def may_spell_other_kind(text: str) -> bool:
+    """Whether this text may be a date or an interval, which have more than one spelling."""
+    return bool(_DATE.fullmatch(text) or _INTERVAL.fullmatch(text))
+
+
 def exact_array(values: list[Any]) -> Array:
     """An array that holds these values exactly. NumPy alone makes floats of 1 and 2**63 + 1."""
     array = np.array(values)

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Dataset, Offset, Schema, map_rows
+from daskml_cocoa.data import Dataset, Offset, Schema, few_rows, map_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
 from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.runtime import Checkpoint
@@ -40,6 +40,11 @@ class ColumnReader(SavableEstimator):
     _schema: Schema
     n_features_in_: int
 
+    def _check_fitted(self) -> None:
+        """scikit-learn's check builds all the tags, which takes as long as predicting a row."""
+        if "_schema" not in self.__dict__:
+            check_is_fitted(self)
+
     def _check_columns(self, X: Data, reset: bool) -> None:
         """scikit-learn's check of column names and number, which must not see a lazy X."""
         if dask.is_dask_collection(X):
@@ -56,6 +61,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     """A subclass fits inside `_fitting`, and gives `_predictor`."""
 
     _raw: ClassVar[bool] = False  # whether X may hold NaN, strings and categories
+    _reads_few_rows_quickly: ClassVar[bool] = True  # which leaves BLAS with all its threads
     random_state: Any
     checkpoint_dir: str | os.PathLike[str] | None
 
@@ -67,7 +73,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         ndarray or dask array
             A lazy dask array for Dask input, and NumPy for any other.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         return self._map_rows(self._predictor(), X)
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
@@ -116,10 +122,14 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
     ) -> Any:
-        check_is_fitted(self)
+        self._check_fitted()
+        schema = self._expected_schema()
+        if offset is None and self._reads_few_rows_quickly:
+            rows = few_rows.read(X, schema, self._raw)
+            if rows is not None:
+                return function(rows)
         features = as_features(X)
         self._check_columns(X, reset=False)
-        schema = self._expected_schema()
         return map_rows(
             function, features, schema, raw=self._raw, threads=self._threads(), offset=offset
         )

@@ -90,6 +90,7 @@ class LabelSpreading(Classifier):
     array([1])
     """
 
+    _reads_few_rows_quickly = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "kernel": [StrOptions({"knn", "precomputed", "rbf"}), callable],
         "gamma": [Interval(Real, 0, None, closed="left")],

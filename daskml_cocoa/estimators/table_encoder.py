@@ -9,11 +9,11 @@ import dask
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
+from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_container, set_output
 from daskml_cocoa._typing import Array, Data
-from daskml_cocoa.data import Schema, checks
+from daskml_cocoa.data import Schema, checks, few_rows
 from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.data.lazy.rowwise import map_bands
 from daskml_cocoa.data.table.encoding import EncodeRows, Encoding
@@ -127,11 +127,14 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         CSR array, ndarray, or for Dask input a lazy dask array with blocks of either
             It is dense if at least half of its entries are stored. `fit` decides that.
         """
-        check_is_fitted(self)
+        self._check_fitted()
+        encode = EncodeRows(self._encoding, self._schema)
+        as_array = _checked_container(output_container(self)) == "default"
+        if as_array and few_rows.is_few_named_rows(X, self._schema):
+            return encode.of_columns(column_arrays(X))
         table = checks.as_features(X)
         self._check_columns(X, reset=False)
-        encode = EncodeRows(self._encoding, self._schema)
-        if _checked_container(output_container(self)) == "default":
+        if as_array:
             return map_bands(encode, table, self._schema, prune=False)
         return _as_frame(encode, self.get_feature_names_out(), table)
 

@@ -296,6 +296,11 @@ def test_amounts_that_dask_made_text_are_warned_of():
         TableEncoder().fit(X)
 
 
+def test_so_are_amounts_among_which_a_file_had_a_stray_word():
+    with pytest.warns(DataConversionWarning, match="'price'.*astype"):
+        TableEncoder().fit(pd.DataFrame({"price": ["?", "1.5", "2", "3", "4.25", "7"]}))
+
+
 @pytest.mark.parametrize(
     ("X", "message"),
     [

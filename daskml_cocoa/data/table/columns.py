@@ -7,7 +7,8 @@ import numpy as np
 
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.convert import is_frame, is_missing, unmask
+from daskml_cocoa.data.convert import is_frame, unmask
+from daskml_cocoa.data.few_rows import MAX_ROWS
 
 NUMBERS, DURATIONS, DATES, LEVELS = "numbers", "durations", "dates", "strings or categories"
 CALENDAR = {"month": range(1, 13), "weekday": range(1, 8), "hour": range(24)}
@@ -22,7 +23,7 @@ _ISO_DAY, _ISO_TIME = r"\d{4}-\d\d-\d\d", r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
 _LOCAL_DATE = re.compile(f"{_ISO_DAY}({_ISO_TIME})?")
 _ZONED_DATE = re.compile(rf"{_ISO_DAY}{_ISO_TIME}(Z|[-+]\d\d(:?\d\d)?)")
 _SECOND, _EPOCH = np.timedelta64(1, "s"), np.datetime64(0, "s")
-_FEW = 16  # rows, which are quicker read one by one than factorised
+_HASHED_AS_BY_PANDAS = {str, int, bool, np.int64, np.bool_}
 
 
 def columns_of(band: list[Any]) -> list[Any]:
@@ -84,12 +85,13 @@ def as_seconds(durations: Any) -> Array:
 
 def distinct(column: Any) -> tuple[Array, list[Any]]:
     """Each row's position in a list of values, or -1 if it is missing, and that list."""
-    if len(column) <= _FEW:
+    if len(column) <= MAX_ROWS:  # which are quicker read one by one than factorised
         values = [column[row] for row in range(len(column))]
-        if all(type(value) is str or value is None or type(value) is float for value in values):
-            known = {v: None for v in values if not is_missing(v)}
-            places = {value: place for place, value in enumerate(known)}
-            return np.array([places.get(value, -1) for value in values], np.intp), list(known)
+        places: dict[Any, int] = {}
+        kinds = {type(value) for value in values if not _is_blank(value)}
+        if len(kinds) <= 1 and kinds <= _HASHED_AS_BY_PANDAS:
+            codes = [-1 if _is_blank(v) else places.setdefault(v, len(places)) for v in values]
+            return np.array(codes, np.intp), list(places)
     series = as_series(column)
     try:
         codes, seen = series.factorize()
@@ -99,6 +101,10 @@ def distinct(column: Any) -> tuple[Array, list[Any]]:
     return codes, list(np.asarray(seen)) if np.asarray(
         seen[:0]
     ).dtype.kind == "f" else seen.tolist()
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (type(value) is float and value != value)
 
 
 def parse_dates(values: list[Any]) -> Any:

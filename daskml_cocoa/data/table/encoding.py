@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import checks
+from daskml_cocoa.data.few_rows import LevelIndex
 from daskml_cocoa.data.levels import as_levels, is_text, kind_of, positions
 from daskml_cocoa.data.schema import Schema
 
@@ -98,13 +99,15 @@ class OneHot(ColumnEncoding):
     levels: Array
     kind: str
     features: Array
-    _places: dict[Any, int] = field(init=False, repr=False)
+    _index: LevelIndex = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.features.shape != (len(self.levels) + 2,):
             raise ValueError("the features do not match the levels")
-        places = {level: place for place, level in enumerate(self.levels.tolist())}
-        object.__setattr__(self, "_places", places)
+        object.__setattr__(self, "_index", LevelIndex(self.levels, self.kind))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneHot, (self.levels, self.kind, self.features)
 
     @property
     def width(self) -> int:
@@ -117,8 +120,10 @@ class OneHot(ColumnEncoding):
 
     def entries(self, column: Any, label: str) -> list[Entry]:
         codes, seen = columns.distinct(column)
-        places = [self._places.get(value, -1) for value in seen]
-        if -1 in places and len(self.levels):
+        places: list[Any] = (
+            list(map(self._index.find, seen)) if len(self.levels) else [-1] * len(seen)
+        )
+        if None in places:
             places = self._search(seen, label)
         return [_indicator(self.features[[*places, -2]][codes])]
 
@@ -227,11 +232,14 @@ class EncodeRows:
         return np.empty(shape, dtype) if self.encoding.dense else sp.csr_array(shape, dtype=dtype)
 
     def __call__(self, band: list[Any]) -> Matrix:
-        encoding, n_rows = self.encoding, band[0].shape[0]
-        if not n_rows:
+        if not band[0].shape[0]:
             return self.empty_result()
         arrays = columns.columns_of(band)
         checks.check_columns(band[0], len(arrays), self.schema)
+        return self.of_columns(arrays)
+
+    def of_columns(self, arrays: list[Any]) -> Matrix:
+        encoding, n_rows = self.encoding, len(arrays[0])
         entries: list[Entry] = []
         texts = []
         for index, (column, array) in enumerate(zip(encoding.columns, arrays, strict=True)):

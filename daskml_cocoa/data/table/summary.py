@@ -26,6 +26,7 @@ from . import columns
 
 DATE_TEXT = "dates as text"  # which are dates, unless another partition has other text
 _SAMPLE = 100  # levels that are looked at to tell whether text spells numbers
+_MOSTLY = 0.8
 _NO_MOMENTS = WeightedMoments(0, np.zeros(()), np.zeros(()))
 
 
@@ -43,7 +44,7 @@ class ColumnSummary:
     zones: frozenset[str | None] = frozenset()
     kinds: frozenset[str] = frozenset()  # of the levels, by `levels.kind_of`
     counts: Counter[Any] = field(default_factory=Counter)  # rows by level
-    numeric_text: tuple[str, ...] | None = ()  # some levels, or None unless they spell numbers
+    numeric_text: tuple[str, ...] | None = ()  # some levels, or None unless most are numbers
 
     @classmethod
     def merge(cls, parts: Sequence["ColumnSummary"]) -> "ColumnSummary":
@@ -151,6 +152,12 @@ def _summarise_dates(dates: Any, content: str) -> ColumnSummary:
     return replace(_summarise_numbers(seconds, content), calendar=calendar, zones=frozenset({zone}))
 
 
+def _numeric_text(sample: Array) -> tuple[str, ...] | None:
+    """One stray "?" among a file's numbers is enough to make their whole column text."""
+    numbers = tuple(level for level in sample if spell_numbers([level]))
+    return numbers if len(numbers) >= _MOSTLY * len(sample) else None
+
+
 def _summarise_levels(column: Any) -> ColumnSummary:
     codes, seen = columns.distinct(column)
     rows = np.bincount(codes + 1, minlength=len(seen) + 1)[1:].tolist()
@@ -169,7 +176,7 @@ def _summarise_levels(column: Any) -> ColumnSummary:
     if kind == STRINGS and not columns.is_declared(column):
         if (dates := columns.parse_dates(seen)) is not None:
             summary = _summarise_dates(dates[codes[codes >= 0]], DATE_TEXT)
-        elif spell_numbers(levels[:_SAMPLE]):
-            summary = replace(summary, numeric_text=tuple(levels[:_SAMPLE]))
+        else:
+            summary = replace(summary, numeric_text=_numeric_text(levels[:_SAMPLE]))
     sizes = {levels.dtype.itemsize} if levels.dtype.kind == "f" else set()
     return replace(summary, kinds=frozenset({kind}), counts=counts, float_sizes=frozenset(sizes))

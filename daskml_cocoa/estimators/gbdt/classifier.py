@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
@@ -86,7 +85,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
 
     def decision_function(self, X: Data) -> Any:
         """The margins: log-odds of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
-        check_is_fitted(self)
+        self._check_fitted()
         finish = by_row if self._multilabel() else _decisions
         return self._finished(finish, X, True, None, None)
 
@@ -102,18 +101,18 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         With several targets, each column is one target's probability of 1. The arguments are as in
         `predict`.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         finish = partial(_probabilities, self._link())
         return self._finished(finish, X, validate_features, base_margin, iteration_range)
 
     def staged_predict_proba(self, X: Data) -> Iterator[Any]:
         """Yield what `predict_proba` would give after each round, up to `best_iteration_`."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._staged(partial(_probabilities, self._link()), X)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right: with several targets, in all of them."""
-        check_is_fitted(self)
+        self._check_fitted()
         if not self._multilabel():
             return super().score(X, y, sample_weight)
         with _scoring(self, X, y, sample_weight, "multioutput") as data:

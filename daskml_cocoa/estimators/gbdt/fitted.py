@@ -76,7 +76,7 @@ class FittedTrees(TreeParameters):
         ndarray or dask array
             A lazy dask array for Dask input, and NumPy for any other.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         finish = by_row if output_margin else self._finish()
         return self._finished(finish, X, validate_features, base_margin, iteration_range)
 
@@ -93,7 +93,7 @@ class FittedTrees(TreeParameters):
             The last column is the bias, so that a row adds up to its margin. With several outputs
             the shape is (n_rows, n_outputs, n_features + 1).
         """
-        check_is_fitted(self)
+        self._check_fitted()
         forest = self._trees(iteration_range)
         explain = partial(_contributions, Explainer(forest), forest.base)
         return self._map_features(explain, X, base_margin)
@@ -107,25 +107,25 @@ class FittedTrees(TreeParameters):
             Node numbers, as in the file that `to_xgboost` writes. With several outputs, a round's
             trees are adjacent.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         forest = self._trees(iteration_range)
         return self._map_features(partial(forest.apply, n_rounds=forest.n_rounds), X)
 
     def staged_predict(self, X: Data) -> Iterator[Any]:
         """Yield what `predict` would give after each round, up to `best_iteration_`."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._staged(self._finish(), X)
 
     @property
     def feature_importances_(self) -> Array:
         """The importance of each feature by `importance_type`, in the trees that predict."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._trees().importances(self._options().importance_type)
 
     @property
     def intercept_(self) -> Array:
         """The prediction before any tree, or for more than two classes the margin."""
-        check_is_fitted(self)
+        self._check_fitted()
         base = self._forest.base.copy()
         return base if self._objective.startswith("multi:") else self._link().predict(base)
 
@@ -136,7 +136,7 @@ class FittedTrees(TreeParameters):
     @property
     def best_iteration(self) -> int:
         """The round, counted from 0, that early stopping chose."""
-        check_is_fitted(self)
+        self._check_fitted()
         if not (self._options().early_stopping_rounds and self.evals_result_):
             raise AttributeError(
                 "best_iteration and best_score exist only after a fit with early_stopping_rounds. "
@@ -154,7 +154,7 @@ class FittedTrees(TreeParameters):
 
     def evals_result(self) -> History:
         """The metrics of each round: `{"validation_0": {metric: values}, ...}`."""
-        check_is_fitted(self)
+        self._check_fitted()
         if not self.evals_result_:
             raise ValueError("No metric was recorded. Fit with eval_set or validation_fraction.")
         return self.evals_result_
@@ -189,7 +189,7 @@ class FittedTrees(TreeParameters):
             category is neither an integer nor ASCII text, a column holds times, or quantiles are
             sorted. Also if the path ends in ".ubj".
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if Path(path).suffix.lower() == ".ubj":
             raise ValueError(
                 f"to_xgboost writes JSON, but XGBoost would read {path} as UBJSON. Use a path that "
@@ -201,7 +201,7 @@ class FittedTrees(TreeParameters):
 
     def get_booster(self) -> Any:
         """A new `xgboost.Booster` with the trees that `predict` uses, as from `to_xgboost`."""
-        check_is_fitted(self)
+        self._check_fitted()
         try:
             import xgboost
         except ImportError as error:

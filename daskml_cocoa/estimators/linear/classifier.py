@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
-
 from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.estimators.base import Classifier, Predictor
@@ -20,7 +18,7 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
 
     def decision_function(self, X: Data) -> Any:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._map_rows(self._margins(), X)
 
     def _predictor(self) -> Predictor:

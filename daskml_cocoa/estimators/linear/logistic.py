@@ -6,8 +6,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import log_softmax
-from sklearn.utils.validation import check_is_fitted
+from scipy.special import expit, log_softmax, softmax
 
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
@@ -100,12 +99,12 @@ class LogisticRegression(LinearClassifier):
 
     def predict_proba(self, X: Data) -> Any:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._map_rows(partial(_probabilities, self._margins()), X)
 
     def predict_log_proba(self, X: Data) -> Any:
         """The logarithm of `predict_proba`, without its underflow."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._map_rows(partial(_log_probabilities, self._margins()), X)
 
     def _problem(self, data: Dataset) -> Problem:
@@ -161,4 +160,5 @@ def _log_probabilities(margins: Predictor, X: Matrix) -> Array:
 
 
 def _probabilities(margins: Predictor, X: Matrix) -> Array:
-    return np.exp(_log_probabilities(margins, X))
+    scores = margins(X)
+    return expit(scores[:, None] * (-1, 1)) if scores.ndim == 1 else softmax(scores, axis=1)

@@ -2,7 +2,7 @@
 
 The tile holds only the features that the forest uses, each twice: with missing values as -inf and
 as +inf. A node reads the copy that sends them its way, so a step is one comparison. A leaf is its
-own child.
+own child. One or two rows would leave most of a tile idle, so they walk alone.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.trees.storage.columns import as_float32, blank_missing
 
 _TILE = 64
+_ALONE = 2  # rows
+_NO_LEAVES, _NO_MARGIN = np.empty((0, 0), np.int32), np.empty((0, 0))
 
 
 class _Walk(NamedTuple):
@@ -42,6 +44,12 @@ class Predictor:
         tree = np.repeat(np.arange(len(roots)), np.diff(forest.tree_starts))
         self._used = np.unique(forest.feature[splits]).astype(np.int64)
         self._categorical = np.isin(self._used, forest.feature[set_sizes > 0])
+        narrow = as_float32(self._missing)
+        self._missing_is_rounded = abs(narrow - self._missing) > 0
+        self._markers = {  # by the size of X's floats
+            size: np.where(self._categorical, np.nan, missing)
+            for size, missing in ((4, narrow), (8, self._missing))
+        }
         lane = 2 * self._used.searchsorted(forest.feature) + forest.missing_right
         left = np.where(splits, roots[tree] + forest.left, ids).astype(np.uint32)
 
@@ -67,20 +75,23 @@ class Predictor:
         )
 
     def add(self, X: Matrix, trees: Array, margin: Array) -> None:
-        self._run(X, trees, margin, np.empty((0, 0), np.int32))
+        self._run(X, trees, margin, _NO_LEAVES)
 
     def leaves(self, X: Matrix, trees: Array) -> Array:
         leaves = np.empty((X.shape[0], len(trees)), np.int32)
-        self._run(X, trees, np.empty((0, 0)), leaves)
+        self._run(X, trees, _NO_MARGIN, leaves)
         return leaves
 
     def _run(self, X: Matrix, trees: Array, margin: Array, leaves: Array) -> None:
         if X.shape[1] != self._n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the forest {self._n_features}.")
-        if X.dtype == np.float64 and abs(as_float32(self._missing) - self._missing) > 0:
+        if self._missing_is_rounded and X.dtype == np.float64:
             categorical = np.isin(np.arange(X.shape[1]), self._used[self._categorical])
             X = blank_missing(X, self._missing, categorical)  # the kernels know one value only
-        missing = np.where(self._categorical, np.nan, X.dtype.type(self._missing)).astype(float)
+        missing = self._markers[X.dtype.itemsize]
+        if type(X) is np.ndarray and len(X) <= _ALONE and len(margin):
+            _run_alone(X.astype(np.float64, "C"), self._used, missing, self._walk, trees, margin)
+            return
         tile = np.zeros(2 * max(len(self._used), 1) * _TILE)
         job = missing, tile, self._walk, trees, margin, leaves
         if sparse.issparse(X):
@@ -127,6 +138,28 @@ def _run_dense(
             for row in range(len(rows)):
                 _place(tile, feature, row, np.float64(rows[row, used[feature]]), missing[feature])
         _walk_tile(tile, first, len(rows), walk, trees, margin, leaves)
+
+
+@kernel
+def _run_alone(
+    X: Array, used: Array, missing: Array, walk: _Walk, trees: Array, margin: Array
+) -> None:
+    values = np.zeros(2 * max(len(used), 1))  # a tile that is one row high
+    for row in range(len(X)):
+        for feature in range(len(used)):
+            value = X[row, used[feature]]
+            is_missing = np.isnan(value) | (value == missing[feature])
+            values[2 * feature] = -np.inf if is_missing else value
+            values[2 * feature + 1] = np.inf if is_missing else value
+        for tree in trees:
+            n = walk.roots[tree]
+            for _ in range(walk.depths[tree]):
+                x = values[walk.lane[n] // _TILE]
+                right = x >= walk.threshold[n]
+                if walk.has_sets[tree]:
+                    right |= _in_set(walk, n, x) != 0
+                n = np.uint32(walk.left[n] + right)
+            margin[tree % len(margin), row] += walk.value[n]
 
 
 @kernel
@@ -212,6 +245,9 @@ def _descend_sets(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, 
         for row in range(n_rows):
             n = at[row]
             x = tile[walk.lane[n] + np.uint32(row)]
-            level = np.int64(min(max(x + 1, 0.0), walk.set_end[n]))
-            in_set = walk.sets[walk.set_start[n] + level]
-            at[row] = walk.left[n] + ((x >= walk.threshold[n]) | in_set)
+            at[row] = walk.left[n] + ((x >= walk.threshold[n]) | _in_set(walk, n, x))
+
+
+@kernel(inline="always")
+def _in_set(walk: _Walk, n: Any, x: float) -> Any:
+    return walk.sets[walk.set_start[n] + np.int64(min(max(x + 1, 0.0), walk.set_end[n]))]

@@ -1,0 +1,124 @@
+"""The time to predict one row: in a running process, and from a cold start.
+
+python -m benchmarks.tables.one_row [trees] [linear] [pipeline] [start]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from itertools import cycle
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import xgboost
+from sklearn import linear_model
+
+import daskml_cocoa
+from benchmarks.harness import best_time, print_table
+from benchmarks.tables import pipeline
+from benchmarks.workloads import binary, load
+
+N_TRAIN, N_ROWS = 100_000, 200
+TREES = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
+
+
+def compare(work, peer, ours, theirs, rows):
+    """Median microseconds over different rows. Short turns share any noise between the two."""
+    seconds = {ours: [], theirs: []}
+    for predict, _ in zip(cycle(seconds), range(6)):
+        for row in rows:
+            began = time.perf_counter()
+            predict(row)
+            seconds[predict].append(time.perf_counter() - began)
+    mine, others = (1e6 * float(np.median(each)) for each in seconds.values())
+    return work, peer, round(mine), round(others), others / mine
+
+
+def loaded(model):
+    with tempfile.TemporaryDirectory() as folder:
+        daskml_cocoa.save_model(model, f"{folder}/model.cocoa")
+        return daskml_cocoa.load_model(f"{folder}/model.cocoa")
+
+
+def events():
+    X, y, X_test, _ = load("events")
+    return X[:N_TRAIN].copy(), y[:N_TRAIN], np.split(X_test[:N_ROWS], N_ROWS)
+
+
+def trees():
+    X, y, rows = events()
+    ours = loaded(daskml_cocoa.GBDTClassifier(**TREES).fit(X, y)).predict_proba
+    booster = lightgbm.LGBMClassifier(**TREES, num_leaves=64, verbose=-1).fit(X, y).booster_
+    theirs = partial(booster.predict, num_threads=1)
+    yield compare("100 trees, a NumPy row", "LightGBM's `Booster.predict`", ours, theirs, rows)
+
+    X, y, X_test, _ = load("flights")
+    X, y, rows = (
+        X[:N_TRAIN],
+        binary("flights", y[:N_TRAIN]),
+        [X_test[i : i + 1] for i in range(N_ROWS)],
+    )
+    ours = loaded(daskml_cocoa.GBDTClassifier(**TREES).fit(X, y)).predict_proba
+    peer = xgboost.XGBClassifier(**TREES, enable_categorical=True).fit(X, y).set_params(n_jobs=1)
+    yield compare("100 trees, a row with categories", "XGBoost", ours, peer.predict_proba, rows)
+
+
+def linear():
+    X, y, rows = events()
+    named = partial(pd.DataFrame, columns=[f"x{column}" for column in range(X.shape[1])])
+    for form, label in ((np.asarray, "NumPy"), (named, "DataFrame")):
+        for name, method in (("LogisticRegression", "predict_proba"), ("Ridge", "predict")):
+            ours, theirs = (
+                getattr(getattr(package, name)().fit(form(X), y), method)
+                for package in (daskml_cocoa, linear_model)
+            )
+            yield compare(
+                f"{name}, a {label} row", "scikit-learn", ours, theirs, [*map(form, rows)]
+            )
+
+
+def raw_row():
+    train, test = pipeline.flights()
+    records = test.drop(columns="late")[:N_ROWS].to_dict("records")
+    ours = loaded(pipeline.fit(pipeline.ours(), train[:N_TRAIN])).predict_proba
+    theirs = pipeline.fit(pipeline.theirs(), train[:N_TRAIN]).predict_proba
+    rows = [pd.DataFrame([record]) for record in records]
+    yield compare("the flights pipeline, a raw row", "scikit-learn", ours, theirs, rows)
+
+
+def cold_start():
+    """A new process imports the library, loads 100 trees and predicts one NumPy row."""
+    X, y, _ = events()
+    scripts = [
+        "import daskml_cocoa; model = daskml_cocoa.load_model('model.cocoa')",
+        "import xgboost; model = xgboost.XGBClassifier(); model.load_model('model.ubj')",
+    ]
+    predict = f"import numpy; model.predict_proba(numpy.ones((1, {X.shape[1]}), 'float32'))"
+    with tempfile.TemporaryDirectory() as folder:
+        daskml_cocoa.GBDTClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.cocoa")
+        xgboost.XGBClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.ubj")
+        commands = ([sys.executable, "-c", f"{script}; {predict}"] for script in scripts)
+        ours, theirs = (
+            best_time(partial(subprocess.run, command, cwd=folder, check=True), 4)[0]
+            for command in commands
+        )
+    yield (
+        "import, load and predict",
+        "XGBoost",
+        f"{1e6 * ours:,.0f}",
+        f"{1e6 * theirs:,.0f}",
+        theirs / ours,
+    )
+
+
+if __name__ == "__main__":
+    groups = {"trees": trees, "linear": linear, "pipeline": raw_row, "start": cold_start}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {list(groups)}; all by default")
+    names = parser.parse_args().groups or groups
+    header = ["work", "peer", "ours, µs", "the peer's, µs", "speed-up"]
+    print_table(header, (row for name in names for row in groups[name]()))

@@ -1,0 +1,132 @@
+"""From raw flights in Parquet to a fitted logistic pipeline, and the same at ten times the rows.
+
+python -m benchmarks.tables.pipeline [fit] [scale]
+"""
+
+import argparse
+import tempfile
+import warnings
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from sklearn import linear_model
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from benchmarks.harness import best_time, cluster, peak_memory, print_table
+from benchmarks.workloads import binary, load
+from daskml_cocoa import LogisticRegression, TableEncoder
+
+C, ACCURACY, N_FILES = 0.1, 1e-4, 4
+SOLVERS = ["lbfgs", "newton-cg", "liblinear"]
+
+
+def flights():
+    """The training and test tables, with strings as strings and the target in "late"."""
+    X, y, X_test, y_test = load("flights")
+    strings = dict.fromkeys(X.select_dtypes("category"), str)
+    pairs = (X, y), (X_test, y_test)
+    return [rows.astype(strings).assign(late=binary("flights", delay)) for rows, delay in pairs]
+
+
+def write(table, folder, first=0):
+    for part, rows in enumerate(np.array_split(np.arange(len(table)), N_FILES), first):
+        table.iloc[rows].to_parquet(Path(folder, f"{part:03}.parquet"), index=False)
+
+
+def ours():
+    return make_pipeline(TableEncoder(), LogisticRegression(C=C))
+
+
+def theirs(**options):
+    """The same features as TableEncoder's, in another order."""
+    numbers = make_column_selector(dtype_include="number")
+    strings = make_column_selector(dtype_exclude="number")
+    encoder = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        (MissingIndicator(error_on_new=False), numbers),
+        (OneHotEncoder(min_frequency=10, handle_unknown="infrequent_if_exist"), strings),
+    )
+    return make_pipeline(encoder, linear_model.LogisticRegression(C=C, max_iter=1000, **options))
+
+
+def fit(steps, table):
+    return steps.fit(table.drop(columns="late"), table.late)
+
+
+def objective(model, X, y):
+    loss = log_loss(y, model.predict_proba(X), normalize=False)
+    return C * loss + np.square(model.coef_).sum() / 2
+
+
+def loosest_tolerance(solver, X, y, target):
+    """The peer's cheapest setting that gets as near the optimum as we promise to."""
+    for tol in 10 ** -np.arange(2, 8, 0.5):
+        if objective(theirs(solver=solver, tol=tol)[-1].fit(X, y), X, y) <= target:
+            return float(tol)
+    return None
+
+
+def compare_fits():
+    train, test = flights()
+    features = train.drop(columns="late")
+    X = theirs()[0].fit_transform(features)
+    best = objective(theirs(solver="newton-cg", tol=1e-8)[-1].fit(X, train.late), X, train.late)
+    found = []
+
+    def measure(name, steps, read):
+        seconds, steps = best_time(lambda: fit(steps, read(folder)))
+        excess = objective(steps[-1], steps[0].transform(features), train.late) / best - 1
+        loss = log_loss(test.late, steps.predict_proba(test.drop(columns="late")))
+        found.append([name, seconds, f"{excess:.0e}", f"{loss:.4f}"])
+
+    with tempfile.TemporaryDirectory() as folder:
+        write(train, folder)
+        for solver in SOLVERS:
+            if tol := loosest_tolerance(solver, X, train.late, best * (1 + ACCURACY)):
+                steps = theirs(solver=solver, tol=tol)
+                measure(f"scikit-learn, {solver}, tol={tol:.0e}", steps, pd.read_parquet)
+        fastest = min(row[1] for row in found)
+        measure("ours, pandas", ours(), pd.read_parquet)
+        measure("ours, Dask on threads", ours(), dd.read_parquet)
+        with cluster():
+            measure("ours, Dask on two workers", ours(), dd.read_parquet)
+    header = ["pipeline", "seconds", "above the optimum", "test log-loss", "speed-up"]
+    print_table(header, [[*row, fastest / row[1]] for row in found])
+
+
+def scale():
+    """Each copy of the table has other numbers, and every row a string that no other has."""
+    train, _ = flights()
+    rng, rows = np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as folder, cluster() as client:
+        for copy in range(10):
+            noisy = train.temp + rng.normal(size=len(train))
+            write(
+                train.assign(temp=noisy, ticket=f"{copy}-" + train.index.astype(str)),
+                folder,
+                copy * N_FILES,
+            )
+            if copy in (0, 9):
+                run = lambda: fit(ours(), dd.read_parquet(folder))  # noqa: E731
+                seconds, steps = best_time(run, 2)
+                on_client, on_workers = peak_memory(run) / 1e6, peak_memory(run, client) / 1e6
+                shape = f"{(copy + 1) * len(train):,}", f"{steps[-1].n_features_in_:,}"
+                rows.append([*shape, seconds, on_client, round(on_workers)])
+    header = ["rows", "features", "seconds", "client's MB", "workers' MB", "time ratio"]
+    print_table(header, [[*row, row[2] / rows[0][2]] for row in rows])
+
+
+if __name__ == "__main__":
+    tables = {"fit": compare_fits, "scale": scale}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {list(tables)}; all by default")
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    for name in parser.parse_args().tables or tables:
+        tables[name]()
