@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import dask.array as da
+import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from daskml_cocoa import Lasso, LassoCV, Ridge, load_model, plot
+from daskml_cocoa import GBDTClassifier, Lasso, LassoCV, Ridge, load_model, plot
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import COLUMNS, LINEAR, clean_fit, make, table
 
@@ -175,3 +176,20 @@ def test_bytes_add_up_over_the_rounds():
     model.history_["bytes"][:] = 10
     sent, _ = plot.convergence(model, x="bytes").lines[0].get_data()
     assert sent.tolist() == list(range(10, 10 * model.n_iter_ + 1, 10))
+
+
+def test_contributions_are_dots_coloured_by_rank():
+    X, y = table("GBDTRegressor", 200)
+    df = pd.DataFrame(X, columns=COLUMNS).astype({"b": "category"})
+    model = GBDTClassifier(n_estimators=5).fit(df, np.digitize(y, [0, 4]))
+    ax = plot.contributions(model, dd.from_pandas(df, 3), output=2, top=2, max_rows=50)
+    expected = pd.DataFrame(model.predict_contributions(df[::4])[:, 2, :-1], columns=COLUMNS)
+    names = [tick.get_text() for tick in ax.get_yticklabels()]
+    assert names == list(expected.abs().mean().nlargest(2).index)
+    dots = dict(zip(names, ax.collections, strict=True))
+    for name in "ab":
+        assert_array_equal(dots[name].get_offsets()[:, 0], expected[name])
+    assert_allclose(dots["a"].get_array(), (df.a[::4].rank() - 0.5) / 50)
+    assert dots["b"].get_array().mask.all()
+    with pytest.raises(ValueError, match="Set output from 0 to 2"):
+        plot.contributions(model, df)
