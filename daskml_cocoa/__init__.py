@@ -3,9 +3,13 @@
 from .data.indexing.indexable import indexable
 from .estimators.gbdt import GBDTClassifier, GBDTRanker, GBDTRegressor
 from .estimators.label_spreading import LabelSpreading
+from .estimators.linear.cv.least_squares import ElasticNetCV, LassoCV
+from .estimators.linear.cv.logistic import LogisticRegressionCV
+from .estimators.linear.cv.ridge import RidgeCV
+from .estimators.linear.glm import GammaRegressor, PoissonRegressor, TweedieRegressor
 from .estimators.linear.least_squares import ElasticNet, Lasso, Ridge
-from .estimators.linear.least_squares_cv import ElasticNetCV, LassoCV
 from .estimators.linear.logistic import LogisticRegression
+from .estimators.linear.ordinary import LinearRegression
 from .estimators.linear.svm import LinearSVC, LinearSVR
 from .estimators.persistence import load_model, save_model
 from .estimators.table_encoder import TableEncoder
@@ -17,14 +21,20 @@ __all__ = [
     "GBDTClassifier",
     "GBDTRanker",
     "GBDTRegressor",
+    "GammaRegressor",
     "LabelSpreading",
     "Lasso",
     "LassoCV",
+    "LinearRegression",
     "LinearSVC",
     "LinearSVR",
     "LogisticRegression",
+    "LogisticRegressionCV",
+    "PoissonRegressor",
     "Ridge",
+    "RidgeCV",
     "TableEncoder",
+    "TweedieRegressor",
     "indexable",
     "load_model",
     "read_svmlight",

@@ -13,7 +13,7 @@ MOVED = {
     "estimators._gbdt": "estimators.gbdt",
     "estimators._label_spreading": "estimators.label_spreading",
     "estimators._least_squares": "estimators.linear.least_squares",
-    "estimators._least_squares_cv": "estimators.linear.least_squares_cv",
+    "estimators._least_squares_cv": "estimators.linear.cv.least_squares",
     "estimators._logistic": "estimators.linear.logistic",
     "estimators._svm": "estimators.linear.svm",
     "linear.cocoa": "linear.solvers.cocoa.solver",

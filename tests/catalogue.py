@@ -18,13 +18,26 @@ SETTINGS = {
     "LinearSVC": {"C": 0.05, **TIGHT},
     "LinearSVR": {"C": 0.05, "loss": "squared_epsilon_insensitive", **TIGHT},
     "LogisticRegression": {"C": 0.05, **TIGHT},
+    "LogisticRegressionCV": {"Cs": [0.005, 0.05], "cv": 2, **TIGHT},
+    "LinearRegression": TIGHT,
+    "RidgeCV": {"alphas": [0.1, 10], "cv": 2, **TIGHT},
+    "PoissonRegressor": {"alpha": 0.3, **TIGHT},
+    "GammaRegressor": {"alpha": 0.3, **TIGHT},
+    "TweedieRegressor": {"alpha": 0.3, "power": 1.5, **TIGHT},
     "GBDTClassifier": {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.5},
     "GBDTRegressor": {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.5},
     "LabelSpreading": {"n_neighbors": 5},
 }
 ALL = list(SETTINGS)
 TREES = ["GBDTClassifier", "GBDTRegressor"]
-CLASSIFIERS = ["LinearSVC", "LogisticRegression", "GBDTClassifier", "LabelSpreading"]
+GLMS = ["PoissonRegressor", "GammaRegressor", "TweedieRegressor"]
+CLASSIFIERS = [
+    "LinearSVC",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "GBDTClassifier",
+    "LabelSpreading",
+]
 REGRESSORS = [name for name in ALL if name not in CLASSIFIERS]
 SUPERVISED = [name for name in ALL if name != "LabelSpreading"]
 LINEAR = [name for name in SUPERVISED if name not in TREES]
@@ -40,6 +53,7 @@ def table(name, n_rows=60):
     rng = np.random.default_rng(0)
     X = np.maximum(rng.integers(-4, 10, (n_rows, len(COLUMNS))), 0).astype(float)
     y = X @ [1.0, -1.0, 0.5, 0.0, 0.0] + rng.normal(size=n_rows)
+    y = np.exp(y / 12) if name in GLMS else y
     return X, (y > np.median(y)).astype(int) if name in CLASSIFIERS else y
 
 

@@ -20,6 +20,14 @@ settings.load_profile("quick")
 
 # On a cluster, each of these runs the code of a sibling that `make test` covers.
 SIBLINGS = {"ElasticNet", "ElasticNetCV", "Ridge", "LinearSVR", "GBDTRegressor"}
+# And these do so wherever they run, in the tests of what all estimators share.
+TWINS = {
+    "GammaRegressor",
+    "TweedieRegressor",
+    "LinearRegression",
+    "RidgeCV",
+    "LogisticRegressionCV",
+}
 
 
 def pytest_configure():
@@ -31,6 +39,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
         if given.get("backend") == "cluster" and given.get("name") in SIBLINGS:
+            item.add_marker("thorough")
+        name = given.get("name", getattr(given.get("fit"), "name", None))
+        if item.path.parent.name == "data" and isinstance(name, str) and name in TWINS:
             item.add_marker("thorough")
 
 

@@ -40,3 +40,10 @@ def test_genotype_selection(client, tmp_path):
     assert example("genotype_selection")(n_variants=800, picture=tmp_path / "path.png") == 1
     assert plt.imread(tmp_path / "path.png").std() > 0
     plt.close()
+
+
+def test_claim_frequency(client, tmp_path):
+    table = example("claim_frequency")(tmp_path, n_policies=40_000)
+    assert len(table) == 8
+    assert table.truth.between(table.lower, table.upper).sum() >= 7
+    assert (table.upper / table.lower < 1.5).all()

@@ -18,7 +18,8 @@ ESTIMATORS = {
     name: f"daskml_cocoa:{name}"
     for name in (
         *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
-        *("LinearSVC", "LinearSVR", "LogisticRegression"),
+        *("LinearSVC", "LinearSVR", "LogisticRegression", "LogisticRegressionCV"),
+        *("LinearRegression", "RidgeCV", "PoissonRegressor", "GammaRegressor", "TweedieRegressor"),
         "TableEncoder",
         *("GBDTClassifier", "GBDTRanker", "GBDTRegressor", "LabelSpreading"),
     )

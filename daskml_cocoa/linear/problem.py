@@ -57,9 +57,9 @@ class Problem:
     classes: tuple[int, ...] | None = None  # the class that each output stands for
     class_weight: Array | None = None
     weigh_rest: bool = True  # if not, class weights apply only where a row's class is the output's
-    fold: Callable[[int, int], Array] | None = (
-        None  # (start, stop) -> factors, for all or by output
-    )
+    # (start, stop) -> how often each row counts. With a line for each of several folds, the
+    # outputs are repeated for each fold.
+    fold: Callable[[int, int], Array] | None = None
 
     @property
     def n_outputs(self) -> int:
@@ -103,8 +103,6 @@ class Problem:
         cost = np.full(len(y), self.scale) if weight is None else self.scale * weight
         if offset is not None:
             y, cost = self.loss.absorb(y, cost, offset.reshape(y.shape))
-        if self.fold is not None:
-            cost = cost * self.fold(start, start + len(y))
         if self.classes is None:
             targets = np.array(y.reshape(len(y), -1).T, order="C")
         else:
@@ -113,6 +111,12 @@ class Problem:
             if self.class_weight is not None:
                 factor = self.class_weight[y]
                 cost = cost * (factor if self.weigh_rest else np.where(own, factor, 1))
+        if self.fold is not None:
+            counts = np.atleast_2d(self.fold(start, start + len(y)))
+            if len(counts) > 1:
+                cost = counts[:, None] * np.broadcast_to(cost, targets.shape)
+                return Rows(np.tile(targets, (len(counts), 1)), np.concatenate(cost))
+            cost = cost * counts
         return Rows(targets, np.broadcast_to(cost, targets.shape))
 
     def total(self, by_output: Array) -> Array:
@@ -146,7 +150,7 @@ class Problem:
         conjugate, shrinkage = feasibility
         shrinkage = shrinkage.min(keepdims=True) if self.loss.coupled else shrinkage
         parts = np.zeros((2, len(shrinkage)))
-        if self._unbalanced(rows, duals):
+        if not self.loss.convex or self._unbalanced(rows, duals):
             return parts - np.inf
         if np.isfinite(conjugate).any():
             parts[0] = self.weigh(rows, self.loss.dual_value(rows.y, duals))

@@ -91,8 +91,11 @@ def _of_all_rows(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array
         return (shifts + means)[chosen], squares[chosen]
     rows, total = rows_of(X), weight.sum()
     means = combine(X, weight[None])[0] / total
-    shift = means * (stored_counts(X) == X.shape[0])
+    shift = 0 * means if sp.issparse(X) else means
     squares = sum_squares(rows, shift_for(rows, shift), weight) - total * (means - shift) ** 2
+    if (squares < 1e-4 * total * (means - shift) ** 2).any():  # digits were lost
+        shift = means * (stored_counts(X) == X.shape[0])
+        squares = sum_squares(rows, shift_for(rows, shift), weight) - total * (means - shift) ** 2
     # A column that is constant where rows have weight may still lack entries where they have none.
     squares[squares <= 1e-13 * total * (means - shift) ** 2] = 0
     return means[columns], squares[columns]

@@ -14,10 +14,10 @@ from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import ALL, LINEAR, TREES, make
 
 _WITH_L1 = ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV"]
-_WITH_L2 = [name for name in LINEAR if not name.startswith("Lasso")]
+_WITH_L2 = [name for name in LINEAR if not name.startswith(("Lasso", "LinearRegression"))]
 # Each family's solver, and the estimators of the catalogue that are tried with it.
 FAMILIES = {
-    "gram": ("gram", [*_WITH_L1, "Ridge"]),
+    "gram": ("gram", [*_WITH_L1, "Ridge", "RidgeCV", "LinearRegression"]),
     "newton": ("newton", LINEAR),
     "working_set": ("working_set", _WITH_L1),
     "primal": (CoCoA(form="primal"), LINEAR),

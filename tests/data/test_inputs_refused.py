@@ -15,13 +15,13 @@ from tests.catalogue import (
     ALL,
     CLASSIFIERS,
     COLUMNS,
-    LINEAR,
     SUPERVISED,
     TREES,
     make,
     response,
     table,
 )
+from tests.data.several_blocks import FAMILIES
 
 NOT_TREES = [name for name in ALL if name not in TREES]
 
@@ -152,7 +152,7 @@ def test_a_column_that_changes_type_is_refused(name):
         model.predict(df.assign(a="1"))
 
 
-@pytest.mark.parametrize("name", [name for name in LINEAR if not name.startswith(("Lin", "Log"))])
+@pytest.mark.parametrize("name", FAMILIES["gram"][1])
 def test_a_gram_matrix_that_cannot_fit_is_refused(name, backend):
     X = sp.eye_array(60, 500_000, format="csr")
     with pytest.raises(ValueError, match=r"[GT]i?B.*(cocoa|working_set|auto)"):

@@ -15,6 +15,7 @@ from tests.catalogue import (
     ALL,
     CLASSIFIERS,
     COLUMNS,
+    GLMS,
     LINEAR,
     SETTINGS,
     SUPERVISED,
@@ -79,7 +80,7 @@ def test_each_block_may_see_one_class_of_three(fit, backend):
 @every_fit(without=["graph"])
 def test_a_column_of_targets_is_read_as_scikit_learn_reads_it(fit, backend):
     X, y = table(fit.name)
-    if fit.name in ("Lasso", "ElasticNet", "Ridge"):
+    if fit.name in ("Lasso", "ElasticNet", "Ridge", "RidgeCV", "LinearRegression"):
         model = fit(lazy(X), lazy(y[:, None]))
     else:
         with pytest.warns(DataConversionWarning):
@@ -123,8 +124,9 @@ def test_sparse_input_is_never_made_dense(fit, backend):
         (np.ones(2 * n_rows), columns, 2 * np.arange(n_rows + 1)), (n_rows, n_features)
     )
     blocks = da.from_array(X, (n_rows // 2, -1), asarray=False)
-    model = fit(blocks, signal, **({} if fit.name in TREES else {"tol": 1e-2}))
-    assert_array_equal(model.predict(blocks).compute() > 0.5, signal)
+    least = int(fit.name in GLMS)  # their targets are positive
+    model = fit(blocks, signal + least, **({} if fit.name in TREES else {"tol": 1e-2}))
+    assert_array_equal(model.predict(blocks).compute() > least + 0.5, signal)
 
 
 def test_float32_rows_are_used_where_they_are():
@@ -167,7 +169,7 @@ def test_badly_scaled_features_reach_a_certified_optimum(name, spoil, backend):
     primal = {"dual": False} if name.startswith("LinearSV") else {}
     theirs = objective(optimum(name, settings | primal, X, y), X, y)
     assert objective(model, X, y) <= theirs * (1 + 2e-6)
-    assert model.dual_gap_ <= 2e-6 * theirs
+    assert model.dual_gap_ <= 2e-6 * theirs or name == "LinearRegression"  # which has no gap
 
 
 @every_fit(["Lasso", "ElasticNet", "Ridge"], cases=[0, 1e-12], without=NEED_A_PENALTY)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.multiclass import OneVsRestClassifier
 
 from daskml_cocoa import GBDTRegressor, LabelSpreading, LogisticRegression, Ridge, graph
-from tests.catalogue import ALL, CLASSIFIERS, make
+from tests.catalogue import ALL, CLASSIFIERS, GLMS, make
 
 pytestmark = pytest.mark.filterwarnings("error:.*persist")
 
@@ -54,7 +54,8 @@ def warns():
 @pytest.mark.parametrize("name", ALL)
 def test_every_estimator_predicts_where_dask_would_fuse_files(name, stored):
     X = stored[AB].fillna(0)
-    model = make(name).fit(X, stored.y > 0 if name in CLASSIFIERS else stored.y)
+    y = stored.y > 0 if name in CLASSIFIERS else stored.y.abs() if name in GLMS else stored.y
+    model = make(name).fit(X, y)
     for method in ("predict", "predict_proba", "decision_function", "apply"):
         if hasattr(model, method):
             lazy = getattr(model, method)(X)

@@ -1,6 +1,7 @@
 """The estimators inside scikit-learn's and dask-ml's tools."""
 
 import pickle
+from functools import partial
 
 import dask.array as da
 import dask.bag
@@ -30,6 +31,7 @@ from tests.catalogue import (
     ALL,
     CLASSIFIERS,
     COLUMNS,
+    GLMS,
     SUPERVISED,
     TREES,
     assert_same,
@@ -216,6 +218,8 @@ def test_a_lazy_weighted_score_is_scikit_learns(name, backend):
     X, y = table(name)
     y, weight = np.roll(y, 1), np.arange(60.0)
     metric = sklearn.metrics.accuracy_score if y.dtype == int else sklearn.metrics.r2_score
+    if name in GLMS:
+        metric = partial(sklearn.metrics.d2_tweedie_score, power=clean_fit(name).power)
     expected = metric(y, clean_fit(name).predict(X), sample_weight=weight)
     assert clean_fit(name).score(lazy(X), y, da.from_array(weight, 7)) == pytest.approx(expected)
 

@@ -14,6 +14,8 @@ from tests.catalogue import ALL
 SETTINGS = {
     "LassoCV": {"alphas": 5, "cv": 3},
     "ElasticNetCV": {"alphas": 5, "cv": 3},
+    "LogisticRegressionCV": {"Cs": [0.1, 10], "cv": 3},
+    "TweedieRegressor": {"power": 1.5},
     "GBDTClassifier": {"n_estimators": 10, "learning_rate": 0.3},
     "GBDTRegressor": {"n_estimators": 10, "learning_rate": 0.3},
 }

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from scipy.special import logsumexp
 from sklearn import linear_model, svm
+from sklearn.metrics import mean_tweedie_deviance
 
 import daskml_cocoa
 
@@ -31,10 +32,14 @@ def objective(model, X, y, weight=None):
     weight = np.ones(len(y)) if weight is None else weight
     intercept = np.broadcast_to(model.intercept_, len(coef))
     margins = X @ coef.T + intercept
-    if name in ("Lasso", "ElasticNet", "Ridge"):
+    if name.endswith("Regressor"):
+        power = {"PoissonRegressor": 1, "GammaRegressor": 2}.get(name) or model.power
+        deviance = mean_tweedie_deviance(y, model.predict(X), sample_weight=weight, power=power)
+        return deviance / 2 + model.alpha * _mix(coef, getattr(model, "l1_ratio", 0))
+    if name in ("Lasso", "ElasticNet", "Ridge", "LinearRegression"):
         squares = weight @ (y.reshape(len(y), -1) - margins) ** 2
-        if name == "Ridge":
-            return np.sum(squares + np.asarray(model.alpha) * (coef**2).sum(axis=1))
+        if name in ("Ridge", "LinearRegression"):
+            return np.sum(squares + np.asarray(getattr(model, "alpha", 0)) * (coef**2).sum(axis=1))
         return squares.sum() / (2 * weight.sum()) + model.alpha * _mix(coef, model.l1_ratio)
     if name != "LogisticRegression" or model.solver == "liblinear":
         coef = np.column_stack([coef, intercept / model.intercept_scaling])
@@ -62,6 +67,10 @@ def optimum(name, parameters, X, y, weight=None):
     """scikit-learn's fit at a very tight tolerance."""
     kind = getattr(linear_model, name, None) or getattr(svm, name)
     tight = {"tol": 1e-11, "max_iter": 200_000, "random_state": 0}
+    if name.endswith("Regressor"):
+        tight = {"tol": 1e-11, "solver": "newton-cholesky"}
+    if name == "LinearRegression":
+        tight = {"tol": 1e-15}
     if name == "LogisticRegression":
         tight["solver"] = "saga" if parameters.get("l1_ratio") else "newton-cholesky"
     if name.startswith("LinearSV") and parameters.get("penalty") != "l1":
@@ -72,3 +81,15 @@ def optimum(name, parameters, X, y, weight=None):
 
 def ours(name, parameters):
     return getattr(daskml_cocoa, name)(**parameters)
+
+
+def make_amounts(power):
+    """Like `make_data`, with a target of the Tweedie family, and then offsets."""
+    X, signal, weight = make_data("real")
+    rng = np.random.default_rng(1)
+    offset = np.log(rng.uniform(0.2, 3, len(X)))
+    mean = np.exp(0.4 * signal + offset)
+    if power == 2:
+        return X, rng.gamma(4, mean / 4), weight, offset
+    counts = rng.poisson(mean).astype(float)
+    return X, counts if power == 1 else rng.gamma(2 * counts, 0.5), weight, offset

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
+from sklearn.metrics import mean_tweedie_deviance
 
 from daskml_cocoa.linear import objectives
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Softmax
@@ -132,3 +133,43 @@ def test_the_prox_and_the_conjugate_of_a_penalty(penalty, x, step):
         assert conjugate == pytest.approx(greatest(surplus, *penalty.bounds), abs=1e-6)
     shrunk = penalty.shrinkage(np.array([x])) * x
     assert greatest(lambda w: surplus(w, shrunk), *penalty.bounds) <= 1e-9
+
+
+each_family = pytest.mark.parametrize("power", [1, 1.01, 1.5, 1.9, 2])
+amounts = st.sampled_from([0, 1e-4, 0.7, 3, 1e5])
+
+
+@each_family
+@given(amounts, number, number, stiffnesses)
+def test_a_tweedie_loss_its_conjugate_and_its_step(power, amount, margin, earlier, stiffness):
+    loss, y = objectives.tweedie(power, True), np.array([amount or float(power == 2)])
+    margin, size = np.array([margin]), 1e-9 * (1 + y[0])
+    value, dual = loss.value(y, margin), loss.dual(y, margin)
+    half_deviance = mean_tweedie_deviance(y, np.exp(margin), power=power) / 2
+    assert value == pytest.approx(half_deviance, abs=size)
+    assert loss.dual_value(y, dual) - dual * margin == pytest.approx(value, abs=size)
+    around = margin + np.array([-1e-5, 1e-5])
+    assert -np.diff(loss.value(y, around)) / 2e-5 == pytest.approx(dual, rel=1e-5, abs=1e4 * size)
+    slope = -np.diff(loss.dual(y, around)) / 2e-5
+    assert slope == pytest.approx(loss.curvature(y, margin), rel=1e-5, abs=size)
+
+    old = loss.dual(y, np.array([earlier]))
+
+    def excess(t):
+        return (t - margin - stiffness * (loss.dual(y, np.array([t])) - old)).item()
+
+    if excess(-600) < 0:
+        best = loss.dual(y, np.array([brentq(excess, -600, 200, xtol=1e-14, maxiter=999)]))
+        assert loss.step(old, y, margin, stiffness) == pytest.approx(best, rel=1e-6, abs=10 * size)
+
+
+@each_family
+@given(st.integers(0, 1000))
+def test_balanced_tweedie_duals_sum_to_zero_within_bounds(power, seed):
+    rng, loss = np.random.default_rng(seed), objectives.tweedie(power, True)
+    y = rng.exponential(size=(1, 30)) * ((rng.random(30) < 0.6) | (power == 2))
+    duals = loss.dual(y, rng.normal(rng.normal(0, 2), 1, y.shape))
+    even = loss.balance(duals.mean(axis=1)[:, None], y.mean(axis=1)[:, None])(y, duals)
+    lower, upper = loss.dual_bounds(y)
+    assert even.sum() == pytest.approx(0, abs=1e-9)
+    assert ((even > lower - 1e-12) & (even < upper + 1e-12)).all()

@@ -96,7 +96,8 @@ def chunked_like(bands: list[list[Any]], heights: Any, X: Data, offset: Offset) 
         values = plain(values).copy()
         values = values.compute_chunk_sizes() if np.isnan(values.shape[0]) else values
     else:
-        values = values.to_dask_array(lengths=True)
+        # `lengths=True` fails where Dask fuses Parquet partitions, so the chunks are counted after.
+        values = values.to_dask_array().compute_chunk_sizes()
     checks.check_values([], name, sum(heights), len(values))
     chunks = values.rechunk((tuple(heights), -1)[: values.ndim])
     return chunks.to_delayed(optimize_graph=False).ravel().tolist()

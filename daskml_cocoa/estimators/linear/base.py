@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
+from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor, _scoring
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
 from daskml_cocoa.linear.kernels.lines import multiply
@@ -34,6 +34,7 @@ _SERIAL_SOLVERS = {
 }
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
+RATIO = Interval(Real, 0, 1, closed="both")
 SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
     "fit_intercept": ["boolean"],
@@ -86,6 +87,7 @@ class LinearModel(Estimator):
     """A subclass states its `_problem`, and how coefficients are shaped."""
 
     _task: ClassVar[str]
+    _takes_offset: ClassVar[bool] = False
     coef_: Array
     intercept_: Any
     fit_intercept: bool
@@ -125,6 +127,12 @@ class LinearModel(Estimator):
                 start = self._warm_coefficients(data, problem)
                 self._solve(data, trainer, problem.times(factors), start, reporter)
 
+    def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
+        """Data for the fitted model to be judged on."""
+        if offset is not None and not self._takes_offset:
+            raise ValueError(f"{type(self).__name__} is fitted without an offset, so takes none.")
+        return _scoring(self, X, y, sample_weight, self._task, {"offset": offset})
+
     @abstractmethod
     def _problem(self, data: Dataset) -> Problem: ...
 
@@ -141,7 +149,7 @@ class LinearModel(Estimator):
 
     @contextmanager
     def _training(
-        self, data: Dataset, problem: Problem
+        self, data: Dataset, problem: Problem, solver: Solver | None = None
     ) -> Iterator[tuple[Trainer, PenaltyFactors | None]]:
         """A trainer for `problem.times(factors)`, and the factors, which may need its blocks."""
         given, factors = np.ones(data.n_features if self.standardize else 0), None
@@ -150,14 +158,14 @@ class LinearModel(Estimator):
         if len(given):
             factors = penalty_factors(problem, given, None)
             check_unpenalised(problem.times(factors), data.schema)
-        with self._trainer(data, problem.times(factors)) as trainer:
+        with self._trainer(data, problem.times(factors), solver) as trainer:
             if self.standardize:
                 deviations = standard_deviations(trainer, np.arange(data.n_features), exact=True)
                 factors = penalty_factors(problem, given, deviations)
             yield trainer, factors
 
-    def _trainer(self, data: Dataset, problem: Problem) -> Trainer:
-        solver = choose(self._asked_solver(problem), problem, Shape.of(data))
+    def _trainer(self, data: Dataset, problem: Problem, solver: Solver | None = None) -> Trainer:
+        solver = solver or choose(self._asked_solver(problem), problem, Shape.of(data))
         return Trainer(
             data,
             problem,

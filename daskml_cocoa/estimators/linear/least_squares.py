@@ -1,6 +1,5 @@
 """Lasso, ElasticNet and Ridge."""
 
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Regressor
@@ -17,9 +16,9 @@ from daskml_cocoa.linear.objectives import ElasticNetPenalty, Squared, elastic_n
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.path import Paths, alpha_grids, path_problem, warn_if_short
 
-from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, LinearModel
+from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
+from .coef_table import WithCoefTable
 
-RATIO = Interval(Real, 0, 1, closed="both")
 ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
     **LINEAR_CONSTRAINTS,
     "copy_X": ["boolean"],
@@ -29,7 +28,7 @@ ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class LeastSquares(LinearModel, Regressor):
+class LeastSquares(WithCoefTable, Regressor):
     _task = "multioutput"
     alpha: Any
     l1_ratio: Any
@@ -292,12 +291,16 @@ class Ridge(MultiOutputMixin, LeastSquares):
         self._store_parameters(locals())
 
     def _problem(self, data: Dataset) -> Problem:
-        alphas, n_targets = np.ravel(self.alpha).astype(float), int(np.prod(data.target_shape))
-        if len(alphas) not in (1, n_targets) or not (np.isfinite(alphas) & (alphas >= 0)).all():
-            raise ValueError(
-                f"alpha must be one number, or one for each of the {n_targets} targets, and not "
-                f"negative. Got {self.alpha!r}."
-            )
-        alphas = np.broadcast_to(alphas, n_targets)
-        penalties = tuple(ElasticNetPenalty(0.0, 2 * alpha, self.positive) for alpha in alphas)
-        return Problem(Squared(), penalties, 2.0, float(self.fit_intercept))
+        return ridge_problem(self.alpha, data, self.fit_intercept, self.positive)
+
+
+def ridge_problem(alpha: Any, data: Dataset, intercept: bool, positive: bool) -> Problem:
+    alphas, n_targets = np.ravel(alpha).astype(float), int(np.prod(data.target_shape))
+    if len(alphas) not in (1, n_targets) or not (np.isfinite(alphas) & (alphas >= 0)).all():
+        raise ValueError(
+            f"alpha must be one number, or one for each of the {n_targets} targets, and not "
+            f"negative. Got {alpha!r}."
+        )
+    alphas = np.broadcast_to(alphas, n_targets)
+    penalties = tuple(ElasticNetPenalty(0.0, 2 * each, positive) for each in alphas)
+    return Problem(Squared(), penalties, 2.0, float(intercept))

@@ -1,6 +1,7 @@
 """LogisticRegression."""
 
 import warnings
+from abc import abstractmethod
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -16,13 +17,82 @@ from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
 from daskml_cocoa.linear.problem import Problem
 
-from .base import LINEAR_CONSTRAINTS, POSITIVE
+from .base import LINEAR_CONSTRAINTS, POSITIVE, RATIO
 from .classifier import CLASS_WEIGHT, LinearClassifier
-from .least_squares import RATIO
+from .coef_table import WithCoefTable
 from .penalty_factor import read_factors
 
+LOGISTIC_CONSTRAINTS: dict[str, list[Any]] = {
+    **LINEAR_CONSTRAINTS,
+    "class_weight": CLASS_WEIGHT,
+    "dual": ["boolean"],
+    "intercept_scaling": [POSITIVE],
+    "n_jobs": [Integral, None],
+    "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, Hidden(StrOptions({"deprecated"}))],
+}
 
-class LogisticRegression(LinearClassifier):
+
+class LogisticModel(LinearClassifier, WithCoefTable):
+    penalty: str | None
+    intercept_scaling: float
+
+    def predict_proba(self, X: Data) -> Any:
+        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        self._check_fitted()
+        return self._map_rows(partial(_probabilities, self._margins()), X)
+
+    def predict_log_proba(self, X: Data) -> Any:
+        """The logarithm of `predict_proba`, without its underflow."""
+        self._check_fitted()
+        return self._map_rows(partial(log_probabilities, self._margins()), X)
+
+    @abstractmethod
+    def _setting(self) -> tuple[float, float]:
+        """C and the L1 ratio."""
+
+    def _has_dispersion(self) -> bool:
+        return False
+
+    def _problem(self, data: Dataset) -> Problem:
+        return self._problem_at(data, *self._setting())
+
+    def _problem_at(self, data: Dataset, C: float, l1_ratio: float) -> Problem:
+        classes, penalised = self._outputs(), self.solver == "liblinear" and self.fit_intercept
+        if self.solver == "liblinear" and len(classes) > 1:
+            raise ValueError(
+                "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
+            )
+        return Problem(
+            Logistic() if len(classes) == 1 else Softmax(),
+            (elastic_net(float(np.isfinite(C)), l1_ratio, False),) * len(classes),
+            float(C) if np.isfinite(C) else 1.0,
+            float(self.intercept_scaling if penalised else self.fit_intercept),
+            bool(penalised),
+            classes,
+            class_weights(self.class_weight, data),
+        )
+
+    def _effective_l1_ratio(self, l1_ratio: float | None) -> float:
+        if self.penalty == "elasticnet" and l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        given = float(l1_ratio or 0)
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
+        if given not in (0, ratio):
+            message = f"l1_ratio={given} is overruled by penalty={self.penalty!r}. Give only one."
+            warnings.warn(message, stacklevel=4)
+        return ratio
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        if len(coef) == 1:
+            return coef, intercept
+        # Softmax ignores what all classes share, so only a penalty pins that down.
+        free: Any = bool(np.isinf(self._setting()[0]))
+        if self.penalty_factor is not None:
+            free |= read_factors(self.penalty_factor, data.schema) == 0
+        return coef - free * coef.mean(axis=0), intercept - intercept.mean()
+
+
+class LogisticRegression(LogisticModel):
     """Logistic regression, multinomial for three or more classes. It minimises::
 
         l1_ratio * ||w||₁ + 0.5 * (1 - l1_ratio) * ||w||² + C * Σ weight * log_loss
@@ -56,23 +126,12 @@ class LogisticRegression(LinearClassifier):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **LINEAR_CONSTRAINTS,
+        **LOGISTIC_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="right")],
-        "class_weight": CLASS_WEIGHT,
-        "dual": ["boolean"],
-        "intercept_scaling": [POSITIVE],
         "l1_ratio": [RATIO, None],
-        "n_jobs": [Integral, None],
-        "penalty": [
-            StrOptions({"l1", "l2", "elasticnet"}),
-            None,
-            Hidden(StrOptions({"deprecated"})),
-        ],
     }
-    penalty: str | None
     C: float
     l1_ratio: float | None
-    intercept_scaling: float
 
     def __init__(
         self,
@@ -97,62 +156,15 @@ class LogisticRegression(LinearClassifier):
     ) -> None:
         self._store_parameters(locals())
 
-    def predict_proba(self, X: Data) -> Any:
-        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        self._check_fitted()
-        return self._map_rows(partial(_probabilities, self._margins()), X)
-
-    def predict_log_proba(self, X: Data) -> Any:
-        """The logarithm of `predict_proba`, without its underflow."""
-        self._check_fitted()
-        return self._map_rows(partial(_log_probabilities, self._margins()), X)
-
-    def _problem(self, data: Dataset) -> Problem:
-        classes, penalised = self._outputs(), self.solver == "liblinear" and self.fit_intercept
-        if self.solver == "liblinear" and len(classes) > 1:
-            raise ValueError(
-                "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
-            )
-        return Problem(
-            Logistic() if len(classes) == 1 else Softmax(),
-            (elastic_net(0.0 if self._unpenalised else 1.0, self._effective_l1_ratio(), False),)
-            * len(classes),
-            1.0 if self._unpenalised else float(self.C),
-            float(self.intercept_scaling if penalised else self.fit_intercept),
-            bool(penalised),
-            classes,
-            class_weights(self.class_weight, data),
-        )
+    def _setting(self) -> tuple[float, float]:
+        return np.inf if self.penalty is None else self.C, self._effective_l1_ratio(self.l1_ratio)
 
     def _solve(self, *args: Any, **options: Any) -> None:
         super()._solve(*args, **options)
         self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
 
-    @property
-    def _unpenalised(self) -> bool:
-        return self.penalty is None or bool(np.isinf(self.C))
 
-    def _effective_l1_ratio(self) -> float:
-        if self.penalty == "elasticnet" and self.l1_ratio is None:
-            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        given = float(self.l1_ratio or 0)
-        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
-        if given not in (0, ratio):
-            message = f"l1_ratio={given} is overruled by penalty={self.penalty!r}. Give only one."
-            warnings.warn(message, stacklevel=4)
-        return ratio
-
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
-        if len(coef) == 1:
-            return coef, intercept
-        # Softmax ignores what all classes share, so only a penalty pins that down.
-        free: Any = self._unpenalised
-        if self.penalty_factor is not None:
-            free |= read_factors(self.penalty_factor, data.schema) == 0
-        return coef - free * coef.mean(axis=0), intercept - intercept.mean()
-
-
-def _log_probabilities(margins: Predictor, X: Matrix) -> Array:
+def log_probabilities(margins: Predictor, X: Matrix) -> Array:
     scores = margins(X)
     if scores.ndim == 1:
         scores = np.column_stack([np.zeros_like(scores), scores])

@@ -84,6 +84,10 @@ class Loss(ABC):
         with np.errstate(over="ignore"):
             return self.dual(y, np.full(y.shape, _FAR)), self.dual(y, np.full(y.shape, -_FAR))
 
+    def expansion(self, y: Array, margin: Array) -> tuple[Array, Array, Array]:
+        """`value`, `dual` and `curvature`, for a loss that can share work among them."""
+        return self.value(y, margin), self.dual(y, margin), self.curvature(y, margin)
+
     def hessian_times(self, y: Array, margin: Array, change: Array) -> Array:
         """How fast each row's duals fall as its margins move along `change`."""
         return self.curvature(y, margin) * change

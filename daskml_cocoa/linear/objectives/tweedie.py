@@ -4,6 +4,7 @@ A deviance is zero for a perfect fit, as the certificate needs, and a log-likeli
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,23 +17,29 @@ from .loss import Balance, Loss
 from .squared import Squared
 
 # Exponents stop here, so that too long a step meets a huge loss and backs off, and not NaN.
-LARGEST_EXPONENT = 300.0
+_LARGEST_EXPONENT = 300.0
+_MOST_OFFSET = 100.0
 _TINY = 1e-300
 
 
 def _exp(exponent: Array) -> Array:
-    clipped = np.minimum(exponent, LARGEST_EXPONENT)
+    clipped = np.minimum(exponent, _LARGEST_EXPONENT)
     return np.exp(clipped, out=clipped)
 
 
-def _half_deviance(power: float, y: Array, log_mean: Array) -> Array:
-    if power == 1:
-        return p_log_p(y) - y * (log_mean + 1) + _exp(log_mean)
-    if power == 2:
-        return log_mean - np.log(y) + y * _exp(-log_mean) - 1
-    below, above = 1 - power, 2 - power
-    perfect = np.maximum(y, 0) ** above / (below * above)
-    return perfect - y * _exp(below * log_mean) / below + _exp(above * log_mean) / above
+def _times(y: Array, function: Callable[[Array], Array], values: Array) -> Array:
+    """y · function(values). Most counts and claims are zero, and there it is not evaluated."""
+    y, values = np.broadcast_arrays(y, values)
+    some = np.flatnonzero(y != 0)
+    if 2 * len(some) > y.size:
+        return y * function(values)
+    product = np.zeros(y.shape)
+    product.put(some, y.take(some) * function(values.take(some)))
+    return product
+
+
+def _log(values: Array) -> Array:
+    return np.log(np.maximum(values, _TINY))
 
 
 @dataclass(frozen=True)
@@ -59,26 +66,50 @@ class Tweedie(Loss):
         return np.exp(margin)
 
     def value(self, y: Array, margin: Array) -> Array:
-        return _half_deviance(self.power, y, margin)
+        return self._value(y, margin, self._pull(y, margin), self.information(y, margin))
 
     def dual(self, y: Array, margin: Array) -> Array:
-        return y * _exp((1 - self.power) * margin) - self.information(y, margin)
+        return self._pull(y, margin) - self.information(y, margin)
 
     def curvature(self, y: Array, margin: Array) -> Array:
-        expected = self.information(y, margin)
-        if not self.convex:
-            return expected
-        return (self.power - 1) * y * _exp((1 - self.power) * margin) + (2 - self.power) * expected
+        return self._curvature(self._pull(y, margin), self.information(y, margin))
+
+    def expansion(self, y: Array, margin: Array) -> tuple[Array, Array, Array]:
+        pull, push = self._pull(y, margin), self.information(y, margin)
+        return self._value(y, margin, pull, push), pull - push, self._curvature(pull, push)
+
+    def _pull(self, y: Array, margin: Array) -> Array:
+        """y · mean ** (1 - power), which raises the margin, as `information` pushes it down."""
+        return y if self.power == 1 else _times(y, lambda m: _exp((1 - self.power) * m), margin)
+
+    def _value(self, y: Array, margin: Array, pull: Array, push: Array) -> Array:
+        if self.power == 1:
+            return _times(y, _log, y) - y * (margin + 1) + push
+        if self.power == 2:
+            return margin - np.log(y) + pull - 1
+        below, above = 1 - self.power, 2 - self.power
+        perfect = _times(np.maximum(y, 0), lambda y: _exp(below * _log(y)), y) / (below * above)
+        return perfect - pull / below + push / above
+
+    def _curvature(self, pull: Array, push: Array) -> Array:
+        if self.power == 1 or not self.convex:
+            return push
+        return (self.power - 1) * pull + (2 - self.power) * push
 
     def information(self, y: Array, margin: Array) -> Array:
-        return _exp((2 - self.power) * margin)
+        return np.ones_like(margin) if self.power == 2 else _exp((2 - self.power) * margin)
 
     def curvature_near(self, mean: float) -> float:
         return max(mean, _TINY) ** (2 - self.power)
 
     def absorb(self, y: Array, cost: Array, offset: Array) -> tuple[Array, Array]:
         """Scaling both y and the mean by c scales the deviance by c ** (2 - power)."""
-        return y * np.exp(-offset), cost * np.exp((2 - self.power) * offset)
+        if (largest := np.abs(offset).max(initial=0)) * max(abs(2 - self.power), 1) > _MOST_OFFSET:
+            raise ValueError(
+                f"offset reaches ±{largest:g}, which is too large for its exponential. With a log "
+                "link, pass the logarithm of the exposure."
+            )
+        return _times(y, np.exp, -offset), cost * np.exp((2 - self.power) * offset)
 
     def best_constant(self, mean: Array) -> Array:
         return np.log(np.where(mean > 0, mean, 1))
@@ -87,20 +118,19 @@ class Tweedie(Loss):
         def log_sum(exponent: Array, weight: Array) -> Array:
             highest = exponent.max(axis=1, keepdims=True, where=weight > 0, initial=-1e300)
             total = np.vecdot(weight, np.exp(np.minimum(exponent - highest, 0)))
-            return np.log(np.maximum(total, _TINY))[:, None] + highest
+            return _log(total)[:, None] + highest
 
         pull = log_sum((1 - self.power) * margin, cost * y)
         return np.maximum(pull - log_sum((2 - self.power) * margin, cost), -1e6)
 
     def dual_value(self, y: Array, dual: Array) -> Array:
         y, dual = np.broadcast_arrays(y, dual)
-        values, some, above = np.empty(y.shape), y > 0, 2 - self.power
-        # Where y is zero, the mean with this dual is (-dual) ** (1 / above).
-        size = np.maximum(-dual[~some], _TINY)
-        values[~some] = size * (1 - np.log(size)) / above
-        y, dual = y[some], dual[some]
+        # Where y is zero, the mean with this dual is (-dual) ** (1 / (2 - power)).
+        size, some = np.maximum(-dual, _TINY), np.flatnonzero(y != 0)
+        values = size * (1 - np.log(size)) / (2 - self.power)
+        y, dual = y.take(some), dual.take(some)
         margin = self._margin_with(y, dual)
-        values[some] = self.value(y, margin) + dual * margin
+        values.put(some, self.value(y, margin) + dual * margin)
         return values
 
     def _margin_with(self, y: Array, dual: Array) -> Array:
@@ -109,7 +139,7 @@ class Tweedie(Loss):
         With the dual's term on the side where it is positive, the logarithms of both sides are
         nearly straight in the margin, and Newton's method needs few steps.
         """
-        slope, log_y, log_dual = self.power - 1, np.log(y), np.log(np.maximum(np.abs(dual), _TINY))
+        slope, log_y, log_dual = self.power - 1, np.log(y), _log(np.abs(dual))
         up = dual > 0
         margin = np.where(
             up,
@@ -160,14 +190,8 @@ class Poisson(Tweedie):
 
     power: float = 1.0
 
-    def dual(self, y: Array, margin: Array) -> Array:
-        return y - _exp(margin)
-
-    def curvature(self, y: Array, margin: Array) -> Array:
-        return _exp(margin)
-
     def dual_value(self, y: Array, dual: Array) -> Array:
-        return p_log_p(y) - p_log_p(np.maximum(y - dual, 0)) - dual
+        return _times(y, _log, y) - p_log_p(np.maximum(y - dual, 0)) - dual
 
     def dual_bounds(self, y: Array) -> tuple[float, Array]:
         return -np.inf, y
@@ -184,12 +208,6 @@ class Gamma(Tweedie):
 
     power: float = 2.0
 
-    def dual(self, y: Array, margin: Array) -> Array:
-        return self.curvature(y, margin) - 1
-
-    def curvature(self, y: Array, margin: Array) -> Array:
-        return y * _exp(-margin)
-
     def dual_value(self, y: Array, dual: Array) -> Array:
         return dual * (np.log(y) + 1) - p_log_p(np.maximum(1 + dual, 0))
 
@@ -203,32 +221,37 @@ class Gamma(Tweedie):
 
 
 @dataclass(frozen=True)
-class IdentityTweedie(Tweedie):
+class IdentityTweedie(Loss):
     """With an identity link: the mean is the margin, which must stay above zero."""
+
+    power: float
+
+    smoothness = np.inf
+
+    @property
+    def smooth(self) -> bool:
+        return True
 
     @property
     def convex(self) -> bool:
         return False
 
-    def mean(self, margin: Array) -> Array:
-        return margin
-
     def value(self, y: Array, margin: Array) -> Array:
-        inside = super().value(y, np.log(np.maximum(margin, _TINY)))
+        inside = Tweedie(self.power).value(y, _log(margin))
         return np.where(margin > 0, inside, np.inf)
 
     def dual(self, y: Array, margin: Array) -> Array:
-        wall = math.exp(LARGEST_EXPONENT)
+        wall = math.exp(_LARGEST_EXPONENT)
         return np.where(margin > 0, (y - margin) * self.information(y, margin), wall)
 
     def information(self, y: Array, margin: Array) -> Array:
-        return _exp(-self.power * np.log(np.maximum(margin, _TINY)))
+        return _exp(-self.power * _log(margin))
 
-    def absorb(self, y: Array, cost: Array, offset: Array) -> tuple[Array, Array]:
-        return Loss.absorb(self, y, cost, offset)
+    def curvature(self, y: Array, margin: Array) -> Array:
+        return self.information(y, margin)
 
-    def best_constant(self, mean: Array) -> Array:
-        return mean
+    def dual_value(self, y: Array, dual: Array) -> Array:
+        return np.full(dual.shape, -np.inf)  # no bound is known
 
 
 def tweedie(power: float, log_link: bool) -> Loss:

@@ -1,6 +1,6 @@
 """What solvers on row blocks share: implicit centring, and a dual bound with a free intercept."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,12 +76,14 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     problem = run.problem
     if not problem.free_intercept:
         return None
-    sums, stored = shards.map_reduce(column_sums, CentredProblem(problem))
+    sums, stored, first = shards.map_reduce(column_sums, CentredProblem(problem))
     x_sums, y_sums = np.split(sums, [-problem.n_outputs])
     total_cost = x_sums[:, -1:] / problem.bias
     mean_x, mean_xy = x_sums[:, :-1] / total_cost, y_sums / total_cost
     mean_y = mean_xy[:, -1] / problem.bias
-    origin = mean_x[0] * (stored == run.shape.n_rows)
+    # A constant column must become exactly zero, or without a penalty, steps would follow the rest.
+    origin = np.where(np.isclose(mean_x[0], first, rtol=1e-11, atol=0), first, mean_x[0])
+    origin *= stored == run.shape.n_rows
     if not coef[:, -1].any():
         mean_margin = np.vecdot(coef[:, :-1], mean_x)
         coef[:, -1] = (problem.loss.best_constant(mean_y) - mean_margin) / problem.bias
@@ -91,11 +93,12 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     return Means(total_cost, mean_x, mean_y, covariance, origin if origin.any() else None)
 
 
-def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array]:
+def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, Any]:
     rows = centred.rows(shard.block)
     costs = rows.cost if centred.problem.fold else rows.cost[:1]
     sums = centred.correlations(shard.block, np.vstack([costs, rows.cost * rows.y]))
-    return sums, stored_counts(shard.block.X)
+    first = 0.0 if shard.index else combine(shard.block.X[:1], np.ones((1, 1)))[0]
+    return sums, stored_counts(shard.block.X), first
 
 
 class DualCorrection(NamedTuple):

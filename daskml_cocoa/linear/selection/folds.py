@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from daskml_cocoa._typing import Array
@@ -39,6 +40,16 @@ class _Counted:
         return self.counts[start:stop]
 
 
+@dataclass(frozen=True)
+class Stacked:
+    """Several sets of rows, as a line for each."""
+
+    sides: tuple[_Consecutive | _Counted, ...]
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return np.array([side(start, stop) for side in self.sides])
+
+
 class Fold(NamedTuple):
     """Each side is a function `(start, stop) -> how often each of those rows counts`."""
 
@@ -53,9 +64,24 @@ class Folds(NamedTuple):
     def masks(self) -> list[Array]:
         return [side.counts for fold in self.splits for side in fold if isinstance(side, _Counted)]
 
+    def check_classes(self, data: Dataset) -> None:
+        """A class that a fold never trains on would have an infinite intercept."""
+        assert data.classes is not None
+        y, weight = data.targets()
+        for number, fold in enumerate(self.splits, 1):
+            counts = fold.train(0, len(y)) * (1.0 if weight is None else weight)
+            lacking = (np.bincount(y, counts, len(data.classes)) == 0) & (data.class_totals > 0)
+            if lacking.any():
+                raise ValueError(
+                    f"Fold {number} has no training rows of the class {data.classes[lacking][0]}. "
+                    "Use stratified folds, and at least two rows of every class."
+                )
+
 
 def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
     splitter, n = check_cv(cv), data.n_rows
+    if data.classes is not None and (cv is None or isinstance(cv, Integral)):
+        splitter = StratifiedKFold(splitter.n_splits)
     if groups is not None:
         _check_groups(cv, splitter, groups, n)
     if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:

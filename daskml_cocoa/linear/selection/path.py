@@ -26,7 +26,7 @@ from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.gram import Gram, Moments
 from daskml_cocoa.linear.trainer import Trainer
-from daskml_cocoa.runtime import Leader, Shard
+from daskml_cocoa.runtime import Leader, Shard, Shards
 
 from .folds import Folds
 
@@ -111,18 +111,7 @@ class _GramPaths(Paths):
         folds: Folds | None,
     ) -> None:
         super().__init__(trainer, problem, factors, folds)
-        splits = folds.splits if folds else []
-        self._tests = self._moments([fold.test for fold in splits])
-        if folds and folds.partition:
-            others = (self._tests[:k] + self._tests[k + 1 :] for k in range(len(splits)))
-            self._trains = [reduce(Moments.merge, rest) for rest in others]
-            self._all = reduce(Moments.merge, self._tests)
-        else:
-            self._all, *self._trains = self._moments([None, *(fold.train for fold in splits)])
-
-    def _moments(self, sides: list[Any]) -> list[Moments]:
-        problems = [replace(self._problem, fold=side) for side in sides]
-        return self.trainer.shards.lead(gram.moments_of, problems, np.float64) if sides else []
+        self._all, self._trains, self._tests = fold_moments(trainer.shards, problem, folds)
 
     def correlations(self, coef: Array) -> Array:
         return np.append(-coef[:-1], 1) @ self._scaled(self._all).scatter[:, :-1]
@@ -137,13 +126,34 @@ class _GramPaths(Paths):
             error = np.nan
             if fold is not None:
                 test, residual = self._tests[fold], np.append(-coef[:-1], 1)
-                error = residual @ test.scatter @ residual / _nonzero(test.weight)
+                error = residual @ test.scatter @ residual / test.weight
                 error += (test.mean @ residual - coef[-1]) ** 2
             yield PathPoint(coef, error, gap if penalty.bounding else np.nan, 1, False)
 
     def _scaled(self, moments: Moments) -> Moments:
         moments = moments if self._problem.bias else moments.about_origin()
-        return Moments(1.0, moments.mean, moments.scatter / _nonzero(moments.weight))
+        return Moments(1.0, moments.mean, moments.scatter / moments.weight)
+
+
+def fold_moments(
+    shards: Shards, problem: Problem, folds: Folds | None
+) -> tuple[Moments, list[Moments], list[Moments]]:
+    """Of all the rows, of each fold's training rows, and of its test rows."""
+
+    def moments(sides: list[Any]) -> list[Moments]:
+        problems = [replace(problem, fold=side) for side in sides]
+        found = shards.lead(gram.moments_of, problems, np.float64) if sides else []
+        for each in found:
+            _nonzero(each.weight)
+        return found
+
+    splits = folds.splits if folds else []
+    tests = moments([fold.test for fold in splits])
+    if folds and folds.partition:
+        others = (tests[:k] + tests[k + 1 :] for k in range(len(splits)))
+        return reduce(Moments.merge, tests), [reduce(Moments.merge, rest) for rest in others], tests
+    whole, *trains = moments([None, *(fold.train for fold in splits)])
+    return whole, trains, tests
 
 
 def path_problem(

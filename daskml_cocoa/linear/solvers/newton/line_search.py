@@ -9,7 +9,8 @@ from daskml_cocoa.linear.problem import Problem
 
 _LENGTHS = np.array([0, 1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4])
 _REFINEMENTS = 6
-_STEEP_REFINEMENTS = 40  # under an exponential, a step can be too long by any factor
+# Under an exponential, a whole step is mostly right, but it can be too long by any factor.
+_STEEP_LENGTHS, _STEEP_REFINEMENTS = np.array([0, 1, 3.0]), 60
 
 
 def line_search(
@@ -20,11 +21,12 @@ def line_search(
     Slopes, unlike values, stay well above rounding error until the very end.
     """
     part = problem.penalised
+    steep = problem.loss.smooth and np.isinf(problem.loss.smoothness)
+    grid = _STEEP_LENGTHS if steep else _LENGTHS
     # Past a whole step, a coefficient that it sets to zero would change sign.
-    grid = _LENGTHS[_LENGTHS <= 1] if problem.kinked else _LENGTHS
+    grid = grid[grid <= 1] if problem.kinked else grid
     grid = np.tile(grid[:, None], (1, len(problem.total(coef[:, 0]))))
     each, first = np.arange(grid.shape[1]), np.zeros(grid.shape[1])
-    steep = problem.loss.smooth and np.isinf(problem.loss.smoothness)
     refinements = _STEEP_REFINEMENTS if steep else _REFINEMENTS
     for refinement in range(refinements):
         slopes, dual_loss = probe(grid)
@@ -43,7 +45,9 @@ def line_search(
         if found.all():
             break
         if refinement + 1 < refinements:
-            grid = np.linspace(low, np.minimum(high + (high - low) / 8, grid[-1]), len(grid))
+            grid = np.linspace(
+                low, np.minimum(high + (high - low) / 8, grid[-1]), max(len(grid), 5)
+            )
     share = np.divide(falling, falling - rising, out=np.ones(len(each)), where=rising > falling)
     lengths = np.where(first < 0, low + np.clip(share, 0, 1) * (high - low), 0.0)
     # A slope that is still steep on both sides has a kink between them. The zero is just past it,

@@ -28,6 +28,7 @@ from .terms import SHARPEN, Smoothing, newton_slopes, newton_terms, start_multip
 
 _FAR = 0.01  # of the objective, gained in one step
 _SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
+_SPARSE_PRODUCT = 25  # dense products, in the time of one between a sparse row's entries
 
 
 @record
@@ -66,7 +67,8 @@ class Newton(Solver):
             )
             stiffness = np.maximum(loss / cost, 1e-100)
             smoothing = Smoothing(stiffness, stiffness, np.zeros(problem.n_outputs, bool))
-        sample_size = max(_SAMPLE_PRODUCTS / p**2, 16.0 * p)
+        products = min(p**2, _SPARSE_PRODUCT * (1 + run.shape.nnz / run.shape.n_rows) ** 2)
+        sample_size = max(_SAMPLE_PRODUCTS / products, 16.0 * p)
         return NewtonState(coef, means, sample_size, smoothing, Best(), [])
 
     def iterate(self, run: Run, shards: ShardCalls, state: NewtonState) -> Iterator[Round]:

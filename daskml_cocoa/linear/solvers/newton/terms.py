@@ -56,14 +56,15 @@ def newton_terms(
 ) -> NewtonTerms:
     problem, loss = centred.problem, centred.problem.loss
     rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
-    value = problem.loss_value(rows, margins)
     if smoothing is None:
-        duals, curvature = loss.dual(rows.y, margins), loss.curvature(rows.y, margins)
+        values, duals, curvature = loss.expansion(rows.y, margins)
+        value = problem.weigh(rows, values)
         kink_gap = np.zeros_like(value)
         # A free intercept has no penalty to give it curvature where rows have none.
         if problem.free_intercept and np.isfinite(loss.smoothness):
             curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * loss.smoothness
     else:
+        value = problem.loss_value(rows, margins)
         multipliers, stiffness = shard.state.multipliers, smoothing.stiffness[:, None]
         if smoothing.advance.any():
             reached = loss.step(multipliers, rows.y, margins, stiffness * SHARPEN)
@@ -74,7 +75,7 @@ def newton_terms(
         kink_gap = value - problem.weigh(rows, loss.dual_value(rows.y, duals) - duals * margins)
     correlations = centred.correlations(shard.block, rows.cost * duals)
     second = hessians(shard, centred, coef, rows, duals, curvature, accuracy)
-    shard.cache["margins"] = margins
+    shard.cache["newton_point"] = rows, margins, duals
     return NewtonTerms(value, correlations, second, kink_gap)
 
 
@@ -88,16 +89,17 @@ def newton_slopes(
     grid: Array,
 ) -> tuple[Array, Array]:
     """The loss's slope at each length along the direction, and the dual loss at the start."""
-    problem, rows = centred.problem, centred.rows(shard.block)
-    if (margins := shard.cache.get("margins")) is None:  # as after a loss
-        margins = centred.margins(shard.block, coef)
-    change = centred.margins(shard.block, direction)
+    if "newton_point" in shard.cache:
+        rows, margins, duals = shard.cache["newton_point"]
+    else:  # as after a loss
+        rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
+        duals = _duals(shard, centred, rows, margins, smoothing)
+    problem, change = centred.problem, centred.margins(shard.block, direction)
     pull = rows.cost * change
-    slopes = [
-        -np.vecdot(
-            pull, _duals(shard, centred, rows, margins + lengths[:, None] * change, smoothing)
-        )
-        for lengths in grid
-    ]
-    duals = _duals(shard, centred, rows, margins, smoothing)
+
+    def duals_after(lengths: Array) -> Array:
+        moved = margins + lengths[:, None] * change
+        return _duals(shard, centred, rows, moved, smoothing)
+
+    slopes = [-np.vecdot(pull, duals_after(each) if each.any() else duals) for each in grid]
     return problem.total(np.array(slopes)), correction.dual_loss(problem, rows, duals)

@@ -5,21 +5,25 @@ from typing import Any, ClassVar, Self
 
 import dask
 import numpy as np
-from sklearn.utils.metadata_routing import get_routing_for_object
 
 from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Data
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.linear.base import POSITIVE, RATIO
+from daskml_cocoa.estimators.linear.least_squares import (
+    ELASTIC_CONSTRAINTS,
+    ElasticNet,
+    Lasso,
+    LeastSquares,
+)
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.objectives import Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.cross_validation import CrossValidation
 from daskml_cocoa.linear.selection.folds import make_folds
 from daskml_cocoa.linear.selection.path import Paths, alpha_grids, path_problem
-from daskml_cocoa.runtime import Observer, drive
 
-from .base import POSITIVE
-from .least_squares import ELASTIC_CONSTRAINTS, RATIO, ElasticNet, Lasso, LeastSquares
+from .base import CrossValidated
 
 _CV_CONSTRAINTS: dict[str, list[Any]] = {
     **ELASTIC_CONSTRAINTS,
@@ -30,7 +34,7 @@ _CV_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class ElasticNetCV(LeastSquares):
+class ElasticNetCV(CrossValidated, LeastSquares):
     """`ElasticNet`, with the penalty that has the least cross-validated squared error.
 
     The data is loaded once. Folds are row weights, and each fit on a path starts from the last.
@@ -74,7 +78,6 @@ class ElasticNetCV(LeastSquares):
     }
     path = staticmethod(ElasticNet.path)
     alphas: Any
-    cv: Any
     eps: float
 
     def __init__(
@@ -120,11 +123,8 @@ class ElasticNetCV(LeastSquares):
                     [elastic_net(alpha, ratio, self.positive) for alpha in grid]
                     for ratio, grid in zip(ratios, grids, strict=True)
                 ]
-                errors, coefs = drive(
-                    CrossValidation(paths, penalties, len(folds.splits)),
-                    Observer(lambda figures, _: reporter.show(figures), live=False),
-                    self._checkpoint(data, trainer.seed, "folds", folds),
-                )
+                search = CrossValidation(paths, penalties, len(folds.splits))
+                errors, coefs = self._search(search, data, trainer.seed, folds, reporter)
                 ratio, alpha = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
                 self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
                 one_grid = len(ratios) == 1 or not isinstance(self.alphas, Integral)
@@ -136,14 +136,6 @@ class ElasticNetCV(LeastSquares):
                     start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
                 self._solve(data, trainer, problem, start, reporter)
         return self
-
-    def get_metadata_routing(self) -> Any:
-        """The metadata that this estimator asks for. By default, `groups` if its splitter does."""
-        routing = super().get_metadata_routing()
-        if routing.fit.requests.get("groups", False) is None:
-            wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
-            routing.fit.add_request(param="groups", alias=wanted)
-        return routing
 
     def _problem(self, data: Dataset) -> Problem:
         penalty = elastic_net(self.alpha_, self.l1_ratio_, self.positive)

@@ -1,0 +1,194 @@
+"""LogisticRegressionCV."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import dask
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from daskml_cocoa._sklearn import Interval
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, LogisticModel
+from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.selection.fold_search import FoldSearch
+from daskml_cocoa.linear.selection.folds import make_folds
+
+from .base import SCORING, CrossValidated, best_of, held_out_score, widest_problem
+
+
+class LogisticRegressionCV(CrossValidated, LogisticModel):
+    """`LogisticRegression`, with the penalty that has the best cross-validated score.
+
+    The data is loaded once. With two classes, each pass over it serves all the folds.
+
+    Parameters
+    ----------
+    Cs : int or array-like, default=10
+        The values, or how many to spread from 1e-4 to 1e4 on a logarithmic scale.
+    l1_ratios : array-like, default=None
+        None is 0, or 1 with `penalty="l1"`.
+    cv : int, splitter or list of (train, test), default=None
+        None is five stratified folds.
+    scoring : str or callable, default=None
+        None is accuracy. A callable gets the held-out margins in place of X.
+    refit : bool, default=True
+        Fit all the rows with the best setting. If False, average each fold's best model.
+    use_legacy_attributes : bool, default=True
+        Shape the attributes as scikit-learn 1.9 does by default, with dicts by class.
+    penalty, class_weight, intercept_scaling, dual, n_jobs
+        As for `LogisticRegression`.
+    %(parameters)s
+
+    Attributes
+    ----------
+    classes_, Cs_, l1_ratios_ : ndarray
+    C_, l1_ratio_, scores_, coefs_paths_
+        Shaped as in scikit-learn, and so is `n_iter_`, which counts the rounds on the folds.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from daskml_cocoa import LogisticRegressionCV
+    >>> model = LogisticRegressionCV(Cs=[0.001, 10], use_legacy_attributes=False)
+    >>> model.fit(*load_iris(return_X_y=True)).C_
+    10.0
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **LOGISTIC_CONSTRAINTS,
+        "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "l1_ratios": ["array-like", None],
+        "cv": ["cv_object"],
+        "scoring": SCORING,
+        "refit": ["boolean"],
+        "use_legacy_attributes": ["boolean"],
+    }
+    Cs: Any
+    l1_ratios: Any
+    scoring: Any
+    refit: bool
+    use_legacy_attributes: bool
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str | None = "deprecated",
+        scoring: Any = None,
+        solver: Any = "auto",
+        tol: float = 1e-4,
+        max_iter: int | None = 1000,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool = True,
+        warm_start: bool = False,
+        checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
+        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
+        with (
+            self._fitting(X, y, sample_weight, self._task) as data,
+            reporting(self, None, X, y, sample_weight) as reporter,
+        ):
+            Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
+            folds, order = make_folds(self.cv, data, *dask.compute(groups)), np.argsort(Cs)
+            folds.check_classes(data)
+            corners = {(Cs.min(), ratios.min()), (Cs.min(), ratios.max()), (Cs.max(), ratios.min())}
+            kinds = [self._problem_at(data, *corner) for corner in sorted(corners)]
+            with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
+
+                def problem_at(path: int, point: int) -> Problem:
+                    return self._problem_at(data, Cs[order[point]], ratios[path]).times(factors)
+
+                score = held_out_score(self.scoring or "accuracy", data)
+                search = FoldSearch(trainer, problem_at, (len(ratios), len(Cs)), folds, score)
+                found = self._search_folds(search, data, trainer.seed, folds, reporter)
+                # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.
+                scores, coefs, rounds = (
+                    np.swapaxes(each[:, np.argsort(order)], 0, 2)
+                    for each in (found.scores, found.coefs, found.rounds)
+                )
+                start = self._choose(scores, coefs)
+                problem = self._problem(data).times(factors)
+                if self.refit:
+                    warm = self._warm_coefficients(data, problem)
+                    self._solve(data, trainer, problem, start if warm is None else warm, reporter)
+                else:
+                    self._keep_average(data, problem, start)
+                    self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
+                coefs[..., -1] *= problem.bias
+                self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
+        return self
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The score that `scoring` names, or else the accuracy."""
+        if self.scoring in (None, "accuracy"):
+            return super().score(X, y, sample_weight)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(get_scorer(self.scoring)(self, X, y, **weights))
+
+    def _grid(self) -> tuple[Array, Array]:
+        counted = isinstance(self.Cs, Integral)
+        Cs = np.logspace(-4, 4, self.Cs) if counted else np.ravel(self.Cs).astype(float)
+        if not len(Cs) or not (Cs > 0).all():
+            raise ValueError(f"Cs must be numbers above 0. Got {self.Cs!r}.")
+        if self.penalty is None:
+            raise ValueError("penalty=None leaves nothing to choose. Use LogisticRegression.")
+        given = [None] if self.l1_ratios is None else np.ravel(self.l1_ratios).astype(float)
+        ratios = np.array([self._effective_l1_ratio(ratio) for ratio in given])
+        if not len(ratios) or not ((ratios >= 0) & (ratios <= 1)).all():
+            raise ValueError(f"l1_ratios must be numbers in [0, 1]. Got {self.l1_ratios!r}.")
+        return Cs, ratios
+
+    def _choose(self, scores: Array, coefs: Array) -> Array:
+        """Set `C_` and `l1_ratio_`, and return the mean of the folds' chosen coefficients."""
+        chosen = [best_of(scores.sum(axis=0) if self.refit else own) for own in scores]
+        C, ratio = np.transpose(chosen)
+        mean = np.median if self.refit else np.mean  # of equal values, without rounding
+        self.C_, self.l1_ratio_ = float(mean(self.Cs_[C])), float(mean(self.l1_ratios_[ratio]))
+        return coefs[np.arange(len(coefs)), C, ratio].mean(axis=0)
+
+    def _keep_average(self, data: Dataset, problem: Problem, coef: Array) -> None:
+        self.coef_, self.intercept_ = self._shaped(coef[:, :-1], problem.bias * coef[:, -1], data)
+        self.dual_gap_ = np.nan  # an average is the optimum of no problem
+        for stale in ("history_", "_column_scales"):
+            self.__dict__.pop(stale, None)
+
+    def _shape_results(self, scores: Array, coefs: Array, rounds: Array) -> None:
+        """From arrays by fold, C and ratio."""
+        if coefs.shape[-2] > 1 and self.fit_intercept:
+            coefs[..., -1] -= coefs[..., -1].mean(axis=-1, keepdims=True)
+        if not self.use_legacy_attributes:
+            shaped = (np.swapaxes(each, 1, 2) for each in (scores, coefs, rounds))
+            self.scores_, self.coefs_paths_, self.n_iter_ = shaped
+            return
+        if self.l1_ratios is None:
+            scores, coefs, rounds = scores[:, :, 0], coefs[:, :, 0], rounds[:, :, 0]
+        labels = self.classes_[list(self._outputs())]
+        self.scores_ = {label: scores.copy() for label in labels}
+        self.coefs_paths_ = dict(zip(labels, np.moveaxis(coefs, -2, 0), strict=True))
+        self.n_iter_ = rounds[None]
+        self.C_, self.l1_ratio_ = np.repeat([[self.C_], [self.l1_ratio_]], len(labels), axis=1)
+
+    def _setting(self) -> tuple[float, float]:
+        return np.ravel(self.C_)[0], np.ravel(self.l1_ratio_)[0]

@@ -1,0 +1,177 @@
+"""RidgeCV."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import dask
+import numpy as np
+from sklearn.base import MultiOutputMixin
+
+from daskml_cocoa._sklearn import StrOptions
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.linear.base import LINEAR_CONSTRAINTS, POSITIVE
+from daskml_cocoa.estimators.linear.least_squares import LeastSquares, ridge_problem
+from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, PenaltyFactors
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.selection.fold_search import FoldSearch, GramFoldSearch
+from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
+from daskml_cocoa.linear.solvers.gram import Gram
+
+from .base import SCORING, CrossValidated, best_of, held_out_score
+
+
+class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
+    """`Ridge`, with the alpha that has the best cross-validated score.
+
+    Parameters
+    ----------
+    alphas : array-like, default=(0.1, 1.0, 10.0)
+    cv : int, splitter or list of (train, test), default=None
+        None is exact leave-one-out, for up to 10,000 features or up to 10,000 rows.
+    scoring : str or callable, default=None
+        None is minus the mean squared error for leave-one-out, and R² on folds. Any other brings
+        `y` and the held-out predictions to the client, and gets those in place of X.
+    store_cv_results : bool, default=False
+        Keep each row's leave-one-out results.
+    alpha_per_target : bool, default=False
+        Choose by leave-one-out for each target apart.
+    gcv_mode : {"auto", "svd", "eigen"}, default=None
+        Accepted as in scikit-learn, where it picks a serial algorithm.
+    %(parameters)s
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float or ndarray of shape (n_targets,)
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        With `store_cv_results`: weighted squared errors, or with `scoring`, predictions.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from daskml_cocoa import RidgeCV
+    >>> RidgeCV(alphas=[1e-3, 1e-2, 1e-1, 1]).fit(*load_diabetes(return_X_y=True)).alpha_
+    0.01
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **LINEAR_CONSTRAINTS,
+        "alphas": ["array-like", POSITIVE],
+        "scoring": SCORING,
+        "cv": ["cv_object"],
+        "gcv_mode": [StrOptions({"auto", "svd", "eigen"}), None],
+        "store_cv_results": ["boolean"],
+        "alpha_per_target": ["boolean"],
+    }
+    alphas: Any
+    scoring: Any
+    store_cv_results: bool
+    alpha_per_target: bool
+    alpha_: Any
+    best_score_: Any
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        solver: Any = "auto",
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
+        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
+        with (
+            self._fitting(X, y, sample_weight, self._task) as data,
+            reporting(self, None, X, y, sample_weight) as reporter,
+        ):
+            alphas = self._checked_alphas(groups)
+            self.__dict__.pop("cv_results_", None)
+            folds = None if self.cv is None else make_folds(self.cv, data, *dask.compute(groups))
+            with self._training(data, self._problem_at(data, alphas.min())) as (trainer, factors):
+                if folds is None:
+                    self._choose_by_leaving_out(data, alphas, factors)
+                else:
+                    order, exact = np.argsort(-alphas, kind="stable"), type(trainer.solver) is Gram
+                    by_moments = exact and self.scoring is None
+                    search = (GramFoldSearch if exact else FoldSearch)(
+                        trainer,
+                        lambda _, point: self._problem_at(data, alphas[order[point]]).times(
+                            factors
+                        ),
+                        (1, len(alphas)),
+                        folds,
+                        None if by_moments else held_out_score(self.scoring or "r2", data),
+                    )
+                    found = self._search_folds(search, data, trainer.seed, folds, reporter)
+                    self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
+                problem = self._problem(data).times(factors)
+                start = self._warm_coefficients(data, problem)
+                self._solve(data, trainer, problem, start, reporter)
+        return self
+
+    def _checked_alphas(self, groups: Data) -> Array:
+        alphas = np.ravel(self.alphas).astype(float)
+        allowed = (alphas > 0) if self.cv is None else (alphas >= 0)
+        if not len(alphas) or not (np.isfinite(alphas) & allowed).all():
+            raise ValueError(
+                f"alphas must be finite numbers above 0, or with folds also 0. Got {self.alphas!r}."
+            )
+        if self.cv is None and groups is not None:
+            raise ValueError("Leave-one-out would ignore groups. Use cv=GroupKFold(5), say.")
+        for name in ("store_cv_results", "alpha_per_target"):
+            if self.cv is not None and getattr(self, name):
+                raise ValueError(f"{name}=True needs leave-one-out, which is cv=None.")
+        return alphas
+
+    def _choose_by_leaving_out(
+        self, data: Dataset, alphas: Array, factors: PenaltyFactors | None
+    ) -> None:
+        penalties = (ElasticNetPenalty(l2=1.0),) * int(np.prod(data.target_shape))
+        problem = replace(self._problem_at(data, 1.0), penalties=penalties, scale=1.0)
+        keep = self.store_cv_results or self.scoring is not None
+        found = leave_one_out(data, problem.times(factors), alphas, keep, self._threads())
+        scores, apart = -found.squares / data.n_rows, self.alpha_per_target and len(penalties) > 1
+        if keep:
+            (y, weight), errors = data.targets(), np.concatenate(found.errors)
+            results = errors**2 if weight is None else weight[:, None, None] * errors**2
+        if self.scoring is not None:
+            results = y.reshape(len(y), -1, 1) - errors
+            rows, by_alpha = np.arange(len(y)), np.moveaxis(results, 2, 0)
+            parts: Any = [[target] for target in range(len(penalties))] if apart else [slice(None)]
+            scorers = [held_out_score(self.scoring, data, part) for part in parts]
+            pairs = zip(scorers, parts, strict=True)
+            scores = np.array([[f(rows, each[:, part]) for each in by_alpha] for f, part in pairs])
+        if self.store_cv_results:
+            self.cv_results_ = results if data.target_shape else results[:, 0]
+        self._choose(alphas, scores if apart else scores.mean(axis=0))
+
+    def _choose(self, alphas: Array, scores: Array) -> None:
+        if scores.ndim == 1:
+            (best,) = best_of(scores)
+            self.alpha_, self.best_score_ = float(alphas[best]), float(scores[best])
+        else:
+            best = np.ravel([best_of(own) for own in scores])
+            self.alpha_, self.best_score_ = alphas[best], scores[np.arange(len(best)), best]
+
+    def _problem_at(self, data: Dataset, alpha: Any) -> Problem:
+        return ridge_problem(alpha, data, self.fit_intercept, positive=False)
+
+    def _problem(self, data: Dataset) -> Problem:
+        return self._problem_at(data, self.alpha_)

@@ -1,0 +1,245 @@
+"""PoissonRegressor, GammaRegressor and TweedieRegressor."""
+
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data import Dataset, Offset
+from daskml_cocoa.estimators.base import Predictor, Regressor
+from daskml_cocoa.linear.deviance import deviances
+from daskml_cocoa.linear.objectives import Loss, elastic_net, tweedie
+from daskml_cocoa.linear.problem import Problem
+
+from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
+from .coef_table import WithCoefTable
+
+_GLM_CONSTRAINTS: dict[str, list[Any]] = {
+    **LINEAR_CONSTRAINTS,
+    "alpha": [NON_NEGATIVE],
+    "l1_ratio": [RATIO],
+}
+
+
+class GeneralizedLinearModel(WithCoefTable, Regressor):
+    _task = "regression"
+    _takes_offset = True
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = _GLM_CONSTRAINTS
+    alpha: float
+    l1_ratio: float
+    power: float
+    link = "log"
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        verbose: int = 0,
+        random_state: Any = None,
+        checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> Self:
+        """Fit on the current Dask client, or on local threads if there is none.
+
+        Parameters
+        ----------
+        X : NumPy, SciPy sparse, pandas or Dask data of shape (n_samples, n_features)
+        y, sample_weight : array-like or Dask data of shape (n_samples,)
+        offset : array-like or Dask data of shape (n_samples,), default=None
+            Added to the linear predictor. With a log link, it is the logarithm of the exposure.
+        """
+        with self._fitting(X, y, sample_weight, self._task, extra={"offset": offset}) as data:
+            self._check_intercept(data)
+            self._fit(data, X, y, sample_weight)
+        return self
+
+    def predict(self, X: Data, offset: Data = None) -> Any:
+        """The mean of each row, lazy for Dask input. With no `offset`, it is for an offset of 0."""
+        if offset is None:
+            return super().predict(X)
+        self._check_fitted()
+        return self._map_rows(self._predictor(), X, Offset(offset, "offset", 1))
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
+        """D², the share of the deviance of a model with only an intercept (and the offset) that
+        this one explains."""
+        with self._reading(X, y, sample_weight, offset) as data:
+            coef = np.append(self._coef_rows()[0], self.intercept_)
+            own, null = deviances(data, self._checked_loss(data), coef, self._threads())
+        return 1 - own / null if null > 0 else float(own <= 0)
+
+    def _loss(self) -> Loss:
+        return tweedie(self.power, self.link == "log" or (self.link == "auto" and self.power > 0))
+
+    def _checked_loss(self, data: Dataset) -> Loss:
+        lowest, power = data.target_range[0], self.power
+        if (power > 0 and lowest < 0) or (power >= 2 and lowest == 0):
+            raise ValueError(
+                f"y holds {lowest:g}, which is out of the valid range of {type(self).__name__} "
+                f"(power={power:g}): y must be {'above 0' if power >= 2 else '0 or above'}. "
+                "TweedieRegressor takes zeros with a power below 2, and any y with a power of 0."
+            )
+        if shape := data.extra_shapes.get("offset"):
+            raise ValueError(f"offset must have one column, but has {shape[0]}.")
+        if "offset" in data.extra_shapes and self.link == "identity" and power:
+            raise ValueError("An offset needs link='log', unless power=0.")
+        return self._loss()
+
+    def _check_intercept(self, data: Dataset) -> None:
+        """Refuse a fit that could not start."""
+        loss = self._checked_loss(data)
+        if not loss.quadratic and self.fit_intercept and data.target_range[1] <= 0:
+            raise ValueError("y has no value above 0, so no positive mean fits it.")
+        if not self.fit_intercept and not np.isfinite(loss.value(np.ones(1), np.zeros(1))).all():
+            raise ValueError(
+                f"With power={self.power:g} and an identity link, the mean must stay above 0, "
+                "which needs fit_intercept=True."
+            )
+
+    def _problem(self, data: Dataset) -> Problem:
+        penalties = (elastic_net(self.alpha, self.l1_ratio, False),)
+        scale = 1 / data.total_weight
+        return Problem(self._checked_loss(data), penalties, scale, float(self.fit_intercept))
+
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+        return coef[0], float(intercept[0])
+
+    def _predictor(self) -> Predictor:
+        return partial(_means, self._margins(), self._loss())
+
+    def _has_dispersion(self) -> bool:
+        return self.power != 1
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = not isinstance(self.power, Real) or self.power > 0
+        return tags
+
+
+def _means(margins: Predictor, loss: Loss, X: Matrix, offset: Array | None = None) -> Array:
+    return loss.mean(margins(X) if offset is None else margins(X) + offset[:, 0])
+
+
+class PoissonRegressor(GeneralizedLinearModel):
+    """Counts and rates, with a mean of exp(Xw + b + offset). It minimises::
+
+        mean(half the Poisson deviance)
+        + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    l1_ratio : float in [0, 1], default=0.0
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from daskml_cocoa import PoissonRegressor
+    >>> claims, years = [2, 12], [4.0, 8.0]
+    >>> model = PoissonRegressor(alpha=0).fit([[0], [1]], claims, offset=np.log(years))
+    >>> np.exp(model.coef_).round(2)
+    array([3.])
+    """
+
+    power = 1.0
+
+
+class GammaRegressor(GeneralizedLinearModel):
+    """Positive amounts whose spread grows with their mean, exp(Xw + b + offset). It minimises::
+
+        mean(half the Gamma deviance)
+        + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+    l1_ratio : float in [0, 1], default=0.0
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import GammaRegressor
+    >>> GammaRegressor(alpha=0).fit([[0], [0], [1]], [1.0, 3.0, 8.0]).predict([[0]]).round(2)
+    array([2.])
+    """
+
+    power = 2.0
+
+
+class TweedieRegressor(GeneralizedLinearModel):
+    """A generalised linear model whose variance is the mean to some power. It minimises::
+
+        mean(half the Tweedie deviance)
+        + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
+
+    Parameters
+    ----------
+    power : float, default=0.0
+        0 is normal, 1 Poisson, 2 Gamma and 3 inverse Gaussian. Between 1 and 2 it suits amounts
+        that are often exactly zero.
+    link : {"auto", "identity", "log"}, default="auto"
+        "auto" is the identity up to a power of 0, and log above. There is a duality gap for the
+        identity at 0, and for log from 1 to 2.
+    alpha : float, default=1.0
+    l1_ratio : float in [0, 1], default=0.0
+    %(parameters)s
+
+    Attributes
+    ----------
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from daskml_cocoa import TweedieRegressor
+    >>> model = TweedieRegressor(power=1.5, alpha=0).fit([[0], [0], [1]], [0.0, 4.0, 8.0])
+    >>> model.predict([[0], [1]]).round(2)
+    array([2., 8.])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **_GLM_CONSTRAINTS,
+        "power": [Interval(Real, None, None, closed="neither")],
+        "link": [StrOptions({"auto", "identity", "log"})],
+    }
+
+    def __init__(
+        self,
+        *,
+        power: float = 0.0,
+        alpha: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        link: str = "auto",
+        solver: Any = "auto",
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        verbose: int = 0,
+        random_state: Any = None,
+        checkpoint_dir: Any = None,
+        penalty_factor: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self._store_parameters(locals())

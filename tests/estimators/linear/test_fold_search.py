@@ -1,0 +1,173 @@
+"""RidgeCV, LogisticRegressionCV and LinearRegression against scikit-learn's."""
+
+import warnings
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn import linear_model
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
+
+from daskml_cocoa import LinearRegression, LogisticRegressionCV, Ridge, RidgeCV
+from daskml_cocoa.linear.trainer import Trainer
+from daskml_cocoa.runtime.recovery import checkpoint
+from daskml_cocoa.solvers import CoCoA
+from tests.data.several_blocks import several_blocks
+from tests.linear.reference import make_data
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+
+ALPHAS, CS = [3.0, 0.1, 300.0, 30.0], [0.3, 0.08, 3.0]
+
+
+def theirs(name, parameters, *data):
+    with warnings.catch_warnings(action="ignore"):
+        return getattr(linear_model, name)(**parameters).fit(*data)
+
+
+def assert_same(ours, expected, names, atol=1e-8):
+    for name in names.split():
+        mine, other = getattr(ours, name), getattr(expected, name)
+        if isinstance(other, dict):
+            assert list(mine) == list(other)
+            mine, other = list(mine.values()), list(other.values())
+        assert np.shape(mine) == np.shape(other), name
+        assert_allclose(mine, other, atol=atol, rtol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("shape", [(150, 12), (30, 70)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("kind", "parameters"),
+    [
+        ("real", {}),
+        ("real", {"fit_intercept": False, "scoring": "neg_mean_absolute_error"}),
+        ("targets", {"alpha_per_target": True}),
+        ("targets", {"scoring": "r2"}),
+    ],
+)
+def test_leave_one_out_is_scikit_learns(kind, parameters, shape, layout):
+    X, y, weight = make_data(kind, *shape)
+    parameters = {"alphas": ALPHAS, "store_cv_results": True} | parameters
+    with several_blocks():
+        ours = RidgeCV(**parameters).fit(layout(X), y, weight + 0.5)
+    expected = theirs("RidgeCV", parameters, X, y, weight + 0.5)
+    assert_same(ours, expected, "alpha_ best_score_ cv_results_ coef_ intercept_")
+
+
+@pytest.mark.parametrize("shape", [(25, 6), (14, 30)], ids=["tall", "wide"])
+def test_leave_one_out_with_factors_is_a_fit_without_each_row(shape, backend):
+    X, y, weight = make_data("real", *shape)
+    X, factors = X + 1e4, np.r_[0, 0.2, 5, np.ones(shape[1] - 3)]
+    model = RidgeCV([2.0, 0.5], scoring="r2", store_cv_results=True, penalty_factor=factors)
+    model.fit(da.from_array(X, (10, 4)), y, weight)
+    for row in (0, 1, 2, weight.argmin()):
+        without = Ridge(0.5, penalty_factor=factors).fit(X, y, weight * (np.arange(len(y)) != row))
+        assert model.cv_results_[row, 1] == pytest.approx(without.predict(X[[row]])[0], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "solver", ["gram", "newton", CoCoA("primal", 2), CoCoA("dual", 2)], ids=str
+)
+@pytest.mark.parametrize(
+    ("kind", "parameters"),
+    [
+        ("real", {"cv": 3}),
+        ("targets", {"cv": ShuffleSplit(9, random_state=0), "fit_intercept": False}),
+        ("real", {"cv": 2, "scoring": "neg_median_absolute_error"}),
+    ],
+)
+def test_ridge_on_folds_is_scikit_learns(kind, parameters, solver):
+    X, y, weight = make_data(kind)
+    parameters = {"alphas": ALPHAS[::3]} | parameters
+    ours = RidgeCV(**parameters, solver=solver, tol=1e-11).fit(X, y, weight)
+    expected = theirs("RidgeCV", parameters, X, y, weight)
+    assert_same(ours, expected, "alpha_ best_score_ coef_ intercept_", 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters", "solver"),
+    [
+        ("binary", {}, "auto"),
+        ("binary", {"scoring": "roc_auc", "class_weight": "balanced", "refit": False}, "newton"),
+        ("binary", {"scoring": "neg_log_loss", "l1_ratios": [0, 0.5]}, CoCoA("dual", 2)),
+        ("binary", {"l1_ratios": [1.0], "use_legacy_attributes": False}, "working_set"),
+        ("binary", {"l1_ratios": [0, 1.0], "fit_intercept": False}, CoCoA("primal", 2)),
+        ("classes", {"scoring": "neg_log_loss"}, "auto"),
+        ("classes", {"l1_ratios": [0.5, 0], "use_legacy_attributes": False}, "auto"),
+    ],
+)
+def test_logistic_on_folds_is_scikit_learns(kind, parameters, solver):
+    X, y, weight = make_data(kind)
+    y, parameters = np.array(list("abc"))[y], {"Cs": CS, "cv": 3, "tol": 1e-10} | parameters
+    ours = LogisticRegressionCV(**parameters, solver=solver).fit(X, y, weight)
+    serial = {"solver": "saga" if "l1_ratios" in parameters else "newton-cg", "max_iter": 10**5}
+    expected = theirs("LogisticRegressionCV", parameters | serial, X, y, weight)
+    assert_same(ours, expected, "Cs_ C_ scores_ coefs_paths_ coef_ intercept_", 2e-4)
+    assert ours.n_iter_.shape == expected.n_iter_.shape
+    assert ours.score(X, y) == pytest.approx(expected.score(X, y), abs=1e-4)
+
+
+def test_the_folds_of_two_classes_share_one_solve(backend, monkeypatch):
+    X, y, _ = make_data("binary")
+    parameters = {"Cs": CS, "cv": GroupKFold(4), "scoring": "neg_log_loss", "tol": 1e-8}
+    groups, outputs, solve = np.arange(150) // 7, [], Trainer.solve
+    splits = {"cv": list(GroupKFold(4).split(X, y, groups))}
+    expected = theirs("LogisticRegressionCV", parameters | splits, X, y)
+
+    def counted(trainer, problem, *args):
+        outputs.append(problem.n_outputs)
+        return solve(trainer, problem, *args)
+
+    monkeypatch.setattr(Trainer, "solve", counted)
+    with several_blocks():
+        ours = LogisticRegressionCV(**parameters).fit(da.from_array(X, (40, -1)), y, groups=groups)
+    assert outputs == [4, 4, 4, 1]
+    assert_same(ours, expected, "scores_", 2e-4)
+
+
+def test_a_search_resumes_after_the_points_that_it_finished(tmp_path, monkeypatch):
+    X, y, _ = make_data("binary")
+    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    expected, calls, solve = LogisticRegressionCV(Cs=CS, cv=2).fit(X, y), [], Trainer.solve
+
+    def interrupted(*args):
+        calls.append(None)
+        if len(calls) == 3:
+            raise InterruptedError
+        return solve(*args)
+
+    monkeypatch.setattr(Trainer, "solve", interrupted)
+    model = LogisticRegressionCV(Cs=CS, cv=2, checkpoint_dir=tmp_path)
+    with pytest.raises(InterruptedError):
+        model.fit(X, y)
+    assert_same(model.fit(X, y), expected, "scores_ coefs_paths_ coef_", 0)
+    assert len(calls) == 5  # and then the last point, and the fit on all the rows
+
+
+@pytest.mark.parametrize("parameters", [{}, {"fit_intercept": False}, {"positive": True}])
+@pytest.mark.parametrize(("kind", "shape"), [("real", (150, 12)), ("targets", (40, 9))])
+def test_linear_regression_is_scikit_learns(kind, shape, parameters):
+    data = make_data(kind, *shape)
+    expected = theirs("LinearRegression", parameters, *data)
+    assert_same(LinearRegression(**parameters).fit(*data), expected, "coef_ intercept_")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (RidgeCV([1, 0]), {}, "above 0"),
+        (RidgeCV(cv=3, store_cv_results=True), {}, "needs leave-one-out"),
+        (RidgeCV(), {"groups": np.arange(150)}, "would ignore groups"),
+        (LogisticRegressionCV(Cs=[1, -1]), {}, "Cs must be"),
+        (LogisticRegressionCV(l1_ratios=[2]), {}, "l1_ratios must be"),
+        (LogisticRegressionCV(cv=KFold(2)), {}, "Fold 2 has no training rows of the class 1"),
+    ],
+)
+def test_bad_settings_are_named(model, options, message):
+    X, y, _ = make_data("binary")
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, np.sort(y), **options)
