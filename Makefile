@@ -26,7 +26,7 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench  ## the others are listed in docs/benchmarks/README.md
+bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/README.md
 	$(BIN)/python -m benchmarks.linear.speed
 	$(BIN)/python -m benchmarks.linear.costs
 	$(BIN)/python -m benchmarks.trees.speed
@@ -38,6 +38,9 @@ bench-published: .venv/.bench  ## needs Java 17, for Spark
 	$(BIN)/python -m benchmarks.published.experiments
 
 bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip and tc
+	$(BIN)/python -m benchmarks.runtime.critical_path
+	$(BIN)/python -m benchmarks.runtime.traffic
+	$(BIN)/python -m benchmarks.linear.out_of_core
 	$(BIN)/python -m benchmarks.runtime.scale
 	$(BIN)/python -m benchmarks.runtime.links
 	$(BIN)/python -m benchmarks.runtime.cost_model

@@ -15,6 +15,15 @@ from distributed import Client, LocalCluster, wait
 from distributed.utils import get_mp_context
 
 CORES = 2
+#: For counting CPU time. Dask's monitors have a cost for each second on the clock, and workers that
+#: share a core take more such seconds than they would on a cluster.
+NO_MONITORS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "2s",
+}
 
 # Workers fork from a process that has done the imports, so that a cluster starts at once.
 dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})

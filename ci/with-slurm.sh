@@ -4,7 +4,8 @@ set -euo pipefail
 slurm=$(dirname "$0")/slurm-local.sh
 SLURM_LOCAL_DIR=$(mktemp -d)
 export SLURM_LOCAL_DIR
-trap '"$slurm" stop; rm -rf "$SLURM_LOCAL_DIR"' EXIT
+# The daemons may still write a last line to their logs, which must not fail the command.
+trap '"$slurm" stop; rm -rf "$SLURM_LOCAL_DIR" || true' EXIT
 settings=$("$slurm" start)
 eval "$settings"
 "$@"

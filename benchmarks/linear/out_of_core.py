@@ -1,33 +1,112 @@
-"""Linear fits on lazy data six times a worker's memory: python -m benchmarks.linear.out_of_core
+"""Linear fits on six times a worker's memory: python -m benchmarks.linear.out_of_core
 
-As in `benchmarks.trees.out_of_core`, the data's bins alone would be 1.5 times that memory.
+The machine could cache the worker's files, so they are dropped from its cache before each round.
+It needs Linux.
 """
 
 import os
 import tempfile
+import time
 import warnings
-from functools import partial
+from contextlib import suppress
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import psutil
 
 from benchmarks.harness import best_time, cluster, print_table
 from benchmarks.trees.out_of_core import generate
-from daskml_cocoa import Lasso, LinearSVC
+from daskml_cocoa import ElasticNet, LinearSVC, LogisticRegression
+from daskml_cocoa.solvers import CoCoA
 
-LIMIT, FEATURES = 640_000_000, 500
+LIMIT, FEATURES, ROUNDS = 640_000_000, 500, 5
+
+
+def _files(dask_worker):
+    """The nameless files that a worker has open in its folder."""
+    found = {}
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            if os.readlink(link).startswith(dask_worker.local_directory):
+                found.setdefault(link.stat().st_ino, link)
+    return found.values()
+
+
+def evict(dask_worker):
+    for path in _files(dask_worker):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_once(dask_worker):
+    buffer = bytearray(8 << 20)
+    for path in _files(dask_worker):
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+class ColdRounds:
+    """A callback that times each round but the first, and then one plain read of the files."""
+
+    def __init__(self, client):
+        self.client, self.seconds, self.began = client, [], None
+
+    def setup(self, estimator, context):
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator, context):
+        if len(self.seconds) == ROUNDS - 1:
+            return True
+        if self.began:
+            self.seconds.append(time.perf_counter() - self.began)
+        self.client.run(evict)
+        if len(self.seconds) == ROUNDS - 1:
+            self.reading, _ = best_time(lambda: self.client.run(read_once), 1)
+            return True
+        self.began = time.perf_counter()
+        return False
+
+
+def measure(model, X, y, limit):
+    """Seconds for a round and for a read, and the bytes written for each byte of X."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        cluster(1, memory_limit=limit, local_directory=folder) as client,
+    ):
+        worker = psutil.Process(*client.run(os.getpid).values())
+        model.set_callbacks(rounds := ColdRounds(client)).fit(X, y)
+        written = worker.io_counters().write_bytes  # which fails if the worker was restarted
+    return float(np.median(rounds.seconds)), rounds.reading, written / X.nbytes
 
 
 def main():
     warnings.simplefilter("ignore")
-    X, y = generate(3 * LIMIT // 2 // FEATURES, FEATURES)
-    print(f"X is {X.nbytes / 1e9:.1f} GB, and the worker has {LIMIT / 1e9:.2f} GB.")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        cluster(1, memory_limit=LIMIT, local_directory=folder) as client,
-    ):
-        pids = client.run(os.getpid)
-        for model in (LinearSVC(solver="cocoa", max_iter=10), Lasso(alpha=0.001)):
-            seconds, _ = best_time(partial(model.fit, X, y), 1)
-            row = (model, model.n_blocks_, model.n_iter_, seconds, client.run(os.getpid) != pids)
-            print_table(("model", "blocks", "rounds", "seconds", "restarted"), [row])
+    tall = generate(6 * LIMIT // (4 * FEATURES), FEATURES)
+    shape = 8000, 6 * LIMIT // (4 * 8000)
+    wide = da.random.default_rng(0).random(shape, chunks=(-1, 1000), dtype=np.float32)
+    fits = {
+        "cocoa, dual": (LinearSVC(solver=CoCoA("dual", tall[0].numblocks[0])), *tall),
+        "quasi_newton": (LogisticRegression(solver="quasi_newton"), *tall),
+        "cocoa, primal": (
+            ElasticNet(l1_ratio=0, solver=CoCoA("primal", wide.numblocks[1])),
+            wide,
+            wide[:, :10].sum(axis=1),
+        ),
+    }
+    rows = []
+    for name, (model, X, y) in fits.items():
+        streamed, reading, written = measure(model.set_params(tol=1e-12), X, y, LIMIT)
+        in_memory, _, _ = measure(model, X, y, "16GB")
+        rows.append(
+            (name, streamed, reading, in_memory, streamed / max(reading, in_memory), written)
+        )
+    seconds = "a round from disk", "one read", "a round in memory"
+    print_table(("seconds", *seconds, "ratio", "bytes written per byte"), rows)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ python -m benchmarks.linear.strads [policies] [solvers]
 import sys
 import warnings
 from functools import partial
+from operator import attrgetter
 from unittest import mock
 
 import numpy as np
@@ -15,8 +16,7 @@ from benchmarks.harness import best_time, cluster, persist, print_table
 from benchmarks.linear.trace import StopAt
 from benchmarks.workloads import binary, load
 from daskml_cocoa import Lasso
-from daskml_cocoa.linear.solvers.parameter_server.solver import ParameterServerState
-from daskml_cocoa.linear.solvers.strads.steps import StradsState
+from daskml_cocoa.linear import trainer
 from daskml_cocoa.solvers import Strads
 
 POLICIES = {
@@ -42,14 +42,19 @@ def race(model, solver, X, y, target, tol=0, patience=PATIENCE):
 
     Returns the seconds that took (None if patience ran out), and the solver's state.
     """
-    kind = StradsState if isinstance(solver, Strads) else ParameterServerState
     model.set_params(solver=solver, tol=tol, max_iter=10**6)
     model.set_callbacks(StopAt(target, patience))
-    # A fit ends by asking its last state for the coefficients.
-    spy = mock.patch.object(kind, "coefficients", autospec=True, side_effect=kind.coefficients)
-    with spy as coefficients, warnings.catch_warnings(action="ignore"):
+    states, result = [], trainer._LinearFit.result
+
+    def note_state(fit):
+        """It is on the client, or else with the leader."""
+        states.append(fit.state.solve.state or fit.shards.lead(attrgetter("state"), peek=True))
+        return result(fit)
+
+    spy = mock.patch.object(trainer._LinearFit, "result", note_state)
+    with spy, warnings.catch_warnings(action="ignore"):
         seconds, _ = best_time(partial(model.fit, X, y), 1)
-    return seconds if seconds < patience else None, coefficients.call_args.args[0]
+    return seconds if seconds < patience else None, states[-1]
 
 
 def policies(client):

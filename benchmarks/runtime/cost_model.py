@@ -1,139 +1,136 @@
-"""What a round of dual CoCoA costs, fitted to runs: python -m benchmarks.runtime.cost_model
+"""What a round costs, fitted to some runs and tested on others.
 
-The runs are of logistic regression on generated sparse rows, where every row takes a step in every
-round. Each is predicted by a model fitted to the others.
+python -m benchmarks.runtime.cost_model
+
+On fast links a round's cost is its critical path: the CPU time of the busiest worker, plus that of
+the client and the scheduler. What slow links add is worked out, and tested on the clock.
 """
 
+import time
 import warnings
+from itertools import groupby, product
 from typing import NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
-import scipy.sparse as sp
-from distributed import wait
 from scipy.optimize import nnls
 
 from benchmarks import harness
-from benchmarks.runtime import network
-from daskml_cocoa import LogisticRegression
-from daskml_cocoa.solvers import CoCoA
+from benchmarks.runtime import network, rounds
 
-ENTRIES_PER_ROW, ROUNDS, FAN_IN = 20, 8, 8
-TERMS = ("a round", "a worker", "an entry", "a block", "a feature")
-TERMS += ("a feature of a block", "a feature of a worker")
-BOTH_CORES = 1.5  # two workers' speed-up on a fit here, as benchmarks.runtime.scale measures it
+SOLVERS = ("cocoa", "quasi_newton")
+TERMS = ("round", "worker", "entry on a worker", "feature", "feature of each block on a worker")
+TERMS += ("feature at each level of a tree",)
+ROUNDS = 12
+CALLS_PER_ROUND = 6  # of the quasi-Newton solver, each down a tree and up again
 
 
 class Run(NamedTuple):
+    workers: int
     rows: int
     features: int
     blocks: int
-    workers: int
     megabits: float | None = None
-    cores: float = BOTH_CORES
+    delay: float = 0.0
 
-    def hops(self):
-        """How many vectors cross the busiest link, one after another."""
-        if self.workers <= 2:
-            return 2  # down, and up
-        levels = np.ceil(np.log(self.workers) / np.log(FAN_IN))
-        # One worker hands the model to the others, and the updates meet in a tree.
-        return self.workers + levels * (min(self.workers, FAN_IN) - 1) + 1
+    @property
+    def levels(self):
+        return np.ceil(np.log2(self.workers))
 
     def terms(self):
-        busy = min(self.workers, self.cores, self.blocks)
-        entries, blocks = self.rows * ENTRIES_PER_ROW / busy, self.blocks / busy
-        by_feature = self.features * np.array([1, blocks, self.workers])
-        return [1, self.workers, entries, blocks, *by_feature]
+        entries = self.rows * rounds.ENTRIES_PER_ROW / self.workers
+        by_feature = self.features * np.array([1, self.blocks / self.workers, self.levels])
+        return np.array([1, self.workers, entries, *by_feature])
 
-    def on_the_wire(self):
-        """Seconds, from the link's speed alone: nothing here is fitted."""
-        return 32e-6 * self.features * self.hops() / self.megabits if self.megabits else 0.0
-
-
-RUNS = {
-    (1, None): [(100_000, 100_000, 2), (1_000_000, 100_000, 2)],
-    (2, None): [
-        (10_000, 100_000, 2),
-        (100_000, 100_000, 2),
-        (1_000_000, 100_000, 2),
-        (100_000, 1_000_000, 2),
-        (100_000, 100_000, 16),
-        (100_000, 100_000, 64),
-        (100_000, 100_000, 256),
-        (100_000, 1_000_000, 16),
-    ],
-    (2, 100): [(100_000, 100_000, 2), (1_000_000, 100_000, 2), (100_000, 1_000_000, 2)],
-    (4, None): [(100_000, 100_000, 4), (1_000_000, 100_000, 4)],
-    (4, 100): [(100_000, 100_000, 4)],
-    (8, None): [(100_000, 100_000, 8), (100_000, 1_000_000, 8)],
-}
+    def on_the_wire(self, solver):
+        """Seconds, from the links alone: nothing here is fitted."""
+        if solver == "cocoa":  # float32, down a tree with two children and up one with two parts
+            bits = 32 * self.features * 2 * (2 * self.levels - 1)
+            # A future's value takes a report, an order, a request and a reply, at each level.
+            trips = 2 * self.levels * 3
+        else:  # float64, to the other workers' slices and back
+            bits = 64 * self.features * 2 * (1 - 1 / self.workers)
+            trips = 2 * self.levels * CALLS_PER_ROUND + 2
+        return (bits / (1e6 * self.megabits) if self.megabits else 0) + trips * self.delay
 
 
-def _sparse_rows(seed, n_rows, n_features):
-    """Features as frequent as words are, by Zipf's law."""
-    columns = n_features ** np.random.default_rng(seed).random(n_rows * ENTRIES_PER_ROW)
-    starts = np.arange(n_rows + 1) * ENTRIES_PER_ROW
-    values = np.full(len(columns), ENTRIES_PER_ROW**-0.5)
-    X = sp.csr_array((values, columns.astype(np.int32), starts), (n_rows, n_features))
-    X.sum_duplicates()
-    return X
+FITTED = [
+    Run(1, 100_000, 100_000, 2),
+    Run(1, 500_000, 100_000, 2),
+    Run(2, 40_000, 100_000, 2),
+    Run(2, 500_000, 100_000, 2),
+    Run(2, 200_000, 800_000, 2),
+    Run(2, 200_000, 400_000, 16),
+    Run(4, 400_000, 100_000, 4),
+    Run(4, 200_000, 800_000, 4),
+    Run(12, 120_000, 50_000, 12),
+    Run(12, 240_000, 400_000, 12),
+]
+HELD_OUT = [
+    Run(3, 600_000, 200_000, 6),
+    Run(8, 800_000, 200_000, 8),
+    Run(16, 320_000, 200_000, 16),
+    Run(2, 200_000, 200_000, 2, megabits=100),
+    Run(2, 200_000, 200_000, 2, delay=0.01),
+]
 
 
-def measure(run):
-    """The median seconds a round."""
-    shape = run.rows // run.workers, run.features
-    chunks = [dask.delayed(_sparse_rows)(seed, *shape) for seed in range(run.workers)]
-    X = da.concatenate(
-        [da.from_delayed(chunk, shape, meta=sp.csr_array((0, 0))) for chunk in chunks]
-    )
-    X, y = dask.persist(X, da.random.default_rng(0).random(X.shape[0], chunks=shape[0]) < 0.5)
-    wait([X, y])
-    solver = CoCoA("dual", run.blocks, local_steps=run.rows // run.blocks)
-    model = LogisticRegression(solver=solver, max_iter=ROUNDS).fit(X, y)
-    return float(np.median(np.diff(model.history_["seconds"])))
+def measure(runs):
+    """Seconds per round, by run and solver."""
+    seconds = {}
+    for (workers, *link), own in groupby(runs, lambda run: (run.workers, run.megabits, run.delay)):
+        start = network.linked_cluster(workers, *link) if any(link) else harness.cluster(workers)
+        with start as client:
+
+            def clocks():
+                return time.time(), time.process_time(), *client.run(time.process_time).values()
+
+            for run in own:
+                X, y = rounds.generate(run.rows, run.features, run.blocks)
+                for solver in SOLVERS:
+                    model = rounds.model_for(solver, X)
+                    wall, here, *there = rounds.per_round(model, X, y, clocks, ROUNDS)
+                    seconds[run, solver] = float(wall if any(link) else here + max(there))
+    return seconds
 
 
-def fit(runs, seconds):
+def fit(seconds):
     """Seconds for each term, none negative, that make the relative errors least."""
-    terms = np.array([run.terms() for run in runs]) / seconds[:, None]
+    terms = np.array(
+        [run.terms() / measured for run, measured in zip(FITTED, seconds, strict=True)]
+    )
     scale = terms.max(axis=0)
-    return nnls(terms / scale, 1 - [run.on_the_wire() for run in runs] / seconds)[0] / scale
+    return nnls(terms / scale, np.ones(len(terms)))[0] / scale
 
 
-def predict(prices, run):
-    return float(prices @ run.terms() + run.on_the_wire())
+def predict(prices, run, solver):
+    return float(prices @ run.terms() + run.on_the_wire(solver))
 
 
-def report(runs, seconds):
-    rows = []
-    for left_out, (run, measured) in enumerate(zip(runs, seconds, strict=True)):
-        prices = fit(runs[:left_out] + runs[left_out + 1 :], np.delete(seconds, left_out))
-        predicted = predict(prices, run)
-        rows.append((*run[:5], float(measured), predicted, f"{predicted / measured - 1:+.0%}"))
-    harness.print_table((*Run._fields[:5], "seconds a round", "predicted", "error"), rows)
-    prices = fit(runs, seconds)
-    harness.print_table([f"seconds {term}" for term in TERMS], [prices.tolist()])
-    projected = [
-        Run(10**9, 10**6, workers, workers, megabits, cores=workers)
-        for workers in (100, 1000)
-        for megabits in (1000, 10_000)
-    ]
-    rows = [(run.workers, run.megabits, predict(prices, run)) for run in projected]
-    harness.print_table(("projected workers", "megabits", "seconds a round, 1e9 × 1e6"), rows)
+def project(prices, solver, megabits):
+    """A round on 100 workers and on 1,000, when each has a second's work and a million features."""
+    rows = 1 / (prices[TERMS.index("entry on a worker")] * rounds.ENTRIES_PER_ROW)
+    runs = (Run(n, rows * n, 10**6, n, megabits, delay=1e-4) for n in (100, 1000))
+    hundred, thousand = (predict(prices, run, solver) for run in runs)
+    return solver, megabits // 1000, hundred, thousand, thousand / hundred
 
 
 def main():
     warnings.simplefilter("ignore")
-    runs, seconds = [], []
-    for (workers, megabits), sizes in RUNS.items():
-        with network.linked_cluster(workers, megabits):
-            runs += (own := [Run(*size, workers, megabits) for size in sizes])
-            seconds += map(measure, own)
-    report(runs, np.array(seconds))
+    seconds = measure(FITTED + HELD_OUT)
+    prices = {solver: fit([seconds[run, solver] for run in FITTED]) for solver in SOLVERS}
+    columns = (prices[solver].tolist() for solver in SOLVERS)
+    harness.print_table(("seconds for each", *SOLVERS), zip(TERMS, *columns, strict=True))
+    rows = []
+    for run, solver in product(HELD_OUT, SOLVERS):
+        measured, predicted = seconds[run, solver], predict(prices[solver], run, solver)
+        rows.append((solver, *run, measured, predicted, f"{predicted / measured - 1:+.0%}"))
+    harness.print_table(("held out", *Run._fields, "seconds", "predicted", "error"), rows)
+    rows = [project(prices[name], name, speed) for name in SOLVERS for speed in (10_000, 100_000)]
+    harness.print_table(("projected", "Gbit/s", "100 workers", "1,000 workers", "ratio"), rows)
 
 
 if __name__ == "__main__":
     network.isolate()
-    main()
+    with dask.config.set(harness.NO_MONITORS):
+        main()

@@ -1,10 +1,9 @@
-"""Two workers behind links of 100 Mbit/s, and of full speed: python -m benchmarks.runtime.links"""
+"""Two workers behind slow links: python -m benchmarks.runtime.links"""
 
 import sys
 import warnings
 from copy import copy
 from functools import partial
-from unittest import mock
 
 import dask.array as da
 from distributed import wait
@@ -13,8 +12,14 @@ from benchmarks import harness, workloads
 from benchmarks.linear.problems import problems
 from benchmarks.runtime import network
 from daskml_cocoa import GBDTClassifier
-from daskml_cocoa.linear.solvers.cocoa import rounding
 from daskml_cocoa.solvers import CoCoA
+
+LINKS = {
+    "seconds": {},
+    "1 ms of delay": {"delay": 0.001},
+    "10 ms": {"delay": 0.01},
+    "100 Mbit/s": {"megabits": 100},
+}
 
 
 def read_on_workers(client, read, axis=0):
@@ -42,7 +47,7 @@ def _events(part):
 
 def fits(client):
     """(problem, setting, a function that fits) for each row of the table."""
-    for problem in problems("tall", "genotype", "glosses", "logistic, fashion"):
+    for problem in problems("tall", "lasso, glosses", "logistic, glosses", "logistic, fashion"):
         read = partial(_linear_data, problem.name)
         X = read_on_workers(client, partial(read, 0), axis=int(problem.wide_lasso))
         y = read_on_workers(client, partial(read, 1))
@@ -50,17 +55,9 @@ def fits(client):
         def fit(solver, problem=problem, X=X, y=y):
             return problem.ours(solver=solver).fit(X, y)
 
-        def unrounded(solver, fit=fit):
-            with mock.patch.object(rounding, "LONG", float("inf")):
-                return fit(solver)
-
         yield problem.name, "auto", partial(fit, "auto")
         if problem.workload == "glosses":
-            yield problem.name, "2 blocks", partial(fit, CoCoA(n_blocks=2))
-        if problem.workload == "glosses" and not problem.wide_lasso:
-            yield problem.name, "2 blocks, all in float64", partial(unrounded, CoCoA(n_blocks=2))
-            busy = CoCoA(n_blocks=2, local_steps=2 * X.shape[0])
-            yield problem.name, "2 blocks, H = 4 passes", partial(fit, busy)
+            yield problem.name, "cocoa, 2 blocks", partial(fit, CoCoA(n_blocks=2))
     data = [read_on_workers(client, partial(_events, part)) for part in (0, 1)]
     yield "events", "10 trees", partial(GBDTClassifier(n_estimators=10).fit, *data)
 
@@ -68,15 +65,15 @@ def fits(client):
 def main():
     warnings.simplefilter("ignore")
     rows = {}
-    for megabits in (None, 100):
-        with network.linked_cluster(2, megabits) as client:
+    for link, settings in LINKS.items():
+        with network.linked_cluster(2, **settings) as client:
             for name, setting, fit in fits(client):
                 seconds, model = harness.best_time(fit, 2)
                 sent = getattr(model, "history_", {}).get("bytes")
                 traffic = ("", "") if sent is None else (len(sent), float(sent.sum() / 1e6))
                 rows.setdefault((name, setting), [name, setting, *traffic]).append(seconds)
-                print(megabits, rows[name, setting], file=sys.stderr)
-    header = ("problem", "setting", "rounds", "MB", "seconds, full speed", "seconds, 100 Mbit/s")
+                print(link, rows[name, setting], file=sys.stderr)
+    header = ("problem", "setting", "rounds", "MB", *LINKS)
     harness.print_table(header, rows.values())
 
 

@@ -6,7 +6,6 @@ python -m benchmarks.runtime.scale [rows] [features] [workers] [blocks]
 import sys
 import warnings
 from functools import partial
-from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -17,7 +16,6 @@ from benchmarks import harness, workloads
 from benchmarks.linear.problems import problems
 from benchmarks.linear.speed import on_workers
 from daskml_cocoa import GBDTClassifier, Lasso, LogisticRegression
-from daskml_cocoa.runtime.cluster.session import Session
 from daskml_cocoa.solvers import CoCoA
 
 MOST_ROUNDS, TREES = 20, 5
@@ -132,37 +130,25 @@ def workers():
             data = harness.persist(client, X), harness.persist(client, y)
             fit = partial(GBDTClassifier(n_estimators=20).fit, *data)
             seconds.setdefault("20 trees, events", []).append(harness.best_time(fit, 2)[0])
-    table = [(name, one, two, one / two) for name, (one, two) in seconds.items()]
-    harness.print_table(("seconds", "one worker", "two", "ratio"), table)
+    ratios = {name: one / two for name, (one, two) in seconds.items()}
+    control = np.mean([ratio for name, ratio in ratios.items() if name.startswith("control")])
+    table = [(name, *seconds[name], r, f"{r / control:.0%}") for name, r in ratios.items()]
+    harness.print_table(("seconds", "one worker", "two", "ratio", "of the controls'"), table)
 
 
 def blocks(n_workers=8):
-    """What reaches the client has passed through the scheduler, so one count serves for both."""
-    received, gather, table = [], Session.gather, []
-
-    def counting(session, futures, *args):
-        replies = gather(session, futures, *args)
-        if str(futures[0].key).startswith(("cocoa", "reduce")):  # a round, and not a snapshot
-            received.append(sum(len(reply.payload) for reply in replies))
-        return replies
-
-    with (
-        harness.cluster(n_workers, "2GB") as client,
-        mock.patch.object(Session, "gather", counting),
-    ):
+    table = []
+    with harness.cluster(n_workers, "2GB") as client:
         for problem in problems("lasso, glosses", "logistic, glosses"):
             data = on_workers(client, problem)
-            update_bytes = 8 * problem.data[0].shape[0 if problem.wide_lasso else 1]
             for n_blocks in (2, 8, 32, 256):
                 model = problem.ours(solver=CoCoA(n_blocks=n_blocks), tol=1e-3, max_iter=200)
-                received.clear()
                 history = model.fit(*data).history_
                 gap = model.dual_gap_ / history["primal"][-1]
                 sent = float(np.median(history["bytes"])) / 1e6
-                updates = float(np.median(received)) / update_bytes
-                table.append((problem.name, n_blocks, len(history["bytes"]), gap, sent, updates))
+                table.append((problem.name, n_blocks, len(history["bytes"]), gap, sent))
                 print(table[-1], file=sys.stderr)
-    header = ("K", "rounds", "gap", "MB a round", "of which to the client, in float64 updates")
+    header = ("K", "rounds", "gap", "MB a round")
     harness.print_table((f"{n_workers} workers", *header), table)
 
 
