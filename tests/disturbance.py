@@ -10,6 +10,7 @@ MODELS = {
     "dual": lambda: LinearSVC(C=0.02, loss="hinge", solver=CoCoA(n_blocks=8)),
     "primal": lambda: Lasso(alpha=0.01, solver=CoCoA(n_blocks=5), tol=1e-8),
     "published": lambda: ElasticNet(alpha=0.3, solver=CoCoA(n_blocks=3, damping=None)),
+    "quasi_newton": lambda: LogisticRegression(l1_ratio=0.5, solver="quasi_newton", tol=1e-10),
     "newton": lambda: LinearSVC(loss="hinge", solver="newton"),
     "working_set": lambda: LogisticRegression(C=0.05, l1_ratio=1, solver="working_set", tol=1e-9),
     "folds": lambda: LassoCV(alphas=3, eps=0.1, cv=2, solver=CoCoA(n_blocks=2)),

@@ -3,21 +3,28 @@
 from daskml_cocoa._sklearn import check_parameters
 
 from .problem import Problem
-from .solver import Shape, Solver
+from .solver import SMALL_ENTRIES, Shape, Solver
 from .solvers.cocoa.solver import CoCoA
 from .solvers.gram import Gram
+from .solvers.newton.hessian import MOST_COUPLED
 from .solvers.newton.solver import Newton
 from .solvers.parameter_server.solver import ParameterServer
+from .solvers.quasi_newton.solver import QuasiNewton
 from .solvers.strads.solver import Shotgun, Strads
+from .solvers.succession import Succession
 from .solvers.working_set.solver import WorkingSet
 
 SOLVERS: dict[str, type[Solver]] = {
-    kind.name: kind for kind in (CoCoA, Gram, Newton, WorkingSet, Strads, Shotgun, ParameterServer)
+    kind.name: kind
+    for kind in (CoCoA, Gram, Newton, QuasiNewton, WorkingSet, Strads, Shotgun, ParameterServer)
 }
 
 # Up to this many features, a matrix of their products is cheap to make, send and factorise.
 _NARROW = 2048
 _FEW = 256
+_TALL = 4  # rows for each feature, from which a problem is better conditioned than its dual
+# Rounds in which a gap must halve, or another solver takes over.
+_PATIENT, _IMPATIENT = 60, 15
 
 
 def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
@@ -35,13 +42,33 @@ def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
 
 
 def _auto(problem: Problem, shape: Shape) -> Solver:
-    p = shape.n_features
-    narrow = p <= (2 * _NARROW if problem.loss.quadratic else _NARROW)
-    narrow = narrow and (p <= _FEW or problem.n_outputs * p**2 <= 16 * _NARROW**2)
-    # With more features than rows, an L1 penalty leaves most unused, and products are wasted.
-    selective = not WorkingSet().obstacle(problem, shape)
-    if selective and (not narrow or p > max(shape.n_rows, _FEW)):
-        return WorkingSet()
-    if not narrow:
-        return CoCoA()
-    return Newton() if Gram().obstacle(problem, shape) else Gram()
+    p, outputs, loss = shape.n_features, problem.n_outputs, problem.loss
+    narrow = p <= (2 * _NARROW if loss.quadratic else _NARROW)
+    narrow = narrow and (p <= _FEW or outputs * p**2 <= 16 * _NARROW**2)
+    tall = shape.n_rows >= _TALL * p
+    if not WorkingSet().obstacle(problem, shape):
+        # With more features than rows, an L1 penalty leaves most unused, and products are wasted.
+        if not narrow and tall and shape.sparse:
+            return QuasiNewton()
+        if not narrow or p > max(shape.n_rows, _FEW):
+            return WorkingSet()
+    if narrow and not Gram().obstacle(problem, shape):
+        return Gram()
+    if QuasiNewton().obstacle(problem, shape):
+        return Newton()
+    if narrow and (problem.kinked or not loss.coupled or outputs * p <= MOST_COUPLED):
+        return Newton()
+    products_fit = outputs * p**2 <= 16 * _NARROW**2
+    if not loss.smooth:
+        return Succession(CoCoA("dual"), Newton() if products_fit else QuasiNewton(), _PATIENT)
+    if _suits_cocoa(problem, shape) and not tall:
+        return Succession(CoCoA("dual"), QuasiNewton(), _IMPATIENT, needs_even_columns=True)
+    return Succession(QuasiNewton(), Newton(), _PATIENT) if narrow else QuasiNewton()
+
+
+def _suits_cocoa(problem: Problem, shape: Shape) -> bool:
+    """Its rounds grow with the blocks, and its vectors have room for features that no row has."""
+    if not shape.sparse or problem.loss.coupled or CoCoA("dual").obstacle(problem, shape):
+        return False
+    roomy = problem.n_outputs > 1 and 8 * shape.n_features > max(shape.nnz, SMALL_ENTRIES // 8)
+    return shape.small and not roomy

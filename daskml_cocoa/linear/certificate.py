@@ -52,3 +52,18 @@ class Best:
         first = self.model is None
         self.model = model if first or better.all() else np.where(better, model, self.model)
         return better
+
+
+@record
+class StallDetector:
+    patience: int  # rounds, in which the gap must fall to the share `progress`
+    progress: float
+    gap_to_beat: float = np.inf
+    rounds_waited: int = 0
+
+    def stalled(self, gap: float) -> bool:
+        """Call it once in every round."""
+        if gap < self.progress * self.gap_to_beat:
+            self.gap_to_beat, self.rounds_waited = gap, 0
+        self.rounds_waited += 1
+        return self.rounds_waited > self.patience

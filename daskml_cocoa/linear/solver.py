@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -20,6 +21,9 @@ AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left"
 # Below this many stored entries, a pass over the data costs less than a round of messages.
 SMALL_ENTRIES = 1 << 22
 _LARGEST_BLOCK_ENTRIES = 1 << 27
+_MOST_BLOCKS = 256
+TYPICAL_ROUNDS = 50
+_ENTRIES_PER_COLUMN = 4  # a block of rows has vectors with a number for each
 # A block of columns has vectors as long as y, which in a thinner one cost more than its entries.
 _ENTRIES_PER_ROW, _LARGEST_THIN_BLOCK_ENTRIES = 64, 1 << 30
 
@@ -38,6 +42,11 @@ class Shape(NamedTuple):
     def of(cls, data: Dataset) -> "Shape":
         return cls(*(getattr(data, field) for field in cls._fields))
 
+    @property
+    def small(self) -> bool:
+        """Whether two blocks are enough."""
+        return self.nnz <= 3 * SMALL_ENTRIES
+
     def few_blocks(self, axis: int) -> int:
         """For methods whose rounds grow with the blocks: the chunks, unless tiny or huge."""
         largest = _LARGEST_BLOCK_ENTRIES
@@ -46,6 +55,24 @@ class Shape(NamedTuple):
         fewest = max(2, -(-self.nnz // largest))
         most = min(-(-self.nnz // SMALL_ENTRIES), (self.n_rows, self.n_features)[axis])
         return max(min(max(self.n_chunks[axis], fewest), most), 1)
+
+    def block_share(self, axis: int, n_outputs: int = 1) -> float:
+        """For methods whose rounds do not grow with the blocks: the most of the data in one.
+
+        Chunks are halved until they are within it, so blocks have about `SMALL_ENTRIES` each.
+        """
+        vectors = _ENTRIES_PER_ROW * self.n_rows if axis else _ENTRIES_PER_COLUMN * self.n_features
+        entries = 1.5 * max(SMALL_ENTRIES, self.nnz / _MOST_BLOCKS, vectors)
+        share = min(entries, _LARGEST_THIN_BLOCK_ENTRIES) / max(self.nnz, 1)
+        return min(share, 0.75) if self.nnz * n_outputs > SMALL_ENTRIES // 8 else share
+
+
+def many_row_blocks(problem: Problem, data: Dataset) -> Blocks:
+    """Enough for a large machine, for a method that sends a model's worth in each round."""
+    share = Shape.of(data).block_share(0, problem.n_outputs)
+    blocks = data.row_blocks(block_bytes=int(share * data.nbytes) + 1)
+    vectors = TYPICAL_ROUNDS * 8 * problem.n_outputs * data.n_features * len(blocks)
+    return replace(blocks, in_runs=vectors > data.nbytes)
 
 
 class Run(NamedTuple):
@@ -95,6 +122,10 @@ class Solver(PicklableEstimator, ABC):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks()
+
+    def running(self, state: Any) -> "Solver":
+        """The one that takes the steps from this state."""
+        return self
 
     @abstractmethod
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:

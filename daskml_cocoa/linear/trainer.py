@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -31,6 +32,7 @@ from .solver import Run, Shape, Solver, SolverState
 _HISTORY = ("seconds", "primal", "dual", "bytes")
 # What a round costs per block besides its entries, counted in entries: by tasks, and otherwise.
 _TASK_OVERHEAD, _MESSAGE_OVERHEAD = 1 << 19, 1 << 16
+_STATE_BYTES = 32  # for each row and output: targets, margins and duals
 
 
 class Solution(NamedTuple):
@@ -38,6 +40,7 @@ class Solution(NamedTuple):
     history: dict[str, Array]
     gap: float
     short: bool  # whether it ended before reaching `tol`, without being asked to
+    solver: str  # the name of the one that took the last step
 
 
 class Trainer:
@@ -59,6 +62,9 @@ class Trainer:
         blocks = solver.blocks(problem, data)
         if solver.by_columns(problem, self.shape):
             blocks = data.with_targets(blocks)
+        else:
+            row_bytes = _STATE_BYTES * problem.n_outputs
+            blocks = replace(blocks, state_bytes=row_bytes * data.n_rows)
         self.shards = Shards(blocks, seed, threads)
 
     def __enter__(self) -> Self:
@@ -85,6 +91,7 @@ class SolveState:
     certificate: Certificate
     start: Array | None  # the first coefficients, unless they are zero
     started: bool = False
+    solver: str = ""
     final: Array | None = None  # the coefficients, once they have converged
     state: SolverState | None = None  # of a solver that runs on the client
     projection: Projection | None = None
@@ -127,7 +134,7 @@ class _LinearFit(Algorithm[Solution]):
         columns = dict(zip(_HISTORY, np.transpose(self.state.history), strict=True))
         columns["bytes"] = columns["bytes"].astype(np.int64)
         gap = float(columns["primal"][-1] - columns["dual"][-1])
-        return Solution(self.model()["coef"], columns, gap, self._short)
+        return Solution(self.model()["coef"], columns, gap, self._short, self.state.solve.solver)
 
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         history, sent = self.state.history, self.shards.bytes
@@ -181,9 +188,10 @@ def _certified(
         if run.problem.has_gap and len(run.problem.unpenalised):
             state.projection = Projection()
     for found in solver.iterate(run, shards, keeper.state):
+        state.solver = solver.running(keeper.state).name
         if not np.isfinite(found.primal):
             raise ValueError(
-                f"The objective overflowed with solver={solver.name!r}. Scale X and y down, or if "
+                f"The objective overflowed with solver={state.solver!r}. Scale X and y down, or if "
                 "you set the solver's step (such as sigma), make it more cautious."
             )
         if state.projection and keeper.state:

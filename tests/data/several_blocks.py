@@ -19,6 +19,7 @@ _WITH_L2 = [name for name in LINEAR if not name.startswith(("Lasso", "LinearRegr
 FAMILIES = {
     "gram": ("gram", [*_WITH_L1, "Ridge", "RidgeCV", "LinearRegression"]),
     "newton": ("newton", LINEAR),
+    "quasi_newton": ("quasi_newton", [name for name in LINEAR if name != "LinearSVR"]),
     "working_set": ("working_set", _WITH_L1),
     "primal": (CoCoA(form="primal"), LINEAR),
     "dual": (CoCoA(form="dual"), _WITH_L2),

@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn import datasets, linear_model
+from sklearn.base import clone
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.newton import hessian
 from daskml_cocoa.linear.solvers.newton import solver as newton
+from daskml_cocoa.linear.solvers.quasi_newton.solver import QuasiNewton
+from daskml_cocoa.linear.solvers.succession import Succession
 from daskml_cocoa.linear.solvers.working_set import solver as working_set
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import patched_everywhere
+from tests.disturbance import disturbed
 from tests.linear.reference import make_data, objective, optimum, ours
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -181,7 +185,7 @@ def test_float32_products_give_way_to_float64_when_the_gap_needs_it(noise, monke
 )
 def test_rough_hessians_reach_the_same_optimum(name, parameters, kind, monkeypatch):
     monkeypatch.setattr(newton, "_SAMPLE_PRODUCTS", 0)
-    monkeypatch.setattr(hessian, "_MOST_COUPLED", 0)
+    monkeypatch.setattr(hessian, "MOST_COUPLED", 0)
     monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
     X, y, _ = make_data(kind, n=1500)
     X = X.astype(np.float32)
@@ -210,3 +214,50 @@ def test_a_working_set_that_can_gain_no_more_stops():
         model = Lasso(0.02, solver="working_set", tol=0).fit(X, y)
     assert model.n_iter_ < 200
     assert model.dual_gap_ < 1e-12
+
+
+def test_column_statistics_decide_between_cocoa_and_quasi_newton():
+    X, y = wide()
+    assert LinearSVC().fit(X, y > 0).solver_ == "cocoa"
+    raw = sp.hstack([X, 1000 * np.random.default_rng(0).random((300, 1))], "csr")
+    assert LinearSVC().fit(raw, y > 0).solver_ == "quasi_newton"
+
+
+def test_tall_sparse_data_stays_in_rows_with_an_l1_penalty():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((9000, 2100), density=0.003, rng=rng, format="csr")
+    y = X @ rng.standard_normal(2100) > 0
+    model = LogisticRegression(l1_ratio=1, fit_intercept=False).fit(X, y)
+    expected = linear_model.LogisticRegression(
+        l1_ratio=1, fit_intercept=False, solver="liblinear", tol=1e-8
+    ).fit(X, y)
+    assert model.solver_ == "quasi_newton"
+    assert objective(model, X, y) - objective(expected, X, y) <= model.dual_gap_
+    assert np.count_nonzero(model.coef_) == pytest.approx(np.count_nonzero(expected.coef_), abs=20)
+
+
+@pytest.mark.parametrize("at", [None, 3, 4, 5])
+def test_a_stalled_solver_gives_way_and_a_checkpoint_resumes_across_that(at, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_SECONDS", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_RATIO", 0)
+    X, y, _ = make_data("binary")
+    crawling = CoCoA("dual", 2, sigma=1e4)
+    model = LogisticRegression(solver=Succession(crawling, QuasiNewton(), patience=2), tol=1e-8)
+    twin = clone(model).fit(X, y)
+    assert twin.solver_ == "quasi_newton"
+    assert (np.diff(twin.history_["primal"]) <= 1e-10).all()
+    best = objective(optimum("LogisticRegression", {}, X, y), X, y)
+    assert objective(twin, X, y) == pytest.approx(best, rel=1e-8)
+    if at:
+        model.set_params(checkpoint_dir=tmp_path)
+        with pytest.raises(ZeroDivisionError):
+            disturbed(clone(model), X, y, {at: lambda: 1 / 0})
+        np.testing.assert_array_equal(model.fit(X, y).history_["primal"], twin.history_["primal"])
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), LinearSVC(loss="hinge", C=0.01)], ids=repr)
+def test_one_matrix_in_memory_gets_blocks_by_its_size(model, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 10_000)
+    rng = np.random.default_rng(0)
+    X = sp.random_array((8000, 2100), density=0.005, rng=rng, format="csr")
+    assert model.fit(X, X @ rng.standard_normal(2100) > 0).n_blocks_ == 8

@@ -58,8 +58,9 @@ _PENALTY_PARAMETERS = """penalty_factor : array-like of shape (n_features,) or d
         `coef_` is still in the units of X."""
 _SOLVER_PARAMETERS = """fit_intercept : bool, default=True
     solver : str or solver object, default="auto"
-        "auto" goes by the data's shape. The others are "cocoa", "gram", "newton", "working_set",
-        "strads", "shotgun", "parameter_server", and the objects of `daskml_cocoa.solvers`.
+        "auto" goes by the data's shape. The others are "cocoa", "gram", "newton",
+        "quasi_newton", "working_set", "strads", "shotgun", "parameter_server", and the objects
+        of `daskml_cocoa.solvers`.
     tol : float, default=1e-4
         The largest duality gap to accept, relative to the objective.
     max_iter : int, default=1000
@@ -211,7 +212,7 @@ class LinearModel(Estimator):
         self.dual_gap_, self.history_ = solution.gap, solution.history
         self.n_iter_: Any = len(solution.history["primal"])
         self.n_blocks_ = len(trainer.shards)
-        self.solver_ = trainer.solver.name
+        self.solver_ = solution.solver
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
         self._column_scales = used, standard_deviations(trainer, used)  # for plots, which have no X
         if solution.short:

@@ -84,7 +84,7 @@ class Paths:
         train = replace(train, scale=1 / _nonzero(self._sums(train)[0]))
         coef = None if start is None else start[None]
         for penalty in penalties:
-            coef, history, gap, short = self.trainer.solve(
+            coef, history, gap, short, _ = self.trainer.solve(
                 replace(train, penalties=(penalty.times(self.factors),)), coef
             )
             error = np.nan

@@ -45,6 +45,7 @@ def interrupted(model, at, X=X, y=y):
     ("backend", "name"),
     [
         *(("threads", name) for name in ("dual", "primal", "published", "newton", "working_set")),
+        ("threads", "quasi_newton"),
         *(("cluster", name) for name in ("dual", "working_set")),
         *(
             pytest.param("cluster", name, marks=pytest.mark.thorough)

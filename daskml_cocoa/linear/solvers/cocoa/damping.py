@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.certificate import StallDetector
 from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
@@ -25,18 +26,6 @@ _PROGRESS = 0.9
 _STIFF = 20
 _COLUMN_STIFFNESS = 0.1
 _MEMORY = 0.9  # how much of the interference is still allowed for a round later
-
-
-@record
-class StallDetector:
-    gap_to_beat: float = np.inf
-    rounds_waited: int = 0
-
-    def stalled(self, gap: float) -> bool:
-        if gap < _PROGRESS * self.gap_to_beat:
-            self.gap_to_beat, self.rounds_waited = gap, 0
-        self.rounds_waited += 1
-        return self.rounds_waited > _PATIENCE
 
 
 @record
@@ -67,7 +56,9 @@ class DualDamping:
         # A column adds τ · curvature / rows to a row's stiffness, which none may dominate.
         most = _COLUMN_STIFFNESS * max(run.shape.n_rows, 300)
         tau = np.minimum(curvature**-0.75, most / curvature) / l2
-        damping = cls(False, tau, sizes.norms, None if stiff else StallDetector())
+        damping = cls(
+            False, tau, sizes.norms, None if stiff else StallDetector(_PATIENCE, _PROGRESS)
+        )
         damping.switch(settings.damped and bool(len(shards) > 1 or stiff), run, shards, settings)
         return damping
 
@@ -122,7 +113,13 @@ class PrimalDamping:
     @classmethod
     def start(cls, problem: Problem, margins: Array, n_blocks: int, damped: bool) -> Self:
         exact = n_blocks == 1 and problem.loss.quadratic  # the subproblem is then the problem
-        return cls(damped and not exact, margins, max(n_blocks / 2, 1.0), n_blocks, StallDetector())
+        return cls(
+            damped and not exact,
+            margins,
+            max(n_blocks / 2, 1.0),
+            n_blocks,
+            StallDetector(_PATIENCE, _PROGRESS),
+        )
 
     @property
     def tau(self) -> float:

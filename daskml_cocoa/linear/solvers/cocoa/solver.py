@@ -10,14 +10,19 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver, SolverState
+from daskml_cocoa.linear.solver import (
+    AUTO_OR_COUNT,
+    TYPICAL_ROUNDS,
+    Run,
+    Shape,
+    Solver,
+    SolverState,
+)
 from daskml_cocoa.runtime import Blocks, ShardCalls
 
 from . import dual, primal
 from .settings import CoCoASettings
 from .subproblem import LocalSolver
-
-_TYPICAL_ROUNDS = 50
 
 
 class CoCoA(Solver):
@@ -112,7 +117,7 @@ class CoCoA(Solver):
         n_blocks = shape.few_blocks(axis) if self.n_blocks == "auto" else int(self.n_blocks)
         blocks = data.column_blocks(n_blocks) if axis else data.row_blocks(n_blocks)
         update_bytes = 8 * problem.n_outputs * (shape.n_rows if axis else shape.n_features)
-        return replace(blocks, in_runs=_TYPICAL_ROUNDS * update_bytes * n_blocks > data.nbytes)
+        return replace(blocks, in_runs=TYPICAL_ROUNDS * update_bytes * n_blocks > data.nbytes)
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:
         form = dual if run.targets is None else primal  # as the blocks were cut

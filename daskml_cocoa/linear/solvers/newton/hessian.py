@@ -13,7 +13,7 @@ from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.runtime import Shard, record
 
-_MOST_COUPLED = 1200  # unknowns; with more, each class gets a Hessian of its own
+MOST_COUPLED = 1200  # unknowns; with more, each class gets a Hessian of its own
 _MEMORY = 10
 _STALE = 0.2  # the share by which a row's weight in a sampled Hessian may be out of date
 
@@ -31,7 +31,7 @@ class HessianAccuracy(NamedTuple):
 
 
 def couples_outputs(problem: Problem, coef: Array) -> bool:
-    return problem.loss.coupled and coef.size <= _MOST_COUPLED
+    return problem.loss.coupled and coef.size <= MOST_COUPLED
 
 
 def hessians(
@@ -55,7 +55,7 @@ def hessians(
     weights = rows.cost * curvature
     if couples_outputs(centred.problem, coef):
         size = coef.shape[1]
-        boost = _sample(weights.sum(axis=0), accuracy.share, draws)
+        boost = sample_factors(weights.sum(axis=0), accuracy.share, draws)
         whole = -products(np.sqrt(boost * rows.cost) * (rows.y - duals), np.float64)
         for output, weight in enumerate(weights):
             own = slice(output * size, (output + 1) * size)
@@ -65,7 +65,9 @@ def hessians(
     def triangle(weight: Array) -> Array:
         return products(np.sqrt(weight)[None], accuracy.dtype)[_upper(coef.shape[1])]
 
-    sampled = np.array([weight * _sample(weight, accuracy.share, draws) for weight in weights])
+    sampled = np.array(
+        [weight * sample_factors(weight, accuracy.share, draws) for weight in weights]
+    )
     if accuracy.share >= 1:
         return np.array([triangle(weight) for weight in sampled], accuracy.dtype)
     shard.state = shard.state or NewtonBlockState()
@@ -95,7 +97,7 @@ def _upper(size: int) -> Array:
     return ~np.tri(size, k=-1, dtype=bool)
 
 
-def _sample(weights: Array, share: float, draws: Array) -> Any:
+def sample_factors(weights: Array, share: float, draws: Array) -> Any:
     """Factors that keep about a share of the rows, the heavy ones by preference, without bias."""
     budget = share * len(weights)
     if np.count_nonzero(weights) <= budget:

@@ -74,7 +74,11 @@ class WorkingSet(Solver):
         return True
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
-        return data.column_blocks(Shape.of(data).few_blocks(axis=1))
+        shape = Shape.of(data)
+        # Only whole, dense columns are cut without a copy.
+        if shape.sparse or shape.n_chunks[0] > 1 or shape.few_blocks(axis=1) == 1:
+            return data.column_blocks(shape.few_blocks(axis=1))
+        return data.column_blocks(block_bytes=int(shape.block_share(axis=1) * data.nbytes) + 1)
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> WorkingSetState:
         return WorkingSetState(coef, Margins.start(run, shards, coef))

@@ -1,0 +1,1 @@
+"""A preconditioned quasi-Newton method on blocks of rows, with the model cut into slices."""

@@ -1,0 +1,143 @@
+"""Which columns the solver keeps, in what order, and which block holds each slice of them."""
+
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskml_cocoa._jit import REORDER, kernel
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.kernels.lines import Lines, extent, position, rows_of, writable
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Shape
+from daskml_cocoa.runtime import Shard, record
+
+_HEAD = 256  # columns
+_WHOLE = 1024  # a dense matrix with no more columns is all head
+_HESSIAN_ENTRIES = 1 << 21  # the most that are kept of the Hessians of wide data
+_SAMPLE_ROWS = 8  # for each column of the head, at least
+_SAMPLE_PASSES = 4  # a Hessian may cost about as much as so many passes
+_BLAS_SPEED = 16  # its products for each of a pass's
+_SLICED = 1 << 15  # a shorter model stays whole, on block 0
+# A sparse matrix pays for each shift, so only a column this many deviations from zero gets one.
+_FAR = 100
+
+
+class Survey(NamedTuple):
+    """Sums over the rows, weighted by cost but for `stored`. The last two are by output."""
+
+    stored: Array
+    x: Array
+    squares: Array
+    y: Array
+    cost: Array
+
+
+def survey(shard: Shard, problem: Problem) -> Survey:
+    block = shard.block
+    rows = CentredProblem(problem).rows(block)
+    cost = rows.cost.mean(axis=0)
+    stored, x, squares = _column_moments(rows_of(block.X), writable(cost)).T
+    return Survey(stored, x, squares, np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1))
+
+
+def head_share(sums: Survey) -> float:
+    """The share of Σ x² that the heaviest columns hold."""
+    rest = max(len(sums.squares) - _HEAD, 0)
+    return float(np.partition(sums.squares, rest)[rest:].sum() / (sums.squares.sum() or 1))
+
+
+@kernel(fastmath=REORDER)
+def _column_moments(rows: Lines, weights: Array) -> Array:
+    sums = np.zeros((rows.length, 3))
+    for i in range(rows.n_lines):
+        start, stop = extent(rows, i)
+        for k in range(start, stop):
+            j, weighted = position(rows, k, start), weights[i] * rows.values[k]
+            sums[j, 0] += 1.0
+            sums[j, 1] += weighted
+            sums[j, 2] += weighted * rows.values[k]
+    return sums
+
+
+@record
+class Layout:
+    """A vector of the solver has the intercept, then the heaviest columns, then the others in use.
+
+    The preconditioner has the Hessian's entries between the first `head` places and the first
+    `reach`, and its diagonal elsewhere.
+    """
+
+    columns: Array  # the feature at each place, with `n_features` for the intercept
+    n_features: int
+    head: int
+    reach: int
+    share: float  # of the rows, that a Hessian is taken from
+    cuts: list[int]  # block k holds the places from cuts[k] to cuts[k + 1], if there are so many
+    origin: Array | None  # as in `CentredProblem`
+
+    @classmethod
+    def of(cls, problem: Problem, shape: Shape, sums: Survey, n_blocks: int) -> Self:
+        origin = _origin(problem, shape, sums)
+        used = np.flatnonzero(sums.stored)
+        head, reach = _hessian_shape(problem, shape, len(used) + 1)
+        weight = sums.squares if origin is None else sums.squares - sums.x * origin
+        columns = np.append(shape.n_features, _heaviest_first(used, weight[used], reach - 1))
+
+        per_row = 1 + np.cumsum(np.append(0, sums.stored[columns[1:reach]])) / shape.n_rows
+        products = per_row[head - 1] * per_row[-1] / (1 if shape.sparse else _BLAS_SPEED)
+        rows = max(_SAMPLE_PASSES * shape.nnz / products, _SAMPLE_ROWS * head)
+
+        cuts = [0, len(columns)]
+        if problem.n_outputs * (len(columns) - reach) >= _SLICED:
+            even = np.linspace(0, len(columns), n_blocks + 1).astype(int)
+            cuts = [0, *np.unique(np.maximum(even[1:], reach)).tolist()]
+        return cls(columns, shape.n_features, head, reach, rows / shape.n_rows, cuts, origin)
+
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(self.cuts)]
+
+    def places(self) -> Array:
+        """Where each feature in use is."""
+        places = np.zeros(self.n_features + 1, np.uint32)
+        places[self.columns] = np.arange(len(self.columns), dtype=np.uint32)
+        return places
+
+    def expanded(self, vector: Array) -> Array:
+        """With a column for every feature, and the intercept last."""
+        full = np.zeros((len(vector), self.n_features + 1))
+        for row, values in zip(full, vector, strict=True):
+            row[self.columns] = values
+        return full
+
+
+def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
+    if not problem.free_intercept:
+        return None
+    mean, shifted = sums.x / sums.cost.mean(), sums.stored == shape.n_rows
+    if shape.sparse:
+        shifted &= mean**2 > _FAR**2 * (sums.squares / sums.cost.mean() - mean**2)
+    return mean * shifted if shifted.any() else None
+
+
+def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
+    entries = _HESSIAN_ENTRIES // problem.n_outputs
+    if not shape.sparse and size <= _WHOLE and not problem.kinked:
+        return size, size
+    head = min(_HEAD, size, max(int(entries**0.5) // 2, 1))
+    if problem.kinked:  # the head is factorised again whenever the support changes
+        return head, head
+    if shape.sparse:  # each block sends them, so they should be few beside its entries
+        entries = min(entries, shape.nnz // 8)
+    return head, min(max(entries // head, head), size)
+
+
+def _heaviest_first(columns: Array, weight: Array, count: int) -> Array:
+    """The `count` heaviest in order, and then the others as they were."""
+    if count < len(columns):
+        heavy = np.argpartition(-weight, count)[:count]
+        first = _heaviest_first(columns[heavy], weight[heavy], count)
+        return np.append(first, np.delete(columns, heavy))
+    return columns[np.argsort(-weight, kind="stable")]

@@ -1,0 +1,300 @@
+"""What the workers do in each part of a step. A block keeps its rows' margins, and one slice."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Shape
+from daskml_cocoa.linear.solvers.gram import product_type
+from daskml_cocoa.linear.solvers.newton.hessian import sample_factors
+from daskml_cocoa.runtime import Shard, Team, add, record
+
+from .exchange import add_present, gathered, total, total_by_slice
+from .layout import Layout
+from .preconditioner import Preconditioner
+from .products import Design
+from .slices import ModelSlice, SlicePenalty, SliceSums
+
+# Shares of the mean curvature that are added to every row's, so that no column looks free to move.
+# A rare column's curvature changes fast, and with no L2 term nothing else holds it back.
+_ADDED, _ADDED_WITHOUT_L2 = 1e-3, 0.3
+
+
+@record
+class QuasiNewtonBlockState:
+    margins: Array
+    multipliers: Array | None  # of the augmented Lagrangian, for a loss with a kink
+    model: ModelSlice | None
+
+
+@dataclass
+class Workspace:
+    """What follows from the problem, and what one part of a round leaves for the next."""
+
+    problem: Problem
+    layout: Layout
+    design: Design
+    rows: Rows
+    penalty: Any  # on the block's slice
+    direction: Any = None  # in that slice
+    change: Any = None  # in the margins, along the direction
+    duals: Any = None
+    lengths: Any = None  # along the direction, at which those duals are
+
+
+class Move(NamedTuple):
+    lengths: Array
+    improved: Array  # a column: the outputs that it takes from their best point so far
+    remembered: bool
+
+
+class PointSums(NamedTuple):
+    loss: Array
+    kink_gap: Array  # the part of the gap that is due to smoothing
+
+
+def attach(shard: Shard, problem: Problem, layout: Layout, design: Design) -> None:
+    penalty = None
+    if shard.index < len(layout.slices):
+        columns = layout.columns[layout.slices[shard.index]]
+        penalty = SlicePenalty.of(problem, columns, first=shard.index == 0)
+    rows = CentredProblem(problem).rows(shard.block)
+    shard.cache["quasi_newton"] = Workspace(problem, layout, design, rows, penalty)
+
+
+def _own(shard: Shard) -> Workspace:
+    return shard.cache["quasi_newton"]
+
+
+def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> None:
+    """`coef` may be the intercepts alone."""
+    first = _own(team.shards[0])
+    problem, layout, design = first.problem, first.layout, first.design
+    warm = coef.shape[1] > 1
+    vector = design.arranged([coef]) if warm else None
+
+    def mean_of(weights: Any) -> Any:
+        def sums(shard: Shard) -> Array:
+            return design.correlations(shard.block.X, weights(_own(shard).rows))
+
+        return total_by_slice(team, sums, layout.slices)
+
+    if problem.free_intercept:
+        distinct = slice(None if problem.fold else 1)
+        x_sums = mean_of(lambda rows: rows.cost[distinct])
+        xy_sums = mean_of(lambda rows: rows.cost * rows.y)
+
+    def start(shard: Shard) -> None:
+        own, model = _own(shard), None
+        margins = np.full(own.rows.y.shape, problem.bias * coef[:, :1])
+        if vector is not None:
+            margins = design.margins(shard.block.X, vector)
+        if own.penalty:
+            span, means = layout.slices[shard.index], None
+            values = np.zeros((len(coef), span.stop - span.start))
+            values[:, : coef[:, span].shape[1]] = coef[:, span]
+            if problem.free_intercept:
+                costs, part = cost[distinct, None], own.penalty.part
+                x = x_sums(shard.index)[:, part] / costs
+                covariance = xy_sums(shard.index)[:, part] / costs - mean_y[:, None] * x
+                means = Means(costs, x, mean_y, np.ascontiguousarray(covariance), None)
+            model = ModelSlice.at(values, slots, len(coef) * len(layout.columns), means)
+        multipliers = None if problem.loss.smooth else np.zeros(margins.shape)
+        shard.state = QuasiNewtonBlockState(margins, multipliers, model)
+
+    team.map(start)
+
+
+def _duals(shard: Shard, margins: Array, stiffness: Array | None) -> Array:
+    own = _own(shard)
+    if stiffness is None:
+        return own.problem.loss.dual(own.rows.y, margins)
+    return own.problem.loss.step(shard.state.multipliers, own.rows.y, margins, stiffness[:, None])
+
+
+def loss_at_start(shard: Shard) -> Array:
+    return _own(shard).problem.loss_value(_own(shard).rows, shard.state.margins)
+
+
+def advance_multipliers(shard: Shard, stiffness: Array, outputs: Array) -> None:
+    shard.state.multipliers[outputs] = _duals(shard, shard.state.margins, stiffness)[outputs]
+
+
+def arrive(
+    team: Team, move: Move | None, stiffness: Array | None, slot: int, filled: int
+) -> tuple[PointSums, SliceSums]:
+    """Make the move, and find the objective and its gradient: one pass over X."""
+    sums: dict[int, PointSums] = {}
+
+    def correlations(shard: Shard) -> Array:
+        own, state = _own(shard), shard.state
+        problem, rows = own.problem, own.rows
+        if move:
+            state.margins += np.multiply(move.lengths[:, None], own.change, out=own.change)
+        if not (move and np.array_equal(move.lengths, own.lengths)):
+            own.duals = _duals(shard, state.margins, stiffness)
+        own.change = own.lengths = None
+        loss = problem.loss_value(rows, state.margins)
+        kink_gap = np.zeros_like(loss)
+        if stiffness is not None:
+            below = problem.loss.dual_value(rows.y, own.duals) - own.duals * state.margins
+            kink_gap = loss - problem.weigh(rows, below)
+        sums[shard.index] = PointSums(loss, kink_gap)
+        return own.design.correlations(shard.block.X, rows.cost * own.duals)
+
+    summed = total_by_slice(team, correlations, _own(team.shards[0]).layout.slices)
+
+    def update(shard: Shard) -> tuple[PointSums, SliceSums | None]:
+        own, model, step = _own(shard), shard.state.model, None
+        if model is None:
+            return sums[shard.index], None
+        if move:
+            step, own.direction = (
+                np.multiply(move.lengths[:, None], own.direction, out=own.direction),
+                None,
+            )
+            model.move(step, move.improved)
+        step = step if move and move.remembered else None
+        mine = np.ascontiguousarray(summed(shard.index))
+        return sums[shard.index], model.arrive(own.penalty, mine, step, slot, filled)
+
+    return total(team, update, _merge_sums)
+
+
+def _merge_sums(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Only the first blocks have slices."""
+    return add(left[0], right[0]), left[1].merge(right[1]) if right[1] else left[1]
+
+
+def _add_pairs(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(add_present, left, right))
+
+
+def refresh(team: Team, shape: Shape, stiffness: Array | None, share: float) -> None:
+    """Make the preconditioner anew, for the curvature at the present margins."""
+    first, weights = _own(team.shards[0]), {}
+    problem = first.problem
+
+    def diagonal(shard: Shard) -> Array:
+        cost, curvature = _own(shard).rows.cost, _curvature(shard, stiffness)
+        mean = curvature.mean(axis=1, keepdims=True)
+        mean[mean == 0] = problem.loss.typical_curvature
+        weights[shard.index] = cost * (curvature + _ADDED * mean)
+        if problem.kinked and not problem.loss.quadratic:
+            return first.design.squares(
+                shard.block.X, cost * (curvature + _ADDED_WITHOUT_L2 * mean)
+            )
+        return first.design.squares(shard.block.X, weights[shard.index])
+
+    def head(shard: Shard) -> tuple[Array, Array]:
+        sampled = weights.pop(shard.index)
+        if share < 1:
+            draws = np.random.default_rng([shard.seed, shard.index]).random(sampled.shape[1])
+            # Sparse outputs share their pass, and so their rows.
+            guides = [sampled.sum(axis=0)] * len(sampled) if shape.sparse else sampled
+            for weight, guide in zip(sampled, guides, strict=True):
+                weight *= sample_factors(guide, share, draws)
+        dtype = product_type(shape) if share < 4 else np.float64
+        return first.design.head_products(shard.block.X, sampled, dtype)
+
+    diagonals = total_by_slice(team, diagonal, first.layout.slices)
+    products = total(team, head)
+
+    def factorise(shard: Shard) -> None:
+        if model := shard.state.model:
+            mine = np.ascontiguousarray(diagonals(shard.index))
+            sampled = None if shard.index else products
+            model.preconditioner = Preconditioner.of(
+                mine, _own(shard).penalty.l2, sampled, not shape.sparse
+            )
+
+    team.map(factorise)
+
+
+def _curvature(shard: Shard, stiffness: Array | None) -> Array:
+    own, margins = _own(shard), shard.state.margins
+    if stiffness is None:
+        return own.problem.loss.curvature(own.rows.y, margins)
+    nudged = _duals(shard, margins + 1e-6 * stiffness[:, None], stiffness)
+    return (nudged != _duals(shard, margins, stiffness)) / stiffness[:, None]
+
+
+def fall_norm(shard: Shard, slot: int) -> Any:
+    return shard.state.model and shard.state.model.fall_norm(_own(shard).penalty, slot)
+
+
+def precondition(shard: Shard, fall_weights: Array, scale: Array) -> Any:
+    if (model := shard.state.model) is None:
+        return None
+    own = _own(shard)
+    own.direction, products = model.precondition(own.penalty, fall_weights, scale)
+    return products
+
+
+def aim(
+    team: Team, mix: tuple[Array, Array] | None, stiffness: Array | None
+) -> tuple[Array, Array]:
+    """Find the direction and its margins: one pass over X. Without a `mix`, only the head moves.
+
+    Returns `slope` at a whole step, and `ModelSlice.slopes`.
+    """
+    first = _own(team.shards[0])
+
+    def direction(shard: Shard) -> Array | None:
+        own, model = _own(shard), shard.state.model
+        if model and mix:
+            own.direction = model.direction(own.penalty, own.direction, *mix)
+        elif model:
+            own.direction = model.head_direction(own.penalty)
+        return own.direction
+
+    vector = first.design.arranged(gathered(team, team.map(direction), len(first.layout.slices)))
+
+    def slopes(shard: Shard) -> tuple[Array, Array | None]:
+        own, model = _own(shard), shard.state.model
+        own.change = own.design.margins(shard.block.X, vector)
+        whole = np.ones(1 if own.problem.loss.coupled else own.problem.n_outputs)
+        return slope(shard, whole, stiffness), model and model.slopes(own.penalty, own.direction)
+
+    return total(team, slopes, _add_pairs)
+
+
+def slope(shard: Shard, lengths: Array, stiffness: Array | None) -> Array:
+    """Of the loss and the L1 term, at these lengths along the direction."""
+    own, model = _own(shard), shard.state.model
+    with np.errstate(over="ignore", invalid="ignore"):
+        own.duals = _duals(shard, shard.state.margins + lengths[:, None] * own.change, stiffness)
+        own.lengths, found = lengths, -own.problem.weigh(own.rows, own.duals * own.change)
+    if model and own.problem.kinked:
+        found += own.problem.total(model.l1_slope(own.penalty, own.direction, lengths))
+    return found
+
+
+def correction(shard: Shard, intercept_correlation: Array) -> Any:
+    model = shard.state.model
+    return model and model.correction(_own(shard).penalty, intercept_correlation)
+
+
+def merge_corrections(left: DualCorrection | None, right: DualCorrection | None) -> Any:
+    if left is None or right is None:
+        return left or right
+    return left._replace(feasibility=left.feasibility.merge(right.feasibility))
+
+
+def dual_loss(shard: Shard, correction: DualCorrection) -> Array:
+    own = _own(shard)
+    return correction.dual_loss(own.problem, own.rows, own.duals)
+
+
+def best_slice(shard: Shard, improved: Array) -> Any:
+    return shard.state.model and shard.state.model.best_so_far(improved)
+
+
+def keep_only_best(shard: Shard, improved: Array) -> None:
+    best, shard.cache = best_slice(shard, improved), {}
+    model = None if best is None else ModelSlice.at(best, 0, 0, None)
+    shard.state = QuasiNewtonBlockState(np.empty(0), None, model)
