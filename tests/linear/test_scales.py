@@ -92,4 +92,4 @@ def test_the_optimum_is_reached(name, solver, within, seed, level_counts, expone
 @pytest.mark.parametrize("name", ["logistic", "svc"])
 def test_the_default_on_a_table_too_wide_for_newtons_method(name):
     model = check(name, "auto", 1e-4, *table(0, 3000, [12, 100, 2000], [3, 3, 0]), unit=1.0)
-    assert (model.solver_, model.n_blocks_) == ("cocoa", 1)
+    assert (model.solver_, model.n_blocks_) == ("quasi_newton", 1)

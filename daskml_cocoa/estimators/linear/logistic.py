@@ -89,7 +89,8 @@ class LogisticModel(LinearClassifier, WithCoefTable):
         free: Any = bool(np.isinf(self._setting()[0]))
         if self.penalty_factor is not None:
             free |= read_factors(self.penalty_factor, data.schema) == 0
-        return coef - free * coef.mean(axis=0), intercept - intercept.mean()
+        coef -= free * coef.mean(axis=0)
+        return coef, intercept - intercept.mean()
 
 
 class LogisticRegression(LogisticModel):

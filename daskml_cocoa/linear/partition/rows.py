@@ -81,9 +81,7 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     total_cost = x_sums[:, -1:] / problem.bias
     mean_x, mean_xy = x_sums[:, :-1] / total_cost, y_sums / total_cost
     mean_y = mean_xy[:, -1] / problem.bias
-    # A constant column must become exactly zero, or without a penalty, steps would follow the rest.
-    origin = np.where(np.isclose(mean_x[0], first, rtol=1e-11, atol=0), first, mean_x[0])
-    origin *= stored == run.shape.n_rows
+    origin = exact_if_constant(mean_x[0], first) * (stored == run.shape.n_rows)
     if not coef[:, -1].any():
         mean_margin = np.vecdot(coef[:, :-1], mean_x)
         coef[:, -1] = (problem.loss.best_constant(mean_y) - mean_margin) / problem.bias
@@ -97,8 +95,17 @@ def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, An
     rows = centred.rows(shard.block)
     costs = rows.cost if centred.problem.fold else rows.cost[:1]
     sums = centred.correlations(shard.block, np.vstack([costs, rows.cost * rows.y]))
-    first = 0.0 if shard.index else combine(shard.block.X[:1], np.ones((1, 1)))[0]
-    return sums, stored_counts(shard.block.X), first
+    return sums, stored_counts(shard.block.X), first_row(shard)
+
+
+def first_row(shard: Shard) -> Any:
+    """Summed over the blocks, the first row of all."""
+    return 0.0 if shard.index else combine(shard.block.X[:1], np.ones((1, 1)))[0]
+
+
+def exact_if_constant(means: Array, first: Array) -> Array:
+    """A constant column must become exactly zero, or unpenalised steps would follow the rest."""
+    return np.where(np.abs(means - first) <= 1e-11 * np.abs(first), first, means)
 
 
 class DualCorrection(NamedTuple):

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 ALPHA = 0.03
 SOLVERS = {
     "newton": "newton",
+    "quasi_newton": "quasi_newton",
     "working_set": "working_set",
     "primal": CoCoA("primal", 3),
     "dual": CoCoA("dual", 3),
@@ -57,7 +58,10 @@ def optimum(power, l1_ratio, intercept=True):
     ("solver", "l1_ratio", "intercept", "layout"),
     [
         *((solver, 0.5, True, np.asarray) for solver in SOLVERS),
-        *((solver, 0, True, sp.csr_array) for solver in ("newton", "primal", "dual")),
+        *(
+            (solver, 0, True, sp.csr_array)
+            for solver in ("newton", "quasi_newton", "primal", "dual")
+        ),
         *((solver, 1, False, sp.csr_array) for solver in ("newton", "primal", "working_set")),
     ],
 )

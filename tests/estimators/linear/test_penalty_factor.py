@@ -23,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWar
 SOLVERS = {
     "g": "gram",
     "n": "newton",
+    "q": "quasi_newton",
     "w": "working_set",
     "s": "strads",
     "p": CoCoA("primal", 3),
@@ -112,7 +113,7 @@ def test_several_classes_with_unpenalised_columns(name, solver):
     assert_allclose(fitted.coef_, theirs.coef_ / scale, atol=0.02)
 
 
-@pytest.mark.parametrize("solver", "nwp")
+@pytest.mark.parametrize("solver", "nqwp")
 def test_awkward_unpenalised_columns_are_still_certified(solver):
     """They are far from zero, constant, and all the levels of a category."""
     X, y, weight = make_data("binary")
@@ -151,7 +152,7 @@ def test_factors_and_standardize_on_a_cluster(solver, client):
     assert_allclose(fitted.coef_, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("solver", "gnw")
+@pytest.mark.parametrize("solver", "gnqw")
 def test_a_grid_begins_where_the_first_penalised_column_enters(solver):
     X, y, _ = make_data("real")
     settings = {"penalty_factor": FACTORS["zeros"], "standardize": True, "tol": 1e-10}

@@ -1,14 +1,14 @@
 """Which columns the solver keeps, in what order, and which block holds each slice of them."""
 
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.kernels.lines import Lines, extent, position, rows_of, writable
-from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.partition.rows import CentredProblem, exact_if_constant, first_row
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, record
@@ -25,13 +25,14 @@ _FAR = 100
 
 
 class Survey(NamedTuple):
-    """Sums over the rows, weighted by cost but for `stored`. The last two are by output."""
+    """Sums over the rows, weighted by cost but for `stored`. `y` and `cost` are by output."""
 
     stored: Array
     x: Array
     squares: Array
     y: Array
     cost: Array
+    first_row: Any
 
 
 def survey(shard: Shard, problem: Problem) -> Survey:
@@ -39,7 +40,9 @@ def survey(shard: Shard, problem: Problem) -> Survey:
     rows = CentredProblem(problem).rows(block)
     cost = rows.cost.mean(axis=0)
     stored, x, squares = _column_moments(rows_of(block.X), writable(cost)).T
-    return Survey(stored, x, squares, np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1))
+    return Survey(
+        stored, x, squares, np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1), first_row(shard)
+    )
 
 
 def head_share(sums: Survey) -> float:
@@ -119,7 +122,7 @@ def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
     mean, shifted = sums.x / sums.cost.mean(), sums.stored == shape.n_rows
     if shape.sparse:
         shifted &= mean**2 > _FAR**2 * (sums.squares / sums.cost.mean() - mean**2)
-    return mean * shifted if shifted.any() else None
+    return exact_if_constant(mean, sums.first_row) * shifted if shifted.any() else None
 
 
 def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
