@@ -22,7 +22,7 @@ from benchmarks.harness import best_time, print_table
 from benchmarks.tables import pipeline
 from benchmarks.workloads import binary, load
 
-N_TRAIN, N_ROWS = 100_000, 200
+N_TRAIN, N_ROWS = 30_000, 200
 TREES = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
 
 
@@ -52,7 +52,9 @@ def events():
 def trees():
     X, y, rows = events()
     ours = loaded(daskml_cocoa.GBDTClassifier(**TREES).fit(X, y)).predict_proba
-    booster = lightgbm.LGBMClassifier(**TREES, num_leaves=64, verbose=-1).fit(X, y).booster_
+    booster = (
+        lightgbm.LGBMClassifier(**TREES, num_leaves=64, verbose=-1, n_jobs=1).fit(X, y).booster_
+    )
     theirs = partial(booster.predict, num_threads=1)
     yield compare("100 trees, a NumPy row", "LightGBM's `Booster.predict`", ours, theirs, rows)
 
@@ -63,8 +65,11 @@ def trees():
         [X_test[i : i + 1] for i in range(N_ROWS)],
     )
     ours = loaded(daskml_cocoa.GBDTClassifier(**TREES).fit(X, y)).predict_proba
-    peer = xgboost.XGBClassifier(**TREES, enable_categorical=True).fit(X, y).set_params(n_jobs=1)
-    yield compare("100 trees, a row with categories", "XGBoost", ours, peer.predict_proba, rows)
+    peer = xgboost.XGBClassifier(**TREES, enable_categorical=True, n_jobs=1).fit(X, y)
+    theirs = peer.get_booster().inplace_predict
+    yield compare(
+        "100 trees, a row with categories", "XGBoost's `inplace_predict`", ours, theirs, rows
+    )
 
 
 def linear():
@@ -100,7 +105,7 @@ def cold_start():
     predict = f"import numpy; model.predict_proba(numpy.ones((1, {X.shape[1]}), 'float32'))"
     with tempfile.TemporaryDirectory() as folder:
         daskml_cocoa.GBDTClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.cocoa")
-        xgboost.XGBClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.ubj")
+        xgboost.XGBClassifier(**TREES, n_jobs=1).fit(X, y).save_model(f"{folder}/model.ubj")
         commands = ([sys.executable, "-c", f"{script}; {predict}"] for script in scripts)
         ours, theirs = (
             best_time(partial(subprocess.run, command, cwd=folder, check=True), 4)[0]
