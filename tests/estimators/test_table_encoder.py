@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
 
-from daskml_cocoa import LogisticRegression, Ridge, TableEncoder
+from daskml_cocoa import GBDTRegressor, LogisticRegression, Ridge, TableEncoder
 
 SILENT = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -359,6 +359,19 @@ def test_a_pipeline_keeps_rows_with_their_targets_after_a_merge(output, backend)
     assert steps.fit(inputs, table.y).score(inputs, table.y) == pytest.approx(1)
     both = table.assign(p=steps.predict(inputs))[["y", "p"]].compute()
     assert_allclose(both.p, both.y, atol=1e-3)
+
+
+@SILENT
+def test_so_does_it_with_their_offsets(backend):
+    X = people().assign(key=np.arange(600) % 97, start=np.arange(600.0))
+    inputs = ["town", "age"]
+    steps = make_pipeline(TableEncoder(), GBDTRegressor(n_estimators=2)).fit(X[inputs], X.member)
+    X["expected"] = steps.predict(X[inputs], base_margin=np.sqrt(X.start))
+    side = dd.from_pandas(pd.DataFrame({"key": range(97), "z": 1}), 3)
+    table = dd.from_pandas(X, 4).merge(side, on="key", broadcast=False)
+    found = steps.predict(table[inputs], base_margin=np.sqrt(table.start))
+    both = table.assign(p=found)[["expected", "p"]].compute()
+    assert_array_equal(both.p, both.expected)
 
 
 def test_a_pipeline_reads_an_input_that_does_not_repeat_once_for_rows_and_targets(backend):

@@ -53,6 +53,10 @@ class Predictions(da.Array):
         self._shuffled, self._sources = shuffled, {array.name: source} if source else {}
         return self
 
+    @property
+    def source(self) -> Source | None:
+        return self._sources.get(self.name)
+
     def __call__(self, frame: Any) -> Any:
         """These values as a column of `frame`, by position."""
         if not dask.is_dask_collection(frame):
@@ -75,7 +79,7 @@ class Predictions(da.Array):
         """Whether these values come from the partitions that `frame` comes from."""
         from daskml_cocoa.data._dask import expressions
 
-        source = self._sources.get(self.name)
+        source = self.source
         return source is not None and expressions.same_partitions(frame, source.frame)
 
     # Computing the array, or building another on it, asks for one of these two.
@@ -95,7 +99,7 @@ class Predictions(da.Array):
         """The number of rows, counted if need be, as for a lazy frame."""
         if not np.isnan(self.shape[0]):
             return int(self.shape[0])
-        source = self._sources.get(self.name)
+        source = self.source
         return len(source.frame if source else plain(self).compute_chunk_sizes())
 
     def __iter__(self) -> Iterator[Any]:
@@ -135,7 +139,7 @@ class Predictions(da.Array):
     def _derive(self, function: Any, args: Any, kwargs: dict[str, Any], by_row: bool) -> Any:
         """Apply a function lazily. If it reads each row apart, the link to the frame is kept."""
         result = function(*map(plain, args), **{key: plain(v) for key, v in kwargs.items()})
-        source = self._sources.get(self.name) if by_row else None
+        source = self.source if by_row else None
         if source:
             places = [index for index, arg in enumerate(args) if arg is self]
             step = _ElementWiseStep(
@@ -162,7 +166,7 @@ def plain(value: Any) -> Any:
 def predictions(array: da.Array, X: Data, model: Any, shuffled: bool) -> Predictions:
     """`array`, which holds what the Delayed function `model` gives for each band of X."""
     source = Source(X, model) if is_frame(X) else None
-    if isinstance(X, Predictions) and (earlier := X._sources.get(X.name)):  # as in a pipeline
+    if isinstance(X, Predictions) and (earlier := X.source):  # as in a pipeline
         both = dask.delayed(_chain)(earlier.function(), model)
         source = Source(earlier.frame, both)
     return Predictions.of(array, source, shuffled)

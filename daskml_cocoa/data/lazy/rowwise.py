@@ -74,12 +74,15 @@ class _WithOffset:
     on_rows: _RowFunction
     form: OffsetFormat
     appended: bool = False
+    transform: Callable[[list[Any]], Matrix] | None = None  # of that table's other columns
 
     def __call__(self, band: list[Any]) -> Array:
         if not (n_rows := band[0].shape[0]):
             return self.empty_result()
         if self.appended:
             band = [band[0].iloc[:, : -self.form.width], band[0].iloc[:, -self.form.width :]]
+            if self.transform:
+                band[0] = self.transform(band[:1])
         return self.on_rows(band[:-1], self.form.read(band[-1], n_rows))
 
     def empty_result(self) -> Array:
@@ -109,6 +112,9 @@ def map_rows(
         return _at_once(on_both, [X, form.read(dask.compute(values)[0], X.shape[0])], threads)
     if (both := as_last_columns(X, values)) is not None:
         return _lazily(replace(on_both, appended=True), both, prune=True)
+    source = X.source if isinstance(X, Predictions) else None  # as behind a TableEncoder
+    if source and (both := as_last_columns(source.frame, values)) is not None:
+        return _lazily(replace(on_both, appended=True), both, True, transform=source.function())
     return _lazily(on_both, X, False, offset._replace(values=values))
 
 
@@ -150,12 +156,15 @@ def map_rows_later(function: Any, X: Data, schema: Schema, array: da.Array) -> P
 
 
 def _lazily(
-    on_rows: BandFunction, X: Data, prune: bool, offset: Offset | None = None
+    on_rows: BandFunction, X: Data, prune: bool, offset: Offset | None = None, transform: Any = None
 ) -> Predictions:
+    """`transform` is the Delayed value of the field of that name in a `_WithOffset`."""
     meta = on_rows.empty_result()
     token = uuid.uuid4().hex
     name = f"{'predict' if prune else 'transform'}-{token}"
     model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
+    if transform is not None:
+        model = dask.delayed(replace)(model, transform=transform)
     shuffled = shuffles.pending(X)
     # After a shuffle the graph stays as `fit` runs it, so that the rows come in the same order.
     bands = bands_of(X, prune and not shuffled)
