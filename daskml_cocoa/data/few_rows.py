@@ -100,6 +100,9 @@ def _read_table(X: Data, schema: Schema) -> Array | None:
             columns.append(array.tolist())
             narrow = narrow and array.dtype in _NARROW
             continue
+        elif (inner := getattr(array.dtype, "numpy_dtype", None)) in _PLAIN:  # nullable, or Arrow's
+            columns.append(array.to_numpy(np.float64, na_value=np.nan).tolist())
+            narrow = narrow and inner in _NARROW
         elif array.dtype == object:  # as pandas makes of a record with None for a number
             columns.append([np.nan if value is None else None for value in array])
         else:

@@ -124,10 +124,9 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     ) -> Any:
         self._check_fitted()
         schema = self._expected_schema()
-        if offset is None and self._reads_few_rows_quickly:
-            rows = few_rows.read(X, schema, self._raw)
-            if rows is not None:
-                return function(rows)
+        rows = few_rows.read(X, schema, self._raw) if self._reads_few_rows_quickly else None
+        if rows is not None:
+            return function(rows, offset.in_memory(rows.shape[0])) if offset else function(rows)
         features = as_features(X)
         self._check_columns(X, reset=False)
         return map_rows(

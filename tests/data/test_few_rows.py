@@ -2,7 +2,7 @@
 
 import warnings
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -91,6 +91,21 @@ def test_any_value_in_any_column_is_read_or_refused_alike(name):
 def test_so_are_values_of_two_types_together(name, column, values, dtype):
     X = mixed()[:2].assign(**{column: pd.Series(values, dtype=dtype)})
     assert_as_by_the_full_checks(method(name), X)
+
+
+@pytest.mark.parametrize("dtype", ["Float32", "Float64", "Int8", "double[pyarrow]", "Sparse[int]"])
+@pytest.mark.parametrize("name", ["trees", "linear"])
+def test_so_are_numbers_of_other_types(name, dtype):
+    row = {"n": 2, "town": 4 if name == "linear" else "Bath", "code": 1}
+    for value in [1] if "int" in dtype.lower() else [1, -999.9, None, np.inf]:
+        assert_as_by_the_full_checks(
+            method(name), pd.DataFrame({"x": pd.array([value], dtype)} | row)
+        )
+
+
+@pytest.mark.parametrize("margin", [[2.0], pd.Series([2]), [1, 2], [np.nan], [[1, 2]], ["a"]])
+def test_so_is_an_offset(margin):
+    assert_as_by_the_full_checks(partial(method("trees"), base_margin=margin), mixed()[:1])
 
 
 @pytest.mark.parametrize("name", ["trees", "linear", "encoder"])

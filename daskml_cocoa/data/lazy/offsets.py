@@ -24,6 +24,12 @@ class Offset(NamedTuple):
     name: str
     width: int = 1
 
+    def in_memory(self, n_rows: int) -> Array:
+        """The checked values, of shape (n_rows, width)."""
+        form = OffsetFormat(self.name, self.width)
+        values = form.checked(self.values)
+        return form.read(values.compute() if dask.is_dask_collection(values) else values, n_rows)
+
 
 @dataclass(frozen=True)
 class OffsetFormat:

@@ -109,7 +109,7 @@ def map_rows(
     form = OffsetFormat(offset.name, offset.width)
     values, on_both = form.checked(offset.values), _WithOffset(on_rows, form)
     if not dask.is_dask_collection(X):
-        return _at_once(on_both, [X, form.read(dask.compute(values)[0], X.shape[0])], threads)
+        return _at_once(on_both, [X, offset.in_memory(X.shape[0])], threads)
     if (both := as_last_columns(X, values)) is not None:
         return _lazily(replace(on_both, appended=True), both, prune=True)
     source = X.source if isinstance(X, Predictions) else None  # as behind a TableEncoder

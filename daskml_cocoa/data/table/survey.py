@@ -1,5 +1,6 @@
 """One pass over a table that leaves only its encoding on the client."""
 
+import math
 import operator
 import uuid
 from collections.abc import Callable
@@ -18,8 +19,7 @@ from daskml_cocoa.runtime.cluster.session import Session
 from . import summary
 from .learning import Learned, Rules
 
-_FAN_IN = 8
-_MAX_BUCKETS = 64
+_LEAST_GROUP = 8  # partitions whose summaries one task merges
 
 
 def survey(X: Data, rules: Rules) -> Learned:
@@ -36,12 +36,13 @@ def survey(X: Data, rules: Rules) -> Learned:
         return TaskRef(key)
 
     parts = [add(summarise, List(*(TaskRef(chunk.key) for chunk in band))) for band in bands]
-    groups = [add(summary.merge, *parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
+    size = max(_LEAST_GROUP, math.isqrt(len(parts)))  # so that pairs of groups are few
+    groups = [add(summary.merge, *parts[i : i + size]) for i in range(0, len(parts), size)]
     total = groups[0]
     if len(groups) > 1:
         # A column of identifiers has more levels than one worker could count. So each bucket
         # counts some of the levels over all rows, and passes on only those that may be kept.
-        n_buckets = min(len(groups), _MAX_BUCKETS)
+        n_buckets = len(groups)
         dealt = [add(summary.split_levels, n_buckets, group) for group in groups]
         buckets = [
             add(summary.merge, *(add(operator.getitem, each, bucket) for each in dealt))
