@@ -56,7 +56,7 @@ REFUSED = {
     **{"device": "cuda", "booster": "dart", "sampling_method": "gradient_based"},
     **{"num_parallel_tree": 4, "multi_strategy": "multi_output_tree", "tree_method": "gpu_hist"},
     **{"max_cat_to_onehot": 8, "max_cat_threshold": 16, "feature_types": ["c"] * 6},
-    **{"callbacks": [xgboost.callback.EarlyStopping(3)], "objective": "binary:logitraw"},
+    **{"callbacks": [xgboost.callback.EarlyStopping(rounds=3)], "objective": "binary:logitraw"},
 }
 
 
@@ -191,6 +191,19 @@ def test_saving_loading_and_continuing(tmp_path):
     assert not hasattr(first, "best_iteration")
     with pytest.raises(ValueError, match="No metric was recorded"):
         first.evals_result()
+
+
+def test_an_objective_that_applies_weights_itself():
+    def squared(y_true, margin, *, sample_weight):
+        return sample_weight * (margin - y_true), sample_weight
+
+    found, expected = (
+        kind(objective=squared, base_score=0.5, n_jobs=1, **SMALL)
+        .fit(X, y, sample_weight=1 + np.abs(y))
+        .predict(X)
+        for kind in PAIRS[1]
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_the_boosters_parameters_train_the_same_model():

@@ -16,7 +16,7 @@ from daskml_cocoa import Ridge, TableEncoder, load_model, save_model
 from daskml_cocoa.io import model_file
 from daskml_cocoa.solvers import CoCoA, ParameterServer, Shotgun, Strads
 from tests.catalogue import ALL, clean_fit, make, response, table
-from tests.fixtures.models import FOLDER, pipeline, rows, unfitted
+from tests.fixtures.models import FOLDER, later_trees, pipeline, rows, unfitted
 
 
 @pytest.fixture
@@ -120,6 +120,13 @@ def test_the_first_file_of_a_pipeline_predicts_as_it_did():
     expected = json.loads((FOLDER / "pipelines/v1.json").read_text())
     loaded = load_model(FOLDER / "pipelines/v1.cocoa")
     assert_allclose(loaded.decision_function(pipeline()[1][:8]), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", later_trees())
+def test_the_first_files_of_later_trees_predict_as_they_did(name):
+    expected = json.loads((FOLDER / f"trees/{name}-v1.json").read_text())
+    loaded, X = load_model(FOLDER / f"trees/{name}-v1.cocoa"), later_trees()[name][1]
+    assert_allclose(loaded.predict(X[::6]), expected, rtol=1e-12)
 
 
 def test_foreign_or_unfitted_steps_are_not_saved(path):

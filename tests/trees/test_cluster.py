@@ -10,7 +10,7 @@ from distributed import get_worker
 from scipy import sparse
 from sklearn.base import clone
 
-from daskml_cocoa import GBDTClassifier, GBDTRegressor
+from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor
 from daskml_cocoa.runtime import loop
 from daskml_cocoa.runtime.recovery import checkpoint, journal
 from daskml_cocoa.trees.boosting import loading
@@ -32,6 +32,7 @@ def cases():
     wide, target = table(400, 300, decimals=6)
     df, value = frame()
     large, its_value = frame(50_000)  # enough rows for packed gradients
+    queries = dd.from_pandas(df.assign(qid=df.index // 17), 5)
     options = {"n_estimators": 4, "max_depth": 4, "subsample": 0.8, "colsample_bylevel": 0.8}
     return [
         (GBDTClassifier(validation_fraction=0.1, **options), tall, labels(y, 3)),
@@ -47,6 +48,8 @@ def cases():
         (GBDTClassifier(scale_pos_weight=3.2, **options), dd.from_pandas(df, 5), labels(value)),
         (GBDTRegressor(tree_method="exact", **options), dd.from_pandas(df, 5), value),
         (GBDTRegressor(**options), dd.from_pandas(large, 5), its_value),
+        (GBDTRanker(validation_fraction=0.2, **options), queries, labels(value, 4)),
+        (GBDTRegressor(objective="reg:gamma", **options), tall, np.exp(np.outer(y, [0.1, 0.3]))),
     ]
 
 
@@ -153,7 +156,8 @@ def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
             kill(os.getpid())
         return margin - y, np.ones_like(y)
 
-    undisturbed = GBDTRegressor(n_estimators=8, objective=dies_once).fit(X, y)
+    start = np.linspace(0, 0.1, len(y))
+    undisturbed = GBDTRegressor(n_estimators=8, objective=dies_once).fit(X, y, base_margin=start)
     with start_cluster(2) as client:
 
         def kill_one(number):
@@ -161,18 +165,18 @@ def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
                 client.wait_for_workers(2)
                 kill(min(worker_pids(client).values()))
 
-        for case in (0, 4):
+        for case in (0, 4, 9):
             model, features, target = cases()[case]
             model.set_callbacks(Hook(kill_one)).fit(features, target)
             assert_same_forest(model, expected[case])
             assert model.evals_result_ == expected[case].evals_result_
         client.wait_for_workers(2)
         marker.touch()
-        assert_same_forest(clone(undisturbed).fit(X, y), undisturbed)
+        assert_same_forest(clone(undisturbed).fit(X, y, base_margin=start), undisturbed)
         assert not marker.exists()
 
 
-@pytest.mark.parametrize("case", [0, 4, 6])
+@pytest.mark.parametrize("case", [0, 4, 6, 9])
 def test_an_interrupted_fit_resumes(expected, case, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)

@@ -1,5 +1,6 @@
 """The objectives: derivatives with respect to the margin, and the link to predictions."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -234,12 +235,14 @@ class CustomObjective(Objective):
     """A user's `function(y, margin) -> (grad, hess)`, with the link of the loss `like`."""
 
     constant_hessian = False
-    function: Callable[[Array, Array], Any]
+    function: Callable[..., Any]
     like: Objective
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
         given = margin[0].copy() if self.n_outputs == 1 else margin.T.copy()
-        result = self.function(y, given)
+        # XGBoost leaves weighting to such a function. Here the rows are weighted afterwards.
+        weights = {"sample_weight": np.ones(len(y))} if _needs_weights(self.function) else {}
+        result = self.function(y, given, **weights)
         try:
             grad, hess = (np.broadcast_to(np.asarray(a, float), given.shape) for a in result)
         except (TypeError, ValueError) as error:
@@ -256,6 +259,11 @@ class CustomObjective(Objective):
 
     def link(self, prediction: Array) -> Array:
         return self.like.link(prediction)
+
+
+def _needs_weights(function: Callable[..., Any]) -> bool:
+    parameter = inspect.signature(function).parameters.get("sample_weight")
+    return parameter is not None and parameter.default is parameter.empty
 
 
 @kernel(inline="always")

@@ -15,6 +15,7 @@ from daskml_cocoa._typing import Array
 from .losses import Objective, exp
 
 _HIGHEST_GRADE = 31  # XGBoost's limit: higher values are scores rather than grades
+_RUN = 128
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,14 @@ def check_relevance(extremes: tuple[float, float], exponential_gain: bool) -> No
 
 def query_starts(y: Array) -> Array:
     """Where each query begins among these rows, and where the last one ends."""
-    return np.append(np.flatnonzero(np.diff(y[:, 1], prepend=-1)), len(y))
+    begins = np.ones(len(y) + 1, np.bool_)
+    np.not_equal(y[1:, 1], y[:-1, 1], out=begins[1:-1])
+    return np.flatnonzero(begins)
 
 
 def gains(relevance: Array, exponential: bool) -> Array:
-    return np.exp2(relevance) - 1 if exponential else relevance.copy()
+    gain = relevance.copy()  # contiguous, which is far faster
+    return np.exp2(gain, out=gain) - 1 if exponential else gain
 
 
 @kernel
@@ -91,11 +95,19 @@ def discounts(starts: Array) -> Array:
 def descending(values: Array, room: Array) -> Array:
     """The positions of the values from the highest, in one of the two rows of `room`.
 
-    It is a merge sort, so ties keep their order. Unlike NumPy's it does not allocate or branch.
+    Ties keep their order. Short runs are sorted by counting the values ahead of each, which
+    vectorises, and are then merged.
     """
-    n, width, source = len(values), 1, 0
+    n, width, source = len(values), _RUN, 0
     for i in range(n):
-        room[0, i] = i
+        room[0, i] = i  # with NaN, the counts would leave some places unset
+    for first in range(0, n, _RUN):
+        start, end = np.uint64(first), np.uint64(min(first + _RUN, n))
+        for row in range(start, end):
+            ahead, value = first, values[row]
+            for other in range(start, end):
+                ahead += (values[other] > value) | ((values[other] == value) & (other < row))
+            room[0, ahead] = row
     while width < n:
         for first in range(0, n, 2 * width):
             middle, stop = min(first + width, n), min(first + 2 * width, n)
