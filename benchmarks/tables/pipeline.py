@@ -6,6 +6,7 @@ python -m benchmarks.tables.pipeline [fit] [scale]
 import argparse
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -24,7 +25,7 @@ from benchmarks.workloads import binary, load
 from daskml_cocoa import LogisticRegression, TableEncoder
 
 C, ACCURACY, N_FILES = 0.1, 1e-4, 4
-SOLVERS = ["lbfgs", "newton-cg", "liblinear"]
+SOLVERS = ["newton-cg", "lbfgs", "liblinear"]
 
 
 def flights():
@@ -65,19 +66,28 @@ def objective(model, X, y):
     return C * loss + np.square(model.coef_).sum() / 2
 
 
-def loosest_tolerance(solver, X, y, target):
-    """The peer's cheapest setting that gets as near the optimum as we promise to."""
-    for tol in 10 ** -np.arange(2, 8, 0.5):
-        if objective(theirs(solver=solver, tol=tol)[-1].fit(X, y), X, y) <= target:
-            return float(tol)
-    return None
+def fastest_setting(X, y, target):
+    """The peer's quickest solver and tolerance that get as near the optimum as we promise to."""
+    least, best = np.inf, None
+    for solver in SOLVERS:
+        for tol in 10 ** -np.arange(2, 8, 0.5):
+            options = {"solver": solver, "tol": float(tol)}
+            seconds, model = best_time(partial(theirs(**options)[-1].fit, X, y), 1)
+            if seconds > least:
+                break
+            if objective(model, X, y) <= target:
+                least, best = seconds, options
+                break
+    return best
 
 
 def compare_fits():
     train, test = flights()
     features = train.drop(columns="late")
     X = theirs()[0].fit_transform(features)
-    best = objective(theirs(solver="newton-cg", tol=1e-8)[-1].fit(X, train.late), X, train.late)
+    optimum = LogisticRegression(C=C, tol=1e-8).fit(X, train.late)  # as its gap certifies
+    best = objective(optimum, X, train.late)
+    options = fastest_setting(X, train.late, best * (1 + ACCURACY))
     found = []
 
     def measure(name, steps, read):
@@ -88,17 +98,14 @@ def compare_fits():
 
     with tempfile.TemporaryDirectory() as folder:
         write(train, folder)
-        for solver in SOLVERS:
-            if tol := loosest_tolerance(solver, X, train.late, best * (1 + ACCURACY)):
-                steps = theirs(solver=solver, tol=tol)
-                measure(f"scikit-learn, {solver}, tol={tol:.0e}", steps, pd.read_parquet)
-        fastest = min(row[1] for row in found)
+        name = "scikit-learn, {solver}, tol={tol:.0e}".format(**options)
+        measure(name, theirs(**options), pd.read_parquet)
         measure("ours, pandas", ours(), pd.read_parquet)
         measure("ours, Dask on threads", ours(), dd.read_parquet)
         with cluster():
             measure("ours, Dask on two workers", ours(), dd.read_parquet)
     header = ["pipeline", "seconds", "above the optimum", "test log-loss", "speed-up"]
-    print_table(header, [[*row, fastest / row[1]] for row in found])
+    print_table(header, [[*row, found[0][1] / row[1]] for row in found])
 
 
 def scale():
