@@ -2,6 +2,10 @@
 
 Two cores cannot time eight workers, but they can count. With a core for each process, a fit takes
 about the CPU seconds of the busiest worker plus those of the client and the scheduler.
+
+Dask's processes also use CPU time when idle, for heartbeats and monitors. Sharing two cores makes a
+fit last longer, and so adds idle time that a real cluster would not have. The second ratio measures
+that idle rate, and charges it only for as long as the critical path lasts.
 """
 
 import sys
@@ -16,6 +20,7 @@ from benchmarks import harness
 from daskml_cocoa import GBDTClassifier, LogisticRegression
 
 CHUNKS = 16
+IDLE_SECONDS = 5
 
 
 def _events(chunk, block_id):
@@ -42,30 +47,39 @@ def generate(shape, label):
     return X, y
 
 
-def cpu_seconds(client, fit):
-    """Of the busiest worker, and of the client and the scheduler, which share this process."""
-    before, began = client.run(time.process_time), time.process_time()
-    fit()
-    here = time.process_time() - began
-    return max(now - before[name] for name, now in client.run(time.process_time).items()), here
+def seconds(client, work):
+    """CPU time of the busiest worker and of this process, with the scheduler in it; wall time."""
+    before, began, began_wall = client.run(time.process_time), time.process_time(), time.time()
+    work()
+    here, wall = time.process_time() - began, time.time() - began_wall
+    worker = max(now - before[name] for name, now in client.run(time.process_time).items())
+    return worker, here, wall
 
 
-def critical_path(n_workers, data, model, repeats=2):
-    """The least of several fits, the first of which also loads the kernels."""
+def critical_path(n_workers, shape, label, kind):
+    """A fit's `seconds`, the idle rate, and the path without the idle time that sharing adds."""
     with harness.cluster(n_workers, memory_limit="16GB") as client:
-        X, y = data()
-        return min((cpu_seconds(client, lambda: model.fit(X, y)) for _ in range(repeats)), key=sum)
+        X, y = generate(shape, label)
+        # One round on the same data loads every kernel on every worker.
+        first_round = {"n_estimators" if kind is GBDTClassifier else "max_iter": 1}
+        kind(**first_round).fit(X, y)
+        worker, here, wall = seconds(client, lambda: kind().fit(X, y))
+        *idle, waited = seconds(client, lambda: time.sleep(IDLE_SECONDS))
+    rate = sum(idle) / waited
+    return worker, here, wall, rate, (worker + here - rate * wall) / (1 - rate)
 
 
 def main(names):
     warnings.simplefilter("ignore")
     rows = []
     for name in names or PROBLEMS:
-        shape, label, kind = PROBLEMS[name]
-        one, eight = (critical_path(n, lambda: generate(shape, label), kind()) for n in (1, 8))  # noqa: B023
-        rows.append((name, *one, *eight, sum(one) / sum(eight)))
-    seconds = [f"{count}: {who}" for count in ("one", "eight") for who in ("worker", "client")]
-    harness.print_table(("CPU seconds", *seconds, "ratio"), rows)
+        runs = {count: critical_path(count, *PROBLEMS[name]) for count in (1, 8)}
+        paths = {count: (run[0] + run[1], run[-1]) for count, run in runs.items()}
+        for count, (worker, here, wall, rate, _) in runs.items():
+            ratios = (one / own for one, own in zip(paths[1], paths[count], strict=True))
+            rows.append((name, count, worker, here, wall, rate, *ratios))
+    times = "busiest worker, CPU s", "client and scheduler, CPU s", "wall, s", "idle CPU s per s"
+    harness.print_table(("", "workers", *times, "ratio", "ratio, idle time corrected"), rows)
 
 
 if __name__ == "__main__":

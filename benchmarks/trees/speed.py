@@ -163,7 +163,7 @@ def _install_clocks(dask_worker):
     from daskml_cocoa.runtime.collectives import team
     from daskml_cocoa.trees.boosting import rounds
     from daskml_cocoa.trees.growing import exact, histogram
-    from daskml_cocoa.trees.storage import pages, rows
+    from daskml_cocoa.trees.storage import pages, partition, rows
 
     clocks = dask_worker.extensions["clocks"] = Counter()
     event_loop = threading.current_thread()
@@ -182,13 +182,16 @@ def _install_clocks(dask_worker):
         setattr(owner, attribute, timed)
 
     for label, owner, attributes in [
-        ("histograms", pages, ["_accumulate_dense", "_select"]),
-        ("routing", pages, ["_route_dense"]),
+        ("histograms", pages, ["_accumulate_dense"]),
+        ("histograms", partition, ["_select"]),
+        ("routing", pages, ["_mark_dense"]),
+        ("routing", partition, ["_split", "_label"]),
         ("splits", histogram, ["search_numeric", "search_categorical", "_subtract"]),
         ("splits", exact, ["scan"]),
-        ("gradients", rows.TrainingRows, ["differentiate", "quantise", "add_tree"]),
-        ("waiting", selectors.DefaultSelector, ["select"]),
-        ("messages", team.Team, ["allgather", "allreduce_into", "reduce_scatter"]),
+        ("gradients", rows.TrainingRows, ["differentiate", "quantise", "pack"]),
+        ("gradients", rows.TrainingRows, ["sum_by_node", "add_tree"]),
+        ("waiting", selectors.PollSelector, ["select"]),
+        ("messages", team.Team, ["allreduce", "allreduce_into", "reduce_scatter"]),
         ("all", rounds, ["_boost"]),
     ]:
         for attribute in attributes:

@@ -121,6 +121,10 @@ class DiskBlocks(Generic[T]):
         """A block whose pages are read only when they are touched."""
         return self._load(position, _map)
 
+    def in_place(self, position: int) -> T:
+        """Like `lazily`, but writing to its arrays changes the file. It must not be compressed."""
+        return self._load(position, partial(_map, access=mmap.ACCESS_WRITE))
+
     def __iter__(self) -> Iterator[T]:
         """Read the blocks in order. Wrap this in `prefetched` to overlap reading with work."""
         return (self[position] for position in range(len(self)))
@@ -189,6 +193,12 @@ def _owner(view: Any) -> Any:
     return view
 
 
+def drop_pages(array: Any) -> None:
+    """If it is mapped from a file, have it stop counting as memory until it is touched again."""
+    if isinstance(owner := _owner(array), _Mapping) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
 def _find_on_disk(buffer: pickle.PickleBuffer) -> _Extent | None:
     owner = _owner(memoryview(buffer))
     if not isinstance(owner, _Mapping):
@@ -210,14 +220,12 @@ def _write(file: IO[bytes], compress: bool, raw: memoryview) -> _Extent:
     return extent
 
 
-def _map(extent: _Extent) -> Any:
+def _map(extent: _Extent, access: int = mmap.ACCESS_READ) -> Any:
     if extent.size == 0:
         return b""
     lead = extent.offset % mmap.ALLOCATIONGRANULARITY
     origin = _Extent(extent.file, extent.offset - lead, extent.size + lead)
-    mapped = _Mapping(
-        origin.file.fileno(), origin.size, access=mmap.ACCESS_READ, offset=origin.offset
-    )
+    mapped = _Mapping(origin.file.fileno(), origin.size, access=access, offset=origin.offset)
     mapped.origin = origin
     return lz4.frame.decompress(mapped) if extent.compressed else memoryview(mapped)[lead:]
 

@@ -11,9 +11,9 @@ from .disk import DiskBlocks, is_mapped
 
 @dataclass(frozen=True)
 class Spilled:
-    """Stands for a value in a `SpillFile`."""
+    """Stands for a value in a file."""
 
-    file: "SpillFile"
+    file: "SpillFile | ArrayFile"
     position: int
 
 
@@ -34,6 +34,19 @@ class Spillable:
         return self if instance is None else unspilled(vars(instance)[self._name])
 
 
+class ArrayFile:
+    """Arrays that are changed in place on disk, and mapped only while a view of them is in use."""
+
+    def __init__(self, folder: str) -> None:
+        self._disk: DiskBlocks[Any] = DiskBlocks([folder], compress=False)
+
+    def hold(self, array: Any) -> Spilled:
+        return Spilled(self, self._disk.append(array))
+
+    def read(self, position: int) -> Any:
+        return self._disk.in_place(position)
+
+
 class SpillFile:
     """What one fit keeps on one worker's disk.
 
@@ -41,9 +54,13 @@ class SpillFile:
     them in the same order again and again, so the next one is known, and is read meanwhile.
     """
 
-    def __init__(self, folder: str, has_room: Callable[[], bool], threads: int) -> None:
+    def __init__(
+        self, folder: str, has_room: Callable[[float], bool], threads: int, share: float
+    ) -> None:
+        """`has_room(share)` tells whether the worker uses less than that share of its memory."""
+        self.folder, self.has_room = folder, has_room
         self._disk: DiskBlocks[Any] = DiskBlocks([folder], compress=False)
-        self._has_room, self._most_mapped = has_room, threads + 1
+        self._most_mapped, self._share = threads + 1, share
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="read-ahead")
         self._mapped: dict[int, Future[Any]] = {}  # the least recently wanted first
         self._successors: dict[int, int] = {}
@@ -52,7 +69,7 @@ class SpillFile:
 
     def hold(self, matrix: Any) -> Any:
         """The matrix itself if there is room for it, and otherwise a `Spilled`."""
-        if self._has_room() and not is_mapped(matrix):
+        if self.has_room(self._share) and not is_mapped(matrix):
             return matrix
         return Spilled(self, self._disk.append(matrix))
 

@@ -84,6 +84,28 @@ def test_the_model_is_identical_on_other_clusters(expected, n_workers, threads):
         check_every_case(expected)
 
 
+def test_workers_with_no_room_keep_the_rows_on_disk_and_recover_from_there(expected, monkeypatch):
+    monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
+    monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
+    with start_cluster(
+        2, preload=[f"import {loading.__name__} as m; m._MEMORY_SHARE = 0"]
+    ) as client:
+
+        def kill_one(number):
+            if number == 2:
+                held = client.run(lambda dask_worker: files_open_in(dask_worker.local_directory))
+                assert min(map(len, held.values())) >= 2
+                kill(min(worker_pids(client).values()))
+
+        for case in (2, 3, 6, 8, 0):
+            model, X, y = cases()[case]
+            assert_same_forest(
+                (model if case else model.set_callbacks(Hook(kill_one))).fit(X, y), expected[case]
+            )
+
+
 def files_open_in(folder):
     links = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
     return [link for link in links if link.startswith(str(folder))]

@@ -49,8 +49,8 @@ class WorkerRun:
     def __init__(self, worker: Any) -> None:
         self.threads = threads = _distributed.count_threads(worker)
         self.pool = ThreadPoolExecutor(threads)
-        room = partial(has_room, worker, BLOCK_SHARE)
-        self._spill = SpillFile(worker.local_directory, room, threads)
+        room = partial(has_room, worker)
+        self._spill = SpillFile(worker.local_directory, room, threads, BLOCK_SHARE)
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()

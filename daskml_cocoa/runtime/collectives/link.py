@@ -17,6 +17,9 @@ from daskml_cocoa.runtime.shard import StateLost
 
 _POLL_SECONDS = 0.1
 _HEADER = 8  # bytes that give a message's length
+_JOINED_BYTES = 1 << 18  # up to here, a copy costs less than sending the header by itself
+# Unlike epoll, poll needs no system call to set up, which a short wait would not repay.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Mailbox:
@@ -101,7 +104,7 @@ class SocketLink(WorkerLink):
         self._in_use = threading.Lock()
 
     def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]:
-        with self._in_use, selectors.DefaultSelector() as selector:
+        with self._in_use, _Selector() as selector:
             self._mailbox.check()
             if strangers := [rank for rank in sources if rank not in self._readers]:
                 self._on_event_loop([self._dial(rank) for rank in strangers])
@@ -123,7 +126,10 @@ class SocketLink(WorkerLink):
     # These generators yield True whenever their socket would block.
 
     def _send(self, rank: int, data: memoryview) -> Any:
-        for rest in (memoryview(len(data).to_bytes(_HEADER)), data):
+        header = len(data).to_bytes(_HEADER)
+        pieces: list[Any] = [header + data] if len(data) <= _JOINED_BYTES else [header, data]
+        for piece in pieces:
+            rest = memoryview(piece)
             while rest:
                 try:
                     rest = rest[self._writers[rank].send(rest) :]

@@ -116,9 +116,9 @@ class Team:
         values = self._by_doubling({self.rank: value}, operator.or_)
         return [values[rank] for rank in range(self.size)]
 
-    def allreduce(self, value: Any) -> Any:
-        """The sum of every member's value. Only integers sum alike on every placement."""
-        return self._by_doubling(value, add)
+    def allreduce(self, value: Any, combine: Combine = add) -> Any:
+        """Every member's value combined, in an order that must not matter: sum only integers."""
+        return self._by_doubling(value, combine)
 
     def allreduce_into(self, array: Array) -> None:
         """`allreduce` for a contiguous array of integers, in place.

@@ -1,9 +1,10 @@
 """From a `Dataset` to shards that hold binned or sorted features, targets and margins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,9 +14,11 @@ from daskml_cocoa.data import Dataset, RowBlock
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
 from daskml_cocoa.runtime.disk import DiskBlocks
+from daskml_cocoa.runtime.spill import ArrayFile
 from daskml_cocoa.trees.growing.fixed_point import WeightBounds
 from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
 from daskml_cocoa.trees.growing.split import Features
+from daskml_cocoa.trees.growing.team_sketch import merged_sketch
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
@@ -33,6 +36,9 @@ _WIDE_ROWS_PER_FEATURE = 500
 _WIDE_ENTRIES_PER_FEATURE = 8192
 _LEAST_COLUMNS = 64  # each dense column block sorts all rows by node, so it should not be thin
 _BLOCKS, _LEAST_BYTES, _MOST_BYTES = 8, 4 << 20, 32 << 20
+# Once a worker uses this much of its memory, further bins and rows' state go to its disk.
+_MEMORY_SHARE = 0.55
+_RESIDENT_BYTES_PER_ROW = 4  # at the least: the targets, from when blocks are built until binning
 _SKETCH_ENTRIES = 1 << 18  # for all features, where possible: a reduce holds several sketches
 
 
@@ -61,6 +67,7 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
     layout: type[Layout]
     by_columns = settings.tree_method == "exact" or is_wide(data)
     blocks = _column_blocks(data, settings) if by_columns else row_blocks(data)
+    blocks = replace(blocks, state_bytes=_RESIDENT_BYTES_PER_ROW * data.n_rows)
     with Shards(blocks, threads=threads) as shards:
         if by_columns:
             y, weight = data.targets()
@@ -70,7 +77,7 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
         else:
             size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
             size = max(size, settings.sketch_size // 4)
-            whole = shards.map_reduce(sketch_rows, settings, size, combine=partial(_merge, size))
+            whole = shards.together(merged_sketch, partial(sketch_rows, settings, size), size)
             bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
             layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins)
         totals, peaks = zip(*bounds, strict=True)
@@ -119,21 +126,38 @@ def _column_blocks(data: Dataset, settings: Settings) -> Blocks:
     return data.column_blocks(block_bytes=size)
 
 
-def _merge(size: int, left: Sketch, right: Sketch) -> Sketch:
-    return left.merge(right).prune(size)
+def _is_full(shard: Shard) -> bool:
+    return shard.spill is not None and not shard.spill.has_room(_MEMORY_SHARE)
+
+
+def _folders(shard: Shard, settings: Settings) -> tuple[str, ...]:
+    return settings.folders or ((shard.spill.folder,) if shard.spill else ())
 
 
 def _store(shard: Shard, settings: Settings) -> Store:
-    if settings.folders:
-        return partial(DiskBlocks, settings.folders, first_folder=shard.index)
+    if settings.folders or _is_full(shard):
+        return partial(DiskBlocks, _folders(shard, settings), first_folder=shard.index)
     return list
+
+
+def _holder(shard: Shard, settings: Settings) -> Callable[[Array], Any]:
+    """Rows' state goes to disk only when it must, since every tree writes it."""
+    if _is_full(shard):
+        folders = _folders(shard, settings)
+        return ArrayFile(folders[shard.index % len(folders)]).hold
+    return _resident
+
+
+def _resident(array: Array) -> Array:
+    """Fresh zeros take no memory until they are written, which would mislead later blocks."""
+    return array.copy() if array.flags.writeable else array
 
 
 def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix:
     return blank_missing(shard.block.X, settings.missing, features.n_levels > 0)
 
 
-def sketch_rows(shard: Shard, settings: Settings, size: int) -> Sketch:
+def sketch_rows(settings: Settings, size: int, shard: Shard) -> Sketch:
     block = shard.block
     weight = training_weight(targets_of(block), block.weight, block.start, settings)
     X = _features_of(shard, settings.features(), settings)
@@ -146,7 +170,9 @@ def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     y = targets_of(block)
     weight = training_weight(y, block.weight, block.start, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
-    shard.cache["rows"] = rows = TrainingRows(y, weight, block.start, settings)
+    shard.cache["rows"] = rows = TrainingRows(
+        y, weight, block.start, settings, _holder(shard, settings)
+    )
     return rows.weight_bounds
 
 
@@ -181,8 +207,7 @@ def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Featu
 
 def set_margin(team: Team, margin: Array) -> None:
     for shard in team.shards:
-        shape = len(margin), len(shard.cache["rows"].y)
-        shard.state = TreeMargins(np.broadcast_to(margin, shape).copy())
+        shard.state = shard.cache["rows"].adopt(TreeMargins(margin))
 
 
 def margin_of_rows(shard: Shard, forest: Forest) -> Array:
@@ -190,4 +215,4 @@ def margin_of_rows(shard: Shard, forest: Forest) -> Array:
 
 
 def predict_margin(shard: Shard, forest: Forest) -> None:
-    shard.state = TreeMargins(margin_of_rows(shard, forest))
+    shard.state = shard.cache["rows"].adopt(TreeMargins(margin_of_rows(shard, forest)))

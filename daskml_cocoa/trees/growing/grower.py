@@ -31,12 +31,12 @@ class Tree:
 
     def as_forest(self, value: Array, settings: Settings) -> Forest:
         kept = np.flatnonzero(self.kept_as == np.arange(len(self.nodes)))
-        nodes = self.nodes[kept]
+        nodes = self.nodes.take(kept)
         splits = nodes["left"] > 0
-        sets = [(i, self.categories[i]) for i in sorted(self.categories) if self.nodes["left"][i]]
+        categorical = np.flatnonzero(splits & np.isnan(nodes["threshold"]))
+        sets = [self.categories[i] for i in kept[categorical].tolist()]
         sizes = np.zeros(len(kept) + 1, np.int64)
-        for i, levels in sets:
-            sizes[kept.searchsorted(i) + 1] = len(levels)
+        sizes[categorical + 1] = [len(levels) for levels in sets]
         return Forest(
             n_features=settings.n_features,
             missing=settings.missing,
@@ -50,7 +50,7 @@ class Tree:
             gain=np.where(splits, nodes["gain"], 0.0),
             cover=nodes["hess"] * self.rule.hess_unit,
             category_starts=sizes.cumsum(),
-            categories=np.concatenate([[], *(levels for _, levels in sets)]).astype(np.int32),
+            categories=np.concatenate([[], *sets]).astype(np.int32),
         )
 
 
@@ -85,15 +85,16 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
     while len(levels) - 1 < (settings.max_depth or np.inf):
         level = levels[-1]
         level.allowed = features.allowed(levels)
-        level.nodes["noise"] = settings.category_guard * _noise(layout, scale, totals, rule, level)
+        if settings.n_levels:
+            noise = _noise(layout, scale, totals, rule, level)
+            level.nodes["noise"] = settings.category_guard * noise
         layout.search(level, rule)
-        chosen = _choose(levels, settings)
+        level.splitting = chosen = _choose(levels, settings)
         if not len(chosen):
             break
-        level.nodes["left"][chosen] = level.n_grown + 2 * np.arange(len(chosen))
-        layout.descend(level)
         levels.append(Level(level.n_grown, np.zeros(2 * len(chosen), NODE), parents=chosen))
-        open_children(rule, level.nodes[chosen], layout.monotone, levels[-1].nodes)
+        open_children(rule, level.nodes, chosen, level.n_grown, layout.monotone, levels[-1].nodes)
+        layout.descend(level)
     layout.finish_routing()
     nodes = _join(levels)
     if rule is not exact:
@@ -112,7 +113,7 @@ def _pack(
         packed = layout.total(layout.each(TrainingRows.pack, how, key))
         if packing.is_faithful(packed, totals):
             for rows in layout.rows:
-                rows.use_packed()
+                rows.is_packed = True
             return how.applied_to(rule), packed.grad, packed.hess
     return rule, totals.grad, totals.hess
 
@@ -127,9 +128,7 @@ def _noise(
     Other losses bound their gradients, or scale them by the Hessian, so the root's figure serves.
     Under squared error, wild rows would silence the categories in nodes that are rid of them.
     """
-    if not (
-        layout.settings.n_levels and type(layout.settings.loss) is SquaredError and level.first
-    ):
+    if not (type(layout.settings.loss) is SquaredError and level.first):
         return totals.square * scale.square_unit / (max(totals.hess, 1) * scale.hess_unit)
     layout.finish_routing()
     sums = layout.total(layout.each(TrainingRows.sum_moments, level, scale))

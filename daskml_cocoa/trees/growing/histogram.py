@@ -61,7 +61,7 @@ class Histograms:
             built = pool[first_slot : self._used]
             fill(level.first + positions, built)
             if self._absent is not None:
-                _add_absent(built, nodes[positions], self._bins.offsets, self._absent)
+                _add_absent(built, nodes.take(positions), self._bins.offsets, self._absent)
 
         if level.first and self._slots is not None and self._used + len(nodes) // 2 <= len(pool):
             smaller = everyone[::2] + (sizes[1::2] < sizes[::2])
@@ -72,7 +72,8 @@ class Histograms:
             self._best_splits(level, rule, everyone, slots)
         else:
             slots = everyone % len(pool)
-            for batch in np.split(everyone, everyone[len(pool) :: len(pool)]):
+            for first in range(0, len(nodes), len(pool)):
+                batch = everyone[first : first + len(pool)]
                 build(batch, 0)
                 self._best_splits(level, rule, batch, slots)
         self._slots = slots if len(nodes) <= len(pool) else None
@@ -85,7 +86,7 @@ class Histograms:
             goes_right = np.zeros((len(nodes), self._most_levels), np.bool_)
             search_categorical(*problem, goes_right)
             for position in np.flatnonzero(goes_right.any(axis=1)).tolist():
-                level.categories[position] = np.flatnonzero(goes_right[position])
+                (level.categories[position],) = goes_right[position].nonzero()
 
 
 @kernel

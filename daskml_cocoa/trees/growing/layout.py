@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime import Team
-from daskml_cocoa.runtime.collectives.fold import add, fold
+from daskml_cocoa.runtime import Shard, Team
+from daskml_cocoa.runtime.collectives.fold import add
 from daskml_cocoa.runtime.disk import prefetched
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
@@ -29,6 +29,7 @@ from daskml_cocoa.trees.storage.sketch import Sketch
 from . import histogram
 from .split import NODE, Level, SplitRule
 from .team_histograms import TeamHistograms
+from .team_sketch import merged_sketch
 
 T = TypeVar("T")
 
@@ -41,9 +42,8 @@ class Layout(ABC):
     def __init__(self, team: Team, settings: Settings) -> None:
         self.team, self.settings = team, settings
         self.monotone = settings.features().monotone
-        self._read: Callable[[Iterable[Any]], Iterator[Any]] = (
-            prefetched if settings.folders else iter
-        )
+        on_disk = any(part.on_disk for shard in team.shards for part in shard.cache["parts"])
+        self._read: Callable[[Iterable[Any]], Iterator[Any]] = prefetched if on_disk else iter
 
     def each(self, function: Callable[..., T], *args: Any) -> list[T]:
         """`function(rows, *args)` for this worker's sets of rows, on its threads."""
@@ -75,10 +75,16 @@ class Layout(ABC):
 
     def _allreduce_splits(self, level: Level) -> None:
         """Give each node the best of the splits that the members found among their features."""
-        found = self.team.allgather((bytearray(level.nodes), level.categories))
-        for rank, (nodes, categories) in enumerate(found):
-            if rank != self.team.rank:
-                level.adopt(np.frombuffer(nodes, NODE), categories)
+
+        def adopt(_: Any, theirs: tuple[bytearray, dict[int, Array]]) -> Any:
+            nodes, categories = theirs
+            level.adopt(np.frombuffer(nodes, NODE), categories)
+            return bytearray(level.nodes), level.categories
+
+        if self.team.size > 1:
+            # Pickling records would spend longer on their type than on their bytes.
+            own = bytearray(level.nodes), level.categories
+            adopt(own, self.team.allreduce(own, adopt))
 
 
 class RowLayout(Layout):
@@ -87,7 +93,7 @@ class RowLayout(Layout):
         self.rows = [shard.cache["rows"] for shard in team.shards]
         self._parts: list[BinnedPart] = [shard.cache["parts"][0] for shard in team.shards]
         for rows, shard in zip(self.rows, team.shards, strict=True):
-            rows.margin = shard.state.values
+            shard.state = rows.adopt(shard.state)
         self._kept = team.shards[0].cache  # buffers outlive the call, to keep their pages mapped
         # Rows descend during the next pass over the pages, so that a level reads each page once.
         self._pending: tuple[Routes, Array, int] | None = None  # with the parents and first child
@@ -99,17 +105,11 @@ class RowLayout(Layout):
         return [value for own in self.team.allgather(values) for value in own]
 
     def resketch(self) -> None:
-        size, n_blocks = self.settings.sketch_size, len(self.team.owners)
+        def sketch(shard: Shard) -> Sketch:
+            (part,), rows = shard.cache["parts"], shard.cache["rows"]
+            return part.sketch(rows.pairs[:, 1].astype(np.float64))
 
-        def sketch(i: int) -> Any:
-            own = self._parts[i].sketch(self.rows[i].pairs[:, 1].astype(np.float64))
-            return (0, self.team.shards[i].index), own
-
-        def merge(left: Sketch, right: Sketch) -> Sketch:
-            return left.merge(right).prune(size)
-
-        own = fold(self.team.spread(sketch, range(len(self.rows))), n_blocks, merge)
-        (whole,) = fold(self.gather(list(own.items())), n_blocks, merge).values()
+        whole = merged_sketch(self.team, sketch, self.settings.sketch_size)
         bins = Bins.of(whole, self._parts[0].features.n_levels, self.settings.max_bin)
         self.team.spread(lambda part: part.rebin(bins), self._parts)
 
@@ -168,9 +168,9 @@ class ColumnLayout(Layout):
         # A worker's shards all describe the same rows, so they share the first one's.
         first, self._room = team.shards[0], Workspace()
         self.rows = [first.cache["rows"]]
-        self.rows[0].margin = first.state.values
+        state = self.rows[0].adopt(first.state)
         for shard in team.shards:
-            shard.state = first.state
+            shard.state = state
 
     def total(self, values: list[T]) -> T:
         return values[0]

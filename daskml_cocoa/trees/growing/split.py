@@ -60,24 +60,22 @@ class Level:
     parents: Array  # for each pair of siblings, the parent's position in the level above
     allowed: Array | None = None  # which features may be used, in one row or one for each node
     categories: dict[int, Array] = field(default_factory=dict)  # by position: levels that go right
+    splitting: Array = field(default_factory=lambda: np.empty(0, np.int64))  # positions of parents
 
     @property
     def n_grown(self) -> int:
         """How many nodes the tree has, down to this level."""
         return self.first + len(self.nodes)
 
-    @property
-    def splitting(self) -> Array:
-        """The positions of the nodes that have children."""
-        return np.flatnonzero(self.nodes["left"])
-
     def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
         """Take the splits of another search that have a higher gain, or else a lower feature."""
         taken = _adopt(self.nodes, nodes)
+        if not (categories or self.categories):
+            return
         # A search leaves a set behind if a numeric split then beats it.
-        categories = {p: s for p, s in categories.items() if np.isnan(nodes[p]["threshold"])}
-        self.categories = {p: levels for p, levels in self.categories.items() if not taken[p]}
-        self.categories |= {p: levels for p, levels in categories.items() if taken[p]}
+        won, kept = (taken & np.isnan(nodes["threshold"])).tolist(), (~taken).tolist()
+        self.categories = {p: levels for p, levels in self.categories.items() if kept[p]}
+        self.categories |= {p: levels for p, levels in categories.items() if won[p]}
 
     def allows(self, features: Features) -> Array:
         """`allowed` for some features. It has no rows if all are allowed."""
@@ -136,9 +134,13 @@ def set_exact_sums(rule: SplitRule, nodes: Array, sums: Array) -> None:
 
 
 @kernel
-def open_children(rule: SplitRule, parents: Array, monotone: Array, children: Array) -> None:
+def open_children(
+    rule: SplitRule, nodes: Array, parents: Array, first: int, monotone: Array, children: Array
+) -> None:
+    """Give `nodes[parents]` these children, which are numbered from `first`."""
     for i in range(len(parents)):
-        node = parents[i]
+        node = nodes[parents[i]]
+        node.left = first + 2 * i
         grad, hess = node.grad - node.left_grad, node.hess - node.left_hess
         left_weight = _solve(rule, node, node.left_grad, node.left_hess)[0]
         middle = 0.5 * (left_weight + _solve(rule, node, grad, hess)[0])

@@ -48,7 +48,7 @@ class DensePage(NamedTuple):
     groups: Array  # for each: where its features' cells start, their number, and their bytes
 
     def mark_sides(self, bins: Bins, routes: Routes, partition: Partition, right: Array) -> None:
-        own = partition.order[self.number], partition.spans[self.number]
+        own = partition.of(self.number)
         _mark_dense(self.codes, bins.place, self.groups, *routes, *own, right)
 
     def accumulate(self, selection: Selection, histograms: Array) -> None:
@@ -64,7 +64,7 @@ class SparsePage(NamedTuple):
     absent: Array
 
     def mark_sides(self, bins: Bins, routes: Routes, partition: Partition, right: Array) -> None:
-        own = partition.order[self.number], partition.spans[self.number]
+        own = partition.of(self.number)
         _mark_sparse(self.indptr, self.cells, bins.offsets, self.absent, routes, *own, right)
 
     def accumulate(self, selection: Selection, histograms: Array) -> None:

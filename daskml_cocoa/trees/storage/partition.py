@@ -1,11 +1,13 @@
 """Which rows are in which node, kept so that a node costs only its own rows."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskml_cocoa._jit import kernel, prefetch
 from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime.spill import Spillable
 from daskml_cocoa.trees.growing.cells import PACKED
 
 PAGE_ROWS = 1 << 16  # so a row's number within its page takes two bytes
@@ -37,27 +39,32 @@ class Workspace:
 
 
 class Partition:
-    """In page p, leaf n has the rows `order[p][start:stop]`, ascending, given by `spans[p, n]`."""
+    """A page's leaf n has the rows `order[spans[n, 0] : spans[n, 1]]`, in ascending order."""
 
-    def __init__(self, order: Array) -> None:
-        """`order` is room for two bytes a row."""
-        self.pages = page_slices(len(order))
-        self.order = [order[rows] for rows in self.pages]
-        self.spans = np.zeros((len(self.pages), 128, 2), np.uint32)
+    _order = Spillable("_order")
+
+    def __init__(self, n_rows: int, hold: Callable[[Array], Any]) -> None:
+        self.pages = page_slices(n_rows)
+        self._order = hold(np.zeros(n_rows, np.uint16))
+        self._spans = np.zeros((len(self.pages), 128, 2), np.uint32)
         self._n_nodes = 1
+
+    def of(self, page: int) -> tuple[Array, Array]:
+        """Its `order` and `spans`."""
+        return self._order[self.pages[page]], self._spans[page]
 
     def reset(self) -> None:
         """Put every row in the root."""
         self._n_nodes = 1
-        for order, spans in zip(self.order, self.spans, strict=True):
-            _reset(order, spans)
+        for page in range(len(self.pages)):
+            _reset(*self.of(page))
 
     def split(self, page: int, parents: Array, right: Array, first: int, room: Workspace) -> None:
         """Send these nodes' rows to their children, which are numbered from `first`."""
         self._n_nodes = first + 2 * len(parents)
-        if self._n_nodes > self.spans.shape[1]:
-            self.spans = np.pad(self.spans, [(0, 0), (0, self._n_nodes), (0, 0)])
-        _split(self.order[page], self.spans[page], parents, right, first, room.rows)
+        if self._n_nodes > self._spans.shape[1]:
+            self._spans = np.pad(self._spans, [(0, 0), (0, self._n_nodes), (0, 0)])
+        _split(*self.of(page), parents, right, first, room.rows)
 
     def select(self, page: int, ids: Array, cells: Array, sift: bool, room: Workspace) -> Selection:
         """Given the cells of all pages. To `sift` is to leave out the rows whose cells are zero."""
@@ -68,16 +75,17 @@ class Partition:
             words = words.reshape(-1, 2)
         if self._n_nodes == 1 and not sift:
             return Selection(_EVERY_ROW, own, np.array([0, len(own)], np.uint64))
-        bounds = _select(self.order[page], self.spans[page], ids, own, sift, room.rows, words)
+        bounds = _select(*self.of(page), ids, own, sift, room.rows, words)
         return Selection(room.rows, words, bounds)
 
     def sizes(self, ids: slice) -> Array:
-        spans = self.spans[:, ids].sum(axis=0)
+        spans = self._spans[:, ids].sum(axis=0)
         return spans[:, 1] - spans[:, 0]
 
     def label(self, node: Array) -> None:
         """Write each row's leaf."""
-        for rows, order, spans in zip(self.pages, self.order, self.spans, strict=True):
+        for page, rows in enumerate(self.pages):
+            order, spans = self.of(page)
             _label(order, spans[: self._n_nodes], node[rows])
 
 

@@ -34,7 +34,7 @@ class BinnedPart:
     def __init__(
         self, X: Matrix, features: Features, bins: Bins, settings: Settings, store: Store
     ) -> None:
-        self.features = features
+        self.features, self.on_disk = features, store is not list
         self._settings, self._store = settings, store
         if settings.resketches:
             self._source = store([X])
@@ -83,7 +83,7 @@ class SortedPart:
     def __init__(
         self, X: Matrix, features: Features, weight: Array | None, settings: Settings, store: Store
     ) -> None:
-        self.features = features
+        self.features, self.on_disk = features, store is not list
         self._settings, self._n_rows = settings, X.shape[0]
         self._strips = store(sort_columns(X, settings.missing))
         self._bins = exact.NO_BINS

@@ -1,14 +1,17 @@
 """What boosting keeps for each training row."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
+from daskml_cocoa.runtime.disk import drop_pages
+from daskml_cocoa.runtime.spill import Spillable
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
@@ -53,11 +56,17 @@ def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) ->
 class TreeMargins:
     """A shard's state: the sum of the trees so far, of shape (n_outputs, n_rows)."""
 
-    values: Array
+    values: Any
+
+
+TreeMargins.values = Spillable("values")  # only now, or `dataclass` would take it for a default
 
 
 class TrainingRows:
     """The targets of some rows and their buffers, which are allocated once for the whole fit.
+
+    Each goes through `hold`, which may put it on disk. It is then mapped at each use, so do not
+    keep a view of one.
 
     Attributes
     ----------
@@ -66,7 +75,7 @@ class TrainingRows:
     pairs : ndarray of shape (n_rows, 2)
         The quantised gradient and Hessian for the tree being grown.
     cells : ndarray of shape (n_rows, 1 or 2)
-        What that tree's splits are chosen by: the pairs, or their packed form.
+        What that tree's splits are chosen by: the pairs, or if `is_packed` their packed form.
     partition : Partition
         The rows of each of its leaves.
     node : ndarray of shape (n_rows,)
@@ -75,31 +84,53 @@ class TrainingRows:
         Whether any row may have been left out of that tree, with a pair of zeros.
     """
 
-    margin: Array
+    y, margin, pairs, node = map(Spillable, ("y", "margin", "pairs", "node"))
+    _weight, _importance, _packed = map(Spillable, ("_weight", "_importance", "_packed"))
     some_excluded: bool
+    is_packed: bool
 
-    def __init__(self, y: Array, weight: Array | None, start: int, settings: Settings) -> None:
-        self.y, self.start = readonly(y), start
-        self._weight = _ALL_ONES if weight is None else readonly(weight, np.float64)
+    def __init__(
+        self,
+        y: Array,
+        weight: Array | None,
+        start: int,
+        settings: Settings,
+        hold: Callable[[Array], Any] = np.asarray,
+    ) -> None:
+        self.y, self.start = hold(readonly(y)), start
+        self._weight = _ALL_ONES if weight is None else hold(readonly(weight, np.float64))
         importance = with_class_weight(y, None, settings) if settings.frequency_weights else weight
-        self._importance = _ALL_ONES if importance is None else readonly(importance, np.float64)
+        self._importance = (
+            _ALL_ONES if importance is None else hold(readonly(importance, np.float64))
+        )
         self.weight_bounds = fixed_point.WeightBounds(
             float(len(y) if weight is None else weight.sum()),
             1.0 if importance is None else float(importance.max(initial=0)),
         )
-        self.cells = self.pairs = np.empty((len(y), 2), np.int64)
-        self._packed = np.empty((len(y), 1), np.int64)
-        self.partition = Partition(np.empty(len(y), np.uint16))
-        self.node = np.zeros(len(y), np.uint32)
+        self.margin = hold(np.zeros((settings.loss.n_outputs, len(y))))
+        self._state = TreeMargins(vars(self)["margin"])
+        self.pairs = hold(np.zeros((len(y), 2), np.int64))
+        self._packed = hold(np.zeros((len(y), 1), np.int64))
+        self.node = hold(np.zeros(len(y), np.uint32))
+        self.partition = Partition(len(y), hold)
         self._outputs: Iterator[None] = iter(())
         self._described_level = -1
         self._lock = threading.Lock()
 
+    def adopt(self, state: TreeMargins) -> TreeMargins:
+        """Take over these margins, and return the state that from now on follows `margin`."""
+        if state is not self._state:
+            self.margin[:] = state.values
+        return self._state
+
     def differentiate(self, loss: Objective, output: int) -> None:
         """Leave one output's derivatives, still as floats, in `pairs`. Outputs come in order."""
         if output == 0:
-            self._outputs = loss.derivatives(self.y, self.margin, self.pairs.view(np.float64))
+            self._arguments = self.y, self.margin, self.pairs.view(np.float64)
+            self._outputs = loss.derivatives(*self._arguments)
         next(self._outputs)
+        for array in self._arguments:  # which the generator keeps mapped
+            drop_pages(array)
 
     def flatten(self) -> None:
         """Set the Hessians to one, so that their sum will be the rows' weight."""
@@ -118,7 +149,7 @@ class TrainingRows:
             weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
         self.some_excluded = len(weight) > 0
         self._described_level = -1
-        self.cells = self.pairs
+        self.is_packed = False
         self.partition.reset()
         sums = fixed_point.quantise(self.pairs.reshape(-1), weight, self._importance, scale)
         return fixed_point.Totals(*sums)
@@ -127,8 +158,9 @@ class TrainingRows:
         pairs, out = self.pairs.reshape(-1), self._packed.reshape(-1)
         return packing.PackedTotals(*packing.pack_rows(pairs, how, _word(key), self.start, out))
 
-    def use_packed(self) -> None:
-        self.cells = self._packed
+    @property
+    def cells(self) -> Array:
+        return self._packed if self.is_packed else self.pairs
 
     def select(self, page: int, ids: Array, room: Workspace) -> Selection:
         """A page's rows that count, of these nodes."""
