@@ -30,6 +30,7 @@ bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/REA
 	$(BIN)/python -m benchmarks.linear.speed
 	$(BIN)/python -m benchmarks.linear.costs
 	$(BIN)/python -m benchmarks.trees.speed
+	$(BIN)/python -m benchmarks.trees.in_memory
 	$(BIN)/python -m benchmarks.tables.pipeline
 	$(BIN)/python -m benchmarks.tables.one_row
 

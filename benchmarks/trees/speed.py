@@ -69,13 +69,9 @@ def xgboost_threads(n_trees, X, y):
     return xgboost.XGBClassifier(n_estimators=n_trees, n_jobs=CORES, **XGBOOST).fit(X, y)
 
 
-def lightgbm_threads(n_trees, X, y):
-    return lightgbm.LGBMClassifier(n_estimators=n_trees, n_jobs=CORES, **LIGHTGBM).fit(X, y)
-
-
 def warm_up(client, fits, X, y):
     """Import, compile and connect, on enough rows to take the paths that the timed fit takes."""
-    rows = 100_000 if X.shape[1] < 100 else 2000
+    rows = 100_000 if X.shape[1] < 100 else 40_000
     for fit in fits:
         fit(1, *on_workers(client, X[:rows], y[:rows]))
 
@@ -101,9 +97,6 @@ def training(name):
         data = on_workers(client, X, y)
         for fit in fits:
             measure(fit, *data)
-    if name == "events":
-        measure(xgboost_threads, X, y)
-        measure(lightgbm_threads, X, y)
     print_table([name, "seconds", "times ours", "test log-loss"], rows)
 
 
@@ -135,12 +128,12 @@ def sparsity(n_rows=4000):
 
 def memory():
     X, y, _, _ = two_classes("events")
-    with cluster() as client:
-        warm_up(client, [ours], X, y)
-        data = on_workers(client, X, y)
-        extra = peak_memory(lambda: ours(50, *data), client)
-    row = [X.nbytes >> 20, extra >> 20, extra / X.nbytes]
-    print_table(["X, MB", "peak on top of X, MB", "ratio"], [row])
+    extra = []
+    for fit in (ours, lightgbm_dask):
+        with cluster() as client:
+            warm_up(client, [fit], X, y)
+            extra.append(peak_memory(partial(fit, 10, *on_workers(client, X, y)), client) >> 20)
+    print_table(["X, MB", "our peak on top of X, MB", "LightGBM's"], [[X.nbytes >> 20, *extra]])
 
 
 def paging():
@@ -233,5 +226,5 @@ SECTIONS = {
 if __name__ == "__main__":
     isolate()
     warnings.simplefilter("ignore")
-    for section in sys.argv[1:] or SECTIONS:
+    for section in sys.argv[1:] or N_TREES:
         SECTIONS[section]()

@@ -50,7 +50,7 @@ def limit_memory(limit, dask_worker):
     [
         pytest.param((10_000_000, 2), 100, True, id="rows' state"),
         pytest.param((10_000_000, 2), 100, False, id="no folder", marks=pytest.mark.thorough),
-        pytest.param((150_000, 128), 64, True, id="sketches"),
+        pytest.param((150_000, 128), 64, True, id="sketches", marks=pytest.mark.thorough),
     ],
 )
 def test_what_would_fill_the_workers_pauses_none(shape, n_chunks, external, tmp_path):
