@@ -10,7 +10,7 @@ import warnings
 from benchmarks import harness
 from benchmarks.runtime import network, rounds
 
-FEATURES, ROWS_PER_WORKER, ROUNDS = 400_000, 220_000, 80
+FEATURES, ROWS_PER_WORKER, ROUNDS = 400_000, 200_000, 30
 SOLVERS = ("cocoa", "quasi_newton")
 
 

@@ -36,6 +36,11 @@ class Cut:
             return chunk
         if sp.issparse(chunk) and chunk.format != "csc":
             chunk = chunk.tocsr()
+            if self.rows and not self.columns:  # SciPy would look at every entry
+                starts = chunk.indptr[self.rows[0] : self.rows[1] + 1]
+                own = slice(starts[0], starts[-1])
+                parts = chunk.data[own], chunk.indices[own], starts - starts[0]
+                return type(chunk)(parts, (len(starts) - 1, chunk.shape[1]))
         index = tuple(slice(*(axis or (None,))) for axis in (self.rows, self.columns))
         return getattr(chunk, "iloc", chunk)[index if self.columns else index[0]]
 
