@@ -129,7 +129,7 @@ def compare_glms(with_path):
 
 def compare_logistic():
     X, y, _, _ = workloads.load("clicks")
-    folds, fits = list(KFold(3).split(y)), {}
+    folds, fits = list(KFold(4).split(y)), {}
     settings = {"Cs": CS, "cv": folds, "scoring": "neg_log_loss", "use_legacy_attributes": False}
 
     def objectives(model):

@@ -69,7 +69,7 @@ def test_leave_one_out_with_factors_is_a_fit_without_each_row(shape, backend):
 
 
 @pytest.mark.parametrize(
-    "solver", ["gram", "newton", CoCoA("primal", 2), CoCoA("dual", 2)], ids=str
+    "solver", ["gram", "newton", "quasi_newton", CoCoA("primal", 2), CoCoA("dual", 2)], ids=str
 )
 @pytest.mark.parametrize(
     ("kind", "parameters"),
@@ -95,6 +95,7 @@ def test_ridge_on_folds_is_scikit_learns(kind, parameters, solver):
         ("binary", {"scoring": "neg_log_loss", "l1_ratios": [0, 0.5]}, CoCoA("dual", 2)),
         ("binary", {"l1_ratios": [1.0], "use_legacy_attributes": False}, "working_set"),
         ("binary", {"l1_ratios": [0, 1.0], "fit_intercept": False}, CoCoA("primal", 2)),
+        ("binary", {"l1_ratios": [0, 0.5], "class_weight": {"a": 2}}, "quasi_newton"),
         ("classes", {"scoring": "neg_log_loss"}, "auto"),
         ("classes", {"l1_ratios": [0.5, 0], "use_legacy_attributes": False}, "auto"),
     ],
@@ -126,6 +127,16 @@ def test_the_folds_of_two_classes_share_one_solve(backend, monkeypatch):
         ours = LogisticRegressionCV(**parameters).fit(da.from_array(X, (40, -1)), y, groups=groups)
     assert outputs == [4, 4, 4, 1]
     assert_same(ours, expected, "scores_", 2e-4)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_reused_hessians_serve_groups_of_folds_of_any_size(layout, monkeypatch):
+    X, y, _ = make_data("binary", n=400)
+    parameters = {"Cs": CS[:2], "cv": 19, "scoring": "neg_log_loss", "tol": 1e-10}
+    expected = LogisticRegressionCV(**parameters).fit(X, y)
+    monkeypatch.setattr("daskml_cocoa.linear.solvers.newton.solver._SAMPLE_PRODUCTS", 0)
+    ours = LogisticRegressionCV(**parameters, solver="newton").fit(layout(X), y)
+    assert_same(ours, expected, "scores_ coef_", 2e-4)
 
 
 def test_a_search_resumes_after_the_points_that_it_finished(tmp_path, monkeypatch):

@@ -21,13 +21,14 @@ _STALE = 0.2  # the share by which a row's weight in a sampled Hessian may be ou
 @record
 class NewtonBlockState:
     multipliers: Array | None = None  # of the augmented Lagrangian, for a loss with a kink
-    hessians: Any = None  # the last step's, if they were sampled
+    hessians: Any = None  # the last step's, if they are reused
     weights: Array | None = None  # of the rows in them
 
 
 class HessianAccuracy(NamedTuple):
     share: float  # of the rows, at most
     dtype: Any
+    reuse: bool  # whether to update the last step's, for the rows whose weights have moved
 
 
 def couples_outputs(problem: Problem, coef: Array) -> bool:
@@ -68,7 +69,7 @@ def hessians(
     sampled = np.array(
         [weight * sample_factors(weight, accuracy.share, draws) for weight in weights]
     )
-    if accuracy.share >= 1:
+    if not accuracy.reuse:
         return np.array([triangle(weight) for weight in sampled], accuracy.dtype)
     shard.state = shard.state or NewtonBlockState()
     return _updated(shard.state, sampled, triangle, accuracy.dtype)
@@ -78,7 +79,9 @@ def _updated(
     state: NewtonBlockState, weights: Array, triangle: Callable[[Array], Array], dtype: Any
 ) -> Array:
     """The last step's Hessians, updated for the rows whose weights have moved, if those are few."""
-    held, triangles = np.zeros_like(weights) if state.weights is None else state.weights, []
+    alike = state.weights is not None and state.weights.shape == weights.shape  # folds may differ
+    held: Any = state.weights if alike else np.zeros_like(weights)
+    triangles = []
     moved = np.abs(weights - held) > _STALE * np.maximum(weights, held)
     for output, weight in enumerate(weights):
         if 3 * np.count_nonzero(moved[output]) < 2 * np.count_nonzero(weight):

@@ -29,6 +29,7 @@ from .terms import SHARPEN, Smoothing, newton_slopes, newton_terms, start_multip
 _FAR = 0.01  # of the objective, gained in one step
 _SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
 _SPARSE_PRODUCT = 25  # dense products, in the time of one between a sparse row's entries
+_SPARSE_REUSE = 16  # sparse rows are cheap to read, so a Hessian this much smaller still counts
 
 
 @record
@@ -79,12 +80,13 @@ class Newton(Solver):
 def _step(run: Run, shards: ShardCalls, state: NewtonState) -> Round:
     problem, coef, smoothing = run.problem, state.coef, state.smoothing
     centred, share = CentredProblem.of(problem, state.means), state.sample_size / run.shape.n_rows
-    accuracy = HessianAccuracy(share, product_type(run.shape) if share < 4 else np.float64)
+    reuse = share < (_SPARSE_REUSE if run.shape.sparse and not smoothing else 1)
+    accuracy = HessianAccuracy(share, product_type(run.shape) if share < 4 else np.float64, reuse)
     if smoothing:
         smoothing.stiffness = smoothing.stiffness / np.where(smoothing.advance, SHARPEN, 1)
 
     terms = shards.map_reduce(newton_terms, centred, coef, smoothing, accuracy)
-    inexact = share < 1 or (problem.loss.coupled and not couples_outputs(problem, coef))
+    inexact = reuse or (problem.loss.coupled and not couples_outputs(problem, coef))
     memory = state.memory if inexact else None
     direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
     correction = DualCorrection.of(problem, state.means, terms.correlations)
