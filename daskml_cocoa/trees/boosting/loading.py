@@ -18,7 +18,6 @@ from daskml_cocoa.runtime.spill import ArrayFile
 from daskml_cocoa.trees.growing.fixed_point import WeightBounds
 from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
 from daskml_cocoa.trees.growing.split import Features
-from daskml_cocoa.trees.growing.team_sketch import merged_sketch
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
@@ -26,6 +25,7 @@ from daskml_cocoa.trees.storage.columns import blank_missing
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
 from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
 from daskml_cocoa.trees.storage.sketch import Sketch
+from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from .ranking import with_queries
 

@@ -25,11 +25,11 @@ from daskml_cocoa.trees.storage.partition import Workspace
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part
 from daskml_cocoa.trees.storage.rows import TrainingRows
 from daskml_cocoa.trees.storage.sketch import Sketch
+from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from . import histogram
 from .split import NODE, Level, SplitRule
 from .team_histograms import TeamHistograms
-from .team_sketch import merged_sketch
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from .sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
 GROUP = 4  # bytes of a row that lie side by side; their histograms together fit the L1 cache
-_TILE, _BUCKETS = 512, 1024
+_TILE, _MOST_BUCKETS = 512, 1024
 
 
 class Bins(NamedTuple):
@@ -142,34 +142,34 @@ def _bin_weight(mass: Array, n_bins: int) -> float:
 
 
 @kernel(inline="always")
-def _bucket(value: float, low: float, density: float) -> np.uint32:
+def _bucket(value: float, low: float, density: float, n_buckets: int) -> np.uint32:
     """Never less for a greater value. NaN is in the first."""
     position = (value - low) * density
     position = position if position > 0 else 0.0
-    return np.uint32(np.int32(position if position < _BUCKETS - 1 else _BUCKETS - 1))
+    return np.uint32(np.int32(position if position < n_buckets - 1 else n_buckets - 1))
 
 
 @kernel
-def _index_edges(bins: Bins) -> tuple[Array, Array, Array]:
+def _index_edges(bins: Bins, n_buckets: int) -> tuple[Array, Array, Array]:
     """Cut each feature's range into equal buckets, which leave few bins to choose among.
 
     Returns the buckets' origins and densities, the first bin to try in each, and how many to try.
     """
     n_features = len(bins.place)
     scales, spans = np.zeros((n_features, 2)), np.ones(n_features, np.int64)
-    firsts = np.zeros((n_features, _BUCKETS), np.uint16)
+    firsts = np.zeros((n_features, n_buckets), np.uint16)
     for j in range(n_features):
         upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
         edges = upper[: len(upper) - 1 - np.isnan(upper[-1])]
-        if len(edges) > 1 and 0 < _BUCKETS / (edges[-1] - edges[0]) < np.inf:
-            scales[j, 0], scales[j, 1] = edges[0], _BUCKETS / (edges[-1] - edges[0])
+        if len(edges) > 1 and 0 < n_buckets / (edges[-1] - edges[0]) < np.inf:
+            scales[j, 0], scales[j, 1] = edges[0], n_buckets / (edges[-1] - edges[0])
         counts = firsts[j]
         for edge in edges:
-            own = _bucket(edge, scales[j, 0], scales[j, 1])
+            own = _bucket(edge, scales[j, 0], scales[j, 1], n_buckets)
             counts[own] += 1
             spans[j] = max(spans[j], counts[own] + 1)
         below = 0
-        for bucket in range(_BUCKETS):
+        for bucket in range(n_buckets):
             counts[bucket], below = min(below, len(edges) + 1 - spans[j]), below + counts[bucket]
     return scales, firsts, spans
 
@@ -178,7 +178,8 @@ def _index_edges(bins: Bins) -> tuple[Array, Array, Array]:
 def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
     """Binary searches without branches, a tile of rows in step so that their loads overlap."""
     values, found = np.empty(_TILE), np.empty(_TILE, np.uint32)
-    scales, firsts, spans = _index_edges(bins)
+    n_buckets = min(_MOST_BUCKETS, len(X))  # so that the index is no larger than the data
+    scales, firsts, spans = _index_edges(bins, n_buckets)
     for first in range(0, len(X), _TILE):
         tile = X[first : first + _TILE]
         for j in range(X.shape[1]):
@@ -187,7 +188,7 @@ def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
             for i in range(len(tile)):
                 values[i] = tile[i, j]
             for i in range(len(tile)):
-                found[i] = _bucket(values[i], low, density)
+                found[i] = _bucket(values[i], low, density, n_buckets)
             for i in range(len(tile)):
                 found[i] = starts[found[i]]
             while span > 1:

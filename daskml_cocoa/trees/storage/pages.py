@@ -16,7 +16,7 @@ from daskml_cocoa.trees.growing.cells import PACKED, add_to
 from daskml_cocoa.trees.growing.split import Features, Level
 
 from .binning import GROUP, Bins
-from .partition import AHEAD, Partition, Selection, page_slices
+from .partition import AHEAD, NodePartition, Selection, page_slices
 
 _SPARSEST_STREAM = 32  # a page is prefetched whole if one row in so many is read
 
@@ -47,7 +47,9 @@ class DensePage(NamedTuple):
     codes: Array  # of shape (groups, rows): `GROUP` bytes in each
     groups: Array  # for each: where its features' cells start, their number, and their bytes
 
-    def mark_sides(self, bins: Bins, routes: Routes, partition: Partition, right: Array) -> None:
+    def mark_sides(
+        self, bins: Bins, routes: Routes, partition: NodePartition, right: Array
+    ) -> None:
         own = partition.of(self.number)
         _mark_dense(self.codes, bins.place, self.groups, *routes, *own, right)
 
@@ -63,7 +65,9 @@ class SparsePage(NamedTuple):
     cells: Array
     absent: Array
 
-    def mark_sides(self, bins: Bins, routes: Routes, partition: Partition, right: Array) -> None:
+    def mark_sides(
+        self, bins: Bins, routes: Routes, partition: NodePartition, right: Array
+    ) -> None:
         own = partition.of(self.number)
         _mark_sparse(self.indptr, self.cells, bins.offsets, self.absent, routes, *own, right)
 

@@ -38,7 +38,7 @@ class Workspace:
         self.words: Array = np.empty(2 * PAGE_ROWS, np.int64)
 
 
-class Partition:
+class NodePartition:
     """A page's leaf n has the rows `order[spans[n, 0] : spans[n, 1]]`, in ascending order."""
 
     _order = Spillable("_order")

@@ -17,7 +17,7 @@ from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
 
-from .partition import Partition, Selection, Workspace
+from .partition import NodePartition, Selection, Workspace
 
 _ALL_ONES = readonly(np.empty(0))
 
@@ -76,7 +76,7 @@ class TrainingRows:
         The quantised gradient and Hessian for the tree being grown.
     cells : ndarray of shape (n_rows, 1 or 2)
         What that tree's splits are chosen by: the pairs, or if `is_packed` their packed form.
-    partition : Partition
+    partition : NodePartition
         The rows of each of its leaves.
     node : ndarray of shape (n_rows,)
         Each row's leaf, as of the last `label`.
@@ -112,7 +112,7 @@ class TrainingRows:
         self.pairs = hold(np.zeros((len(y), 2), np.int64))
         self._packed = hold(np.zeros((len(y), 1), np.int64))
         self.node = hold(np.zeros(len(y), np.uint32))
-        self.partition = Partition(len(y), hold)
+        self.partition = NodePartition(len(y), hold)
         self._outputs: Iterator[None] = iter(())
         self._described_level = -1
         self._lock = threading.Lock()

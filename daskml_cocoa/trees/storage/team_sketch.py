@@ -9,7 +9,8 @@ import numpy as np
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.collectives.fold import Node, fold
 from daskml_cocoa.runtime.collectives.reduction import reduce_to_first
-from daskml_cocoa.trees.storage.sketch import Sketch
+
+from .sketch import Sketch
 
 _RUNS_PER_WAVE = 4  # of consecutive blocks, on the average member
 
