@@ -275,7 +275,8 @@ def contributions(
         )
     X = _spaced_rows(X, max_rows)
     values = explain(X).reshape(X.shape[0], n_outputs, -1)[:, output or 0, :-1]
-    shown = _largest(np.abs(values).mean(axis=0), top)
+    used = np.flatnonzero(values.any(axis=0))  # sparse data has many others
+    shown = used[_largest(np.abs(values[:, used]).mean(axis=0), top)]
     ax = _axes(ax, height=max(2.0, 1 + 0.35 * len(shown)))
     colours = plt.get_cmap("coolwarm").with_extremes(bad="0.45")
     style: dict[str, Any] = {"cmap": colours, "norm": Normalize(0, 1)}

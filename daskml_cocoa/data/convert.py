@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from daskml_cocoa._typing import Array, Matrix
 
 from .levels import BOOLEANS, positions
-from .times import to_seconds
+from .table.times import to_seconds
 
 
 def _is_na(value: Any) -> bool:

@@ -21,7 +21,7 @@ from .convert import (
     unwrap,
 )
 from .levels import DECIMALS, STRINGS, as_levels, exact_array, is_text, kind_of
-from .times import kind_of_times
+from .table.times import kind_of_times
 
 MAX_CLASSES = 100_000
 

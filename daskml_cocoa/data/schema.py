@@ -19,7 +19,7 @@ class Schema:
     headers: tuple[str, ...] | None = None  # a table's column labels as text, if they are not names
     kinds: dict[int, str] | None = None  # what each categorical column held, by `levels.kind_of`
     missing: float | None = None  # the number that means missing, for the columns that round it
-    times: dict[int, str] | None = None  # columns read as seconds, by `times.kind_of_times`
+    times: dict[int, str] | None = None  # columns read as seconds, by `table.times.kind_of_times`
 
     def label(self, column: int) -> str:
         """A column as messages name it."""

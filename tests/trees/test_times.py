@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskml_cocoa import GBDTRegressor, load_model
-from daskml_cocoa.data.times import to_seconds
+from daskml_cocoa.data.table.times import to_seconds
 from tests.trees.helpers import assert_same_forest
 
 days = pd.Series(np.arange(200.0)).mask(lambda days: (days < 50) | (days % 9 == 0))
