@@ -10,7 +10,7 @@ from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.objectives.penalty import prox_at
 from daskml_cocoa.linear.objectives.pointer import address
 
-from .lines import Lines, extent, position, rows_of
+from .lines import Lines, extent, multiply, position, rows_of
 
 _HISTORY = 5  # passes between Anderson extrapolations
 
@@ -28,6 +28,13 @@ class Centring(NamedTuple):
     total: float  # of the weights
 
 
+class _Anchors(NamedTuple):
+    """A term ½ stiffness · (w - start)² for each coefficient."""
+
+    start: Array
+    stiffness: Array
+
+
 def descend(
     columns: Matrix,
     coef: Array,
@@ -39,15 +46,25 @@ def descend(
     steps: int,
     decrease: float,
     rng: np.random.Generator,
+    reach: float = np.inf,
 ) -> Array:
     """Approximately minimise `-residual·u + ½ curvature·u² + penalty(w)`, for u = (w - coef) @ A.
 
     `columns` is A, with a row for each coefficient. With `centre`, u is minimised over an added
     constant too. It stops after `steps` coordinate steps, or once a pass gains no more than
     `decrease` times what the first did.
+
+    The curvature may hold only within a `reach` of the margins. Each coefficient is then tied to
+    its start, just enough that the pull it feels there cannot move a margin further.
     """
     lines = rows_of(columns)
     centring = Centring(*measure(lines, curvature, centre))
+    anchors = _Anchors(coef.copy(), np.zeros(len(coef)))
+    if reach < np.inf:
+        correlations = multiply(columns, residual[None])[0]
+        correlations -= (centring.shifts + centring.means) * residual.sum()
+        pull = np.where(coef == 0, penalty.excess(correlations), abs(correlations - penalty.slope(coef)))
+        anchors.stiffness[:] = np.maximum(pull * _largest(lines, centring) / reach - centring.norms, 0)
     coef, residual = coef.copy(), residual.copy()
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
     prox, parameters = address(type(penalty).prox_step), penalty.parameters
@@ -56,20 +73,21 @@ def descend(
     while steps > 0:
         passes = min(_HISTORY, -(-steps // len(coef)))
         enough, finished = _sweep(
-            lines, centring, curvature, uniform, order[:steps], prox, parameters,
+            lines, centring, anchors, curvature, uniform, order[:steps], prox, parameters,
             decrease, enough, coef, residual, iterates[: passes + 1],
         )  # fmt: skip
         if finished:
             break
         steps -= passes * len(coef)
         if passes == _HISTORY:
-            _extrapolate(lines, centring, curvature, penalty, iterates, coef, residual)
+            _extrapolate(lines, centring, anchors, curvature, penalty, iterates, coef, residual)
     return coef
 
 
 def _extrapolate(
     lines: Lines,
     centring: Centring,
+    anchors: _Anchors,
     curvature: Array,
     penalty: Penalty,
     iterates: Array,
@@ -90,6 +108,7 @@ def _extrapolate(
     offset = centring.means @ jump
     pushed = curvature * u
     rise = 0.5 * (pushed @ u - centring.total * offset**2) - residual @ u + offset * residual.sum()
+    rise += anchors.stiffness @ (jump * (0.5 * jump + coef - anchors.start))
     if rise + penalty.value(guess) < penalty.value(coef):
         coef[:] = guess
         residual -= pushed
@@ -124,6 +143,7 @@ def measure(lines: Lines, weights: Array, centre: bool) -> tuple[Array, Array, A
 def _sweep(
     lines: Lines,
     centring: Centring,
+    anchors: _Anchors,
     curvature: Array,
     uniform: bool,
     order: Array,
@@ -150,7 +170,9 @@ def _sweep(
                 coef[i] = 0.0
                 continue
             start, stop = extent(lines, i)
-            correlation = -centring.means[i] * residual_sum
+            norm += anchors.stiffness[i]
+            correlation = anchors.stiffness[i] * (anchors.start[i] - coef[i])
+            correlation -= centring.means[i] * residual_sum
             for k in range(start, stop):
                 correlation += (lines.values[k] - shift) * residual[position(lines, k, start)]
             new = prox_at(prox, parameters, i, coef[i] + correlation / norm, 1.0 / norm)
@@ -173,6 +195,18 @@ def _sweep(
     for i in range(len(coef)):
         iterates[-1, i] = coef[i]
     return enough, False
+
+
+@kernel(fastmath=REORDER)
+def _largest(lines: Lines, centring: Centring) -> Array:
+    largest = np.zeros(lines.n_lines)
+    for i in range(lines.n_lines):
+        start, stop = extent(lines, i)
+        size = 0.0
+        for k in range(start, stop):
+            size = max(size, abs(lines.values[k] - centring.shifts[i]))
+        largest[i] = size
+    return largest
 
 
 @kernel(fastmath=REORDER)

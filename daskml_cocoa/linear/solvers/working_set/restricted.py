@@ -11,9 +11,18 @@ from daskml_cocoa.linear.partition.columns import best_intercepts, choose, duals
 from daskml_cocoa.linear.problem import Problem, Rows
 
 _MAX_STEPS = 40
-_MAX_PASSES = 500
-_ROUGH, _FINE = 0.1, 1e-3  # shares of the first pass's gain at which a solve ends
+_SPENT = 1e-3  # of all that the steps have gained: after a smaller one, other columns may gain more
+_FAR = 0.05  # a relative gap above which Newton's model of the loss is soon to change
 _LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
+_REACH = 2.0  # about the most that a Newton step on one column may move a margin
+
+
+class _Effort(NamedTuple):
+    decrease: float  # the share of the first pass's gain at which a solve ends
+    passes: int
+
+
+_ROUGH, _BRIEF, _FINE = _Effort(0.1, 500), _Effort(0.02, 15), _Effort(1e-3, 500)
 
 
 class Point(NamedTuple):
@@ -33,31 +42,38 @@ def solve_restricted(
 ) -> Point:
     """Improve `coef`, with one entry for each row of `columns`, until its gap is as wanted."""
     point = Point(coef, combine(columns, coef), offsets.copy())
+    growth = 1 if problem.loss.quadratic else 4  # a Newton step has more to pay for
+    objectives: list[float] = []
     for step in range(_MAX_STEPS):
         margins = point.margins + point.offsets
         duals = duals_at(problem, rows, margins)
         correlations = multiply(columns, rows.cost * duals)
         feasibility = problem.feasibility(correlations)
         dual = problem.bound(rows, duals, feasibility)
-        gaps = problem.loss_value(rows, margins) + problem.penalty_value(coef) - dual
+        primal = problem.loss_value(rows, margins) + problem.penalty_value(coef)
+        gaps, objectives = primal - dual, [*objectives, primal.sum()]
+        if step > 1 and not problem.loss.quadratic:
+            if objectives[-2] - objectives[-1] < _SPENT * (objectives[0] - objectives[-1]):
+                break
         if len(free := problem.unpenalised):  # the bound skips them, so it is only an estimate
             skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
             gaps = np.abs(gaps) + skipped + (0 if step else np.inf)
         if step and gaps.sum() <= wanted_gap:
             break
+        far = not problem.loss.quadratic and gaps.sum() > _FAR * primal.sum()
         for output, penalty in enumerate(problem.penalties):
             if not problem.loss.coupled and gaps[output] <= wanted_gap / len(gaps):
                 continue
             used = coef[output] != 0
             excess = penalty.excess(correlations[output])
-            active = choose(excess, used, max(int(used.sum()), 100))
+            active = choose(excess, used, max(growth * int(used.sum()), 100))
             # A column that is nowhere near entering would only slow every pass.
             active = active[(used | (excess > 0.2 * penalty.excess(np.zeros(1))))[active]]
             # While columns are still kept waiting, a rough solve is enough to choose the next.
             waiting = np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0)
             if len(active):
-                decrease = _ROUGH if waiting else _FINE
-                _newton_step(problem, rows, columns[active], point, output, active, decrease, rng)
+                effort = _ROUGH if waiting else _BRIEF if far else _FINE
+                _newton_step(problem, rows, columns[active], point, output, active, effort, rng)
         point.offsets[:] = best_intercepts(problem, rows, point.margins, point.offsets)
     return point
 
@@ -69,7 +85,7 @@ def _newton_step(
     point: Point,
     output: int,
     active: Array,
-    decrease: float,
+    effort: _Effort,
     rng: np.random.Generator,
 ) -> None:
     """Improve one output's active coefficients, in place."""
@@ -82,7 +98,8 @@ def _newton_step(
     curvature = problem.step_curvature(Rows(y, rows.cost[involved]), margins, _LEAST_CURVATURE)[own]
     new = descend(
         columns, old, residual, curvature, penalty,
-        centre=problem.free_intercept, steps=_MAX_PASSES * len(old), decrease=decrease, rng=rng,
+        centre=problem.free_intercept, steps=effort.passes * len(old), decrease=effort.decrease,
+        rng=rng, reach=np.inf if loss.quadratic or loss.negative is None else _REACH,
     )  # fmt: skip
     (moved,) = combine(columns, (new - old)[None])
     shift = (residual.sum() - curvature @ moved) / curvature.sum() if problem.free_intercept else 0

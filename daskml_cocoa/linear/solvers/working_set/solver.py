@@ -131,10 +131,13 @@ def scan_columns(
     correlations = columns.correlations(weights)
     in_use = np.zeros(columns.size, bool)
     in_use[used[(used >= columns.span.start) & (used < columns.span.stop)] - columns.span.start] = 1
+    excess = excesses(columns.problem.penalties, correlations)
     wanted = max(columns.size // 100, 1000 // n_blocks)
+    if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
+        wanted = max(wanted, int(np.count_nonzero(excess > 0)))
     extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), int(in_use.sum()))
     in_use[columns.problem.unpenalised] = True
-    chosen = choose(excesses(columns.problem.penalties, correlations), in_use, extra)
+    chosen = choose(excess, in_use, extra)
     taken = columns.take(chosen)
     shard.state = Candidates(chosen + columns.span.start, taken if shape.sparse else taken.copy())
     return _Scan(columns.problem.feasibility(correlations), taken.size)
