@@ -63,8 +63,12 @@ def descend(
     if reach < np.inf:
         correlations = multiply(columns, residual[None])[0]
         correlations -= (centring.shifts + centring.means) * residual.sum()
-        pull = np.where(coef == 0, penalty.excess(correlations), abs(correlations - penalty.slope(coef)))
-        anchors.stiffness[:] = np.maximum(pull * _largest(lines, centring) / reach - centring.norms, 0)
+        pull = np.where(
+            coef == 0, penalty.excess(correlations), abs(correlations - penalty.slope(coef))
+        )
+        anchors.stiffness[:] = np.maximum(
+            pull * _largest(lines, centring) / reach - centring.norms, 0
+        )
     coef, residual = coef.copy(), residual.copy()
     order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
     prox, parameters = address(type(penalty).prox_step), penalty.parameters

@@ -26,6 +26,8 @@ from .hessian import HessianAccuracy, couples_outputs, directions
 from .line_search import line_search
 from .terms import SHARPEN, Smoothing, newton_slopes, newton_terms, start_multipliers
 
+_TINY, _AMPLE = 0.1, 0.3  # step lengths
+_FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FACTOR = 1e-4, 1e-12, 3.0
 _FAR = 0.01  # of the objective, gained in one step
 _SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
 _SPARSE_PRODUCT = 25  # dense products, in the time of one between a sparse row's entries
@@ -40,6 +42,7 @@ class NewtonState:
     smoothing: Smoothing | None
     best: Best  # a step on the smoothed loss can raise the true one
     memory: list[Array]  # the last steps' coefficients and gradients, for L-BFGS
+    damping: Array  # the curvature given to rows that have none, as a share of the others'
     idle: int = 0  # steps in a row that gained nothing
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
@@ -66,11 +69,11 @@ class Newton(Solver):
             loss, cost = shards.map_reduce(
                 start_multipliers, CentredProblem.of(problem, means), coef
             )
-            stiffness = np.maximum(loss / cost, 1e-100)
-            smoothing = Smoothing(stiffness, stiffness, np.zeros(problem.n_outputs, bool))
+            smoothing = Smoothing.start(run, loss, cost)
         products = min(p**2, _SPARSE_PRODUCT * (1 + run.shape.nnz / run.shape.n_rows) ** 2)
         sample_size = max(_SAMPLE_PRODUCTS / products, 16.0 * p)
-        return NewtonState(coef, means, sample_size, smoothing, Best(), [])
+        damping = np.zeros(len(problem.total(coef[:, 0])))
+        return NewtonState(coef, means, sample_size, smoothing, Best(), [], damping)
 
     def iterate(self, run: Run, shards: ShardCalls, state: NewtonState) -> Iterator[Round]:
         while state.idle < 4:
@@ -85,7 +88,7 @@ def _step(run: Run, shards: ShardCalls, state: NewtonState) -> Round:
     if smoothing:
         smoothing.stiffness = smoothing.stiffness / np.where(smoothing.advance, SHARPEN, 1)
 
-    terms = shards.map_reduce(newton_terms, centred, coef, smoothing, accuracy)
+    terms = shards.map_reduce(newton_terms, centred, coef, smoothing, accuracy, state.damping)
     inexact = reuse or (problem.loss.coupled and not couples_outputs(problem, coef))
     memory = state.memory if inexact else None
     direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
@@ -98,9 +101,20 @@ def _step(run: Run, shards: ShardCalls, state: NewtonState) -> Round:
 
     primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
     _adapt(state, primal, gain, lengths, terms.kink_gap, run.tol)
+    if problem.kinked:
+        state.damping = _damping(state.damping, lengths)
     state.best.update(primal, coef)
     dual = problem.dual_objective(dual_loss, correction.feasibility)
     return run.certify(state.best.primal, dual, float(gain.sum()))
+
+
+def _damping(damping: Array, lengths: Array) -> Array:
+    """With no L2 term to hold it, a step runs into rows that its Hessian knew nothing of."""
+    raised = np.clip(damping * _DAMPING_FACTOR, _FIRST_DAMPING, 1)
+    lowered = damping / _DAMPING_FACTOR * (damping > _LEAST_DAMPING)
+    return np.select(
+        [(lengths > 0) & (lengths < _TINY), lengths > _AMPLE], [raised, lowered], damping
+    )
 
 
 def _adapt(

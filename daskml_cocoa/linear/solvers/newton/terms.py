@@ -1,12 +1,13 @@
 """What a block of rows adds to a Newton step."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection
 from daskml_cocoa.linear.problem import LEAST_CURVATURE, Rows
+from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Shard, record
 
 from .hessian import HessianAccuracy, NewtonBlockState, hessians
@@ -19,8 +20,16 @@ class Smoothing:
     """Of a loss with a kink, for each output."""
 
     stiffness: Array
-    first_stiffness: Array
+    first_stiffness: Array  # but for the widening under a weak penalty
     advance: Array  # the outputs whose multipliers move up before the next step
+
+    @classmethod
+    def start(cls, run: Run, loss: Array, cost: Array) -> Self:
+        """As wide as a row's loss, and wider under a weak penalty, so that it begins as a firm one."""
+        width = np.maximum(loss / cost, 1e-100)
+        l2 = np.array([np.mean(penalty.l2) or np.inf for penalty in run.problem.penalties])
+        weakness = np.maximum(cost / run.shape.n_rows / l2, 1)
+        return cls(width * weakness, width, np.zeros(len(loss), bool))
 
 
 class NewtonTerms(NamedTuple):
@@ -53,6 +62,7 @@ def newton_terms(
     coef: Array,
     smoothing: Smoothing | None,
     accuracy: HessianAccuracy,
+    damping: Array,
 ) -> NewtonTerms:
     problem, loss = centred.problem, centred.problem.loss
     rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
@@ -60,6 +70,8 @@ def newton_terms(
         values, duals, curvature = loss.expansion(rows.y, margins)
         value = problem.weigh(rows, values)
         kink_gap = np.zeros_like(value)
+        if damping.any():
+            curvature = np.where(curvature > 0, curvature, damping[:, None])
         # A free intercept has no penalty to give it curvature where rows have none.
         if problem.free_intercept and np.isfinite(loss.smoothness):
             curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * loss.smoothness

@@ -91,8 +91,7 @@ class QuasiNewton(Solver):
         shards.together(local.begin, first, slots, sums.cost, mean_y)
         smoothing = None
         if not problem.loss.smooth:
-            stiffness = np.maximum(shards.map_reduce(local.loss_at_start) / sums.cost, 1e-100)
-            smoothing = Smoothing(stiffness, stiffness, np.zeros(problem.n_outputs, bool))
+            smoothing = Smoothing.start(run, shards.map_reduce(local.loss_at_start), sums.cost)
         memory = Memory.empty(len(problem.total(mean_y)), slots)
         state = QuasiNewtonState(layout, memory, smoothing, layout.share)
         _arrive(run, shards, state, None)
