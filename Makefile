@@ -29,6 +29,7 @@ lint: .venv/.lint
 bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/README.md
 	$(BIN)/python -m benchmarks.linear.speed
 	$(BIN)/python -m benchmarks.linear.costs
+	$(BIN)/python -m benchmarks.linear.sweep
 	$(BIN)/python -m benchmarks.trees.speed
 	$(BIN)/python -m benchmarks.trees.in_memory
 	$(BIN)/python -m benchmarks.tables.pipeline
@@ -40,6 +41,7 @@ bench-published: .venv/.bench  ## needs Java 17, for Spark
 
 bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip and tc
 	$(BIN)/python -m benchmarks.runtime.critical_path
+	$(BIN)/python -m benchmarks.linear.scaling
 	$(BIN)/python -m benchmarks.runtime.traffic
 	$(BIN)/python -m benchmarks.linear.out_of_core
 	$(BIN)/python -m benchmarks.runtime.scale

@@ -1,23 +1,28 @@
-"""The seven linear problems that speed is judged on, and their objectives in plain NumPy."""
+"""The linear problems that speed is judged on, and their objectives in plain NumPy."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import logsumexp
 
 import daskml_cocoa
 from benchmarks import workloads
 
+WEAK_L1 = {"C": 10.0, "l1_ratio": 1.0, "fit_intercept": False}  # the others have C = 1
+
 
 @dataclass
 class Problem:
-    """`model` is "lasso", "squared_hinge", "hinge" or "logistic"; C is 1."""
+    """`model` is "lasso", "squared_hinge", "hinge", "logistic", "L1 logistic" or "multinomial"."""
 
     model: str
     workload: str
     optimum: float
+    goal: float = np.nan  # for the fastest peer's time over ours
     alpha_share: float = 0.0  # of the least alpha that gives all zeros
+    cocoa_goal: float | None = None  # the same, for CoCoA on two blocks
 
     @property
     def name(self):
@@ -26,7 +31,7 @@ class Problem:
     @cached_property
     def data(self):
         X, y, _, _ = workloads.load(self.workload)
-        if self.workload in ("fashion", "glosses"):
+        if self.workload in ("fashion", "glosses") and self.model != "multinomial":
             y = workloads.binary(self.workload, y)
         return X, y.astype(float) if self.model == "lasso" else y
 
@@ -39,7 +44,9 @@ class Problem:
     @property
     def wide_lasso(self):
         """Such a problem is best kept by columns, by every solver here."""
-        return self.model == "lasso" and self.data[0].shape[1] > self.data[0].shape[0]
+        return (
+            self.model in ("lasso", "L1 logistic") and self.data[0].shape[1] > self.data[0].shape[0]
+        )
 
     def by_columns(self):
         X = self.data[0]
@@ -48,12 +55,19 @@ class Problem:
     def ours(self, **settings):
         if self.model == "lasso":
             return daskml_cocoa.Lasso(self.alpha, **settings)
-        if self.model == "logistic":
+        if self.model == "L1 logistic":
+            return daskml_cocoa.LogisticRegression(**WEAK_L1, **settings)
+        if self.model in ("logistic", "multinomial"):
             return daskml_cocoa.LogisticRegression(**settings)
         return daskml_cocoa.LinearSVC(loss=self.model, **settings)
 
     def objective(self, coef, intercept):
         X, y = self.data
+        if self.model == "multinomial":
+            coef = coef.astype(float)
+            margins = X @ coef.T + intercept
+            losses = logsumexp(margins, axis=1) - margins[np.arange(len(y)), y]
+            return (coef**2).sum() / 2 + losses.sum()
         coef, intercept = np.ravel(coef).astype(float), float(np.ravel(intercept)[0])
         if sp.issparse(X):
             margins = X @ coef
@@ -65,6 +79,8 @@ class Problem:
         if self.model == "lasso":
             return np.mean((y - margins) ** 2) / 2 + self.alpha * np.abs(coef).sum()
         signed = (2 * y - 1) * margins
+        if self.model == "L1 logistic":
+            return np.abs(coef).sum() + WEAK_L1["C"] * np.logaddexp(0, -signed).sum()
         if self.model == "logistic":
             return coef @ coef / 2 + np.logaddexp(0, -signed).sum()
         losses = np.maximum(1 - signed, 0) ** (2 if self.model == "squared_hinge" else 1)
@@ -75,17 +91,28 @@ class Problem:
         return self.objective(model.coef_, model.intercept_) / self.optimum - 1
 
 
-def problems(*wanted):
-    """Those whose names contain any of the words, one at a time so that their data is freed."""
-    for row in (
-        ("lasso", "tall", 2.133852, 1 / 100),
-        ("lasso", "genotype", 0.4768882, 1 / 20),
-        ("lasso", "glosses", 0.06158109, 1 / 100),
-        ("squared_hinge", "fashion", 7796.62),
-        ("hinge", "glosses", 13429.63),
-        ("logistic", "fashion", 6414.259),
-        ("logistic", "glosses", 24472.72),
-    ):
+def problems(*wanted, hard=False):
+    """Those whose names contain any of the words, one at a time so that their data is freed.
+
+    The `hard` ones, which are badly conditioned or have many classes, come only if asked for.
+    """
+    plain = [
+        ("lasso", "tall", 2.133852, 1.5, 1 / 100),
+        ("lasso", "genotype", 0.4768882, 4, 1 / 20, 2),
+        ("lasso", "glosses", 0.06158109, 2.5, 1 / 100, 1),
+        ("squared_hinge", "fashion", 7796.62, 20),
+        ("hinge", "glosses", 13429.63, 2, 0, 1),
+        ("logistic", "fashion", 6414.259, 5),
+        ("logistic", "glosses", 24472.72, 2, 0, 1),
+    ]
+    harder = [
+        ("logistic", "clicks", 123672.24, 5),
+        ("logistic", "embed", 710.309, 3),
+        ("L1 logistic", "glosses", 94313.84, 1.5),
+        ("multinomial", "glosses", 138396.2, 8),
+        ("multinomial", "fashion", 20993.57, 3),
+    ]
+    for row in plain + harder * hard:
         problem = Problem(*row)
         if not wanted or any(word in problem.name for word in wanted):
             yield problem

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from sklearn import linear_model, svm
 
 from benchmarks import harness
-from benchmarks.linear.problems import problems
+from benchmarks.linear.problems import WEAK_L1, problems
 from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-4
@@ -42,8 +42,12 @@ def peers(problem):
         yield "celer", lambda tol: celer.Lasso(alpha, tol=tol), columns
         if problem.wide_lasso:
             yield "scikit-learn", lambda tol: lasso(tol=tol), columns
-    elif problem.model == "logistic":
-        for solver in ("newton-cg" if sp.issparse(X) else "newton-cholesky", "lbfgs"):
+    elif problem.model == "L1 logistic":
+        make = partial(linear_model.LogisticRegression, solver="liblinear", **WEAK_L1, **many)
+        yield "scikit-learn, liblinear", lambda tol: make(tol=tol / 100), X
+    elif problem.model in ("logistic", "multinomial"):
+        narrow = problem.model == "logistic" and X.shape[1] < 1000
+        for solver in ("newton-cholesky" if narrow else "newton-cg", "lbfgs"):
             make = partial(linear_model.LogisticRegression, solver=solver, **many)
             yield f"scikit-learn, {solver}", lambda tol, make=make: make(tol=tol / 100), X
     else:
@@ -93,13 +97,21 @@ def fastest_peer(problem):
 
 
 def ours(problem, X, y, solver, accuracy=ACCURACY):
-    """A first fit loads the kernels, and its history tells which tolerances are worth trying."""
-    history = problem.ours(solver=solver, tol=accuracy).fit(X, y).history_
+    """A first fit loads the kernels, and its history tells which tolerances are worth trying.
+
+    It is at the default `tol`, and so also gives the time to certify.
+    """
+    fit = partial(_fit, partial(_ours, problem, solver), accuracy, X, y)
+    certified, model = harness.best_time(fit, 1)
+    history = model.history_
     near = np.argmax(history["primal"] <= problem.optimum * (1 + accuracy))
     gap = 1 - history["dual"][near - 1] / history["primal"][near - 1] if near else 1.0
-    rung = sum(tol > gap for tol in TOLERANCES)
-    make = partial(_ours, problem, solver)
-    return race(problem, make, X, y, accuracy=accuracy, rung=min(rung, len(TOLERANCES) - 1))
+    rung = min(sum(tol > gap for tol in TOLERANCES), len(TOLERANCES) - 1)
+    found = race(problem, partial(_ours, problem, solver), X, y, accuracy=accuracy, rung=rung)
+    found.certified = min(certified, harness.best_time(fit, 1)[0]) if certified < 8 else certified
+    if model.dual_gap_ > accuracy * history["primal"][-1]:
+        found.certified = np.inf
+    return found
 
 
 def _ours(problem, solver, tol):
@@ -113,25 +125,41 @@ def on_workers(client, problem):
 
 
 def compare(problem):
+    """A row of the main table, perhaps one of CoCoA's, and the peers' times."""
     peer, notes = fastest_peer(problem)
     X = problem.by_columns() if problem.wide_lasso else problem.data[0]
-    results = {"auto, no client": ours(problem, X, problem.data[1], "auto")}
+    alone, cocoa = ours(problem, X, problem.data[1], "auto"), None
     with harness.cluster() as client:
         X, y = on_workers(client, problem)
-        results["auto, two workers"] = ours(problem, X, y, "auto")
-        if problem.workload in ("genotype", "glosses"):
-            results["CoCoA(n_blocks=2)"] = ours(problem, X, y, CoCoA(n_blocks=2))
-    rows = []
-    for setting, found in results.items():
-        sent = found.model.history_["bytes"]
-        times = found.seconds, peer / found.seconds
-        rows.append((setting, found.model.solver_, *times, len(sent), float(sent.sum() / 1e6)))
-    header = ("seconds", "fastest peer / ours", "rounds", "MB sent")
-    harness.print_table((problem.name, "solver", *header), rows)
-    print(f"\nPeers' seconds: {notes}")
+        spread = ours(problem, X, y, "auto")
+        if problem.cocoa_goal:
+            found = ours(problem, X, y, CoCoA(n_blocks=2))
+            cocoa = problem.name, _cell(peer, found), f"{problem.cocoa_goal}×", *_traffic(found)
+    times = _cell(peer, alone), _cell(peer, spread), f"{problem.goal}×"
+    row = problem.name, peer, f"`{alone.model.solver_}`", *times, alone.certified, spread.certified
+    print(*row, *_traffic(spread), sep=" | ", file=sys.stderr)
+    return (*row, *_traffic(spread)), cocoa, (problem.name, notes)
+
+
+def _cell(peer, found):
+    return f"{found.seconds:.3g} ({peer / found.seconds:.3g}×)"
+
+
+def _traffic(found):
+    sent = found.model.history_["bytes"]
+    return len(sent), float(sent.sum() / 1e6)
+
+
+def main(words):
+    warnings.simplefilter("ignore")
+    rows, cocoa, notes = zip(*map(compare, problems(*words, hard=True)), strict=True)
+    header = ["problem", "fastest peer", '`"auto"` picks', "no client", "two workers", "goal"]
+    header += ["to certify: no client", "two workers", "rounds", "MB sent"]
+    harness.print_table(header, rows)
+    header = ["`CoCoA(n_blocks=2)`, two workers", "seconds", "goal", "rounds", "MB sent"]
+    harness.print_table(header, filter(None, cocoa))
+    harness.print_table(["problem", "peers' seconds, each stopped once it was behind"], notes)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for each in problems(*sys.argv[1:]):
-        compare(each)
+    main(sys.argv[1:])
