@@ -38,7 +38,7 @@ class FoldResults:
     done: int = 0  # points
 
 
-class _Point(NamedTuple):
+class _FoldFits(NamedTuple):
     coefs: Array  # by fold, output and column
     rounds: int
     short: bool
@@ -94,11 +94,11 @@ class FoldSearch(Algorithm[FoldResults]):
     def result(self) -> FoldResults:
         return self.state
 
-    def _solve(self, problem: Problem, group: slice, start: Array) -> _Point:
+    def _solve(self, problem: Problem, group: slice, start: Array) -> _FoldFits:
         trains = Stacked(tuple(fold.train for fold in self._folds.splits[group]))
         stacked = replace(problem, penalties=problem.penalties * len(start), fold=trains)
         found = self._trainer.solve(stacked, np.concatenate(start))
-        return _Point(found.coef.reshape(start.shape), len(found.history["primal"]), found.short)
+        return _FoldFits(found.coef.reshape(start.shape), len(found.history["primal"]), found.short)
 
     def _scores(self, problem: Problem, group: slice, coefs: Array) -> list[float]:
         assert self._score is not None
@@ -115,7 +115,7 @@ class GramFoldSearch(FoldSearch):
 
     _moments: tuple[list[gram.Moments], list[gram.Moments]] | None = None
 
-    def _solve(self, problem: Problem, group: slice, start: Array) -> _Point:
+    def _solve(self, problem: Problem, group: slice, start: Array) -> _FoldFits:
         if self._moments is None:
             self._moments = fold_moments(self.shards, problem, self._folds)[1:]
         coefs = np.empty_like(start)
@@ -124,7 +124,7 @@ class GramFoldSearch(FoldSearch):
             for output, penalty in enumerate(problem.penalties):
                 target, first = output - problem.n_outputs, start[fold, output, :-1]
                 coefs[fold, output] = gram.solve(train, target, penalty, first)[0]
-        return _Point(coefs, 1, False)
+        return _FoldFits(coefs, 1, False)
 
     def _scores(self, problem: Problem, group: slice, coefs: Array) -> list[float]:
         if self._score is not None:
