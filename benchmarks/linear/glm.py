@@ -14,6 +14,7 @@ import glum
 import numpy as np
 import pandas as pd
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 from sklearn.model_selection import KFold
 
@@ -116,6 +117,11 @@ def compare_glms(with_path):
         found = [race(problem, make, table, y, accuracy=ACCURACY, rung=5) for make in makers]
         theirs, ours = (each.seconds for each in found)
         rows.append((f"{name}, one fit", theirs, ours, theirs / ours, ""))
+        model, X = clone(found[1].model.model), found[1].model.encoder.transform(table)
+        ours, _ = harness.best_time(
+            partial(model.set_params(warm_start=False).fit, X, y, None, offset)
+        )
+        rows.append((f"{name}, one fit, ours already encoded", theirs, ours, theirs / ours, ""))
         if with_path:
             tols = found[0].model.settings["gradient_tol"], found[1].model.model.tol
             (theirs, chosen), (ours, own) = (

@@ -30,7 +30,9 @@ _TINY, _AMPLE = 0.1, 0.3  # step lengths
 _FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FACTOR = 1e-4, 1e-12, 3.0
 _FAR = 0.01  # of the objective, gained in one step
 _SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
-_SPARSE_PRODUCT = 25  # dense products, in the time of one between a sparse row's entries
+# What a product of a sparse row's entries counts for. It takes as long as about 80 dense ones,
+# and the other work that it is weighed against is several times less.
+_SPARSE_PRODUCT = 400
 _SPARSE_REUSE = 16  # sparse rows are cheap to read, so a Hessian this much smaller still counts
 
 
