@@ -113,6 +113,10 @@ def scale():
     train, _ = flights()
     rng, rows = np.random.default_rng(0), []
     with tempfile.TemporaryDirectory() as folder, cluster() as client:
+
+        def run():
+            return fit(ours(), dd.read_parquet(folder))
+
         for copy in range(10):
             noisy = train.temp + rng.normal(size=len(train))
             write(
@@ -121,11 +125,11 @@ def scale():
                 copy * N_FILES,
             )
             if copy in (0, 9):
-                run = lambda: fit(ours(), dd.read_parquet(folder))  # noqa: E731
-                seconds, steps = best_time(run, 2)
-                on_client, on_workers = peak_memory(run) / 1e6, peak_memory(run, client) / 1e6
+                seconds, steps = best_time(run, 1 if copy else 3)  # the first run is cold
+                on_client = []
+                on_workers = peak_memory(lambda: on_client.append(peak_memory(run)), client)  # noqa: B023
                 shape = f"{(copy + 1) * len(train):,}", f"{steps[-1].n_features_in_:,}"
-                rows.append([*shape, seconds, on_client, round(on_workers)])
+                rows.append([*shape, seconds, on_client[0] / 1e6, round(on_workers / 1e6)])
     header = ["rows", "features", "seconds", "client's MB", "workers' MB", "time ratio"]
     print_table(header, [[*row, row[2] / rows[0][2]] for row in rows])
 

@@ -14,7 +14,7 @@ from .indexable import take_rows
 from .take import Chunks
 
 
-class _Rows:
+class _KnownLengths:
     """What scikit-learn asks of a pandas object that it splits."""
 
     partition_lengths: tuple[int, ...]
@@ -53,13 +53,13 @@ class _ByPosition:
         return self.pick(key)
 
 
-class IndexableSeries(_Rows, dd.Series):
+class IndexableSeries(_KnownLengths, dd.Series):
     @property
     def shape(self) -> tuple[int]:
         return (len(self),)
 
 
-class IndexableFrame(_Rows, dd.DataFrame):
+class IndexableFrame(_KnownLengths, dd.DataFrame):
     """Choosing columns keeps it indexable. Any other step gives an ordinary Dask frame."""
 
     @property

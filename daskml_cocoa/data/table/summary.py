@@ -27,6 +27,7 @@ from . import columns
 DATE_TEXT = "dates as text"  # which are dates, unless another partition has other text
 _SAMPLE = 100  # levels that are looked at to tell whether text spells numbers
 _MOSTLY = 0.8
+_BYTES_PER_LEVEL = 100
 _NO_MOMENTS = WeightedMoments(0, np.zeros(()), np.zeros(()))
 
 
@@ -72,6 +73,10 @@ class ColumnSummary:
 class TableSummary:
     n_rows: int
     columns: list[ColumnSummary]
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it places tasks and spills their results."""
+        return sum(1000 + _BYTES_PER_LEVEL * len(column.counts) for column in self.columns)
 
     def with_counts(self, counts: Sequence[Counter[Any]]) -> "TableSummary":
         pairs = zip(self.columns, counts, strict=True)
