@@ -10,6 +10,7 @@ from .solvers.newton.hessian import MOST_COUPLED
 from .solvers.newton.solver import Newton
 from .solvers.parameter_server.solver import ParameterServer
 from .solvers.quasi_newton.solver import QuasiNewton
+from .solvers.row_space import RowSpace
 from .solvers.strads.solver import Shotgun, Strads
 from .solvers.succession import Succession
 from .solvers.working_set.solver import WorkingSet
@@ -24,7 +25,7 @@ _NARROW = 2048
 _FEW = 256
 _TALL = 4  # rows for each feature, from which a problem is better conditioned than its dual
 # Rounds in which a gap must halve, or another solver takes over.
-_PATIENT, _IMPATIENT = 60, 15
+_PATIENT, _IMPATIENT = 150, 15
 
 
 def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
@@ -54,6 +55,8 @@ def _auto(problem: Problem, shape: Shape) -> Solver:
             return WorkingSet()
     if narrow and not Gram().obstacle(problem, shape):
         return Gram()
+    if p > _FEW and not RowSpace().obstacle(problem, shape):
+        return RowSpace()
     if QuasiNewton().obstacle(problem, shape):
         return Newton()
     if narrow and (problem.kinked or not loss.coupled or outputs * p <= MOST_COUPLED):
@@ -68,7 +71,11 @@ def _auto(problem: Problem, shape: Shape) -> Solver:
 
 def _suits_cocoa(problem: Problem, shape: Shape) -> bool:
     """Its rounds grow with the blocks, and its vectors have room for features that no row has."""
-    if not shape.sparse or problem.loss.coupled or CoCoA("dual").obstacle(problem, shape):
+    if CoCoA("dual").obstacle(problem, shape):
+        return False
+    if not shape.sparse:  # a preconditioner would lead out of the rows' span, where the optimum is
+        return _TALL * shape.n_rows <= shape.n_features
+    if problem.loss.coupled:
         return False
     roomy = problem.n_outputs > 1 and 8 * shape.n_features > max(shape.nnz, SMALL_ENTRIES // 8)
     return shape.small and not roomy

@@ -261,3 +261,19 @@ def test_one_matrix_in_memory_gets_blocks_by_its_size(model, monkeypatch):
     rng = np.random.default_rng(0)
     X = sp.random_array((8000, 2100), density=0.005, rng=rng, format="csr")
     assert model.fit(X, X @ rng.standard_normal(2100) > 0).n_blocks_ == 8
+
+
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(C=1e4), LinearSVC(loss="hinge"), Ridge(0.1)], ids=repr
+)
+def test_a_few_rows_of_many_features_are_solved_in_their_span(model):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 4)) @ rng.standard_normal((4, 5000)) + rng.random((40, 5000))
+    y = np.arange(40) % 3
+    model.set_params(tol=1e-6).fit(X, y)
+    assert model.solver_ == "newton"
+    assert model.history_["primal"][-1] == pytest.approx(objective(model, X, y), rel=1e-6)
+    left, sizes, _ = np.linalg.svd(X, full_matrices=False)
+    narrow = clone(model).fit(left * sizes, y)
+    assert objective(model, X, y) == pytest.approx(objective(narrow, left * sizes, y), rel=3e-6)
+    assert len(model.set_params(warm_start=True).fit(X, y).history_["primal"]) <= 60

@@ -49,7 +49,7 @@ class Succession(Solver):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         blocks = self.first.blocks(problem, data)
-        if self.first.by_tasks and not Shape.of(data).small:
+        if self.first.by_tasks and data.sparse and not Shape.of(data).small:
             return many_row_blocks(problem, data)  # such blocks are large enough to need few rounds
         return blocks
 

@@ -127,7 +127,8 @@ def _adapt(
         state.memory.clear()  # curvature that was seen this far off would mislead
     moving = gain > 1e-15 * primal
     if smoothing := state.smoothing:
-        caught_up = gain <= 0.5 * kink_gap
+        # After a step that was cut short, the rows at the kink are not yet the right ones.
+        caught_up = (gain <= 0.5 * kink_gap) & ((lengths > 0.5) | (gain <= 1e-3 * kink_gap))
         least = smoothing.stiffness < 1e-9 * smoothing.first_stiffness
         smoothing.advance = caught_up & ~(least | (kink_gap <= 0.3 * tol * primal))
         moving |= smoothing.advance

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.objectives import Loss
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection
 from daskml_cocoa.linear.problem import LEAST_CURVATURE, Rows
 from daskml_cocoa.linear.solver import Run
@@ -28,7 +29,7 @@ class Smoothing:
         """As wide as a row's loss, and wider under a weak penalty, so that it begins as a firm one."""
         width = np.maximum(loss / cost, 1e-100)
         l2 = np.array([np.mean(penalty.l2) or np.inf for penalty in run.problem.penalties])
-        weakness = np.maximum(cost / run.shape.n_rows / l2, 1)
+        weakness = np.clip(cost / run.shape.n_rows / l2, 2, 1e4)  # at 1, all rows start on an edge
         return cls(width * weakness, width, np.zeros(len(loss), bool))
 
 
@@ -46,6 +47,14 @@ def _duals(
     if smoothing is None:
         return loss.dual(rows.y, margins)
     return loss.step(shard.state.multipliers, rows.y, margins, smoothing.stiffness[:, None])
+
+
+def smoothed_curvature(
+    loss: Loss, multipliers: Array, y: Array, margins: Array, stiffness: Array, duals: Array
+) -> Array:
+    """That of the rows whose duals answer a nudge, which is as small as rounding allows."""
+    nudge = 1e-13 * (np.abs(margins) + np.abs(y) + stiffness * np.abs(duals)) + 1e-200
+    return (loss.step(multipliers, y, margins + nudge, stiffness) != duals) / stiffness
 
 
 def start_multipliers(shard: Shard, centred: CentredProblem, coef: Array) -> tuple[Array, Array]:
@@ -82,8 +91,7 @@ def newton_terms(
             reached = loss.step(multipliers, rows.y, margins, stiffness * SHARPEN)
             multipliers[smoothing.advance] = reached[smoothing.advance]
         duals = _duals(shard, centred, rows, margins, smoothing)
-        nudged = _duals(shard, centred, rows, margins + 1e-6 * stiffness, smoothing)
-        curvature = (nudged != duals) / stiffness
+        curvature = smoothed_curvature(loss, multipliers, rows.y, margins, stiffness, duals)
         kink_gap = value - problem.weigh(rows, loss.dual_value(rows.y, duals) - duals * margins)
     correlations = centred.correlations(shard.block, rows.cost * duals)
     second = hessians(shard, centred, coef, rows, duals, curvature, accuracy)

@@ -11,6 +11,7 @@ from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.linear.solvers.gram import product_type
 from daskml_cocoa.linear.solvers.newton.hessian import sample_factors
+from daskml_cocoa.linear.solvers.newton.terms import smoothed_curvature
 from daskml_cocoa.runtime import Shard, Team, add, record
 
 from .exchange import add_present, gathered, total, total_by_slice
@@ -219,8 +220,8 @@ def _curvature(shard: Shard, stiffness: Array | None) -> Array:
     own, margins = _own(shard), shard.state.margins
     if stiffness is None:
         return own.problem.loss.curvature(own.rows.y, margins)
-    nudged = _duals(shard, margins + 1e-6 * stiffness[:, None], stiffness)
-    return (nudged != _duals(shard, margins, stiffness)) / stiffness[:, None]
+    loss, duals = own.problem.loss, _duals(shard, margins, stiffness)
+    return smoothed_curvature(loss, shard.state.multipliers, own.rows.y, margins, stiffness[:, None], duals)
 
 
 def fall_norm(shard: Shard, slot: int) -> Any:
