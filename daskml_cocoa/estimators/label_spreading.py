@@ -28,7 +28,7 @@ from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
 from daskml_cocoa.graph.algorithms.spreading import Spreading
 from daskml_cocoa.graph.engine import Result, run_on
 from daskml_cocoa.runtime import Shard, Shards
-from daskml_cocoa.runtime.disk import Folder
+from daskml_cocoa.runtime.storage.disk import Folder
 
 from .base import COMMON_CONSTRAINTS, Classifier
 from .progress import Reporter, reporting

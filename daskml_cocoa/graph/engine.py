@@ -12,9 +12,9 @@ import numpy as np
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Algorithm, Checkpoint, Observer, Report, Shards, drive
-from daskml_cocoa.runtime.disk import Folder, as_folders
 from daskml_cocoa.runtime.loop import worker_loop
 from daskml_cocoa.runtime.progress import progress_bar
+from daskml_cocoa.runtime.storage.disk import Folder, as_folders
 
 from . import layout
 from .adjacency import PARTITION_BYTES, opened

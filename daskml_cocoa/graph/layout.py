@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from daskml_cocoa._jit import readonly
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.runtime import Shard, Team
-from daskml_cocoa.runtime.disk import DiskBlocks, Folder
+from daskml_cocoa.runtime.storage.disk import DiskBlocks, Folder
 
 from .colouring import colour_graph
 from .partition import EdgeTransfer, VertexCut

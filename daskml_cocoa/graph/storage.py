@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.disk import DiskBlocks, Folder, prefetched
+from daskml_cocoa.runtime.storage.disk import DiskBlocks, Folder, prefetched
 
 from .edges import Edges, Gather
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import scipy.sparse as sp
 
 from .cluster.session import Session
-from .spill import Spillable, Spilled
+from .storage.spill import Spillable, Spilled
 
 
 @dataclass(frozen=True)

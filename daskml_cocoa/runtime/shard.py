@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .spill import SpillFile, unspilled
+from .storage.spill import SpillFile, unspilled
 
 StatePiece: TypeAlias = tuple[int, bytes]  # a shard's index, and the next part of its saved state
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from daskml_cocoa.runtime.disk import DiskBlocks, prefetched
+from daskml_cocoa.runtime.storage.disk import DiskBlocks, prefetched
 
 
 def files_open_in(folder):

@@ -14,8 +14,9 @@ import scipy.sparse as sp
 
 from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, Ridge
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Shards, disk
+from daskml_cocoa.runtime import Shards
 from daskml_cocoa.runtime.recovery.digest import InputChanged
+from daskml_cocoa.runtime.storage import disk
 from daskml_cocoa.solvers import CoCoA, ParameterServer, Strads
 from tests.clusters import eventually, kill, patched_everywhere, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature

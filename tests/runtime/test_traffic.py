@@ -14,7 +14,7 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.runtime.cluster.placement import place_in_runs
 from daskml_cocoa.runtime.cluster.session import Session
-from daskml_cocoa.runtime.cluster.topology import broadcast_parents, merges
+from daskml_cocoa.runtime.collectives.topology import broadcast_parents, merges
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import start_cluster
 from tests.disturbance import disturbed, lazy_data

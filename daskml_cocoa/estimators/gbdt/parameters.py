@@ -11,7 +11,7 @@ import numpy as np
 
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator
-from daskml_cocoa.runtime.disk import Folder
+from daskml_cocoa.runtime.storage.disk import Folder
 from daskml_cocoa.trees.storage.binning import MAX_BINS
 
 from . import compatibility

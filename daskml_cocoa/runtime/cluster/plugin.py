@@ -21,9 +21,9 @@ from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.collectives.link import Mailbox, WorkerLink
 from daskml_cocoa.runtime.constants import Constants
-from daskml_cocoa.runtime.disk import DiskBlocks
 from daskml_cocoa.runtime.shard import Shard, StateLost, StatePiece
-from daskml_cocoa.runtime.spill import SpillFile
+from daskml_cocoa.runtime.storage.disk import DiskBlocks
+from daskml_cocoa.runtime.storage.spill import SpillFile
 
 from .memory import BLOCK_SHARE, has_room, reuse_freed_memory
 

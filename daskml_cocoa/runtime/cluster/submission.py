@@ -8,8 +8,9 @@ import dask
 from dask.task_spec import List, Task, TaskRef
 from distributed import Future
 
+from daskml_cocoa.runtime.collectives.topology import broadcast_parents, merges
+
 from . import tasks
-from .topology import broadcast_parents, merges
 
 
 def map_pinned(

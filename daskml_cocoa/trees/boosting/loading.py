@@ -13,8 +13,8 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import Dataset, RowBlock
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
-from daskml_cocoa.runtime.disk import DiskBlocks
-from daskml_cocoa.runtime.spill import ArrayFile
+from daskml_cocoa.runtime.storage.disk import DiskBlocks
+from daskml_cocoa.runtime.storage.spill import ArrayFile
 from daskml_cocoa.trees.growing.fixed_point import WeightBounds
 from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
 from daskml_cocoa.trees.growing.split import Features

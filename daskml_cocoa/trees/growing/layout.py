@@ -17,11 +17,11 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.collectives.fold import add
-from daskml_cocoa.runtime.disk import prefetched
+from daskml_cocoa.runtime.storage.disk import prefetched
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.pages import Page, Routes
-from daskml_cocoa.trees.storage.partition import Workspace
+from daskml_cocoa.trees.storage.partition import PageBuffers
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part
 from daskml_cocoa.trees.storage.rows import TrainingRows
 from daskml_cocoa.trees.storage.sketch import Sketch
@@ -144,12 +144,12 @@ class RowLayout(Layout):
         self.team.spread(on_thread, range(len(rooms)))
         self._pending = None
 
-    def _accumulate(self, blocks: range, room: Workspace, ids: Array, out: Array) -> None:
+    def _accumulate(self, blocks: range, room: PageBuffers, ids: Array, out: Array) -> None:
         for page, rows in self._routed(blocks, room):
             page.accumulate(rows.select(page.number, ids, room), out)
 
     def _routed(
-        self, indices: Iterable[int], room: Workspace
+        self, indices: Iterable[int], room: PageBuffers
     ) -> Iterator[tuple[Page, TrainingRows]]:
         """Some blocks' pages and their rows, which have been sent down to the newest level."""
         pages = ((page, self.rows[i]) for i in indices for page in self._parts[i].pages)
@@ -166,7 +166,7 @@ class ColumnLayout(Layout):
         super().__init__(team, settings)
         self._parts: list[Part] = [part for shard in team.shards for part in shard.cache["parts"]]
         # A worker's shards all describe the same rows, so they share the first one's.
-        first, self._room = team.shards[0], Workspace()
+        first, self._room = team.shards[0], PageBuffers()
         self.rows = [first.cache["rows"]]
         state = self.rows[0].adopt(first.state)
         for shard in team.shards:

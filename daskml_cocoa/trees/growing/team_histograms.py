@@ -7,7 +7,7 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Team
-from daskml_cocoa.trees.storage.partition import Workspace
+from daskml_cocoa.trees.storage.partition import PageBuffers
 from daskml_cocoa.trees.storage.parts import BinnedPart
 
 from . import histogram
@@ -15,7 +15,7 @@ from .cells import WIDE
 from .histogram import carve
 
 # accumulate(blocks, room, ids, out) adds some blocks' rows to the histograms of some nodes.
-Accumulate = Callable[[range, Workspace, Array, Array], None]
+Accumulate = Callable[[range, PageBuffers, Array, Array], None]
 
 
 class TeamHistograms:
@@ -55,7 +55,7 @@ class TeamHistograms:
         # These are reused, because fresh pages cost more than filling them.
         words = np.empty((n_threads + 1, self._batch_size * n_cells * WIDE), np.int64)
         self._outbox, *self._local = words
-        self.rooms = [Workspace() for _ in range(n_threads)]
+        self.rooms = [PageBuffers() for _ in range(n_threads)]
 
     def batches(self, out: Array) -> list[slice]:
         size = self._batch_size * WIDE // out.shape[2]

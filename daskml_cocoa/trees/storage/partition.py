@@ -7,7 +7,7 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel, prefetch
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.spill import Spillable
+from daskml_cocoa.runtime.storage.spill import Spillable
 from daskml_cocoa.trees.growing.cells import PACKED
 
 PAGE_ROWS = 1 << 16  # so a row's number within its page takes two bytes
@@ -28,7 +28,7 @@ class Selection(NamedTuple):
     bounds: Array
 
 
-class Workspace:
+class PageBuffers:
     """One thread's buffers for a page. Fresh ones would cost more in page faults than in use."""
 
     def __init__(self) -> None:
@@ -59,14 +59,16 @@ class NodePartition:
         for page in range(len(self.pages)):
             _reset(*self.of(page))
 
-    def split(self, page: int, parents: Array, right: Array, first: int, room: Workspace) -> None:
+    def split(self, page: int, parents: Array, right: Array, first: int, room: PageBuffers) -> None:
         """Send these nodes' rows to their children, which are numbered from `first`."""
         self._n_nodes = first + 2 * len(parents)
         if self._n_nodes > self._spans.shape[1]:
             self._spans = np.pad(self._spans, [(0, 0), (0, self._n_nodes), (0, 0)])
         _split(*self.of(page), parents, right, first, room.rows)
 
-    def select(self, page: int, ids: Array, cells: Array, sift: bool, room: Workspace) -> Selection:
+    def select(
+        self, page: int, ids: Array, cells: Array, sift: bool, room: PageBuffers
+    ) -> Selection:
         """Given the cells of all pages. To `sift` is to leave out the rows whose cells are zero."""
         own, words = cells[self.pages[page]], room.words
         if cells.shape[1] == PACKED:

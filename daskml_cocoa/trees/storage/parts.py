@@ -15,7 +15,7 @@ from daskml_cocoa.trees.settings import Settings
 from .binning import Bins
 from .columns import absent_value, sort_columns
 from .pages import Page, Routes, absent_cells, make_pages
-from .partition import Workspace
+from .partition import PageBuffers
 from .rows import TrainingRows
 from .sketch import Sketch
 
@@ -60,7 +60,7 @@ class BinnedPart:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
             self._histograms = Histograms(self.features, self.bins, self.absent, budget)
-            self._room = Workspace()
+            self._room = PageBuffers()
 
         def fill(ids: Array, out: Array) -> None:
             out.fill(0)

@@ -10,14 +10,14 @@ import numpy as np
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
-from daskml_cocoa.runtime.disk import drop_pages
-from daskml_cocoa.runtime.spill import Spillable
+from daskml_cocoa.runtime.storage.disk import drop_pages
+from daskml_cocoa.runtime.storage.spill import Spillable
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
 
-from .partition import NodePartition, Selection, Workspace
+from .partition import NodePartition, PageBuffers, Selection
 
 _ALL_ONES = readonly(np.empty(0))
 
@@ -162,7 +162,7 @@ class TrainingRows:
     def cells(self) -> Array:
         return self._packed if self.is_packed else self.pairs
 
-    def select(self, page: int, ids: Array, room: Workspace) -> Selection:
+    def select(self, page: int, ids: Array, room: PageBuffers) -> Selection:
         """A page's rows that count, of these nodes."""
         return self.partition.select(page, ids, self.cells, self.some_excluded, room)
 

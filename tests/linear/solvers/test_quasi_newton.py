@@ -139,7 +139,7 @@ def test_products_match_numpy(seed, sparse, outputs, head):
     origin, columns = np.eye(7)[0] * 5, np.append(7, rng.permutation(7))
     reach = rng.integers(head, 9)
     design = Design(
-        layout.Layout(columns, 7, head, reach, 1.0, [0, 8], origin), 2.0, outputs, sparse
+        layout.VectorLayout(columns, 7, head, reach, 1.0, [0, 8], origin), 2.0, outputs, sparse
     )
     Z = np.column_stack([X - origin, np.full(20, 2.0)])[:, columns]
     X = sp.csr_array(X) if sparse else X

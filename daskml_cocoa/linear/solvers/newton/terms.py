@@ -26,7 +26,7 @@ class Smoothing:
 
     @classmethod
     def start(cls, run: Run, loss: Array, cost: Array) -> Self:
-        """As wide as a row's loss, and wider under a weak penalty, so that it begins as a firm one."""
+        """As wide as a row's loss, and wider under a weak penalty, to act as a firm one does."""
         width = np.maximum(loss / cost, 1e-100)
         l2 = np.array([np.mean(penalty.l2) or np.inf for penalty in run.problem.penalties])
         weakness = np.clip(cost / run.shape.n_rows / l2, 2, 1e4)  # at 1, all rows start on an edge

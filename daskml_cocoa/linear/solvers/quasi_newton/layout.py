@@ -65,7 +65,7 @@ def _column_moments(rows: Lines, weights: Array) -> Array:
 
 
 @record
-class Layout:
+class VectorLayout:
     """A vector of the solver has the intercept, then the heaviest columns, then the others in use.
 
     The preconditioner has the Hessian's entries between the first `head` places and the first

@@ -15,7 +15,7 @@ from daskml_cocoa.linear.solvers.newton.terms import smoothed_curvature
 from daskml_cocoa.runtime import Shard, Team, add, record
 
 from .exchange import add_present, gathered, total, total_by_slice
-from .layout import Layout
+from .layout import VectorLayout
 from .preconditioner import Preconditioner
 from .products import Design
 from .slices import ModelSlice, SlicePenalty, SliceSums
@@ -37,7 +37,7 @@ class Workspace:
     """What follows from the problem, and what one part of a round leaves for the next."""
 
     problem: Problem
-    layout: Layout
+    layout: VectorLayout
     design: Design
     rows: Rows
     penalty: Any  # on the block's slice
@@ -58,7 +58,7 @@ class PointSums(NamedTuple):
     kink_gap: Array  # the part of the gap that is due to smoothing
 
 
-def attach(shard: Shard, problem: Problem, layout: Layout, design: Design) -> None:
+def attach(shard: Shard, problem: Problem, layout: VectorLayout, design: Design) -> None:
     penalty = None
     if shard.index < len(layout.slices):
         columns = layout.columns[layout.slices[shard.index]]
@@ -221,7 +221,9 @@ def _curvature(shard: Shard, stiffness: Array | None) -> Array:
     if stiffness is None:
         return own.problem.loss.curvature(own.rows.y, margins)
     loss, duals = own.problem.loss, _duals(shard, margins, stiffness)
-    return smoothed_curvature(loss, shard.state.multipliers, own.rows.y, margins, stiffness[:, None], duals)
+    return smoothed_curvature(
+        loss, shard.state.multipliers, own.rows.y, margins, stiffness[:, None], duals
+    )
 
 
 def fall_norm(shard: Shard, slot: int) -> Any:

@@ -1,4 +1,4 @@
-"""A block's products with vectors in a `Layout`, for all outputs in one pass."""
+"""A block's products with vectors in a `VectorLayout`, for all outputs in one pass."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -22,7 +22,7 @@ from daskml_cocoa.linear.kernels.lines import (
     writable,
 )
 
-from .layout import Layout
+from .layout import VectorLayout
 
 _TILE_ENTRIES = 1 << 16  # of a dense matrix, that are widened to float64 at a time
 _BATCH_ROWS = 512
@@ -36,7 +36,7 @@ class Design:
     trip to memory, and never have a vector with room for the columns that are not in use.
     """
 
-    def __init__(self, layout: Layout, bias: float, n_outputs: int, sparse: bool) -> None:
+    def __init__(self, layout: VectorLayout, bias: float, n_outputs: int, sparse: bool) -> None:
         self._layout, self._bias, self._origin = layout, float(bias), layout.origin
         self._side_by_side = sparse and n_outputs > 1
         self._places = layout.places()

@@ -19,7 +19,7 @@ from daskml_cocoa.runtime import Blocks, ShardCalls, record
 
 from . import local
 from .exchange import add_present
-from .layout import Layout, survey
+from .layout import VectorLayout, survey
 from .memory import Memory
 from .products import Design
 from .step_length import step_length
@@ -34,7 +34,7 @@ _QUICK = 6  # rounds: if the multipliers can move again so soon, the smoothing i
 
 @record
 class QuasiNewtonState:
-    layout: Layout
+    layout: VectorLayout
     memory: Memory
     smoothing: Smoothing | None
     share: float  # of the rows, for the preconditioner
@@ -82,7 +82,7 @@ class QuasiNewton(Solver):
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> QuasiNewtonState:
         problem, sums = run.problem, shards.map_reduce(survey, run.problem)
-        layout = Layout.of(problem, run.shape, sums, len(shards))
+        layout = VectorLayout.of(problem, run.shape, sums, len(shards))
         _attach(run, shards, layout)
         mean_y = sums.y / np.maximum(sums.cost, 1e-300)
         first = _first_point(problem, layout, coef, sums.x / sums.cost.mean(), mean_y)
@@ -114,13 +114,13 @@ class QuasiNewton(Solver):
             yield found
 
 
-def _attach(run: Run, shards: ShardCalls, layout: Layout) -> None:
+def _attach(run: Run, shards: ShardCalls, layout: VectorLayout) -> None:
     design = Design(layout, run.problem.bias, run.problem.n_outputs, run.shape.sparse)
     shards.prepare(local.attach, run.problem, layout, design)
 
 
 def _first_point(
-    problem: Problem, layout: Layout, coef: Array, mean_x: Array, mean_y: Array
+    problem: Problem, layout: VectorLayout, coef: Array, mean_x: Array, mean_y: Array
 ) -> Array:
     """In the layout, or from a cold start the intercepts alone."""
     features = coef[:, layout.columns[1:]]

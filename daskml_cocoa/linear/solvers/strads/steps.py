@@ -70,7 +70,7 @@ class _Quadratic(NamedTuple):
     intercept_gain: float
 
 
-class _Move(NamedTuple):
+class _BlockMove(NamedTuple):
     """The sum of a block's moves."""
 
     margins: Array
@@ -187,7 +187,7 @@ def _model(problem: Problem, rows: Rows, now: StradsState) -> _Quadratic:
 
 def _propose(
     shard: Shard, problem: Problem, model: _Quadratic, batches: dict[int, Array], control: bool
-) -> tuple[_Move, list[tuple[int, Array, Array]]]:
+) -> tuple[_BlockMove, list[tuple[int, Array, Array]]]:
     """The block's move, and the (output, indices, values) to write if it is taken."""
     batch, last_change = batches[shard.index], shard.state.last_change
     last_change[batch] = 0
@@ -216,10 +216,12 @@ def _propose(
         rise += penalty.take(kept).value(new[kept]) - penalty.take(kept).value(old[kept])
         writes.append((output, indices[kept], new[kept]))
     gain = 2 * predicted - 0.5 * np.vdot(margins, model.curvature * margins)
-    return _Move(margins, offsets, predicted, gain, rise, len(batch)), writes
+    return _BlockMove(margins, offsets, predicted, gain, rise, len(batch)), writes
 
 
-def _combine(moves: list[_Move], curvature: Array, control: bool) -> tuple[set[int], _Move]:
+def _combine(
+    moves: list[_BlockMove], curvature: Array, control: bool
+) -> tuple[set[int], _BlockMove]:
     """The blocks' moves, added up under the rule that `add_moves` applies within a block."""
     first, *ranked = sorted(range(len(moves)), key=lambda index: -moves[index].gain)
     kept, total = {first}, moves[first]
@@ -228,7 +230,7 @@ def _combine(moves: list[_Move], curvature: Array, control: bool) -> tuple[set[i
         interference = np.vdot(move.margins, curvature * total.margins)
         if not control or interference <= TOLERATED * move.gain:
             kept.add(index)
-            total = _Move(*(a + b for a, b in zip(total, move, strict=True)))  # type: ignore[operator]
+            total = _BlockMove(*(a + b for a, b in zip(total, move, strict=True)))  # type: ignore[operator]
             total = total._replace(gain=total.gain - interference)
     return kept, total._replace(updates=sum(move.updates for move in moves))
 

@@ -52,9 +52,11 @@ def solve_restricted(
         dual = problem.bound(rows, duals, feasibility)
         primal = problem.loss_value(rows, margins) + problem.penalty_value(coef)
         gaps, objectives = primal - dual, [*objectives, primal.sum()]
-        if step > 1 and not problem.loss.quadratic:
-            if objectives[-2] - objectives[-1] < _SPENT * (objectives[0] - objectives[-1]):
-                break
+        spent = step > 1 and objectives[-2] - objectives[-1] < _SPENT * (
+            objectives[0] - objectives[-1]
+        )
+        if spent and not problem.loss.quadratic:
+            break
         if len(free := problem.unpenalised):  # the bound skips them, so it is only an estimate
             skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
             gaps = np.abs(gaps) + skipped + (0 if step else np.inf)
