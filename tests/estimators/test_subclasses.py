@@ -12,13 +12,14 @@ from daskml_cocoa.estimators.persistence import ESTIMATORS
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_subclass_adds_one_parameter_and_drops_the_rest(name):
     parent = getattr(daskml_cocoa, name)
+    kept = {"drop": "first"} if name == "TableEncoder" else {"verbose": True}
 
     class Child(parent):
-        def __init__(self, extra=1, verbose=False):
-            super().__init__(verbose=verbose)
+        def __init__(self, extra=1):
+            super().__init__(**kept)
             self.extra = extra
 
-    child = clone(Child(extra=2, verbose=True))
+    child = clone(Child(extra=2))
     defaults = {key: each.default for key, each in inspect.signature(parent).parameters.items()}
-    assert child.get_params() == {"extra": 2, "verbose": True}
-    assert vars(child) == defaults | child.get_params()
+    assert child.get_params() == {"extra": 2}
+    assert vars(child) == defaults | kept | {"extra": 2}

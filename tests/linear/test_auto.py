@@ -277,3 +277,15 @@ def test_a_few_rows_of_many_features_are_solved_in_their_span(model):
     narrow = clone(model).fit(left * sizes, y)
     assert objective(model, X, y) == pytest.approx(objective(narrow, left * sizes, y), rel=3e-6)
     assert len(model.set_params(warm_start=True).fit(X, y).history_["primal"]) <= 60
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["newton", "quasi_newton", "cocoa"])
+def test_a_warm_start_from_a_model_with_no_loss_certifies(solver):
+    X = np.random.default_rng(0).standard_normal((30, 100))
+    y = np.arange(30) % 2
+    model = LinearSVC(loss="hinge", solver=solver, warm_start=True).fit(X, y)
+    cold = objective(model, X, y)
+    model.coef_, model.intercept_ = 1.01 * model.coef_, 1.01 * model.intercept_
+    assert ((2 * y - 1) * model.decision_function(X)).min() > 1
+    assert objective(model.fit(X, y), X, y) == pytest.approx(cold, rel=2e-4)

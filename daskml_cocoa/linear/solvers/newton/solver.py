@@ -68,9 +68,7 @@ class Newton(Solver):
         problem, p = run.problem, run.shape.n_features
         means, smoothing = centre(run, shards, coef), None
         if not problem.loss.smooth:
-            loss, cost = shards.map_reduce(
-                start_multipliers, CentredProblem.of(problem, means), coef
-            )
+            loss, cost = shards.map_reduce(start_multipliers, CentredProblem.of(problem, means))
             smoothing = Smoothing.start(run, loss, cost)
         products = min(p**2, _SPARSE_PRODUCT * (1 + run.shape.nnz / run.shape.n_rows) ** 2)
         sample_size = max(_SAMPLE_PRODUCTS / products, 16.0 * p)

@@ -26,7 +26,10 @@ class Smoothing:
 
     @classmethod
     def start(cls, run: Run, loss: Array, cost: Array) -> Self:
-        """As wide as a row's loss, and wider under a weak penalty, to act as a firm one does."""
+        """As wide as a row's `loss` in the null model, and wider under a weak penalty.
+
+        A warm start's own loss will not do: it may be zero, with the multipliers still to find.
+        """
         width = np.maximum(loss / cost, 1e-100)
         l2 = np.array([np.mean(penalty.l2) or np.inf for penalty in run.problem.penalties])
         weakness = np.clip(cost / run.shape.n_rows / l2, 2, 1e4)  # at 1, all rows start on an edge
@@ -57,12 +60,11 @@ def smoothed_curvature(
     return (loss.step(multipliers, y, margins + nudge, stiffness) != duals) / stiffness
 
 
-def start_multipliers(shard: Shard, centred: CentredProblem, coef: Array) -> tuple[Array, Array]:
+def start_multipliers(shard: Shard, centred: CentredProblem) -> tuple[Array, Array]:
+    """Returns the null model's loss, and the cost of the rows."""
     rows = centred.rows(shard.block)
     shard.state = NewtonBlockState(multipliers=np.zeros(rows.y.shape))
-    return centred.problem.loss_value(rows, centred.margins(shard.block, coef)), rows.cost.sum(
-        axis=1
-    )
+    return centred.problem.loss_value(rows, np.zeros(rows.y.shape)), rows.cost.sum(axis=1)
 
 
 def newton_terms(

@@ -117,8 +117,9 @@ def _duals(shard: Shard, margins: Array, stiffness: Array | None) -> Array:
     return own.problem.loss.step(shard.state.multipliers, own.rows.y, margins, stiffness[:, None])
 
 
-def loss_at_start(shard: Shard) -> Array:
-    return _own(shard).problem.loss_value(_own(shard).rows, shard.state.margins)
+def null_loss(shard: Shard) -> Array:
+    own = _own(shard)
+    return own.problem.loss_value(own.rows, np.zeros(own.rows.y.shape))
 
 
 def advance_multipliers(shard: Shard, stiffness: Array, outputs: Array) -> None:

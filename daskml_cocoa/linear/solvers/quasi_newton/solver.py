@@ -91,7 +91,7 @@ class QuasiNewton(Solver):
         shards.together(local.begin, first, slots, sums.cost, mean_y)
         smoothing = None
         if not problem.loss.smooth:
-            smoothing = Smoothing.start(run, shards.map_reduce(local.loss_at_start), sums.cost)
+            smoothing = Smoothing.start(run, shards.map_reduce(local.null_loss), sums.cost)
         memory = Memory.empty(len(problem.total(mean_y)), slots)
         state = QuasiNewtonState(layout, memory, smoothing, layout.share)
         _arrive(run, shards, state, None)
@@ -213,9 +213,11 @@ def _adapt(run: Run, state: QuasiNewtonState, gain: Array) -> None:
     state.rounds += 1
     moving = gain > 1e-17 * state.primal
     if smoothing := state.smoothing:
-        caught_up = state.gaps[1] <= 0.5 * state.kink_gap
+        (head, rest), kink = state.gaps, state.kink_gap
+        # Heavy columns overstate the head's part, so it need not be as small as the rest.
+        caught_up = (rest <= 0.5 * kink) & ((head <= 10 * kink) | (gain <= 1e-6 * kink))
         least = smoothing.stiffness < 1e-9 * smoothing.first_stiffness
-        smoothing.advance = caught_up & ~(least | (state.kink_gap <= 0.3 * run.tol * state.primal))
+        smoothing.advance = caught_up & ~(least | (kink <= 0.3 * run.tol * state.primal))
         moving |= smoothing.advance
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:

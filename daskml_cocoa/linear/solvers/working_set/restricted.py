@@ -52,10 +52,8 @@ def solve_restricted(
         dual = problem.bound(rows, duals, feasibility)
         primal = problem.loss_value(rows, margins) + problem.penalty_value(coef)
         gaps, objectives = primal - dual, [*objectives, primal.sum()]
-        spent = step > 1 and objectives[-2] - objectives[-1] < _SPENT * (
-            objectives[0] - objectives[-1]
-        )
-        if spent and not problem.loss.quadratic:
+        gains = -np.diff(objectives)
+        if step > 1 and not problem.loss.quadratic and gains[-1] < _SPENT * gains.sum():
             break
         if len(free := problem.unpenalised):  # the bound skips them, so it is only an estimate
             skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
