@@ -1,11 +1,25 @@
 """The model does not depend on how many workers there are, even none at first."""
 
+import dask.array as da
 import numpy as np
+import pytest
+import scipy.sparse as sp
 from distributed.comm import tcp
 
+from daskml_cocoa import (
+    Lasso,
+    LassoCV,
+    LinearSVC,
+    LogisticRegression,
+    LogisticRegressionCV,
+    PoissonRegressor,
+    Ridge,
+    RidgeCV,
+)
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
-from tests.clusters import start_cluster
+from tests.clusters import patched_everywhere, start_cluster
+from tests.data.several_blocks import several_blocks
 from tests.disturbance import MODELS, lazy_data, signature
 
 
@@ -15,6 +29,38 @@ def test_eight_workers_of_two_threads_give_the_model_that_no_cluster_gives():
     twins = [signature(MODELS[name]().fit(X, y)) for name in names]
     with start_cluster(n_workers=8, threads=2):
         assert [signature(MODELS[name]().fit(X, y)) for name in names] == twins
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_every_sum_may_go_by_slices():
+    """As those of wide data do, on three workers or more."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 12)) * (rng.random((400, 12)) < 0.4)
+    y = np.digitize(X[:, 0] + rng.normal(size=400), [-0.5, 0.5])
+    free = {"penalty_factor": {0: 0}, "standardize": True}
+    models = [
+        *(LogisticRegression(solver=solver, **free) for solver in ("newton", "quasi_newton")),
+        *(LinearSVC(loss="hinge", solver=solver) for solver in ("newton", "quasi_newton")),
+        *(Lasso(0.01, solver=solver) for solver in ("working_set", "strads", "quasi_newton")),
+        *(Ridge(), PoissonRegressor(), RidgeCV(cv=2), LassoCV(alphas=2, cv=2)),
+        LogisticRegressionCV(Cs=2, cv=2),
+    ]
+
+    def coefficients():
+        with several_blocks():
+            return [
+                model.set_params(max_iter=4).fit(da.from_array(given, (50, -1)), y).coef_.tolist()
+                for model in models
+                for given in (X, sp.csr_array(X))
+            ]
+
+    twins = coefficients()
+    with (
+        start_cluster(n_workers=4) as client,
+        patched_everywhere(client, "daskml_cocoa.runtime.collectives.reduction.SLICED_BYTES", 1),
+        patched_everywhere(client, "daskml_cocoa.runtime.collectives.team.SLICED_BYTES", 1),
+    ):
+        assert coefficients() == twins
 
 
 def test_neither_client_nor_scheduler_gets_a_vector_for_each_worker(monkeypatch):

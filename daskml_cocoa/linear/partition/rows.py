@@ -98,9 +98,10 @@ def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, An
     return sums, stored_counts(shard.block.X), first_row(shard)
 
 
-def first_row(shard: Shard) -> Any:
+def first_row(shard: Shard) -> Array:
     """Summed over the blocks, the first row of all."""
-    return 0.0 if shard.index else combine(shard.block.X[:1], np.ones((1, 1)))[0]
+    X = shard.block.X
+    return np.zeros(X.shape[1]) if shard.index else combine(X[:1], np.ones((1, 1)))[0]
 
 
 def exact_if_constant(means: Array, first: Array) -> Array:

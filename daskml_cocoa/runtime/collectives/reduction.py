@@ -25,8 +25,12 @@ class _Placeholder:
 
     shape: tuple[int, ...]
 
-    def __add__(self, other: "_Placeholder") -> "_Placeholder":
+    def __add__(self, other: Any) -> "_Placeholder":
+        if not isinstance(other, _Placeholder) or other != self:
+            raise ValueError(f"Every block's term of a sum must have the shape {self.shape}.")
         return self
+
+    __radd__ = __add__
 
 
 def reduce_to_first(team: Team, own: dict[Node, Any], combine: Combine | None) -> dict[Node, Any]:

@@ -1,7 +1,7 @@
 """Which columns the solver keeps, in what order, and which block holds each slice of them."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     squares: Array
     y: Array
     cost: Array
-    first_row: Any
+    first_row: Array
 
 
 def survey(shard: Shard, problem: Problem) -> Survey:
