@@ -1,5 +1,6 @@
 """Private networks that nothing outside can reach. They need Linux, `unshare`, `ip` and `tc`."""
 
+import json
 import logging
 import os
 import socket
@@ -38,7 +39,8 @@ def _start(stack, command):
 def count_bytes():
     """Bytes sent and received so far: by the client and scheduler, and then by each worker."""
     counters = psutil.net_io_counters(pernic=True)
-    ports = [counters[name] for name in sorted(counters) if name.startswith("port")]
+    listing = subprocess.check_output(["ip", "-json", "link", "show", "master", "hub"])
+    ports = [counters[link["ifname"]] for link in json.loads(listing)]
     # The client's messages to the scheduler go by loopback, where they count once.
     hub = counters["hub"].bytes_sent + counters["lo"].bytes_sent, counters["hub"].bytes_recv
     return [hub, *((port.bytes_recv, port.bytes_sent) for port in ports)]

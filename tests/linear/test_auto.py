@@ -208,6 +208,17 @@ def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
     assert (model.n_iter_ <= 5) == (limit > 10)
 
 
+def test_many_blocks_do_not_overfill_a_working_set(monkeypatch):
+    monkeypatch.setattr(working_set, "_MAX_ENTRIES", 20_000)
+    monkeypatch.setattr(working_set, "_NEW_ENTRIES", 2500)
+    monkeypatch.setattr(working_set, "cocoa", None)  # to which a full one would give way
+    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
+    X = np.random.default_rng(0).standard_normal((100, 3000))
+    model = Lasso(0.5).fit(X, X[:, :3].sum(axis=1))
+    assert model.n_blocks_ > 20
+    assert np.flatnonzero(model.coef_).tolist() == [0, 1, 2]
+
+
 def test_a_working_set_that_can_gain_no_more_stops():
     X, y, _ = make_data("real")
     with warnings.catch_warnings(action="ignore"):

@@ -41,7 +41,7 @@ class Columns:
 
     def new_ones_allowed(self, wanted: int, budget: float) -> int:
         """`wanted`, or as many average columns as hold about `budget` entries."""
-        return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 10)
+        return max(min(wanted, int(budget * self._width / max(self._X.size, 1))), 1)
 
 
 def targets_of(first: Leader | Shard) -> Targets | None:

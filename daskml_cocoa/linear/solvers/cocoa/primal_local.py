@@ -203,7 +203,7 @@ def _listed(shard: Shard, columns: Columns) -> tuple[Array, Matrix]:
 def _room(columns: Columns, used: Array) -> int:
     """How many columns may join those in use."""
     wanted = max(columns.size // 100, 500)
-    return max(columns.new_ones_allowed(wanted, SMALL_ENTRIES), int(np.count_nonzero(used)))
+    return max(columns.new_ones_allowed(wanted, SMALL_ENTRIES), int(np.count_nonzero(used)), 10)
 
 
 def _solve(

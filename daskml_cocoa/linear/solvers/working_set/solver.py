@@ -135,7 +135,9 @@ def scan_columns(
     wanted = max(columns.size // 100, 1000 // n_blocks)
     if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
         wanted = max(wanted, int(np.count_nonzero(excess > 0)))
-    extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), int(in_use.sum()))
+    # A few at least, if all blocks have room for them, or if a neighbour has entered.
+    few = 10 if in_use.any() else columns.new_ones_allowed(10, _MAX_ENTRIES / 2 / n_blocks)
+    extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), few, int(in_use.sum()))
     in_use[columns.problem.unpenalised] = True
     chosen = choose(excess, in_use, extra)
     taken = columns.take(chosen)
