@@ -153,7 +153,7 @@ def compare_logistic():
     peer = {"solver": "newton-cg", "l1_ratios": (0,), "n_jobs": harness.CORES, "max_iter": 10_000}
     for name, make, rung in [
         ("ours", lambda tol: daskml_cocoa.LogisticRegressionCV(**settings, tol=tol), 6),
-        ("theirs", lambda tol: linear_model.LogisticRegressionCV(**settings, **peer, tol=tol), 9),
+        ("theirs", lambda tol: linear_model.LogisticRegressionCV(**settings, **peer, tol=tol), 7),
     ]:
         fits[name] = race(problem, make, X, y, rung=rung)
     theirs, ours = fits["theirs"], fits["ours"]

@@ -21,7 +21,8 @@ from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-4
 TOLERANCES = [10 ** (-k / 2) for k in range(19)]
-# A peer is dropped at a fit that is still inaccurate and already this much slower than another.
+# A peer is dropped at a fit that is still inaccurate and already this much slower than another,
+# or half as slow and two digits short.
 PATIENCE = 1.2
 
 
@@ -71,7 +72,7 @@ def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY, rung=0):
             if seconds < 10:
                 seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
             return SimpleNamespace(seconds=seconds, model=model)
-        if seconds > limit:
+        if seconds > limit / (1 if error < 100 * accuracy else 2):
             break
         # A rung gains about a digit, so a slow fit that is many digits off can skip some.
         rung += max(1, int(np.log10(error / accuracy)) - 1) if seconds > 2 else 1
