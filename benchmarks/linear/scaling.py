@@ -17,7 +17,7 @@ from distributed import wait
 
 from benchmarks import harness, workloads
 from benchmarks.linear.problems import problems
-from benchmarks.runtime.critical_path import CHUNKS, critical_path
+from benchmarks.runtime.critical_path import CHUNKS, compare
 from daskml_cocoa import Lasso, LinearSVC, LogisticRegression
 
 ROWS, FEATURES, PER_ROW = 2_400_000, 500_000, 30
@@ -49,16 +49,6 @@ def tall_sparse():
     X, y = dask.persist(X, y)
     wait([X, y])
     return X, y
-
-
-def workers(names):
-    rows = []
-    for name in names:
-        one, eight = (critical_path(n, tall_sparse, MODELS[name]) for n in (1, 8))
-        ran = MODELS[name].solver_, len(MODELS[name].history_["primal"])
-        rows.append((name, *ran, *one, *eight, sum(one) / sum(eight)))
-    seconds = [f"{count}: {who}" for count in ("one", "eight") for who in ("worker", "client")]
-    harness.print_table(("CPU seconds", "solver", "rounds", *seconds, "ratio (goal 5)"), rows)
 
 
 def classes():
@@ -107,7 +97,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     wanted = sys.argv[1:] or [*MODELS, "classes", "path"]
     if names := [name for name in wanted if name in MODELS]:
-        workers(names)
+        compare({name: (tall_sparse, MODELS[name]) for name in names})
     for benchmark in (classes, path):
         if benchmark.__name__ in wanted:
             benchmark()

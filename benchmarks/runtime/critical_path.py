@@ -11,10 +11,12 @@ that idle rate, and charges it only for as long as the critical path lasts.
 import sys
 import time
 import warnings
+from functools import partial
 
 import dask.array as da
 import numpy as np
 from distributed import wait
+from sklearn.base import clone
 
 from benchmarks import harness
 from daskml_cocoa import GBDTClassifier, LogisticRegression
@@ -33,18 +35,18 @@ def _linear(chunk, block_id):
     return score + np.random.default_rng(block_id).logistic(size=len(chunk)) > 0
 
 
-PROBLEMS = {
-    "trees": ((4_000_000, 28), _events, GBDTClassifier),
-    "logistic": ((1_200_000, 1000), _linear, LogisticRegression),
-}
-
-
 def generate(shape, label):
     chunks = -(-shape[0] // CHUNKS), shape[1]
     X = da.random.default_rng(0).standard_normal(shape, chunks=chunks, dtype=np.float32).persist()
     y = X.map_blocks(label, drop_axis=1, dtype=bool).persist()
     wait([X, y])
     return X, y
+
+
+PROBLEMS = {
+    "trees": (partial(generate, (4_000_000, 28), _events), GBDTClassifier()),
+    "logistic": (partial(generate, (1_200_000, 1000), _linear), LogisticRegression()),
+}
 
 
 def seconds(client, work):
@@ -56,24 +58,24 @@ def seconds(client, work):
     return worker, here, wall
 
 
-def critical_path(n_workers, shape, label, kind):
+def critical_path(n_workers, make_data, model):
     """A fit's `seconds`, the idle rate, and the path without the idle time that sharing adds."""
     with harness.cluster(n_workers, memory_limit="16GB") as client:
-        X, y = generate(shape, label)
+        X, y = make_data()
         # One round on the same data loads every kernel on every worker.
-        first_round = {"n_estimators" if kind is GBDTClassifier else "max_iter": 1}
-        kind(**first_round).fit(X, y)
-        worker, here, wall = seconds(client, lambda: kind().fit(X, y))
+        first_round = {"n_estimators" if isinstance(model, GBDTClassifier) else "max_iter": 1}
+        clone(model).set_params(**first_round).fit(X, y)
+        worker, here, wall = seconds(client, lambda: model.fit(X, y))
         *idle, waited = seconds(client, lambda: time.sleep(IDLE_SECONDS))
     rate = sum(idle) / waited
     return worker, here, wall, rate, (worker + here - rate * wall) / (1 - rate)
 
 
-def main(names):
-    warnings.simplefilter("ignore")
+def compare(problems):
+    """One worker and eight, for each name's function that makes the data, and its model."""
     rows = []
-    for name in names or PROBLEMS:
-        runs = {count: critical_path(count, *PROBLEMS[name]) for count in (1, 8)}
+    for name, problem in problems.items():
+        runs = {count: critical_path(count, *problem) for count in (1, 8)}
         paths = {count: (run[0] + run[1], run[-1]) for count, run in runs.items()}
         for count, (worker, here, wall, rate, _) in runs.items():
             ratios = (one / own for one, own in zip(paths[1], paths[count], strict=True))
@@ -83,4 +85,5 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    warnings.simplefilter("ignore")
+    compare({name: PROBLEMS[name] for name in sys.argv[1:] or PROBLEMS})
