@@ -2,6 +2,7 @@ import gc
 import sys
 
 import cloudpickle
+import numpy as np
 import pytest
 from distributed import Client
 from hypothesis import HealthCheck, settings
@@ -74,3 +75,9 @@ def client(cluster):
 def backend(request):
     """Run a test without a client, and again with one."""
     return request.getfixturevalue("client") if request.param == "cluster" else None
+
+
+@pytest.fixture(autouse=True)
+def _seeded_peers():
+    """scikit-learn's solvers shuffle by NumPy's global state, and on some draws stop short."""
+    np.random.seed(0)  # noqa: NPY002

@@ -240,7 +240,7 @@ def test_tall_sparse_data_stays_in_rows_with_an_l1_penalty():
     y = X @ rng.standard_normal(2100) > 0
     model = LogisticRegression(l1_ratio=1, fit_intercept=False).fit(X, y)
     expected = linear_model.LogisticRegression(
-        l1_ratio=1, fit_intercept=False, solver="liblinear", tol=1e-8
+        l1_ratio=1, fit_intercept=False, solver="liblinear", tol=1e-8, max_iter=10_000
     ).fit(X, y)
     assert model.solver_ == "quasi_newton"
     assert objective(model, X, y) - objective(expected, X, y) <= model.dual_gap_

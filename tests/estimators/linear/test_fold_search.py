@@ -105,7 +105,6 @@ def test_logistic_on_folds_is_scikit_learns(kind, parameters, solver):
     y, parameters = np.array(list("abc"))[y], {"Cs": CS, "cv": 3, "tol": 1e-10} | parameters
     ours = LogisticRegressionCV(**parameters, solver=solver).fit(X, y, weight)
     serial = {"solver": "saga" if "l1_ratios" in parameters else "newton-cg", "max_iter": 10**5}
-    serial["random_state"] = 0  # saga stops short on some draws, once its coefficients are all 0
     expected = theirs("LogisticRegressionCV", parameters | serial, X, y, weight)
     assert_same(ours, expected, "Cs_ C_ scores_ coefs_paths_ coef_ intercept_", 2e-4)
     assert ours.n_iter_.shape == expected.n_iter_.shape
