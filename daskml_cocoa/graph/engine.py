@@ -54,8 +54,8 @@ def run(
 ) -> Result:
     """Run a vertex program until no vertex is active, or its `finished` says so.
 
-    The same chunks and `n_partitions` give the same result, bit for bit, on threads, on any
-    number of workers, and after losing some.
+    The same chunks and `n_partitions` give the same result on threads, on any number of workers,
+    and after losing some. On like CPUs it is the same bit for bit.
 
     Parameters
     ----------

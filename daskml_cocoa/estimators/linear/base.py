@@ -68,7 +68,7 @@ _SOLVER_PARAMETERS = """fit_intercept : bool, default=True
     warm_start : bool, default=False
         Start from the last fit's coefficients.
     random_state : int, RandomState or None, default=None
-        With the same chunks, it decides the model bit for bit. None is 0.
+        With the same chunks and on like CPUs, it decides the model bit for bit. None is 0.
     verbose : bool, default=False
         Show a progress bar.
     checkpoint_dir : path, default=None

@@ -65,8 +65,8 @@ class ParameterServer(Solver):
     every block of rows pushes the gradient of one range of features, for the keys that its rows
     use, and goes on to the next range without waiting for the result.
 
-    It is repeatable bit for bit only with `staleness=0`, and only if no worker is lost and the fit
-    is not resumed. The duality gap is exact in every case.
+    It is repeatable bit for bit only on like CPUs, with `staleness=0`, and if no worker is lost and
+    the fit is not resumed. The duality gap is exact in every case.
 
     Parameters
     ----------
