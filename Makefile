@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-all test-chaos test-slurm lint bench bench-published bench-scale
+.PHONY: demo test test-all test-chaos test-slurm lint docs bench bench-published bench-scale
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
@@ -25,6 +25,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs  ## the site, from build/site/index.html; a warning or a dead link fails it
+	rm -rf build/site docs/site/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
 
 bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/README.md
 	$(BIN)/python -m benchmarks.linear.speed

@@ -18,7 +18,7 @@ slurm() {
     echo "SLURM's tests need root on Debian or Ubuntu, and were not run."
   fi
 }
-checkout() { make .venv/.test lint; }
+checkout() { make .venv/.test lint docs; }
 
 make .venv/.package
 together checkout ci/check-wheel.sh
