@@ -15,9 +15,13 @@ release = metadata.version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**", "estimators/**"]
-templates_path = ["templates"]
+exclude_patterns = ["docs/site/templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]  # autosummary needs it absolute
 myst_heading_anchors = 4
+nitpicky = True  # a link to a name that has no page is dead too
+nitpick_ignore_regex = [("py:class", ".*")]  # types in docstrings are prose
 
+smartquotes_action = "D"  # dashes only, since most quotation marks in docstrings are code
 html_theme = "furo"
 html_title = f"{project} {release}"
 html_copy_source = False
@@ -27,7 +31,7 @@ default_role = "literal"
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # keeps the underscore of `coef_`
 napoleon_use_param = False
 napoleon_use_rtype = False
 
