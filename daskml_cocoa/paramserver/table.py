@@ -149,7 +149,10 @@ class Table:
         return [results[rank] for rank in range(len(items))]
 
     def open_session(self, n_workers: int) -> TableSession:
-        """End any run and start one, for a caller that makes the `Worker`s in tasks of its own."""
+        """End any run and start one, for a caller that makes each `Worker` in a task of its own.
+
+        :meta private:
+        """
         workers = self._hosts.workers() if self._follows_cluster else []
         if joined := [worker for worker in workers if worker not in self._known_workers]:
             self._known_workers.update(joined)
@@ -187,7 +190,7 @@ class Table:
 
     @property
     def holders(self) -> tuple[tuple[int, ...], ...]:
-        """For each range, the numbers of its servers: the primary, then the replicas."""
+        """For each range, the numbers of its primary server and then of its replicas."""
         return self._coordinator.layout.holders
 
     @property

@@ -81,6 +81,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
 
     @property
     def n_classes_(self) -> int:
+        """The number of classes."""
         return len(self.classes_)
 
     def decision_function(self, X: Data) -> Any:

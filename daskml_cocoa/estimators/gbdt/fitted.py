@@ -131,6 +131,7 @@ class FittedTrees(TreeParameters):
 
     @property
     def coef_(self) -> Array:
+        """Trees have no coefficients, so this raises `AttributeError`."""
         raise AttributeError("Trees have no coef_. Use feature_importances_.")
 
     @property

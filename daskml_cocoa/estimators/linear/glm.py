@@ -134,7 +134,9 @@ def _means(margins: Predictor, loss: Loss, X: Matrix, offset: Array | None = Non
 
 
 class PoissonRegressor(GeneralizedLinearModel):
-    """Counts and rates, with a mean of exp(Xw + b + offset). It minimises::
+    """Counts and rates, with a mean of exp(Xw + b + offset).
+
+    It minimises::
 
         mean(half the Poisson deviance)
         + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
@@ -163,7 +165,9 @@ class PoissonRegressor(GeneralizedLinearModel):
 
 
 class GammaRegressor(GeneralizedLinearModel):
-    """Positive amounts whose spread grows with their mean, exp(Xw + b + offset). It minimises::
+    """Positive amounts whose spread grows with their mean, exp(Xw + b + offset).
+
+    It minimises::
 
         mean(half the Gamma deviance)
         + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
@@ -189,7 +193,9 @@ class GammaRegressor(GeneralizedLinearModel):
 
 
 class TweedieRegressor(GeneralizedLinearModel):
-    """A generalised linear model whose variance is the mean to some power. It minimises::
+    """A generalised linear model whose variance is the mean to some power.
+
+    It minimises::
 
         mean(half the Tweedie deviance)
         + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²

@@ -40,7 +40,9 @@ class LeastSquares(WithCoefTable, Regressor):
 
 
 class ElasticNet(MultiOutputMixin, LeastSquares):
-    """Least squares with L1 and L2 penalties. It minimises, summed over targets::
+    """Least squares with L1 and L2 penalties.
+
+    It minimises, summed over targets::
 
         1 / (2 * n_samples) * ||y - Xw - b||²
         + alpha * l1_ratio * ||w||₁ + 0.5 * alpha * (1 - l1_ratio) * ||w||²
@@ -173,6 +175,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
 
     @property
     def sparse_coef_(self) -> Any:
+        """`coef_` as a CSR array, with a row for each target."""
         return sp.csr_array(np.atleast_2d(self.coef_))
 
     def _problem(self, data: Dataset) -> Problem:
@@ -182,7 +185,9 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
 
 
 class Lasso(ElasticNet):
-    """Least squares with an L1 penalty. It minimises, summed over targets::
+    """Least squares with an L1 penalty.
+
+    It minimises, summed over targets::
 
         1 / (2 * n_samples) * ||y - Xw - b||² + alpha * ||w||₁
 
@@ -240,7 +245,9 @@ class Lasso(ElasticNet):
 
 
 class Ridge(MultiOutputMixin, LeastSquares):
-    """Least squares with an L2 penalty. It minimises, summed over targets::
+    """Least squares with an L2 penalty.
+
+    It minimises, summed over targets::
 
         ||y - Xw - b||² + alpha * ||w||²
 

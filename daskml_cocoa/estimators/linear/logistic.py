@@ -94,7 +94,9 @@ class LogisticModel(LinearClassifier, WithCoefTable):
 
 
 class LogisticRegression(LogisticModel):
-    """Logistic regression, multinomial for three or more classes. It minimises::
+    """Logistic regression, multinomial for three or more classes.
+
+    It minimises::
 
         l1_ratio * ||w||₁ + 0.5 * (1 - l1_ratio) * ||w||² + C * Σ weight * log_loss
 

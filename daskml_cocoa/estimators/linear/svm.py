@@ -52,7 +52,9 @@ class _SupportVectorMachine(LinearModel):
 
 
 class LinearSVC(_SupportVectorMachine, LinearClassifier):
-    """A linear support vector classifier. It minimises, summed over classes against the rest::
+    """A linear support vector classifier.
+
+    It minimises, summed over classes against the rest::
 
         penalty(w, b / intercept_scaling) + C * Σ weight * loss(y * (Xw + b))
 
@@ -138,7 +140,9 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
 
 
 class LinearSVR(_SupportVectorMachine, Regressor):
-    """Linear support vector regression. It minimises::
+    """Linear support vector regression.
+
+    It minimises::
 
         ½ ||(w, b / intercept_scaling)||² + C * Σ weight * loss(y - Xw - b)
 
