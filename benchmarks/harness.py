@@ -27,7 +27,7 @@ NO_MONITORS = {
 
 # Workers fork from a process that has done the imports, so that a cluster starts at once.
 dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-get_mp_context().set_forkserver_preload(["daskml_cocoa", "dask.dataframe"])
+get_mp_context().set_forkserver_preload(["benchmarks.preload"])
 
 
 @contextmanager

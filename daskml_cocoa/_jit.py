@@ -1,20 +1,47 @@
-"""The one way this package compiles a function, and what all its kernels share."""
+"""The one way this package compiles a function, and what all its kernels share.
 
+numba takes half a second to start, so it is imported only when a kernel is first called.
+"""
+
+import sys
 from collections.abc import Callable
+from functools import cached_property, partial, update_wrapper
+from operator import attrgetter
 from typing import Any, TypeVar, cast, overload
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
-from ._numba import cached
+from ._lazy import deferred
 from ._typing import Array
+
+ir, types = deferred("llvmlite.ir"), deferred("numba.core.types")
+_numba = deferred(_NUMBA := f"{__package__}._numba")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract", "nsz"}
+
+
+class _Kernel:
+    """Stands for two of numba's dispatchers: one that Python calls, and one that kernels call."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.py_func, self.targetoptions = function, options  # numba's inliner reads these
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        return _numba.entry_point(self)
+
+    __call__ = property(attrgetter("dispatcher"))  # a method would add a frame to every call
+
+    @property
+    def _numba_type_(self) -> Any:
+        return _numba.subroutine_type(self)
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__
 
 
 @overload
@@ -26,12 +53,26 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     Parallelism comes from blocks, because numba's own can hang in threaded workers.
     """
+    return partial(kernel, **options) if function is None else _Kernel(function, options)
 
-    def compile_lazily(function: F) -> F:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        return cast(F, cached(dispatcher, function))
 
-    return compile_lazily if function is None else compile_lazily(function)
+class _Intrinsic:
+    def __init__(self, definition: Callable[..., Any]) -> None:
+        self._definition = definition
+
+    @property
+    def _numba_type_(self) -> Any:
+        return _numba.intrinsic_type(self._definition)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """`numba.extending.intrinsic`, once a kernel needs it."""
+    return cast(Any, _Intrinsic(definition))
+
+
+def has_started() -> bool:
+    """Whether this process has already paid for starting numba."""
+    return _NUMBA in sys.modules
 
 
 def readonly(array: Any, dtype: Any = None) -> Array:
@@ -45,17 +86,22 @@ def readonly(array: Any, dtype: Any = None) -> Array:
     return view
 
 
+def emit_prefetch(context: Any, builder: Any, kind: Any, array: Any, position: Any) -> None:
+    """`prefetch`, for an intrinsic."""
+    word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
+    data = context.make_array(kind)(context, builder, array).data
+    address = builder.bitcast(builder.gep(data, [position]), byte)
+    prototype = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [byte], prototype)
+    for_reading, keep_close, is_data = word(0), word(3), word(1)
+    builder.call(function, [address, for_reading, keep_close, is_data])
+
+
 @intrinsic
 def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """In a kernel, start loading `array.flat[position]` into the cache. Any position is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), byte)
-        kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-        for_reading, keep_close, is_data = word(0), word(3), word(1)
-        builder.call(function, [address, for_reading, keep_close, is_data])
+        emit_prefetch(context, builder, array, *args)
 
-    return numba.void(array, numba.intp), generate
+    return types.void(array, types.intp), generate

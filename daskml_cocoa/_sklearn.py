@@ -8,11 +8,19 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn.callback._callback_support import callback_management_context
-from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import Hidden, Interval, RealNotInt, StrOptions
 from sklearn.utils._set_output import _get_output_config
 
-__all__ = ["Hidden", "Interval", "RealNotInt", "SparseCoefMixin", "StrOptions"]
+__all__ = ["Hidden", "Interval", "RealNotInt", "StrOptions"]
+
+
+def __getattr__(name: str) -> Any:
+    """`SparseCoefMixin` comes with all of scikit-learn's linear models, which trees do not need."""
+    if name != "SparseCoefMixin":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sklearn.linear_model._base import SparseCoefMixin
+
+    return SparseCoefMixin
 
 
 def check_parameters(estimator: Any) -> None:

@@ -4,6 +4,8 @@ import gc
 
 import dask.dataframe  # noqa: F401
 
+from daskml_cocoa import *  # noqa: F403
+from daskml_cocoa.runtime.cluster import backend  # noqa: F401
 from tests.disturbance import MODELS, lazy_data
 
 _X, _y = (part.compute(scheduler="sync") for part in lazy_data(200))

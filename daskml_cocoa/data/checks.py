@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data
 
 from .convert import is_frame, is_missing, unmask, unwrap
@@ -28,6 +28,8 @@ from .levels import (
     union,
 )
 from .schema import Schema
+
+dask = deferred("dask")
 
 _SPARSE_VALUES = "{} is a sparse matrix, but must be dense. Use .toarray()."
 _DASK_MAKES_TEXT = "Dask turns columns of Decimal and other objects into strings"

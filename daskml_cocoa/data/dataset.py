@@ -9,23 +9,23 @@ from functools import cached_property, partial
 from itertools import accumulate, chain
 from typing import Any, Literal, Self
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.runtime.blocks import Blocks, Recipe
-from daskml_cocoa.runtime.cluster.session import Session, name_chunks
 from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .convert import float_type
-from .evaluation import evaluate
 from .grid import BLOCK_BYTES, Grid
 from .levels import STRINGS, deduplicate, spell_booleans
 from .schema import Schema
+
+dask = deferred("dask")
 
 
 class Dataset:
@@ -90,6 +90,8 @@ class Dataset:
         self._grids: dict[str, Grid] = {}
 
     def __enter__(self) -> Self:
+        from daskml_cocoa.runtime.cluster.session import Session  # imports distributed
+
         with ExitStack() as stack:
             self._session = stack.enter_context(Session())
             self._load()
@@ -198,6 +200,10 @@ class Dataset:
         return Blocks(self._session, recipes)
 
     def _load(self) -> None:
+        from daskml_cocoa.runtime.cluster.session import name_chunks
+
+        from .evaluation import evaluate
+
         labelled = self._task == "classification"
         describers = {
             "X": describe.describe_features,

@@ -7,21 +7,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-import dask
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Dataset, Offset, Schema, few_rows, map_rows
+from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
-from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.runtime import Checkpoint
 
 from . import scoring
 from .persistence import SavableEstimator
 from .progress import CallbackSupportMixin
+
+dask = deferred("dask")
 
 Predictor = Callable[[Matrix], Array]
 
@@ -127,6 +128,8 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         rows = few_rows.read(X, schema, self._raw) if self._reads_few_rows_quickly else None
         if rows is not None:
             return function(rows, offset.in_memory(rows.shape[0])) if offset else function(rows)
+        from daskml_cocoa.data import map_rows  # imports dask.array
+
         features = as_features(X)
         self._check_columns(X, reset=False)
         return map_rows(
@@ -206,7 +209,7 @@ class Classifier(ClassifierMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         if not dask.is_dask_collection(X):
-            return scoring.accuracy_in_memory(*collect(self.predict(X), y, sample_weight))
+            return scoring.accuracy_in_memory(*_collect(self.predict(X), y, sample_weight))
         with _scoring(self, X, y, sample_weight, "classification") as data:
             check_label_type(data.classes, self.classes_)
             return scoring.accuracy(data, self._predictor())
@@ -216,9 +219,15 @@ class Regressor(RegressorMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
         if not dask.is_dask_collection(X):
-            return scoring.r2_in_memory(*collect(self.predict(X), y, sample_weight))
+            return scoring.r2_in_memory(*_collect(self.predict(X), y, sample_weight))
         with _scoring(self, X, y, sample_weight, "multioutput") as data:
             return scoring.r2(data, self._predictor())
+
+
+def _collect(*inputs: Data) -> list[Data]:
+    from daskml_cocoa.data.evaluation import collect
+
+    return collect(*inputs)
 
 
 def _scoring(

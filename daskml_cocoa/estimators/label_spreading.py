@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import dask
 import numpy as np
 import scipy.sparse as sp
+import sklearn.metrics  # noqa: F401  (a package before its modules: see `_lazy`)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.validation import check_is_fitted

@@ -5,13 +5,15 @@ import pkgutil
 from collections.abc import Iterator
 from typing import Any
 
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._pickles import PicklableEstimator
 from daskml_cocoa._sklearn import check_parameters, is_bookkeeping
 from daskml_cocoa.io import model_file
 from daskml_cocoa.io.values import Decoder, Encoder, Unsaved
+
+pipeline = deferred("sklearn.pipeline")
 
 # The only classes that a file can name. The names are part of the format; the modules are not.
 ESTIMATORS = {
@@ -107,7 +109,7 @@ def save_model(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 def _describe(estimator: Any, encoder: Encoder) -> dict[str, Any]:
     name = type(estimator).__name__
-    if type(estimator) is Pipeline:
+    if type(estimator) is pipeline.Pipeline:
         parameters, attributes = estimator.get_params(deep=False), {}
         del parameters["memory"]  # a cache of pickles, which a file must not point a refit to
         steps = [
@@ -188,7 +190,7 @@ def _build(document: dict[str, Any], decoder: Decoder) -> Any:
             (label, step if step in (None, "passthrough") else _build(step, decoder))
             for label, step in document["steps"]
         ]
-        return Pipeline(steps, **parameters)
+        return pipeline.Pipeline(steps, **parameters)
     kind = pkgutil.resolve_name(ESTIMATORS[document["estimator"]])
     estimator = kind(**parameters)
     for name, value in decoder.decode_each(document["attributes"]).items():

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.metrics import accuracy_score, r2_score
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, RowBlock, checks
 from daskml_cocoa.data.convert import factorize
 from daskml_cocoa.data.describe import ValueSummary, describe_labels, describe_numbers
 from daskml_cocoa.data.moments import WeightedMoments
 from daskml_cocoa.runtime import Shard, Shards
+
+metrics = deferred("sklearn.metrics")
 
 
 def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
@@ -35,12 +37,14 @@ def accuracy_in_memory(predicted: Array, y: Data, weight: Data) -> float:
     checks.check_label_type(described.labels, predicted)
     right = predicted == np.asarray(described.labels)[factorize(y)[0]]
     weight = _checked_weight(weight, len(predicted))
-    return float(accuracy_score(np.ones_like(right), right, sample_weight=weight))
+    return float(metrics.accuracy_score(np.ones_like(right), right, sample_weight=weight))
 
 
 def r2_in_memory(predicted: Array, y: Data, weight: Data) -> float:
     y, _ = _checked(y, "y", len(predicted), describe_numbers)
-    return float(r2_score(y, predicted, sample_weight=_checked_weight(weight, len(predicted))))
+    return float(
+        metrics.r2_score(y, predicted, sample_weight=_checked_weight(weight, len(predicted)))
+    )
 
 
 def _checked(

@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
+import numba  # noqa: F401  (a package before its modules: see `_lazy`)
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import fsspec
 from dask.base import tokenize
 from dask.utils import parse_bytes

@@ -5,16 +5,23 @@ come and go. `drive` runs an `Algorithm` on them. This is the only package that 
 `distributed`.
 """
 
-from .blocks import Blocks
-from .calls import ShardCalls
-from .collectives.fold import add
-from .collectives.team import Team
-from .driver import Algorithm, Observer, Report, drive
-from .leader import Leader
-from .recovery.checkpoint import Checkpoint
-from .recovery.records import record
-from .shard import Shard, StateLost
-from .shards import Shards
+from typing import TYPE_CHECKING
+
+from daskml_cocoa._lazy import exports
+
+if TYPE_CHECKING:
+    from .blocks import Blocks
+    from .calls import ShardCalls
+    from .collectives.fold import add
+    from .collectives.team import Team
+    from .driver import Algorithm, Observer, Report, drive
+    from .leader import Leader
+    from .recovery.checkpoint import Checkpoint
+    from .recovery.records import record
+    from .shard import Shard, StateLost
+    from .shards import Shards
+else:
+    __getattr__, __dir__ = exports(__name__)
 
 __all__ = [
     "Algorithm",

@@ -9,8 +9,6 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from distributed.comm import connect
-
 T = TypeVar("T")
 
 
@@ -58,6 +56,8 @@ async def call_handler(worker: Any, address: str, handler: str, **arguments: Any
 
 async def open_socket(worker: Any, address: str, handler: str, **arguments: Any) -> socket.socket:
     """Call another worker's handler over a new TCP connection, and keep that connection."""
+    from distributed.comm import connect
+
     comm = await connect(address, **worker.connection_args)
     await comm.write({"op": handler, "reply": False, **arguments})
     return detach(comm)

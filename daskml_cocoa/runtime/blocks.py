@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import scipy.sparse as sp
 
-from .cluster.session import Session
 from .storage.spill import Spillable, Spilled
+
+if TYPE_CHECKING:
+    from .cluster.session import Session
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Recipe:
 class Blocks:
     """Blocks of known size, not yet built."""
 
-    session: Session
+    session: "Session"
     recipes: list[Recipe]
     #: Whether it pays to move data so that each worker has consecutive blocks, whose results it can
     #: combine into a few before it sends any.

@@ -7,11 +7,10 @@ blocks, repeats the `prepare` calls, takes the snapshot's state and repeats the 
 
 import time
 from collections.abc import Callable, Mapping
-from typing import IO, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from .blocks import Blocks
 from .calls import Call, ShardCalls
-from .cluster.backend import ClusterBackend
 from .cluster.connection import logger
 from .collectives.fold import Node
 from .constants import Constants
@@ -20,9 +19,12 @@ from .recovery.journal import Journal
 from .shard import StateLost
 from .threads import ThreadBackend
 
+if TYPE_CHECKING:
+    from .cluster.backend import ClusterBackend
+
 T = TypeVar("T")
 #: One placement of all the shards. Any method may raise `StateLost`, which ends its use.
-Backend = ClusterBackend | ThreadBackend
+Backend: TypeAlias = "ClusterBackend | ThreadBackend"
 
 # Workers that join are looked for this often, and less where a rebuild takes long.
 _JOIN_SECONDS = 1.0
@@ -138,7 +140,7 @@ class Shards(ShardCalls):
         interval = max(_JOIN_SECONDS, _JOIN_RATIO * self._journal.rebuild_seconds)
         if now - self._looked_for_joiners > interval:
             self._looked_for_joiners = now
-            grow = isinstance(self._backend, ClusterBackend) and self._backend.could_grow()
+            grow = self._backend is not None and self._backend.could_grow()
         self._journal.keep_short(
             lambda: self._surviving(lambda backend: backend.replicate()),
             lambda file: self.save(file, {}),
@@ -176,6 +178,8 @@ class Shards(ShardCalls):
         if not self.remote:
             self._backend = ThreadBackend(self.blocks, self._seed, self._threads)
             return self._backend
+        from .cluster.backend import ClusterBackend  # imports distributed
+
         if self._lost:
             self.blocks.session.recover_spilled()
         self._backend = backend = ClusterBackend(self.blocks, self._seed, self._constants)

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
-import dask
-from dask.system import CPU_COUNT
+from daskml_cocoa._lazy import deferred
 
 from .blocks import Blocks
 from .calls import Call
@@ -15,6 +14,8 @@ from .leader import run_in_team
 from .recovery import snapshot
 from .shard import Shard, StatePiece
 
+dask = deferred("dask")
+
 
 class ThreadBackend:
     """Nothing is pickled here and nothing is lost, so calls simply run."""
@@ -22,7 +23,7 @@ class ThreadBackend:
     bytes = 0
 
     def __init__(self, blocks: Blocks, seed: int, threads: int | None) -> None:
-        self._threads = threads or dask.config.get("num_workers", 0) or CPU_COUNT
+        self._threads = threads or dask.config.get("num_workers", 0) or dask.system.CPU_COUNT
         self._pool = ThreadPoolExecutor(self._threads)
         parallel = min(self._threads, len(blocks)) > 1
         self._map: Callable[..., Iterable[Any]] = self._pool.map if parallel else map
@@ -40,6 +41,9 @@ class ThreadBackend:
 
     def restore(self, file: IO[Any]) -> None:
         snapshot.join(self._shards, snapshot.read_pieces(file, range(len(self._shards))))
+
+    def could_grow(self) -> bool:
+        return False
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

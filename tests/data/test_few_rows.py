@@ -145,7 +145,7 @@ def test_arrays_are_read_or_refused_alike(name):
 def test_one_row_gets_the_bits_that_it_gets_among_many_and_skips_the_checks(name):
     X, model = table(name)[0], clean_fit(name)
     expected = response(model, X)
-    with mock.patch("daskml_cocoa.estimators.base.map_rows", None):
+    with mock.patch("daskml_cocoa.data.lazy.rowwise.map_bands", None):
         assert_array_equal(np.concatenate([response(model, row[None]) for row in X]), expected)
 
 
@@ -156,7 +156,7 @@ def test_so_does_a_row_with_categories_gaps_and_several_classes():
     )
     X = X[:60].replace({"town": {"Bath": "new"}})
     expected = model.predict_proba(X)
-    with mock.patch("daskml_cocoa.estimators.base.map_rows", None):
+    with mock.patch("daskml_cocoa.data.lazy.rowwise.map_bands", None):
         found = [model.predict_proba(X[i : i + 1])[0] for i in range(len(X))]
     assert_array_equal(found, expected)
 

@@ -9,6 +9,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 from daskml_cocoa.linear import objectives
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Softmax
+from daskml_cocoa.linear.objectives.tweedie import tweedie
 
 LOSSES = [
     objectives.Squared(),
@@ -142,7 +143,7 @@ amounts = st.sampled_from([0, 1e-4, 0.7, 3, 1e5])
 @each_family
 @given(amounts, number, number, stiffnesses)
 def test_a_tweedie_loss_its_conjugate_and_its_step(power, amount, margin, earlier, stiffness):
-    loss, y = objectives.tweedie(power, True), np.array([amount or float(power == 2)])
+    loss, y = tweedie(power, True), np.array([amount or float(power == 2)])
     margin, size = np.array([margin]), 1e-9 * (1 + y[0])
     value, dual = loss.value(y, margin), loss.dual(y, margin)
     half_deviance = mean_tweedie_deviance(y, np.exp(margin), power=power) / 2
@@ -166,7 +167,7 @@ def test_a_tweedie_loss_its_conjugate_and_its_step(power, amount, margin, earlie
 @each_family
 @given(st.integers(0, 1000))
 def test_balanced_tweedie_duals_sum_to_zero_within_bounds(power, seed):
-    rng, loss = np.random.default_rng(seed), objectives.tweedie(power, True)
+    rng, loss = np.random.default_rng(seed), tweedie(power, True)
     y = rng.exponential(size=(1, 30)) * ((rng.random(30) < 0.6) | (power == 2))
     duals = loss.dual(y, rng.normal(rng.normal(0, 2), 1, y.shape))
     even = loss.balance(duals.mean(axis=1)[:, None], y.mean(axis=1)[:, None])(y, duals)

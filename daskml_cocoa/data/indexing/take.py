@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import DataNode, Task, TaskRef

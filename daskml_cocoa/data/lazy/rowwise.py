@@ -25,7 +25,8 @@ from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
-from .offsets import Offset, OffsetFormat, as_last_columns, chunked_like, width_of
+from .offsets import Offset, OffsetFormat, width_of
+from .pairing import as_last_columns, chunked_like
 from .predictions import Predictions, plain, predictions
 
 _ROWS_PER_THREAD = 1 << 15

@@ -10,10 +10,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Offset
 from daskml_cocoa.data.convert import is_frame
@@ -27,6 +27,8 @@ from daskml_cocoa.trees.model.forest import Forest
 
 from .options import LOSSES, describe_objective
 from .parameters import TreeParameters
+
+dask = deferred("dask")
 
 # Turns margins of shape (n_outputs, n_rows) into what a method returns.
 Finish = Callable[[Array], Array]

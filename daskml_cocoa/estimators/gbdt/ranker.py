@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
@@ -25,6 +25,8 @@ from .base import BoostedTrees
 from .fitted import Finish, by_row
 from .inputs import FIT_PARAMETERS, Examples
 from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
+
+dask = deferred("dask")
 
 
 @with_shared

@@ -1,14 +1,21 @@
 """Losses and penalties. Each is one small file, and no solver names any of them."""
 
-from .elastic_net_penalty import ElasticNetPenalty, elastic_net
-from .hinge import Hinge, SquaredHinge
-from .insensitive import Insensitive, SquaredInsensitive
-from .logistic import Logistic
-from .loss import Balance, Loss
-from .penalty import Penalty, PenaltyFactors
-from .softmax import Softmax
-from .squared import Squared
-from .tweedie import Gamma, Poisson, Tweedie, tweedie
+from typing import TYPE_CHECKING
+
+from daskml_cocoa._lazy import exports
+
+if TYPE_CHECKING:
+    from .elastic_net_penalty import ElasticNetPenalty, elastic_net
+    from .hinge import Hinge, SquaredHinge
+    from .insensitive import Insensitive, SquaredInsensitive
+    from .logistic import Logistic
+    from .loss import Balance, Loss
+    from .penalty import Penalty, PenaltyFactors
+    from .softmax import Softmax
+    from .squared import Squared
+    from .tweedie import Gamma, Poisson, Tweedie
+else:
+    __getattr__, __dir__ = exports(__name__)
 
 __all__ = [
     "Balance",
@@ -27,5 +34,4 @@ __all__ = [
     "SquaredInsensitive",
     "Tweedie",
     "elastic_net",
-    "tweedie",
 ]

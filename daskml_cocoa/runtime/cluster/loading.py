@@ -8,6 +8,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 from dask.sizeof import sizeof
 from dask.utils import format_bytes
 from distributed import Future

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import dask
 import dask.threaded
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from daskml_cocoa.runtime.calls import Call
-from daskml_cocoa.runtime.cluster.session import release
 from daskml_cocoa.runtime.constants import Constants
 
 from . import snapshot
@@ -118,5 +117,7 @@ class Journal:
             yield self._constants.load(self._log)
 
     def _drop_replicas(self) -> None:
+        from daskml_cocoa.runtime.cluster.session import release  # imports distributed
+
         release(future for own in self._replicas for future in own)
         self._replicas = []

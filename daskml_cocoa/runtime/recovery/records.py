@@ -3,6 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -35,6 +38,16 @@ def to_arrays(state: Any) -> dict[str, Array]:
     return {"document": document, **{str(n): array for n, array in enumerate(encoder.arrays)}}
 
 
+@cache
+def _define_all() -> None:
+    """A new worker can be sent a state before any function from the module that defines it."""
+    package = Path(__file__).parents[2]
+    for path in sorted(package.rglob("*.py")):
+        if b"@record" in path.read_bytes().splitlines():
+            import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
+
+
 def from_arrays(saved: Mapping[str, Array]) -> Any:
+    _define_all()
     arrays = [saved[str(n)] for n in range(len(saved) - 1)]
     return Decoder(_RECORDS, arrays).decode(json.loads(saved["document"].tobytes()))

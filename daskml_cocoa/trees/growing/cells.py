@@ -7,16 +7,11 @@ half. Either kind is added with one instruction, and sums of either are exact.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from daskml_cocoa._jit import kernel
+from daskml_cocoa._jit import intrinsic, ir, kernel, types
 from daskml_cocoa._typing import Array, Integer
 
 PACKED, WIDE = 1, 2  # words in a cell, which are an array's last axis
-
-_INDEX, _WORD = ir.IntType(32), ir.IntType(64)
 
 
 @kernel(inline="always")
@@ -43,10 +38,11 @@ def add_to(typing_context: Any, cells: Any, start: Any, offset: Any, words: Any)
     """`cells.reshape(-1, len(words))[start + offset] += words`, for a tuple of one or two."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        index, word = ir.IntType(32), ir.IntType(64)
         value = builder.extract_value(args[3], 0)
         if len(words) == WIDE:
-            pair = builder.insert_element(ir.VectorType(_WORD, 2)(ir.Undefined), value, _INDEX(0))
-            value = builder.insert_element(pair, builder.extract_value(args[3], 1), _INDEX(1))
+            pair = builder.insert_element(ir.VectorType(word, 2)(ir.Undefined), value, index(0))
+            value = builder.insert_element(pair, builder.extract_value(args[3], 1), index(1))
         data = context.make_array(cells)(context, builder, args[0]).data
         first = builder.gep(builder.bitcast(data, value.type.as_pointer()), [args[1]])
         address = builder.gep(first, [args[2]])

@@ -3,19 +3,24 @@
 The tile holds only the features that the forest uses, each twice: with missing values as -inf and
 as +inf. A node reads the copy that sends them its way, so a step is one comparison. A leaf is its
 own child. One or two rows would leave most of a tile idle, so they walk alone.
+
+Starting numba takes as long as thousands of small predictions, so NumPy makes the first few.
 """
 
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._jit import has_started, kernel, readonly
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.trees.storage.columns import as_float32, blank_missing
 
 _TILE = 64
 _ALONE = 2  # rows
+_FEW_ROWS, _FEW_CALLS = 256, 10  # for NumPy
+_calls = count()
 _NO_LEAVES, _NO_MARGIN = np.empty((0, 0), np.int32), np.empty((0, 0))
 
 
@@ -63,7 +68,7 @@ class Predictor:
         threshold = np.where(set_sizes, np.inf, np.where(splits, forest.threshold, np.nan))
         self._walk = _Walk(
             roots.astype(np.uint32),
-            _depths(left, tree, len(roots)),
+            _depths(left, roots, tree),
             np.bincount(tree[owners], minlength=len(roots)) > 0,
             (np.where(splits, lane, 0) * _TILE).astype(np.uint32),
             threshold,
@@ -89,9 +94,14 @@ class Predictor:
             categorical = np.isin(np.arange(X.shape[1]), self._used[self._categorical])
             X = blank_missing(X, self._missing, categorical)  # the kernels know one value only
         missing = self._markers[X.dtype.itemsize]
-        if type(X) is np.ndarray and len(X) <= _ALONE and len(margin):
-            _run_alone(X.astype(np.float64, "C"), self._used, missing, self._walk, trees, margin)
-            return
+        if type(X) is np.ndarray and len(margin):
+            if not has_started() and len(X) <= _FEW_ROWS and next(_calls) < _FEW_CALLS:
+                _run_in_numpy(X[:, self._used], missing, self._walk, trees, margin)
+                return
+            if len(X) <= _ALONE:
+                X = X.astype(np.float64, "C")
+                _run_alone(X, self._used, missing, self._walk, trees, margin)
+                return
         tile = np.zeros(2 * max(len(self._used), 1) * _TILE)
         job = missing, tile, self._walk, trees, margin, leaves
         if sparse.issparse(X):
@@ -103,14 +113,29 @@ class Predictor:
             _run_dense(readonly(X), self._used, *job)
 
 
-@kernel
-def _depths(left: Array, tree: Array, n_trees: int) -> Array:
-    depth, depths = np.zeros(len(left), np.int64), np.zeros(n_trees, np.int64)
-    for n in range(len(left)):
-        depths[tree[n]] = max(depths[tree[n]], depth[n])
-        if left[n] != n:
-            depth[left[n]] = depth[left[n] + 1] = depth[n] + 1
+def _depths(left: Array, roots: Array, tree: Array) -> Array:
+    depths, level = np.zeros(len(roots), np.int64), roots
+    for depth in count():
+        depths[tree[level]] = depth
+        children = left[level][left[level] != level]
+        if not len(children):
+            break
+        level = np.concatenate([children, children + 1])
     return depths
+
+
+def _run_in_numpy(used: Array, missing: Array, walk: _Walk, trees: Array, margin: Array) -> None:
+    """The kernels' steps, for all rows and trees at once, given the columns that are used."""
+    used, rows = used.astype(np.float64), np.arange(len(used))
+    is_missing = np.isnan(used) | (used == missing)
+    values = np.where(is_missing[..., None], [-np.inf, np.inf], used[..., None])
+    n = walk.roots[trees, None].repeat(len(rows), axis=1)
+    for _ in range(walk.depths[trees].max(initial=0)):
+        x = values[rows, *np.divmod(walk.lane[n] // _TILE, 2)]
+        level = np.clip(x + 1, 0, walk.set_end[n]).astype(np.int64)
+        n = walk.left[n] + ((x >= walk.threshold[n]) | walk.sets[walk.set_start[n] + level])
+    for tree, leaves in zip(trees, walk.value[n], strict=True):  # in the kernels' order
+        margin[tree % len(margin)] += leaves
 
 
 @kernel(inline="always")
