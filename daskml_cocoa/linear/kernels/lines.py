@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from numba import types, uint32, uint64
-from numba.extending import overload
 from numpy.lib.stride_tricks import as_strided
 
-from daskml_cocoa._jit import REORDER, kernel, prefetch, readonly
+from daskml_cocoa._jit import REORDER, kernel, readonly
 from daskml_cocoa._typing import Array, Matrix
+
+from .access import entry, extent, fetch_entries, fetch_start, position  # noqa: F401
 
 _TILE = 32  # dense lines that stay in cache while every output uses them
 
@@ -64,69 +64,6 @@ def has_contiguous_rows(matrix: Matrix) -> bool:
 def writable(array: Array) -> Array:
     """As kernels take their other arguments, so that they compile for one kind of array."""
     return np.require(array, np.float64, ["C", "W"])
-
-
-def extent(lines: Lines, i: Any) -> Any:
-    """Where line i begins and ends in `lines.values`."""
-
-
-def position(lines: Lines, k: Any, start: Any) -> Any:
-    """The place in its line of the entry `lines.values[k]`."""
-
-
-def entry(lines: Lines, k: Any, j: Any, shift: Array) -> Any:
-    """The entry less `shift[j]`. If lines are sparse, only what all of them store may shift."""
-
-
-def fetch_start(lines: Lines, i: Any) -> None:
-    """Ask the cache for where line i begins, well before `fetch_entries` needs that."""
-
-
-def fetch_entries(lines: Lines, i: Any) -> None:
-    """Ask the cache for the first entries of line i. Hardware cannot foresee a shuffled order."""
-
-
-# Unsigned indices spare numba its check for negative ones, which would prevent vectorising.
-@overload(extent, inline="always")
-def _extent(lines, i):  # type: ignore[no-untyped-def]
-    if lines.instance_class is Dense:
-        return lambda lines, i: (uint64(i * lines.stride), uint64(i * lines.stride + lines.length))
-    return lambda lines, i: (uint64(lines.starts[i]), uint64(lines.starts[i + 1]))
-
-
-@overload(position, inline="always")
-def _position(lines, k, start):  # type: ignore[no-untyped-def]
-    if lines.instance_class is Dense:
-        return lambda lines, k, start: k - start
-    return lambda lines, k, start: uint32(lines.indices[k])
-
-
-@overload(entry, inline="always")
-def _entry(lines, k, j, shift):  # type: ignore[no-untyped-def]
-    if isinstance(shift, types.NoneType):
-        return lambda lines, k, j, shift: lines.values[k]
-    return lambda lines, k, j, shift: lines.values[k] - shift[j]
-
-
-@overload(fetch_start, inline="always")
-def _fetch_start(lines, i):  # type: ignore[no-untyped-def]
-    if lines.instance_class is Dense:
-        return lambda lines, i: None
-    return lambda lines, i: prefetch(lines.starts, i)
-
-
-@overload(fetch_entries, inline="always")
-def _fetch_entries(lines, i):  # type: ignore[no-untyped-def]
-    def sparse(lines, i):  # type: ignore[no-untyped-def]
-        start = lines.starts[i]
-        for ahead in (0, 8, 16, 24):
-            prefetch(lines.values, start + ahead)
-        for ahead in (0, 16):
-            prefetch(lines.indices, start + ahead)
-
-    if lines.instance_class is Dense:
-        return lambda lines, i: prefetch(lines.values, i * lines.stride)
-    return sparse
 
 
 def multiply(matrix: Matrix, vectors: Array, shift: Array | None = None) -> Array:

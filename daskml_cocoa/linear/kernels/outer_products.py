@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import uint32
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array, Matrix
@@ -78,7 +77,7 @@ def _add_pairs(
                 count += 1
         for a in range(count):
             line, value = half[columns[a]], values[a]
-            for b in range(uint32(a), uint32(count)):
+            for b in range(np.uint32(a), np.uint32(count)):
                 line[columns[b]] += value * values[b]
 
 

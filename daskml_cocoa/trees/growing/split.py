@@ -69,7 +69,8 @@ class Level:
 
     def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
         """Take the splits of another search that have a higher gain, or else a lower feature."""
-        taken = _adopt(self.nodes, nodes)
+        taken = np.zeros(len(nodes), np.bool_)
+        _adopt(self.nodes, nodes, taken)
         if not (categories or self.categories):
             return
         # A search leaves a set behind if a numeric split then beats it.
@@ -90,12 +91,10 @@ def _beats(gain: float, feature: int, node: Any) -> bool:
 
 
 @kernel
-def _adopt(nodes: Array, others: Array) -> Array:
-    taken = np.zeros(len(nodes), np.bool_)
+def _adopt(nodes: Array, others: Array, taken: Array) -> None:
     for i in range(len(nodes)):
         if _beats(others[i].gain, others[i].feature, nodes[i]):
             nodes[i], taken[i] = others[i], True
-    return taken
 
 
 @kernel(inline="always")

@@ -35,7 +35,8 @@ class Bins(NamedTuple):
         room = np.maximum(np.minimum(np.diff(sketch.starts), max_bin), n_levels).sum()
         upper = np.empty(room + 2 * len(n_levels))
         has_missing, n_levels = readonly(sketch.has_missing), readonly(n_levels)
-        offsets = _place_edges(*sketch.arrays(), has_missing, n_levels, max_bin, upper)
+        offsets = np.zeros(len(sketch.starts), np.int64)
+        _place_edges(*sketch.arrays(), has_missing, n_levels, max_bin, offsets, upper)
         wide = np.diff(offsets) > 256
         first_wide = -(-np.count_nonzero(~wide) // GROUP) * GROUP
         place = np.where(wide, first_wide + 2 * (wide.cumsum() - 1), (~wide).cumsum() - 1)
@@ -53,7 +54,12 @@ class Bins(NamedTuple):
     def encode_dense(self, X: Array) -> Array:
         """Bin numbers, of shape (groups, rows), with `GROUP` bytes in each."""
         codes = np.zeros((self.place.max() // GROUP + 1, len(X)), np.uint32)
-        _encode_dense(readonly(X), self, codes)
+        n_features = len(self.place)
+        n_buckets = min(_MOST_BUCKETS, len(X))  # so that the index is no larger than the data
+        scales, spans = np.zeros((n_features, 2)), np.ones(n_features, np.int64)
+        index = scales, np.zeros((n_features, n_buckets), np.uint16), spans
+        _index_edges(self.offsets, self.upper, *index)
+        _encode_dense(readonly(X), self, *index, codes)
         return readonly(codes)
 
     def cells(self, features: Array, values: Array) -> Array:
@@ -89,9 +95,14 @@ def lowest_rounding_to(single: float) -> float:
 
 @kernel
 def _place_edges(
-    starts: Array, entries: Array, has_missing: Array, n_levels: Array, max_bin: int, upper: Array
-) -> Array:
-    offsets = np.zeros(len(starts), np.int64)
+    starts: Array,
+    entries: Array,
+    has_missing: Array,
+    n_levels: Array,
+    max_bin: int,
+    offsets: Array,
+    upper: Array,
+) -> None:
     for j in range(len(n_levels)):
         n = offsets[j]
         if n_levels[j]:
@@ -102,7 +113,6 @@ def _place_edges(
             n += _cut(entries[starts[j] : starts[j + 1]], max_bin - has_missing[j], upper[n:])
         upper[n], upper[n + 1] = np.inf, np.nan
         offsets[j + 1] = n + 1 + has_missing[j]
-    return offsets
 
 
 @kernel
@@ -150,17 +160,15 @@ def _bucket(value: float, low: float, density: float, n_buckets: int) -> np.uint
 
 
 @kernel
-def _index_edges(bins: Bins, n_buckets: int) -> tuple[Array, Array, Array]:
+def _index_edges(offsets: Array, uppers: Array, scales: Array, firsts: Array, spans: Array) -> None:
     """Cut each feature's range into equal buckets, which leave few bins to choose among.
 
-    Returns the buckets' origins and densities, the first bin to try in each, and how many to try.
+    Writes the buckets' origins and densities, the first bin to try in each, and how many to try.
     """
-    n_features = len(bins.place)
-    scales, spans = np.zeros((n_features, 2)), np.ones(n_features, np.int64)
-    firsts = np.zeros((n_features, n_buckets), np.uint16)
+    n_features, n_buckets = firsts.shape
     for j in range(n_features):
-        upper = bins.upper[bins.offsets[j] : bins.offsets[j + 1]]
-        edges = upper[: len(upper) - 1 - np.isnan(upper[-1])]
+        last = offsets[j + 1] - 1
+        edges = uppers[offsets[j] : last - np.isnan(uppers[last])]
         if len(edges) > 1 and 0 < n_buckets / (edges[-1] - edges[0]) < np.inf:
             scales[j, 0], scales[j, 1] = edges[0], n_buckets / (edges[-1] - edges[0])
         counts = firsts[j]
@@ -171,15 +179,15 @@ def _index_edges(bins: Bins, n_buckets: int) -> tuple[Array, Array, Array]:
         below = 0
         for bucket in range(n_buckets):
             counts[bucket], below = min(below, len(edges) + 1 - spans[j]), below + counts[bucket]
-    return scales, firsts, spans
 
 
 @kernel
-def _encode_dense(X: Array, bins: Bins, codes: Array) -> None:
+def _encode_dense(
+    X: Array, bins: Bins, scales: Array, firsts: Array, spans: Array, codes: Array
+) -> None:
     """Binary searches without branches, a tile of rows in step so that their loads overlap."""
     values, found = np.empty(_TILE), np.empty(_TILE, np.uint32)
-    n_buckets = min(_MOST_BUCKETS, len(X))  # so that the index is no larger than the data
-    scales, firsts, spans = _index_edges(bins, n_buckets)
+    n_buckets = firsts.shape[1]
     for first in range(0, len(X), _TILE):
         tile = X[first : first + _TILE]
         for j in range(X.shape[1]):

@@ -34,7 +34,9 @@ class Routes(NamedTuple):
         """The splits of `level.nodes[positions]`."""
         # Nodes that read the same group follow one another, while it is in the cache.
         positions = positions[level.nodes["feature"][positions].argsort()]
-        columns, starts, table = _numeric_routes(level.nodes, positions, features.ids, bins)
+        columns = features.ids.searchsorted(level.nodes["feature"][positions])
+        starts = np.empty(len(positions), np.int64)
+        table = _numeric_routes(level.nodes, positions, columns, bins.offsets, bins.upper, starts)
         if level.categories:
             for position, start in zip(positions.tolist(), starts.tolist(), strict=True):
                 if position in level.categories:
@@ -106,22 +108,20 @@ def _describe_groups(bins: Bins) -> Array:
 
 @kernel
 def _numeric_routes(
-    nodes: Array, positions: Array, feature_ids: Array, bins: Bins
-) -> tuple[Array, Array, Array]:
-    columns, starts = np.empty_like(positions), np.empty_like(positions)
+    nodes: Array, positions: Array, columns: Array, offsets: Array, uppers: Array, starts: Array
+) -> Array:
     size = 0
     for k in range(len(positions)):
-        columns[k] = j = np.searchsorted(feature_ids, nodes[positions[k]].feature)
         starts[k] = size
-        size += bins.offsets[j + 1] - bins.offsets[j]
+        size += offsets[columns[k] + 1] - offsets[columns[k]]
     table = np.empty(size, np.bool_)
     for k in range(len(positions)):
         threshold, missing = nodes[positions[k]].threshold, nodes[positions[k]].missing_right != 0
-        upper = bins.upper[bins.offsets[columns[k]] : bins.offsets[columns[k] + 1]]
+        upper = uppers[offsets[columns[k]] : offsets[columns[k] + 1]]
         own = table[starts[k] :]
         for b in range(len(upper)):
             own[b] = missing if np.isnan(upper[b]) else upper[b] > threshold
-    return columns, starts, table
+    return table
 
 
 @kernel
@@ -138,9 +138,9 @@ def _mark_dense(
     right: Array,
 ) -> None:
     for k in range(len(ids)):
-        group, byte = divmod(place[columns[k]], GROUP)
+        group, byte = place[columns[k]] // GROUP, place[columns[k]] % GROUP
         slab, sides = codes[group], table[starts[k] :]
-        shift, mask = np.uint32(8 * byte), np.uint32(256 ** groups[group, _BYTES] - 1)
+        shift, mask = np.uint32(8 * byte), np.uint32((1 << 8 * groups[group, _BYTES]) - 1)
         for i in range(np.uint64(spans[ids[k], 0]), np.uint64(spans[ids[k], 1])):
             row = order[i]
             right[row] = sides[(slab[row] >> shift) & mask]

@@ -77,7 +77,8 @@ class NodePartition:
             words = words.reshape(-1, 2)
         if self._n_nodes == 1 and not sift:
             return Selection(_EVERY_ROW, own, np.array([0, len(own)], np.uint64))
-        bounds = _select(*self.of(page), ids, own, sift, room.rows, words)
+        bounds = np.zeros(len(ids) + 1, np.uint64)
+        _select(*self.of(page), ids, own, sift, room.rows, words, bounds)
         return Selection(room.rows, words, bounds)
 
     def sizes(self, ids: slice) -> Array:
@@ -123,9 +124,16 @@ def _split(
 
 @kernel
 def _select(
-    order: Array, spans: Array, ids: Array, cells: Array, sift: bool, rows: Array, chosen: Array
-) -> Array:
-    bounds, n, last = np.zeros(len(ids) + 1, np.uint64), np.uint64(0), np.uint64(len(order) - 1)
+    order: Array,
+    spans: Array,
+    ids: Array,
+    cells: Array,
+    sift: bool,
+    rows: Array,
+    chosen: Array,
+    bounds: Array,
+) -> None:
+    n, last = np.uint64(0), np.uint64(len(order) - 1)
     for k in range(len(ids)):
         for i in range(np.uint64(spans[ids[k], 0]), np.uint64(spans[ids[k], 1])):
             prefetch(cells, order[min(i + np.uint64(AHEAD), last)] * cells.ndim)
@@ -137,7 +145,6 @@ def _select(
                 chosen[n, 1] = word = cells[row, 1]
             n += np.uint64(word != 0 if sift else True)
         bounds[k + 1] = n
-    return bounds
 
 
 @kernel

@@ -40,20 +40,24 @@ class Sketch:
         for strip in strips:
             lengths = np.diff(strip.starts)
             room = np.empty((np.minimum(lengths + 1, size + 4).sum(), 4))
-            count, missing = _summarise(strip, weight, total, n_live, size, room)
+            count, missing = np.empty(len(lengths), np.int64), np.zeros(len(lengths), np.bool_)
+            _summarise(strip, weight, total, n_live, size, room, count, missing)
             counts.append(count)
             entries.append(room[: count.sum()].copy())
             has_missing.append(missing | (np.isnan(strip.absent) & (lengths < n_rows)))
         return cls(np.concatenate(counts).cumsum(), np.vstack(entries), np.hstack(has_missing))
 
     def merge(self, other: "Sketch") -> "Sketch":
-        starts, entries = _merge(*self.arrays(), *other.arrays())
-        return Sketch(starts, entries, self.has_missing | other.has_missing)
+        starts = np.zeros(len(self.starts), np.int64)
+        room = np.zeros((len(self.entries) + len(other.entries), 4))
+        _merge(*self.arrays(), *other.arrays(), starts, room)
+        return Sketch(starts, room[: starts[-1]], self.has_missing | other.has_missing)
 
     def prune(self, size: int) -> "Sketch":
         """Keep about `size` entries a feature, and never more than `size + 4`."""
-        starts, entries = _prune_all(*self.arrays(), size)
-        return Sketch(starts, entries.copy(), self.has_missing)
+        starts, room = np.zeros(len(self.starts), np.int64), np.empty(self.entries.shape)
+        _prune_all(*self.arrays(), size, starts, room)
+        return Sketch(starts, room[: starts[-1]].copy(), self.has_missing)
 
     def arrays(self) -> tuple[Array, Array]:
         return readonly(self.starts), readonly(self.entries)
@@ -61,14 +65,19 @@ class Sketch:
 
 @kernel
 def _summarise(
-    strip: SortedColumns, weight: Array, total: float, n_live: int, size: int, out: Array
-) -> tuple[Array, Array]:
-    n_features = len(strip.starts) - 1
-    counts, has_missing = np.zeros(n_features, np.int64), np.zeros(n_features, np.bool_)
+    strip: SortedColumns,
+    weight: Array,
+    total: float,
+    n_live: int,
+    size: int,
+    out: Array,
+    counts: Array,
+    has_missing: Array,
+) -> None:
     values, weights = np.empty(strip.longest + 1), np.empty(strip.longest + 1)
-    used = 0
-    for j in range(n_features):
-        n, n_stored, stored = 0, 0, 0.0
+    used = np.int64(0)
+    for j in range(len(counts)):
+        n, n_stored, stored = np.int64(0), 0, 0.0
         for e in range(strip.starts[j], strip.starts[j + 1]):
             value, w = strip.values[e], 1.0
             if len(weight):
@@ -85,13 +94,12 @@ def _summarise(
                 n += 1
         if n_stored < n_live and strip.absent == 0:
             n = _insert_zero(values, weights, n, max(total - stored, 0.0))
-        counts[j] = _select(values[:n], weights[:n], size, out[used:])
+        counts[j] = _select(values, weights, n, size, out, used)
         used += counts[j]
-    return counts, has_missing
 
 
 @kernel
-def _insert_zero(values: Array, weights: Array, n: int, weight: float) -> int:
+def _insert_zero(values: Array, weights: Array, n: Integer, weight: float) -> Integer:
     place = n
     while place and values[place - 1] > 0:
         place -= 1
@@ -105,19 +113,21 @@ def _insert_zero(values: Array, weights: Array, n: int, weight: float) -> int:
 
 
 @kernel
-def _select(values: Array, weights: Array, size: int, out: Array) -> int:
+def _select(
+    values: Array, weights: Array, length: Integer, size: int, out: Array, first: Integer
+) -> int:
     """Prune distinct values, whose ranks are known exactly, without making them all entries."""
     total = heaviest = 0.0
-    for weight in weights:
-        total += weight
-        heaviest = max(heaviest, weight)
+    for i in range(length):
+        total += weights[i]
+        heaviest = max(heaviest, weights[i])
     step, goal = _step(total, heaviest, size), 0.0
     n, below = 0, 0.0
-    for i in range(len(values)):
+    for i in range(length):
         through = below + weights[i]
-        if len(values) <= size or i == len(values) - 1 or (through > goal and n < size + 3):
-            out[n, VALUE], out[n, WEIGHT] = values[i], weights[i]
-            out[n, BELOW], out[n, THROUGH] = below, through
+        if length <= size or i == length - 1 or (through > goal and n < size + 3):
+            out[first + n, VALUE], out[first + n, WEIGHT] = values[i], weights[i]
+            out[first + n, BELOW], out[first + n, THROUGH] = below, through
             n += 1
             goal = np.ceil(through / step) * step
         below = through
@@ -140,8 +150,7 @@ def boundary(entries: Array, i: int) -> float:
 
 
 @kernel
-def _prune_all(starts: Array, entries: Array, size: int) -> tuple[Array, Array]:
-    new_starts, out = np.zeros(len(starts), np.int64), np.empty(entries.shape)
+def _prune_all(starts: Array, entries: Array, size: int, new_starts: Array, out: Array) -> None:
     n = 0
     for j in range(len(starts) - 1):
         own = entries[starts[j] : starts[j + 1]]
@@ -157,13 +166,13 @@ def _prune_all(starts: Array, entries: Array, size: int) -> tuple[Array, Array]:
                 n += 1
                 goal = np.ceil(rank / step) * step
         new_starts[j + 1] = n
-    return new_starts, out[:n]
 
 
 @kernel
-def _merge(starts_a: Array, all_a: Array, starts_b: Array, all_b: Array) -> tuple[Array, Array]:
-    starts, out = np.zeros(len(starts_a), np.int64), np.zeros((len(all_a) + len(all_b), 4))
-    n = 0
+def _merge(
+    starts_a: Array, all_a: Array, starts_b: Array, all_b: Array, starts: Array, out: Array
+) -> None:
+    n = np.int64(0)
     for j in range(len(starts) - 1):
         a, b = all_a[starts_a[j] : starts_a[j + 1]], all_b[starts_b[j] : starts_b[j + 1]]
         i = k = np.int64(0)
@@ -174,11 +183,10 @@ def _merge(starts_a: Array, all_a: Array, starts_b: Array, all_b: Array) -> tupl
             k = _add_ranks(b, k, out, n)
             n += 1
         starts[j + 1] = n
-    return starts, out[:n]
 
 
 @kernel
-def _add_ranks(entries: Array, i: Integer, out: Array, n: int) -> Integer:
+def _add_ranks(entries: Array, i: Integer, out: Array, n: Integer) -> Integer:
     """Add what `entries`, read up to `i`, know about the value `out[n]`. Returns the next `i`."""
     if i < len(entries) and entries[i, VALUE] == out[n, VALUE]:
         for field in (BELOW, THROUGH, WEIGHT):

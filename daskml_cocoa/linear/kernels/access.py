@@ -1,0 +1,114 @@
+"""How a kernel reads `Lines`, whether they are dense or sparse.
+
+These write LLVM's instructions directly. As numba's inlined overloads they would be compiled again
+at each use, which takes a third of a small kernel's time.
+"""
+
+import operator
+from typing import Any
+
+from daskml_cocoa._jit import emit_prefetch, intrinsic, types
+
+
+class _Reader:
+    """Emits the reads of one `Dense` or `Sparse`, which is the call's first argument."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self._context, self._builder = context, builder
+        self._kind, self._lines = signature.args[0], args[0]
+        self.is_dense = "stride" in self._kind.fields
+
+    def field(self, name: str) -> tuple[Any, Any]:
+        """Its type and its value."""
+        place = self._kind.fields.index(name)
+        return self._kind[place], self._builder.extract_value(self._lines, place)
+
+    def item(self, kind: Any, array: Any, index: Any, to: Any) -> Any:
+        """`to(array[index])`. The index is unsigned: a check for negatives prevents vectorising."""
+        get = self._context.get_function(operator.getitem, kind.dtype(kind, types.uint64))
+        return self._context.cast(self._builder, get(self._builder, (array, index)), kind.dtype, to)
+
+    def start(self, i: Any) -> Any:
+        if self.is_dense:
+            return self._builder.mul(i, self.field("stride")[1], flags=["nsw"])
+        return self.item(*self.field("starts"), i, types.uint64)
+
+    def prefetch(self, name: str, position: Any) -> None:
+        emit_prefetch(self._context, self._builder, *self.field(name), position)
+
+
+@intrinsic
+def extent(_: Any, lines: Any, i: Any) -> Any:
+    """`extent(lines, i)` is where line i begins and ends in `lines.values`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        read, i = _Reader(context, builder, signature, args), args[1]
+        start = read.start(i)
+        if read.is_dense:
+            stop = builder.add(start, read.field("length")[1], flags=["nsw"])
+        else:
+            stop = read.start(builder.add(i, i.type(1), flags=["nsw"]))
+        return context.make_tuple(builder, signature.return_type, (start, stop))
+
+    return types.UniTuple(types.uint64, 2)(lines, types.int64), generate
+
+
+@intrinsic
+def position(_: Any, lines: Any, k: Any, start: Any) -> Any:
+    """`position(lines, k, start)` is the place in its line of the entry `lines.values[k]`."""
+    result = types.uint64 if "stride" in lines.fields else types.uint32
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        read = _Reader(context, builder, signature, args)
+        if read.is_dense:
+            return builder.sub(args[1], args[2])
+        return read.item(*read.field("indices"), args[1], result)
+
+    return result(lines, types.uint64, types.uint64), generate
+
+
+@intrinsic
+def entry(_: Any, lines: Any, k: Any, j: Any, shift: Any) -> Any:
+    """`entry(lines, k, j, shift)` is `lines.values[k] - shift[j]`, where `shift` may be None.
+
+    If lines are sparse, only what all of them store may shift.
+    """
+    result = lines[0].dtype if shift == types.none else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        read = _Reader(context, builder, signature, args)
+        value = read.item(*read.field("values"), args[1], result)
+        if shift == types.none:
+            return value
+        return builder.fsub(value, read.item(shift, args[3], args[2], result))
+
+    return result(lines, types.uint64, types.uint64, shift), generate
+
+
+@intrinsic
+def fetch_start(_: Any, lines: Any, i: Any) -> Any:
+    """Ask the cache for where line i begins, well before `fetch_entries` needs that."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        read = _Reader(context, builder, signature, args)
+        if not read.is_dense:
+            read.prefetch("starts", args[1])
+
+    return types.void(lines, types.int64), generate
+
+
+@intrinsic
+def fetch_entries(_: Any, lines: Any, i: Any) -> Any:
+    """Ask the cache for the first entries of line i. Hardware cannot foresee a shuffled order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        read = _Reader(context, builder, signature, args)
+        start = read.start(args[1])
+        wanted = (
+            {"values": [0]} if read.is_dense else {"values": [0, 8, 16, 24], "indices": [0, 16]}
+        )
+        for name, distances in wanted.items():
+            for ahead in distances:
+                read.prefetch(name, builder.add(start, start.type(ahead)))
+
+    return types.void(lines, types.int64), generate
