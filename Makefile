@@ -38,6 +38,7 @@ bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/REA
 	$(BIN)/python -m benchmarks.trees.in_memory
 	$(BIN)/python -m benchmarks.tables.pipeline
 	$(BIN)/python -m benchmarks.tables.one_row
+	$(BIN)/python -m benchmarks.runtime.startup
 
 bench-published: .venv/.bench  ## needs Java 17, for Spark
 	$(BIN)/python -m benchmarks.published.peers

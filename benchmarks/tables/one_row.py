@@ -1,11 +1,9 @@
-"""The time to predict one row: in a running process, and from a cold start.
+"""The time to predict one row in a running process.
 
-python -m benchmarks.tables.one_row [trees] [linear] [pipeline] [start]
+python -m benchmarks.tables.one_row [trees] [linear] [pipeline]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -18,7 +16,7 @@ import xgboost
 from sklearn import linear_model
 
 import daskml_cocoa
-from benchmarks.harness import best_time, print_table
+from benchmarks.harness import print_table
 from benchmarks.tables import pipeline
 from benchmarks.workloads import binary, load
 
@@ -95,33 +93,8 @@ def raw_row():
     yield compare("the flights pipeline, a raw row", "scikit-learn", ours, theirs, rows)
 
 
-def cold_start():
-    """A new process imports the library, loads 100 trees and predicts one NumPy row."""
-    X, y, _ = events()
-    scripts = [
-        "import daskml_cocoa; model = daskml_cocoa.load_model('model.cocoa')",
-        "import xgboost; model = xgboost.XGBClassifier(); model.load_model('model.ubj')",
-    ]
-    predict = f"import numpy; model.predict_proba(numpy.ones((1, {X.shape[1]}), 'float32'))"
-    with tempfile.TemporaryDirectory() as folder:
-        daskml_cocoa.GBDTClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.cocoa")
-        xgboost.XGBClassifier(**TREES, n_jobs=1).fit(X, y).save_model(f"{folder}/model.ubj")
-        commands = ([sys.executable, "-c", f"{script}; {predict}"] for script in scripts)
-        ours, theirs = (
-            best_time(partial(subprocess.run, command, cwd=folder, check=True), 4)[0]
-            for command in commands
-        )
-    yield (
-        "import, load and predict",
-        "XGBoost",
-        f"{1e6 * ours:,.0f}",
-        f"{1e6 * theirs:,.0f}",
-        theirs / ours,
-    )
-
-
 if __name__ == "__main__":
-    groups = {"trees": trees, "linear": linear, "pipeline": raw_row, "start": cold_start}
+    groups = {"trees": trees, "linear": linear, "pipeline": raw_row}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {list(groups)}; all by default")
     names = parser.parse_args().groups or groups
