@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-all test-chaos test-slurm lint docs bench bench-published bench-scale
+.PHONY: demo test test-all test-share test-lowest test-chaos test-slurm lint docs bench bench-published bench-scale
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
@@ -13,6 +13,20 @@ test: .venv/.test
 
 test-all: .venv/.test  ## also the near twins of other tests
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+SHARES := 12
+SHARE ?= $(shell echo $$((0x$$(git rev-parse --short=7 HEAD || echo 0) % $(SHARES))))
+test-share: .venv/.test  ## one share of the near twins, chosen by the commit or by SHARE=0
+	$(BIN)/pytest -q -m thorough --share $(SHARE)/$(SHARES)
+
+# The docstrings fit every estimator. The rest is where we lean on the libraries' details.
+LOWEST_TESTS ?= daskml_cocoa tests/test_numba.py tests/test_pandas.py tests/test_sklearn.py \
+	tests/data/test_dask.py tests/data/test_few_rows.py tests/data/test_lazy_chains.py \
+	tests/estimators/test_table_encoder.py tests/io/test_fixtures.py \
+	tests/runtime/test_distributed.py tests/runtime/test_shards.py
+test-lowest: .venv/lowest/.ready  ## needs Python 3.11 or 3.12, for which those versions have wheels
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels \
+		.venv/lowest/bin/pytest -q -m "not thorough" $(LOWEST_TESTS)
 
 test-chaos: .venv/.test  ## FITS=50 fits while workers are killed, retired and added
 	$(BIN)/python -m tests.chaos $(or $(FITS),50)
@@ -57,6 +71,13 @@ bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip 
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/lowest/.ready: .venv/.package ci/lowest.py
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python ci/lowest.py > $(@D)/pins.txt
+	$(BIN)/python -m pip --python $(@D) install --quiet --only-binary :all: \
+		--requirement $(@D)/pins.txt --group runner --editable .
 	touch $@
 
 .venv/.%: .venv/.package

@@ -18,9 +18,18 @@ slurm() {
     echo "SLURM's tests need root on Debian or Ubuntu, and were not run."
   fi
 }
+share() { make test-share; }
+lowest() {
+  if .venv/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then
+    make test-lowest
+  else
+    echo "The lowest versions need Python 3.11 or 3.12, and were not tested."
+  fi
+}
 checkout() { make .venv/.test lint docs; }
 
 make .venv/.package
 together checkout ci/check-wheel.sh
 make test
+together share lowest
 together chaos slurm

@@ -1,5 +1,6 @@
 import gc
 import sys
+import zlib
 
 import cloudpickle
 import numpy as np
@@ -31,12 +32,21 @@ TWINS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", metavar="K/N", help="run only share K, from 0, of N equal shares")
+
+
 def pytest_configure():
     gc.set_threshold(50_000)  # compiling makes millions of objects, and few are garbage
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("--share"):
+        chosen, count = map(int, share.split("/"))
+        others = {item for item in items if zlib.crc32(item.nodeid.encode()) % count != chosen}
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
         if given.get("backend") == "cluster" and given.get("name") in SIBLINGS:

@@ -37,7 +37,7 @@ def method(name):
         X.x.fillna(5).clip(-1)
         + X.n
         + (X.town == "Ayr")
-        + 2 * X.town.str.contains("-")
+        + 2 * X.town.str.contains("-", na=False)
         + (X.code == 1)
     )
     if name == "trees":
