@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 
 from daskml_cocoa import ElasticNet, GBDTClassifier, Lasso, LassoCV, LinearSVC, LogisticRegression
+from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
 from daskml_cocoa.solvers import CoCoA
 
 MODELS = {
@@ -13,6 +14,7 @@ MODELS = {
     "quasi_newton": lambda: LogisticRegression(l1_ratio=0.5, solver="quasi_newton", tol=1e-10),
     "newton": lambda: LinearSVC(loss="hinge", solver="newton"),
     "working_set": lambda: LogisticRegression(C=0.05, l1_ratio=1, solver="working_set", tol=1e-9),
+    "fallback": lambda: LinearSVC(loss="hinge", solver=Fallback(CoCoA(n_blocks=4), 2), tol=1e-8),
     "folds": lambda: LassoCV(alphas=3, eps=0.1, cv=2, solver=CoCoA(n_blocks=2)),
     "trees": lambda: GBDTClassifier(n_estimators=40, max_depth=4, subsample=0.8),
 }

@@ -6,6 +6,8 @@ from .problem import Problem
 from .solver import SMALL_ENTRIES, Shape, Solver
 from .solvers.cocoa.solver import CoCoA
 from .solvers.gram import Gram
+from .solvers.interior_point.fallback import Fallback
+from .solvers.interior_point.solver import InteriorPoint
 from .solvers.newton.hessian import MOST_COUPLED
 from .solvers.newton.solver import Newton
 from .solvers.parameter_server.solver import ParameterServer
@@ -26,6 +28,8 @@ _FEW = 256
 _TALL = 4  # rows for each feature, from which a problem is better conditioned than its dual
 # Rounds in which a gap must halve, or another solver takes over.
 _PATIENT, _IMPATIENT = 150, 15
+# The same before the interior-point method takes over, which costs as much as many such rounds.
+_BEFORE_FALLBACK = {"working_set": 3, "newton": 40, "quasi_newton": 200, "auto": 100}
 
 
 def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
@@ -43,6 +47,13 @@ def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
 
 
 def _auto(problem: Problem, shape: Shape) -> Solver:
+    solver = _fastest(problem, shape)
+    if isinstance(solver, Gram) or InteriorPoint().obstacle(problem, shape):
+        return solver
+    return Fallback(solver, _BEFORE_FALLBACK.get(solver.name, _BEFORE_FALLBACK["auto"]))
+
+
+def _fastest(problem: Problem, shape: Shape) -> Solver:
     p, outputs, loss = shape.n_features, problem.n_outputs, problem.loss
     narrow = p <= (2 * _NARROW if loss.quadratic else _NARROW)
     narrow = narrow and (p <= _FEW or outputs * p**2 <= 16 * _NARROW**2)

@@ -124,7 +124,7 @@ class Solver(PicklableEstimator, ABC):
         return data.row_blocks()
 
     def running(self, state: Any) -> "Solver":
-        """The one that takes the steps from this state."""
+        """The one that takes the steps from this state, or with None, the first steps."""
         return self
 
     @abstractmethod

@@ -8,7 +8,11 @@ import pytest
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Logistic
+from daskml_cocoa.linear.partition.columns import duals_at
+from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solvers.cocoa import rounding
+from daskml_cocoa.linear.solvers.working_set.duals import projected_duals
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
 
@@ -165,3 +169,21 @@ def test_a_constant_target_is_certified_by_columns(solver, n_rows):
 def test_a_solver_that_cannot_lists_those_that_can(model, solver):
     with pytest.raises(ValueError, match=r"cannot fit this model: .* These can: 'auto', 'cocoa'"):
         fit(model, SOLVERS[solver])
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_projected_duals_give_a_tighter_bound_than_shrunk_ones(fit_intercept):
+    X, y, weight = make_data("binary", 60, 40)
+    parameters = {"C": 3, "l1_ratio": 1, "fit_intercept": fit_intercept}
+    expected = optimum("LogisticRegression", parameters, X, y, weight)
+    best = objective(expected, X, y, weight)
+    problem = Problem(
+        Logistic(), (ElasticNetPenalty(1.0),), 3.0, float(fit_intercept), classes=(1,)
+    )
+    rng, rows = np.random.default_rng(0), problem.rows(y, weight)
+    margins = expected.decision_function(X)[None] + 1e-3 * rng.standard_normal(60)
+    duals = duals_at(problem, rows, margins)
+    correlations = (rows.cost * duals) @ X
+    (shrunk,) = problem.bound(rows, duals, problem.feasibility(correlations))
+    _, (projected,) = projected_duals(problem, rows, X.T.copy(), margins, correlations, rng)
+    assert 0 < best - projected < (best - shrunk) / 2

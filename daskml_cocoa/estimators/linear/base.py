@@ -1,5 +1,6 @@
 """What the linear estimators share: choosing and running a solver, and reading its result."""
 
+import inspect
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -81,7 +82,7 @@ _SHARED_ATTRIBUTES = """coef_, intercept_ : ndarray or float
         For each round: `seconds` so far, the `primal` and `dual` objectives, and `bytes` sent.
     n_iter_, n_blocks_ : int
     solver_ : str
-        The name of the solver that ran."""
+        The name of the solver that ran last."""
 
 
 class LinearModel(Estimator):
@@ -102,10 +103,14 @@ class LinearModel(Estimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__doc__:
-            both = f"{_PENALTY_PARAMETERS}\n    {_SOLVER_PARAMETERS}"
-            cls.__doc__ = cls.__doc__.replace("%(parameters)s", both)
-            cls.__doc__ = cls.__doc__.replace("%(solver_parameters)s", _SOLVER_PARAMETERS)
-            cls.__doc__ = cls.__doc__.replace("%(attributes)s", _SHARED_ATTRIBUTES)
+            shared = {
+                "%(parameters)s": f"{_PENALTY_PARAMETERS}\n    {_SOLVER_PARAMETERS}",
+                "%(solver_parameters)s": _SOLVER_PARAMETERS,
+                "%(attributes)s": _SHARED_ATTRIBUTES,
+            }
+            cls.__doc__ = inspect.cleandoc(cls.__doc__)  # as Python 3.13 has done already
+            for mark, text in shared.items():
+                cls.__doc__ = cls.__doc__.replace(mark, text.replace("\n    ", "\n"))
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit on the current Dask client, or on local threads if there is none.

@@ -45,14 +45,14 @@ def descend(
     centre: bool,
     steps: int,
     decrease: float,
-    rng: np.random.Generator,
+    rng: np.random.Generator | None = None,
     reach: float = np.inf,
 ) -> Array:
     """Approximately minimise `-residual·u + ½ curvature·u² + penalty(w)`, for u = (w - coef) @ A.
 
     `columns` is A, with a row for each coefficient. With `centre`, u is minimised over an added
     constant too. It stops after `steps` coordinate steps, or once a pass gains no more than
-    `decrease` times what the first did.
+    `decrease` times what the first did. With `rng`, the columns are visited in a shuffled order.
 
     The curvature may hold only within a `reach` of the margins. Each coefficient is then tied to
     its start, just enough that the pull it feels there cannot move a margin further.
@@ -70,7 +70,8 @@ def descend(
             pull * _largest(lines, centring) / reach - centring.norms, 0
         )
     coef, residual = coef.copy(), residual.copy()
-    order = rng.permutation(len(coef))  # the same in each pass, or extrapolation would fail
+    # The order is the same in each pass, or extrapolation would fail.
+    order = rng.permutation(len(coef)) if rng else np.arange(len(coef))
     prox, parameters = address(type(penalty).prox_step), penalty.parameters
     iterates = np.empty((_HISTORY + 1, len(coef)))
     enough, uniform = -1.0, bool(curvature.min() == curvature.max())

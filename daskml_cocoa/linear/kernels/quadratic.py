@@ -48,19 +48,25 @@ def least_norm(matrix: Array, vector: Array) -> Array:
 
 
 def minimise(
-    hessian: Array, correlation: Array, start: Array, penalty: Penalty, free: Array | None = None
+    hessian: Array,
+    correlation: Array,
+    start: Array,
+    penalty: Penalty,
+    free: Array | None = None,
+    rough: bool = False,
 ) -> Array:
     """Minimise `-correlation·d + ½ d·hessian·d + penalty(start + d)`, and return start + d.
 
     Coordinate descent finds which coefficients are zero, and Newton steps on the others undo its
-    slowness on correlated columns. `free` marks coordinates that the penalty leaves out.
+    slowness on correlated columns. `free` marks coordinates that the penalty leaves out. A
+    `rough` solve lets coefficients enter only once.
     """
     free = np.zeros(len(start), bool) if free is None else free
     coef, correlation = start.copy(), correlation.copy()
     hessian = writable(hessian)
     prox, parameters = address(type(penalty).prox_step), penalty.parameters
     gained, signs = 0.0, None
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(1 if rough else _MAX_ROUNDS):
         gain = _sweep(hessian, free, prox, parameters, 10, coef, correlation)
         if signs is not None and np.array_equal(np.sign(coef), signs):
             break  # a whole Newton step was taken, and no coefficient has entered since

@@ -12,6 +12,7 @@ class Hinge(Loss):
 
     smoothness = np.inf
     typical_curvature = 1.5
+    explicit_dual = True
     negative = -1.0
 
     def value(self, y: Array, margin: Array) -> Array:
@@ -29,6 +30,9 @@ class Hinge(Loss):
     def dual_bounds(self, y: Array) -> tuple[Array, Array]:
         return np.minimum(y, 0), np.maximum(y, 0)
 
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, float]:
+        return y, 0.0
+
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:
         free = y * dual + (1.0 - y * margin) / max(stiffness, 1e-300)  # a row of zeros has none
@@ -39,6 +43,7 @@ class SquaredHinge(Loss):
     """max(0, 1 - y · margin)²."""
 
     smoothness = 2.0
+    explicit_dual = True
     negative = -1.0
 
     def value(self, y: Array, margin: Array) -> Array:
@@ -55,6 +60,9 @@ class SquaredHinge(Loss):
 
     def dual_bounds(self, y: Array) -> tuple[Array, Array]:
         return np.where(y > 0, 0, -np.inf), np.where(y > 0, np.inf, 0)
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, float]:
+        return y - 0.5 * dual, 0.5
 
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, _: float) -> float:

@@ -18,6 +18,7 @@ class Insensitive(Loss):
 
     smoothness = np.inf
     typical_curvature = 1.5
+    explicit_dual = True
 
     @property
     def parameter(self) -> float:
@@ -37,6 +38,13 @@ class Insensitive(Loss):
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
         return -1.0, 1.0
+
+    def dual_pieces(self, y: Array) -> list[tuple[float, float]]:
+        lower, upper = self.dual_bounds(y)
+        return [(lower, 0.0), (0.0, upper)] if self.epsilon else [(lower, upper)]
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, float]:
+        return y - self.epsilon * np.sign(dual), 0.0
 
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, epsilon: float) -> float:
@@ -64,6 +72,9 @@ class SquaredInsensitive(Insensitive):
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
         return -np.inf, np.inf
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, float]:
+        return super().dual_derivatives(y, dual)[0] - 0.5 * dual, 0.5
 
     @staticmethod
     def dual_step(dual: float, y: float, margin: float, stiffness: float, epsilon: float) -> float:

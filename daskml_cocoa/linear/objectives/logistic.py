@@ -20,6 +20,7 @@ class Logistic(Loss):
 
     smoothness = 0.25
     typical_curvature = 0.1
+    explicit_dual = True
     negative = 0.0
 
     def value(self, y: Array, margin: Array) -> Array:
@@ -39,6 +40,10 @@ class Logistic(Loss):
 
     def dual_bounds(self, y: Array) -> tuple[Array, Array]:
         return y - 1, y
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, Array]:
+        p, q = np.maximum(y - dual, _TINY), np.maximum(1 - y + dual, _TINY)
+        return np.log(p / q), 1 / (p * q)
 
     def best_constant(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, _TINY) / np.maximum(1 - mean, _TINY))

@@ -45,6 +45,8 @@ class Loss(ABC):
     #: Whether a row's outputs share one loss, and so cannot be solved apart.
     coupled: ClassVar[bool] = False
     quadratic: ClassVar[bool] = False
+    #: Whether it has `dual_derivatives`.
+    explicit_dual: ClassVar[bool] = False
     #: The target of a row outside the class. None for regression.
     negative: ClassVar[float | None] = None
     #: `(dual, y, margin, stiffness, parameter) -> new`, compiled by numba. It maximises
@@ -83,6 +85,14 @@ class Loss(ABC):
         """By default, the loss's slopes far out on either side, which are always within them."""
         with np.errstate(over="ignore"):
             return self.dual(y, np.full(y.shape, _FAR)), self.dual(y, np.full(y.shape, -_FAR))
+
+    def dual_pieces(self, y: Array) -> list[tuple[Any, Any]]:
+        """The ranges in which `dual_value` is smooth. Several must meet at zero."""
+        return [self.dual_bounds(y)]
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Any, Any]:
+        """The slope of `dual_value` inside a piece, and minus its second derivative."""
+        raise NotImplementedError
 
     def expansion(self, y: Array, margin: Array) -> tuple[Array, Array, Array]:
         """`value`, `dual` and `curvature`, for a loss that can share work among them."""

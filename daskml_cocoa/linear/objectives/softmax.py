@@ -21,6 +21,7 @@ class Softmax(Loss):
     smoothness = 0.5
     typical_curvature = 0.1
     coupled = True
+    explicit_dual = True
     negative = 0.0
 
     def value(self, y: Array, margin: Array) -> Array:
@@ -44,6 +45,10 @@ class Softmax(Loss):
 
     def dual_bounds(self, y: Array) -> tuple[Array, Array]:
         return y - 1, y
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, Array]:
+        p = np.maximum(y - dual, 1e-300)
+        return np.log(p) + 1, 1 / p
 
     def best_constant(self, mean: Array) -> Array:
         return np.log(np.maximum(mean, 1e-300))

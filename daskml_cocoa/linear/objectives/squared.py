@@ -12,6 +12,7 @@ class Squared(Loss):
 
     smoothness = 1.0
     quadratic = True
+    explicit_dual = True
 
     def value(self, y: Array, margin: Array) -> Array:
         return 0.5 * (y - margin) ** 2
@@ -27,6 +28,9 @@ class Squared(Loss):
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
         return -np.inf, np.inf
+
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array, float]:
+        return y - dual, 1.0
 
     def best_shift(self, y: Array, cost: Array, margin: Array) -> Array:
         residuals, total = y - margin, cost.sum(axis=1)

@@ -126,7 +126,11 @@ def duals_at(problem: Problem, rows: Rows, margins: Array) -> Array:
 
     What is left of the sum is removed, since a large intercept would magnify it in the dual bound.
     """
-    duals = problem.loss.dual(rows.y, margins)
+    return balanced(problem, rows, problem.loss.dual(rows.y, margins))
+
+
+def balanced(problem: Problem, rows: Rows, duals: Array) -> Array:
+    """With a sum of zero, if the intercept is free. `duals` may be overwritten."""
     if not problem.free_intercept:
         return duals
     if problem.loss.quadratic:

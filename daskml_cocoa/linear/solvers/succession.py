@@ -53,8 +53,8 @@ class Succession(Solver):
             return many_row_blocks(problem, data)  # such blocks are large enough to need few rounds
         return blocks
 
-    def running(self, state: SuccessionState) -> Solver:
-        return self.first if state.detector else self.second
+    def running(self, state: SuccessionState | None) -> Solver:
+        return self.first if state is None or state.detector else self.second
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> SuccessionState:
         if self.needs_even_columns and head_share(shards.map_reduce(survey, run.problem)) > _UNEVEN:

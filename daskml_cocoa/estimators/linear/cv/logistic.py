@@ -135,7 +135,10 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                     self._solve(data, trainer, problem, start if warm is None else warm, reporter)
                 else:
                     self._keep_average(data, problem, start)
-                    self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
+                    self.solver_, self.n_blocks_ = (
+                        trainer.solver.running(None).name,
+                        len(trainer.shards),
+                    )
                 coefs[..., -1] *= problem.bias
                 self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
         return self

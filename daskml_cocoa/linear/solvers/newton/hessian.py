@@ -1,7 +1,7 @@
 """A block's Hessians, and the Newton direction that their sum gives."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -128,7 +128,9 @@ def directions(
     columns = np.arange(starts.shape[1]) % coef.shape[1] * ~frees[0]
     models = zip(matrices, pulls, starts, problem.take(columns).penalties, frees, strict=False)
     if problem.kinked:
-        solved = [minimise(_regularised(H), pull, start, g, f) for H, pull, start, g, f in models]
+        # Adding to a feature in all classes changes no loss, so signs take very long to settle.
+        solve_one = partial(minimise, rough=couples_outputs(problem, coef))
+        solved = [solve_one(_regularised(H), pull, start, g, f) for H, pull, start, g, f in models]
         return np.reshape(solved, coef.shape) - coef
 
     inverses, downhill = [], []

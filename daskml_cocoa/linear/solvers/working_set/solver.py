@@ -23,7 +23,7 @@ from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
 from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, record
 
-from .restricted import solve_restricted
+from .restricted import Aim, solve_restricted
 
 _NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
 _MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
@@ -88,10 +88,9 @@ class WorkingSet(Solver):
         while len(shards) == 1 or (state.entries or 0) <= _MAX_ENTRIES:
             if state.idle >= _MOST_IDLE:
                 return
-            if state.entries is not None:
-                _step(run, shards, state)
+            duals = None if state.entries is None else _step(run, shards, state)
             margins = state.margins.total()
-            duals = duals_at(problem, rows, margins)
+            duals = duals_at(problem, rows, margins) if duals is None else duals
             used = np.flatnonzero(state.coef[:, problem.penalised].any(axis=0))
             feasibility, state.entries = shards.map_reduce(
                 scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,
@@ -112,15 +111,17 @@ class WorkingSet(Solver):
         yield from cocoa.iterate(run, shards, state.fallback, CoCoASettings())
 
 
-def _step(run: Run, shards: ShardCalls, state: WorkingSetState) -> None:
+def _step(run: Run, shards: ShardCalls, state: WorkingSetState) -> Array | None:
+    """Returns `Point.duals`."""
     coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
     indices, point = shards.together(
         solve_working_set, run.problem, (used, coef[:, used]),
-        state.margins.offsets, state.wanted_gap,
+        state.margins.offsets, Aim(state.wanted_gap, run.tol, run.shape.nnz),
     )  # fmt: skip
     coef[:, indices], state.margins = point.coef, Margins(point.margins, point.offsets)
     if run.problem.free_intercept:
         coef[:, -1:] = point.offsets / run.problem.bias
+    return point.duals
 
 
 def scan_columns(
@@ -150,7 +151,7 @@ def solve_working_set(
     problem: Problem,
     support: tuple[Array, Array],
     offsets: Array,
-    gap: float,
+    aim: Aim,
 ) -> Any:
     """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
     states = team.to_first([shard.state for shard in team.shards])
@@ -165,5 +166,5 @@ def solve_working_set(
     coef = np.zeros((problem.n_outputs, len(indices)))
     coef[:, np.isin(indices, used)] = values[:, np.isin(used, indices)]
     return indices, solve_restricted(
-        problem.take(indices), rows, columns, coef, offsets, gap, team.shards[0].rng()
+        problem.take(indices), rows, columns, coef, offsets, aim, team.shards[0].rng()
     )

@@ -1,0 +1,1 @@
+"""A primal-dual interior-point method, for small problems on which other solvers stall."""

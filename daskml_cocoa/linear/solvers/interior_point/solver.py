@@ -1,0 +1,125 @@
+"""The leader gathers the data, and takes every step by itself."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.linear.certificate import Best, Round, StallDetector
+from daskml_cocoa.linear.partition.columns import balanced, stack
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import SMALL_ENTRIES, Run, Shape, Solver
+from daskml_cocoa.runtime import Shard, ShardCalls, record
+
+from .elimination import dense_work, plan
+from .step import Iterate, Whole, step
+
+_MOST_WORK = 5e10  # operations in a step, which is about a second
+_PATIENCE = 30  # steps, in which complementarity must halve
+_ROUNDING = 1e-12  # the least complementarity to aim for, relative to the objective
+_SPARE = 1e-5  # of that aim: if this is reached and the gap is still open, rounding is the cause
+
+
+@record
+class InteriorPointState:
+    best: Best  # at first the model that it was given, which is no use as a start
+    detector: StallDetector
+    iterate: Iterate | None = None
+    ended: bool = False
+
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
+        return self.best.model.copy()
+
+
+class InteriorPoint(Solver):
+    """A few dozen costly steps, whatever the kinks, the scales and the strength of the penalty.
+
+    It yields no round if it finds the steps too costly. It leaves the shards' state alone.
+    """
+
+    name = "interior_point"
+
+    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not (problem.has_gap and problem.loss.explicit_dual):
+            return "it needs a penalty, and a formula for the loss's dual"
+        n, p, outputs = shape.n_rows, shape.n_features + 1, problem.n_outputs
+        work = 0.0 if shape.sparse else dense_work(n, p)
+        entries = shape.nnz
+        if problem.loss.coupled:
+            work, entries = 4 * dense_work(n, p) + n**3, n * (n + p)
+        if max(entries, 4 * outputs * (n + p)) > SMALL_ENTRIES or outputs * work > _MOST_WORK:
+            return "it needs small data"
+        return None
+
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> InteriorPointState:
+        return InteriorPointState(Best(model=coef), StallDetector(_PATIENCE, 0.5))
+
+    def iterate(self, run: Run, shards: ShardCalls, state: InteriorPointState) -> Iterator[Round]:
+        if state.ended or not (whole := _gather(run, shards)):
+            return
+        best = state.best
+        if state.iterate is None:
+            state.iterate = Iterate.start(whole)
+            best.update(_objective(whole, best.model), best.model)
+        while not state.ended:
+            objective = min(_objective(whole, state.iterate.coef).sum(), best.primal.sum())
+            enough = max(0.1 * run.tol, _ROUNDING) * objective
+            with np.errstate(all="ignore"):  # the last steps may be lost to rounding
+                at = step(whole, state.iterate, enough)
+                left = at.complementarity()
+            sound = np.isfinite(left) and np.isfinite(at.coef).all()
+            state.iterate = at = at if sound else state.iterate
+            state.ended = not sound or state.detector.stalled(left) or 0 < left < _SPARE * enough
+            # No iterate has a zero, so until the last one, only a model with its zeros counts.
+            for zeros in (at.vanishing, False) if state.ended else (at.vanishing,):
+                coef = _within_bounds(whole.problem, np.where(zeros, 0.0, at.coef))
+                best.update(_objective(whole, coef), coef)
+            yield run.certify(best.primal, _bound(whole, at))
+
+
+def _gather(run: Run, shards: ShardCalls) -> Whole | None:
+    problem = run.problem
+    if run.targets is None:
+        parts, rows = zip(*shards.peek(rows_and_targets, problem), strict=True)
+        X, rows = stack(list(parts)), Rows(*map(np.hstack, zip(*rows, strict=True)))
+    else:
+        X, rows = stack(shards.peek(columns_as_rows)).T, run.rows()
+    constant = np.full((X.shape[0], 1), float(problem.bias))
+    if not run.shape.sparse or problem.loss.coupled:
+        return Whole(problem, np.hstack([X.toarray() if sp.issparse(X) else X, constant]), rows, [])
+    X = sp.csr_array(sp.hstack([X, constant]))
+    sets = plan(X, _MOST_WORK / problem.n_outputs)
+    return None if sets is None else Whole(problem, X, rows, sets)
+
+
+def rows_and_targets(shard: Shard, problem: Problem) -> tuple[Matrix, Rows]:
+    return shard.block.X, CentredProblem(problem).rows(shard.block)
+
+
+def columns_as_rows(shard: Shard) -> Matrix:
+    return shard.block.X.T
+
+
+def _within_bounds(problem: Problem, coef: Array) -> Array:
+    for own, penalty in zip(coef[:, problem.penalised], problem.penalties, strict=True):
+        np.clip(own, *penalty.bounds, out=own)
+    return coef
+
+
+def _objective(whole: Whole, coef: Array) -> Array:
+    loss = whole.problem.loss_value(whole.rows, coef @ whole.X.T)
+    return loss + whole.problem.penalty_value(coef[:, whole.problem.penalised])
+
+
+def _bound(whole: Whole, at: Iterate) -> Array:
+    problem, rows = whole.problem, whole.rows
+    duals = whole.per_cost(at.duals.values.sum(axis=0))
+    duals = np.clip(duals, *problem.loss.dual_bounds(rows.y))
+    if problem.loss.coupled:  # a row's probabilities must sum to 1, rounding errors and all
+        duals /= np.maximum(-((1 - rows.y) * duals).sum(axis=0), 1)
+        duals -= rows.y * duals.sum(axis=0)
+    duals = balanced(problem, rows, duals)
+    correlations = (rows.cost * duals) @ whole.X
+    return problem.bound(rows, duals, problem.feasibility(correlations[:, problem.penalised]))
