@@ -1,6 +1,6 @@
 """A round of boosting, as the workers run it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Team, record
 from daskml_cocoa.trees.growing.fixed_point import Scale, WeightBounds
 from daskml_cocoa.trees.growing.grower import grow
-from daskml_cocoa.trees.growing.layout import Layout
+from daskml_cocoa.trees.growing.layout import Layout, Search
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
@@ -31,13 +31,31 @@ def boost_rounds(
     layout = kind(team, settings)
     for shard in team.shards:
         shard.block = None  # only its bins are read from here on, so Dask may spill the chunks
+    layouts, outputs = layout.for_trees(), range(settings.loss.n_outputs)
     while True:
-        first, *others = (
-            _boost(layout, weights, state.n_rounds, output)
-            for output in range(settings.loss.n_outputs)
-        )
+        trees: list[Forest] = []
+        for start in outputs[:: len(layouts)]:
+            group = outputs[start : start + len(layouts)]
+            own = zip(layouts[-len(group) :], group, strict=True)
+            trees += _together(layout, [_boost(*each, weights, state.n_rounds) for each in own])
         state.n_rounds += 1
-        yield first.extended(others) if others else first
+        yield trees[0].extended(trees[1:]) if trees[1:] else trees[0]
+
+
+def _together(layout: Layout, growing: list[Generator[Search, None, Forest]]) -> list[Forest]:
+    """Grow some trees a level at a time, with one search for all of them."""
+    grown: dict[int, Forest] = {}
+    while True:
+        searches = []
+        for place, tree in enumerate(growing):
+            try:
+                if place not in grown:
+                    searches.append(next(tree))
+            except StopIteration as end:
+                grown[place] = end.value
+        if not searches:
+            return [grown[place] for place in sorted(grown)]
+        layout.search(searches)
 
 
 def best_constant(
@@ -74,7 +92,9 @@ def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds, outpu
     return grad * scale.grad_unit / (hess * scale.hess_unit)
 
 
-def _boost(layout: Layout, weights: WeightBounds, number: int, output: int) -> Forest:
+def _boost(
+    layout: Layout, output: int, weights: WeightBounds, number: int
+) -> Generator[Search, None, Forest]:
     settings, loss = layout.settings, layout.settings.loss
     grad_peak, hess_peak = _differentiate(layout, loss, output)
     if not grad_peak < _MOST:
@@ -82,7 +102,7 @@ def _boost(layout: Layout, weights: WeightBounds, number: int, output: int) -> F
             f"The objective's gradient or Hessian is NaN or above {_MOST}. Rescale y, lower "
             "learning_rate, set max_delta_step or, if the objective is your own, correct it."
         )
-    tree = grow(layout, Scale.of(grad_peak, hess_peak, weights), (number, output))
+    tree = yield from grow(layout, Scale.of(grad_peak, hess_peak, weights), (number, output))
     nodes = tree.nodes
     weight = nodes["weight"]
     if loss.leaf_quantiles() and nodes["hess"][0]:

@@ -1,6 +1,7 @@
 """Growing one tree, a level at a time."""
 
 import heapq
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from daskml_cocoa.trees.storage.rows import TrainingRows
 from . import packing
 from .feature_filter import FeatureFilter
 from .fixed_point import Counting, Scale, Totals
-from .layout import Layout
+from .layout import Layout, Search
 from .split import NODE, Level, SplitRule, open_children, open_node, set_exact_sums
 
 _ROWS, _FEATURES, _ROUNDING = range(3)  # labels of a tree's random choices
@@ -54,8 +55,11 @@ class Tree:
         )
 
 
-def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
-    """Grow a tree on the derivatives that the rows hold. The `labels` seed its random choices."""
+def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Generator[Search, None, Tree]:
+    """Grow a tree on the derivatives that the rows hold. The `labels` seed its random choices.
+
+    The caller runs each search that it yields, so that other trees' searches can share the work.
+    """
     settings = layout.settings
     sample = settings.subsample, settings.key(*labels, _ROWS)
     totals = layout.total(layout.each(TrainingRows.quantise, scale, *sample))
@@ -88,7 +92,7 @@ def grow(layout: Layout, scale: Scale, labels: tuple[int, ...]) -> Tree:
         if settings.n_levels:
             noise = _noise(layout, scale, totals, rule, level)
             level.nodes["noise"] = settings.category_guard * noise
-        layout.search(level, rule)
+        yield Search(layout, level, rule)
         level.splitting = chosen = _choose(levels, settings)
         if not len(chosen):
             break

@@ -1,7 +1,8 @@
 """The histograms of a level's nodes: which to build, which to get by subtraction, and their use."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,12 @@ from .split import Features, Level, SplitRule, search_numeric
 
 BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
 
-# fill(ids, out) sets out[k] to the histogram of the node ids[k].
-Fill = Callable[[Array, Array], None]
+
+class Request(NamedTuple):
+    """`out[k]` is to be set to the histogram of the node `ids[k]`."""
+
+    ids: Array
+    out: Array
 
 
 def capacity(budget: int, n_cells: int) -> int:
@@ -51,15 +56,20 @@ class Histograms:
         self._slots: Array | None = None  # where each node of the last level has its histogram
         self._used = 0
 
-    def search(self, level: Level, rule: SplitRule, n_words: int, sizes: Array, fill: Fill) -> None:
-        """Record each node's best split. `sizes` tell how costly they are to fill."""
+    def search(
+        self, level: Level, rule: SplitRule, n_words: int, sizes: Array
+    ) -> Iterator[Request]:
+        """Record each node's best split, from the histograms that the caller fills on the way.
+
+        `sizes` tell how costly the nodes are to fill.
+        """
         self._pool = pool = self._pools[n_words]
         nodes, everyone = level.nodes, np.arange(len(level.nodes))
 
-        def build(positions: Array, first_slot: int) -> None:
+        def build(positions: Array, first_slot: int) -> Iterator[Request]:
             self._used = first_slot + len(positions)
             built = pool[first_slot : self._used]
-            fill(level.first + positions, built)
+            yield Request(level.first + positions, built)
             if self._absent is not None:
                 _add_absent(built, nodes.take(positions), self._bins.offsets, self._absent)
 
@@ -67,14 +77,14 @@ class Histograms:
             smaller = everyone[::2] + (sizes[1::2] < sizes[::2])
             slots = self._slots[level.parents].repeat(2)
             slots[smaller] = self._used + everyone[: len(smaller)]
-            build(smaller, self._used)
+            yield from build(smaller, self._used)
             _subtract(pool, slots[smaller ^ 1], slots[smaller])
             self._best_splits(level, rule, everyone, slots)
         else:
             slots = everyone % len(pool)
             for first in range(0, len(nodes), len(pool)):
                 batch = everyone[first : first + len(pool)]
-                build(batch, 0)
+                yield from build(batch, 0)
                 self._best_splits(level, rule, batch, slots)
         self._slots = slots if len(nodes) <= len(pool) else None
 

@@ -8,9 +8,10 @@ grow the same tree.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,9 +30,18 @@ from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from . import histogram
 from .split import NODE, Level, SplitRule
-from .team_histograms import TeamHistograms
+from .team_histograms import Requests, TeamHistograms
 
 T = TypeVar("T")
+_SPARE_BYTES = 64 << 20  # for a worker's rows in trees that grow beside the first
+
+
+class Search(NamedTuple):
+    """A tree's request for the best splits of its newest level."""
+
+    layout: Any
+    level: Level
+    rule: SplitRule
 
 
 class Layout(ABC):
@@ -49,6 +59,10 @@ class Layout(ABC):
         """`function(rows, *args)` for this worker's sets of rows, on its threads."""
         return self.team.spread(lambda rows: function(rows, *args), self.rows)
 
+    def for_trees(self) -> "list[Layout]":
+        """One for each tree that may grow at the same time. This one comes last."""
+        return [self]
+
     @abstractmethod
     def total(self, values: list[T]) -> T:
         """The sum over all training rows, given the integer results of `each`."""
@@ -62,8 +76,8 @@ class Layout(ABC):
         """Place the bins again, at quantiles weighted by the current Hessians."""
 
     @abstractmethod
-    def search(self, level: Level, rule: SplitRule) -> None:
-        """Record each node's best split."""
+    def search(self, searches: list[Search]) -> None:
+        """Record each node's best split, for any of the layouts of `for_trees`."""
 
     @abstractmethod
     def descend(self, level: Level) -> None:
@@ -73,18 +87,20 @@ class Layout(ABC):
     def finish_routing(self) -> None:
         """Bring every row's `node` up to date."""
 
-    def _allreduce_splits(self, level: Level) -> None:
+    def _allreduce_splits(self, levels: list[Level]) -> None:
         """Give each node the best of the splits that the members found among their features."""
 
-        def adopt(_: Any, theirs: tuple[bytearray, dict[int, Array]]) -> Any:
-            nodes, categories = theirs
-            level.adopt(np.frombuffer(nodes, NODE), categories)
-            return bytearray(level.nodes), level.categories
+        def own() -> list[tuple[bytearray, dict[int, Array]]]:
+            # Pickling records would spend longer on their type than on their bytes.
+            return [(bytearray(level.nodes), level.categories) for level in levels]
+
+        def adopt(_: Any, theirs: list[tuple[bytearray, dict[int, Array]]]) -> Any:
+            for level, (nodes, categories) in zip(levels, theirs, strict=True):
+                level.adopt(np.frombuffer(nodes, NODE), categories)
+            return own()
 
         if self.team.size > 1:
-            # Pickling records would spend longer on their type than on their bytes.
-            own = bytearray(level.nodes), level.categories
-            adopt(own, self.team.allreduce(own, adopt))
+            adopt(None, self.team.allreduce(own(), adopt))
 
 
 class RowLayout(Layout):
@@ -97,6 +113,31 @@ class RowLayout(Layout):
         self._kept = team.shards[0].cache  # buffers outlive the call, to keep their pages mapped
         # Rows descend during the next pass over the pages, so that a level reads each page once.
         self._pending: tuple[Routes, Array, int] | None = None  # with the parents and first child
+        self._place = 0  # among the trees that grow together
+
+    def for_trees(self) -> list[Layout]:
+        """Several outputs' trees share each level's pass and messages, as far as memory allows."""
+        if "more_rows" not in self._kept:
+            count = min(self.team.allgather(self._room_for_trees()))
+            self._kept["more_rows"] = [
+                [rows.for_another_tree() for rows in self.rows] for _ in range(count - 1)
+            ]
+        others: list[Layout] = []
+        for place, rows in enumerate(self._kept["more_rows"], 1):
+            other = copy(self)
+            other.rows, other._place = rows, place
+            others.append(other)
+        return [*others, self]
+
+    def _room_for_trees(self) -> int:
+        settings = self.settings
+        if settings.resketches:  # each tree has bins of its own
+            return 1
+        n_cells = len(self._parts[0].bins.upper) // self.team.size + 1
+        widest = min(2 ** min(settings.max_depth or 16, 16) // 2, settings.max_leaves or 1 << 16)
+        by_histograms = histogram.capacity(histogram.BUDGET_BYTES // 2, n_cells) // widest
+        by_rows = 1 + _SPARE_BYTES / sum(rows.tree_bytes for rows in self.rows)
+        return max(min(settings.loss.n_outputs, by_histograms, int(by_rows)), 1)
 
     def total(self, values: list[T]) -> T:
         return self.team.allreduce(reduce(add, values))
@@ -113,19 +154,32 @@ class RowLayout(Layout):
         bins = Bins.of(whole, self._parts[0].features.n_levels, self.settings.max_bin)
         self.team.spread(lambda part: part.rebin(bins), self._parts)
 
-    def search(self, level: Level, rule: SplitRule) -> None:
-        summed = self._kept.get("histograms")
-        if summed is None or summed.bins is not self._parts[0].bins:
-            summed = self._kept["histograms"] = TeamHistograms(self.team, self._parts[0])
-
-        def fill(ids: Array, out: Array) -> None:
-            for batch in summed.batches(out):
-                summed.add_up(self.team, self._accumulate, ids[batch], out[batch])
-                self._pending = None
-
+    def search(self, searches: list[Search]) -> None:
+        summed, part = self._kept.get("histograms"), self._parts[0]
+        if summed is None or summed.bins is not part.bins:
+            n_trees = 1 + len(self._kept["more_rows"])
+            summed = self._kept["histograms"] = TeamHistograms(self.team, part, n_trees)
+        layouts = {layout._place: layout for layout, _, _ in searches}
         # No member knows how many rows a node has, so their Hessians stand in for that.
-        summed.own.search(level, rule, self.rows[0].cells.shape[1], level.nodes["hess"], fill)
-        self._allreduce_splits(level)
+        running = {
+            layout._place: summed.own[layout._place].search(
+                level, rule, layout.rows[0].cells.shape[1], level.nodes["hess"]
+            )
+            for layout, level, rule in searches
+        }
+
+        def accumulate(blocks: range, room: PageBuffers, requests: Requests) -> None:
+            for page, block in self._pages(blocks):
+                for place, (ids, out) in requests.items():
+                    rows = layouts[place]._routed(page, block, room)
+                    page.accumulate(rows.select(page.number, ids, room), out)
+
+        while requests := {k: request for k, s in running.items() if (request := next(s, None))}:
+            for batch in summed.batches(requests):
+                summed.add_up(self.team, accumulate, batch)
+                for place in batch:
+                    layouts[place]._pending = None
+        self._allreduce_splits([search.level for search in searches])
 
     def descend(self, level: Level) -> None:
         part, splitting = self._parts[0], level.splitting
@@ -137,28 +191,24 @@ class RowLayout(Layout):
 
         def on_thread(k: int) -> None:
             for i in range(k, len(self.rows), len(rooms)):
-                for _ in self._routed([i], rooms[k]) if self._pending else ():
-                    pass
+                for page, _ in self._pages([i]) if self._pending else ():
+                    self._routed(page, i, rooms[k])
                 self.rows[i].label()
 
         self.team.spread(on_thread, range(len(rooms)))
         self._pending = None
 
-    def _accumulate(self, blocks: range, room: PageBuffers, ids: Array, out: Array) -> None:
-        for page, rows in self._routed(blocks, room):
-            page.accumulate(rows.select(page.number, ids, room), out)
+    def _pages(self, blocks: Iterable[int]) -> Iterator[tuple[Page, int]]:
+        return self._read((page, block) for block in blocks for page in self._parts[block].pages)
 
-    def _routed(
-        self, indices: Iterable[int], room: PageBuffers
-    ) -> Iterator[tuple[Page, TrainingRows]]:
-        """Some blocks' pages and their rows, which have been sent down to the newest level."""
-        pages = ((page, self.rows[i]) for i in indices for page in self._parts[i].pages)
-        for page, rows in self._read(pages):
-            if self._pending:
-                routes, parents, first = self._pending
-                page.mark_sides(self._parts[0].bins, routes, rows.partition, room.right)
-                rows.partition.split(page.number, parents, room.right, first, room)
-            yield page, rows
+    def _routed(self, page: Page, block: int, room: PageBuffers) -> TrainingRows:
+        """The block's rows, with those of this page sent down to the newest level."""
+        rows = self.rows[block]
+        if self._pending:
+            routes, parents, first = self._pending
+            page.mark_sides(self._parts[0].bins, routes, rows.partition, room.right)
+            rows.partition.split(page.number, parents, room.right, first, room)
+        return rows
 
 
 class ColumnLayout(Layout):
@@ -186,7 +236,8 @@ class ColumnLayout(Layout):
 
         self.team.spread(place_bins, self._parts)
 
-    def search(self, level: Level, rule: SplitRule) -> None:
+    def search(self, searches: list[Search]) -> None:
+        ((_, level, rule),) = searches  # wide histograms leave no room for a second tree
         n_threads = min(self.team.threads, len(self._parts))
         budget = histogram.BUDGET_BYTES // max(len(self._parts), 1)
 
@@ -199,7 +250,7 @@ class ColumnLayout(Layout):
 
         for found in self.team.spread(search_parts, range(n_threads)):
             level.adopt(found.nodes, found.categories)
-        self._allreduce_splits(level)
+        self._allreduce_splits([level])
 
     def descend(self, level: Level) -> None:
         (rows,), splitting = self.rows, level.splitting

@@ -62,13 +62,11 @@ class BinnedPart:
             self._histograms = Histograms(self.features, self.bins, self.absent, budget)
             self._room = PageBuffers()
 
-        def fill(ids: Array, out: Array) -> None:
+        sizes = rows.partition.sizes(slice(level.first, level.n_grown))
+        for ids, out in self._histograms.search(level, rule, rows.cells.shape[1], sizes):
             out.fill(0)
             for page in read(self.pages):
                 page.accumulate(rows.select(page.number, ids, self._room), out)
-
-        sizes = rows.partition.sizes(slice(level.first, level.n_grown))
-        self._histograms.search(level, rule, rows.cells.shape[1], sizes, fill)
 
     def mark_sides(self, level: Level, positions: Array, rows: TrainingRows, right: Array) -> None:
         """Set `right` for the rows of these nodes."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
 from daskml_cocoa.runtime.storage.disk import drop_pages
-from daskml_cocoa.runtime.storage.spill import Spillable
+from daskml_cocoa.runtime.storage.spill import Spillable, Spilled
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
@@ -109,13 +110,31 @@ class TrainingRows:
         )
         self.margin = hold(np.zeros((settings.loss.n_outputs, len(y))))
         self._state = TreeMargins(vars(self)["margin"])
-        self.pairs = hold(np.zeros((len(y), 2), np.int64))
-        self._packed = hold(np.zeros((len(y), 1), np.int64))
-        self.node = hold(np.zeros(len(y), np.uint32))
-        self.partition = NodePartition(len(y), hold)
+        self._allocate(hold)
+        self._original: TrainingRows | None = None
         self._outputs: Iterator[None] = iter(())
         self._described_level = -1
         self._lock = threading.Lock()
+
+    def _allocate(self, hold: Callable[[Array], Any]) -> None:
+        """What one growing tree needs."""
+        n_rows = len(self.y)
+        self.pairs = hold(np.zeros((n_rows, 2), np.int64))
+        self._packed = hold(np.zeros((n_rows, 1), np.int64))
+        self.node = hold(np.zeros(n_rows, np.uint32))
+        self.partition = NodePartition(n_rows, hold)
+
+    @property
+    def tree_bytes(self) -> float:
+        """The memory that `for_another_tree` takes, which is too much if these are on disk."""
+        return np.inf if isinstance(vars(self)["pairs"], Spilled) else 30 * len(self.y)
+
+    def for_another_tree(self) -> "TrainingRows":
+        """The same targets and margins, with buffers of their own."""
+        other = copy(self)
+        other._allocate(np.asarray)
+        other._original = self
+        return other
 
     def adopt(self, state: TreeMargins) -> TreeMargins:
         """Take over these margins, and return the state that from now on follows `margin`."""
@@ -125,6 +144,10 @@ class TrainingRows:
 
     def differentiate(self, loss: Objective, output: int) -> None:
         """Leave one output's derivatives, still as floats, in `pairs`. Outputs come in order."""
+        if self._original:
+            self._original.differentiate(loss, output)
+            self.pairs[:] = self._original.pairs
+            return
         if output == 0:
             self._arguments = self.y, self.margin, self.pairs.view(np.float64)
             self._outputs = loss.derivatives(*self._arguments)
