@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-all test-share test-lowest test-chaos test-slurm lint docs bench bench-published bench-scale
+.PHONY: demo test test-all test-share test-lowest test-chaos test-slurm lint docs bench
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
@@ -44,28 +44,23 @@ docs: .venv/.docs  ## the site, from build/site/index.html; a warning or a dead 
 	rm -rf build/site docs/site/generated
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
 
-bench: .venv/.bench bench-scale  ## the others are listed in docs/benchmarks/README.md
-	$(BIN)/python -m benchmarks.linear.speed
-	$(BIN)/python -m benchmarks.linear.costs
-	$(BIN)/python -m benchmarks.linear.sweep
-	$(BIN)/python -m benchmarks.trees.speed
-	$(BIN)/python -m benchmarks.trees.in_memory
-	$(BIN)/python -m benchmarks.tables.pipeline
-	$(BIN)/python -m benchmarks.tables.one_row
-	$(BIN)/python -m benchmarks.runtime.startup
+# The most important come first. A colon stands for a space.
+BENCHMARKS ?= summary:setup linear.speed trees.speed trees.in_memory tables.pipeline tables.one_row \
+	runtime.startup published.peers summary:headline linear.sweep published.experiments \
+	runtime.critical_path linear.scaling linear.costs linear.glm trees.objectives runtime.scale \
+	runtime.traffic runtime.links linear.out_of_core trees.out_of_core trees.histogram_loop \
+	io.svmlight graph.speed linear.strads linear.paramserver runtime.cost_model trees.small_tables
+bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md
+	@failed=; for each in $(BENCHMARKS); do \
+		echo "$$(date +%T) $$each"; \
+		$(BIN)/python -m benchmarks.$$(echo $$each | tr : ' ') || failed="$$failed $$each"; \
+	done; \
+	test -z "$$failed" || { echo "These failed:$$failed"; exit 1; }
 
-bench-published: .venv/.bench  ## needs Java 17, for Spark
-	$(BIN)/python -m benchmarks.published.peers
-	$(BIN)/python -m benchmarks.published.experiments
-
-bench-scale: .venv/.bench  ## needs 20 GB of memory, and Linux with unshare, ip and tc
-	$(BIN)/python -m benchmarks.runtime.critical_path
-	$(BIN)/python -m benchmarks.linear.scaling
-	$(BIN)/python -m benchmarks.runtime.traffic
-	$(BIN)/python -m benchmarks.linear.out_of_core
-	$(BIN)/python -m benchmarks.runtime.scale
-	$(BIN)/python -m benchmarks.runtime.links
-	$(BIN)/python -m benchmarks.runtime.cost_model
+# adelie needs NumPy 1. If it does not install, only the comparison with it fails.
+.venv/adelie/.ready: | .venv/.package
+	$(BIN)/python -m venv $(@D)
+	-$(@D)/bin/python -m pip install --quiet "adelie>=1.1.52" && touch $@
 
 .venv/.package: pyproject.toml
 	$(PYTHON) -m venv .venv

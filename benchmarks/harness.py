@@ -1,9 +1,12 @@
-"""What every benchmark shares: the cluster, placing data, timing, memory and tables."""
+"""What every benchmark shares: the cluster, placing data, timing and memory."""
 
 import ctypes
 import gc
 import logging
+import sys
 import time
+import traceback
+import warnings
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +18,7 @@ from distributed import Client, LocalCluster, wait
 from distributed.utils import get_mp_context
 
 CORES = 2
+ADELIE_PYTHON = Path(__file__).parents[1] / ".venv/adelie/bin/python"
 #: For counting CPU time. Dask's monitors have a cost for each second on the clock, and workers that
 #: share a core take more such seconds than they would on a cluster.
 NO_MONITORS = {
@@ -102,9 +106,23 @@ def peak_memory(function, client=None):
     return sum(peak - before[name] for name, peak in run(_status, "VmHWM").items())
 
 
-def print_table(header, rows):
-    """A Markdown table, with floats to three figures."""
-    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header))
-    for row in rows:
-        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-        print("| " + " | ".join(cells) + " |", flush=True)
+def solver_of(model):
+    """A linear model's solver and blocks. A fit on one block says nothing about distribution."""
+    return f"`{model.solver_}`, {model.n_blocks_} block{'s' * (model.n_blocks_ != 1)}"
+
+
+def run_sections(*functions, **named):
+    """Run those that the command line names, or all. One's failure does not stop the others."""
+    sections = named | {function.__name__: function for function in functions}
+    if unknown := set(sys.argv[1:]) - set(sections):
+        sys.exit(f"There is no section {min(unknown)!r}. Choose from: {' '.join(sections)}")
+    warnings.simplefilter("ignore")
+    failed = []
+    for name in sys.argv[1:] or sections:
+        try:
+            sections[name]()
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+    if failed:
+        sys.exit(f"These sections failed: {' '.join(failed)}")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import tempfile
 import time
 from functools import partial
@@ -12,7 +11,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from benchmarks.graph.workloads import load
-from benchmarks.harness import best_time, cluster, peak_memory, persist, print_table
+from benchmarks.harness import best_time, cluster, peak_memory, persist, run_sections
+from benchmarks.pages import write_table
 from daskml_cocoa import graph
 from daskml_cocoa.graph.algorithms.paths import ShortestPaths
 from daskml_cocoa.graph.algorithms.ranking import PageRank
@@ -81,10 +81,10 @@ def speed(client):
         placed, exact = persist(client, A), exact_pagerank(A)
         ours, rank = best_time(lambda placed=placed: graph.pagerank(placed), REPEATS[name])
         error = distance(rank, exact)
-        rows.append([name, "daskml-cocoa", ours, error, 1.0])
+        rows.append([name, "daskml-cocoa", ours, error, ""])
         for peer, seconds, rank in time_peers(name, A, exact, error):
             rows.append([name, peer, seconds, distance(rank, exact), seconds / ours])
-    print_table(["graph", "PageRank", "seconds", "L1 error", "times ours"], rows)
+    write_table("pagerank", ["graph", "library", "seconds", "summed error", "our speed-up"], rows)
 
 
 def others(client):
@@ -104,8 +104,12 @@ def others(client):
         }
         for job, functions in jobs.items():
             (ours, found), (theirs, expected) = (best_time(f, REPEATS[name]) for f in functions)
-            rows.append([name, job, ours, theirs, theirs / ours, np.array_equal(found, expected)])
-    print_table(["graph", "job", "seconds", "csgraph", "times ours", "equal"], rows)
+            rows.append(
+                [name, f"`{job}`", ours, theirs, theirs / ours, np.array_equal(found, expected)]
+            )
+    write_table(
+        "graph-others", ["graph", "function", "seconds", "SciPy", "speed-up", "equal"], rows
+    )
 
 
 def scheduling(client):
@@ -128,7 +132,7 @@ def scheduling(client):
                 visits = result.n_edge_visits / A.nnz
                 rows.append([name, type(program).__name__, label, *updates, visits, seconds])
     header = ["graph", "program", "schedule", "updates per vertex", "share", "visits per edge"]
-    print_table([*header, "seconds"], rows)
+    write_table("graph-scheduling", [*header, "seconds"], rows)
 
 
 class Broadcast(graph.VertexProgram):
@@ -160,7 +164,9 @@ def partitioning(client, n_partitions=8):
             [name, "hashed, with combiners", 8 * reached.sum() / 1e6, 1 + reached.sum() / n],
             [name, "hashed, a message per edge", 8 * crossing.sum() / 1e6, ""],
         ]
-    print_table(["graph", "8 partitions", "MB per superstep", "replication factor"], rows)
+    write_table(
+        "graph-cuts", ["graph", "placement", "MB per superstep", "replication factor"], rows
+    )
 
 
 def memory(client):
@@ -174,8 +180,10 @@ def memory(client):
             began = time.perf_counter()
             peak = peak_memory(partial(graph.pagerank, placed, external_memory=where), client)
             seconds = time.perf_counter() - began
-            rows.append([label, size / 1e6, peak / 1e6, peak / size, 1 + peak / size, seconds])
-    print_table(["edges", "input MB", "added MB", "added", "with the input", "seconds"], rows)
+            rows.append([label, size / 1e6, peak / 1e6, peak / size, seconds])
+    write_table(
+        "graph-memory", ["edges", "input MB", "added MB", "added over input", "seconds"], rows
+    )
 
 
 def recovery(client):
@@ -192,12 +200,14 @@ def recovery(client):
     calm, expected = best_time(lambda: graph.run(program, A, callback=lambda _: None), 1)
     killed, found = best_time(lambda: graph.run(program, A, callback=kill_at_tenth), 1)
     identical = np.array_equal(found.data["rank"], expected.data["rank"])
-    print_table(["seconds", "with a worker killed", "identical"], [[calm, killed, identical]])
+    write_table(
+        "graph-recovery",
+        ["seconds", "with a worker killed", "identical"],
+        [[calm, killed, identical]],
+    )
 
 
 if __name__ == "__main__":
     sections = (speed, others, scheduling, partitioning, memory, recovery)
     with cluster() as client:
-        for section in sections:
-            if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                section(client)
+        run_sections(**{section.__name__: partial(section, client) for section in sections})

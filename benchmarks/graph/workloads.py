@@ -1,4 +1,4 @@
-"""The graphs that the goals for vertex programs are stated on, cached like the other workloads.
+"""The graphs that vertex programs are measured on, cached like the other workloads.
 
 Credit: WordNet 3.0 by Princeton University (WordNet licence).
 """

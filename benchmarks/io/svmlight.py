@@ -15,6 +15,7 @@ from distributed import wait
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from benchmarks import harness, workloads
+from benchmarks.pages import cell, write_table
 from daskml_cocoa import read_svmlight
 
 FILE_BYTES = 100_000_000
@@ -45,7 +46,10 @@ def compare(path):
         raise AssertionError(f"the readers disagree on {path.name}")
     with harness.cluster():
         workers, _ = harness.best_time(partial(read_onto_workers, path), repeats=4)
-    return [theirs, *(f"{ours:.2f} ({theirs / ours:.1f}x)" for ours in (serial, threads, workers))]
+    return [
+        theirs,
+        *(f"{cell(ours)} ({cell(theirs / ours)}×)" for ours in (serial, threads, workers)),
+    ]
 
 
 def main():
@@ -62,8 +66,8 @@ def main():
             path = Path(folder, f"{number}.svm")
             write(path, X, y)
             rows.append([name, *compare(path)])
-    header = ["values", "scikit-learn, s", "one thread", "two threads", "two workers"]
-    harness.print_table(header, rows)
+    header = ["values", "scikit-learn", "one thread", "two threads", "two workers"]
+    write_table("svmlight", header, rows)
 
 
 if __name__ == "__main__":

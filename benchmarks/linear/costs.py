@@ -1,45 +1,24 @@
-"""What linear fits cost besides the time of the seven problems.
+"""What linear fits cost besides the time of one fit.
 
-python -m benchmarks.linear.costs [rounds] [cv] [memory] [startup] [readiness]
+python -m benchmarks.linear.costs [cv] [memory] [readiness]
 """
 
-import subprocess
-import sys
 import time
-import warnings
 from contextlib import nullcontext
 from unittest import mock
 
 import dask.array as da
-import numpy as np
 from distributed import wait
 from sklearn import linear_model
 
 from benchmarks import harness
-from benchmarks.linear.problems import Problem, problems
-from benchmarks.linear.speed import ACCURACY, on_workers
+from benchmarks.harness import run_sections, solver_of
+from benchmarks.linear.problems import problems
+from benchmarks.linear.speed import on_workers
+from benchmarks.pages import write_table
 from daskml_cocoa import ElasticNet, GBDTRegressor, Lasso, LassoCV, LinearSVC
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.solvers import CoCoA
-
-
-def rounds():
-    """Eight blocks on two workers."""
-    rows = []
-    squared_hinge = Problem("squared_hinge", "glosses", np.nan)
-    with harness.cluster() as client:
-        for problem in (squared_hinge, *problems("hinge, glosses", "lasso, g")):
-            primal = problem.model == "lasso"
-            solver = CoCoA("primal" if primal else "dual", n_blocks=8)
-            model = problem.ours(solver=solver, max_iter=100).fit(*on_workers(client, problem))
-            if primal:
-                near = np.flatnonzero(model.history_["primal"] <= problem.optimum * (1 + ACCURACY))
-                goal, count = "within 1e-4 of the optimum", near[0] + 1 if len(near) else "over 100"
-            else:
-                goal = "a gap of 1e-4"
-                count = model.n_iter_ if model.n_iter_ < 100 else "over 100"
-            rows.append((problem.name, solver.form, goal, count))
-    harness.print_table(("problem", "form", "goal", "rounds"), rows)
 
 
 def cv():
@@ -53,9 +32,18 @@ def cv():
             data = on_workers(client, problem) if client else (X, y)
             seconds, model = harness.best_time(lambda data=data: LassoCV(cv=5).fit(*data))
         error = model.mse_path_.mean(axis=1).min() / peer.mse_path_.mean(axis=1).min() - 1
-        rows.append((setting, seconds, peer_seconds, peer_seconds / seconds, float(error)))
-    header = ("LassoCV, tall", "seconds", "scikit-learn", "ratio", "relative difference in error")
-    harness.print_table(header, rows)
+        rows.append(
+            (setting, solver_of(model), seconds, peer_seconds, peer_seconds / seconds, float(error))
+        )
+    header = (
+        "ours runs on",
+        "solver",
+        "seconds",
+        "scikit-learn",
+        "speed-up",
+        "difference in error",
+    )
+    write_table("lasso-cv", header, rows)
 
 
 def memory():
@@ -63,9 +51,9 @@ def memory():
     with harness.cluster() as client:
         for problem in problems("tall", "genotype", "fashion"):
             X, y = on_workers(client, problem)
-            problem.ours().fit(X, y)
+            solver = solver_of(problem.ours().fit(X, y))
             peak = harness.peak_memory(lambda p=problem, X=X, y=y: p.ours().fit(X, y), client)
-            rows.append((problem.name, "workers", peak / problem.data[0].nbytes))
+            rows.append((problem.name, solver, "workers", peak / problem.data[0].nbytes))
         rng = da.random.default_rng(0)
         X = rng.standard_normal((2_500_000, 100), chunks=(312_500, -1), dtype="float32").persist()
         y = (X[:, 0] + X[:, 1] * X[:, 2]).persist()
@@ -78,31 +66,11 @@ def memory():
         ):
             model.fit(X[:9999], target[:9999])  # so that loading code is not counted
             peak = harness.peak_memory(lambda m=model, t=target: m.fit(X, t))
-            rows.append((f"{model}, 1 GB", "client", peak / X.nbytes))
-    harness.print_table(("fit", "process", "peak memory above idle / X"), rows)
-
-
-_FIRST_FIT = """
-import sys, time
-from benchmarks.linear.problems import problems
-(problem,) = problems(sys.argv[1])
-problem.alpha
-times = []
-for _ in range(2):
-    began = time.perf_counter()
-    problem.ours().fit(*problem.data)
-    times.append(time.perf_counter() - began)
-print(times[0] - times[1])
-"""
-
-
-def startup():
-    rows = []
-    for name in ("lasso, tall", "lasso, glosses", "logistic, fashion", "logistic, glosses"):
-        command = [sys.executable, "-c", _FIRST_FIT, name]
-        extra = [float(subprocess.check_output(command)) for _ in range(2)]  # the first may compile
-        rows.append((name, extra[1]))
-    harness.print_table(("problem", "extra seconds in a new process's first fit"), rows)
+            solver = solver_of(model) if hasattr(model, "solver_") else ""
+            rows.append((f"`{type(model).__name__}`, 1 GB", solver, "client", peak / X.nbytes))
+    write_table(
+        "linear-memory", ("fit", "solver", "process", "peak memory over the size of `X`"), rows
+    )
 
 
 def readiness():
@@ -126,12 +94,11 @@ def readiness():
         X, y = on_workers(client, problem)
         model = problem.ours(solver=CoCoA(n_blocks=2), tol=0, max_iter=300)
         seconds, _ = harness.best_time(lambda: model.fit(X, y), 1)
-    row = (f"{problem.name}, 300 rounds", seconds, sum(spent), 100 * sum(spent) / seconds)
-    harness.print_table(("fit", "seconds", "for recovery", "percent"), [row])
+    row = (problem.name, solver_of(model), seconds, sum(spent), 100 * sum(spent) / seconds)
+    write_table(
+        "readiness", ("problem", "solver", "seconds", "of which for recovery", "percent"), [row]
+    )
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (rounds, cv, memory, startup, readiness):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+    run_sections(cv, memory, readiness)

@@ -1,12 +1,10 @@
 """Poisson and Tweedie elastic nets against glum, and LogisticRegressionCV against scikit-learn.
 
-    python -m benchmarks.linear.glm [fit] [path] [clicks]      # by default, fit and path
+    python -m benchmarks.linear.glm [glum] [clicks]
 
 Every contestant gets the loosest tolerance at which one fit is accurate enough.
 """
 
-import sys
-import warnings
 from functools import partial
 from types import SimpleNamespace
 
@@ -14,13 +12,14 @@ import glum
 import numpy as np
 import pandas as pd
 from sklearn import linear_model
-from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 from sklearn.model_selection import KFold
 
 import daskml_cocoa
 from benchmarks import harness, workloads
+from benchmarks.harness import run_sections, solver_of
 from benchmarks.linear.speed import race
+from benchmarks.pages import write_table
 
 LEVELS = {"region": 22, "brand": 11, "model": 300, "job": 60, "area": 6, "cover": 3, "age": 15}
 POWERS = {"Poisson": 1.0, "Tweedie": 1.5}
@@ -98,7 +97,7 @@ class Glum:
         return search.fit(table, y, offset=self.offset).alpha_
 
 
-def compare_glms(with_path):
+def compare_glms():
     table, targets, offset = policies()
     rows, alpha = [], 1e-4
     for name, power in POWERS.items():
@@ -116,21 +115,16 @@ def compare_glms(with_path):
         makers = [partial(kind, power, offset, alpha) for kind in (Glum, Ours)]
         found = [race(problem, make, table, y, accuracy=ACCURACY, rung=5) for make in makers]
         theirs, ours = (each.seconds for each in found)
-        rows.append((f"{name}, one fit", theirs, ours, theirs / ours, ""))
-        model, X = clone(found[1].model.model), found[1].model.encoder.transform(table)
-        ours, _ = harness.best_time(
-            partial(model.set_params(warm_start=False).fit, X, y, None, offset)
+        solver = solver_of(found[1].model.model)
+        rows.append((f"{name}, one fit", solver, ours, theirs, theirs / ours, ""))
+        tols = found[0].model.settings["gradient_tol"], found[1].model.model.tol
+        searches = [make(tol) for make, tol in zip(makers, tols, strict=True)]
+        (theirs, chosen), (ours, own) = (
+            harness.best_time(partial(search.cross_validate, table, y), 1) for search in searches
         )
-        rows.append((f"{name}, one fit, ours already encoded", theirs, ours, theirs / ours, ""))
-        if with_path:
-            tols = found[0].model.settings["gradient_tol"], found[1].model.model.tol
-            (theirs, chosen), (ours, own) = (
-                harness.best_time(partial(make(tol).cross_validate, table, y), 1)
-                for make, tol in zip(makers, tols, strict=True)
-            )
-            note = f"{chosen:.3g} and {own:.3g}"
-            rows.append((f"{name}, CV path", theirs, ours, theirs / ours, note))
-    harness.print_table(("work", "glum", "ours", "glum / ours", "alphas chosen"), rows)
+        solver, same = solver_of(searches[1].model), bool(np.isclose(chosen, own))
+        rows.append((f"{name}, path", solver, ours, theirs, theirs / ours, same))
+    write_table("glm", ("work", "solver", "seconds", "glum", "speed-up", "same alpha"), rows)
 
 
 def compare_logistic():
@@ -155,18 +149,13 @@ def compare_logistic():
         ("ours", lambda tol: daskml_cocoa.LogisticRegressionCV(**settings, tol=tol), 6),
         ("theirs", lambda tol: linear_model.LogisticRegressionCV(**settings, **peer, tol=tol), 7),
     ]:
-        fits[name] = race(problem, make, X, y, rung=rung)
+        fits[name] = race(problem, make, X, y, limit=np.inf, rung=rung)
     theirs, ours = fits["theirs"], fits["ours"]
-    row = theirs.seconds, ours.seconds, theirs.seconds / ours.seconds
-    chosen = f"{theirs.model.C_:g} and {ours.model.C_:g}"
-    header = "work", "scikit-learn", "ours", "scikit-learn / ours", "Cs chosen"
-    harness.print_table(header, [("LogisticRegressionCV, clicks", *row, chosen)])
+    row = solver_of(ours.model), ours.seconds, theirs.seconds, theirs.seconds / ours.seconds
+    same = bool(np.isclose(theirs.model.C_, ours.model.C_))
+    header = "solver", "seconds", "scikit-learn", "speed-up", "same `C`"
+    write_table("logistic-cv", header, [(*row, same)])
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    words = sys.argv[1:] or ["fit", "path"]
-    if {"fit", "path"} & set(words):
-        compare_glms("path" in words)
-    if "clicks" in words:
-        compare_logistic()
+    run_sections(glum=compare_glms, clicks=compare_logistic)

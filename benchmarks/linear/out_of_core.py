@@ -15,7 +15,8 @@ import dask.array as da
 import numpy as np
 import psutil
 
-from benchmarks.harness import best_time, cluster, print_table
+from benchmarks.harness import best_time, cluster, solver_of
+from benchmarks.pages import write_table
 from benchmarks.trees.out_of_core import generate
 from daskml_cocoa import ElasticNet, LinearSVC, LogisticRegression
 from daskml_cocoa.solvers import CoCoA
@@ -90,9 +91,9 @@ def main():
     shape = 8000, 6 * LIMIT // (4 * 8000)
     wide = da.random.default_rng(0).random(shape, chunks=(-1, 1000), dtype=np.float32)
     fits = {
-        "cocoa, dual": (LinearSVC(solver=CoCoA("dual", tall[0].numblocks[0])), *tall),
-        "quasi_newton": (LogisticRegression(solver="quasi_newton"), *tall),
-        "cocoa, primal": (
+        "SVM, by rows": (LinearSVC(solver=CoCoA("dual", tall[0].numblocks[0])), *tall),
+        "logistic, by rows": (LogisticRegression(solver="quasi_newton"), *tall),
+        "ridge, by columns": (
             ElasticNet(l1_ratio=0, solver=CoCoA("primal", wide.numblocks[1])),
             wide,
             wide[:, :10].sum(axis=1),
@@ -101,12 +102,22 @@ def main():
     rows = []
     for name, (model, X, y) in fits.items():
         streamed, reading, written = measure(model.set_params(tol=1e-12), X, y, LIMIT)
+        solver = solver_of(model)
         in_memory, _, _ = measure(model, X, y, "16GB")
         rows.append(
-            (name, streamed, reading, in_memory, streamed / max(reading, in_memory), written)
+            (
+                name,
+                solver,
+                streamed,
+                reading,
+                in_memory,
+                streamed / max(reading, in_memory),
+                written,
+            )
         )
     seconds = "a round from disk", "one read", "a round in memory"
-    print_table(("seconds", *seconds, "ratio", "bytes written per byte"), rows)
+    header = "model", "solver", *seconds, "ratio", "bytes written per byte of `X`"
+    write_table("linear-out-of-core", header, rows)
 
 
 if __name__ == "__main__":

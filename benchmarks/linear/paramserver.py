@@ -5,17 +5,18 @@ python -m benchmarks.linear.paramserver [traffic] [stragglers] [loss]
 
 import os
 import signal
-import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from sklearn import linear_model
 
-from benchmarks.harness import cluster, persist, print_table
+from benchmarks.harness import cluster, persist, run_sections, solver_of
 from benchmarks.linear.strads import race
+from benchmarks.pages import cell, write_table
 from benchmarks.workloads import binary, load
 from daskml_cocoa import LogisticRegression
 from daskml_cocoa.solvers import ParameterServer
@@ -28,7 +29,7 @@ FILTERS = {
     "and the KKT filter": (True, True, True),
 }
 # For each number of ranges, the values of staleness to try.
-DELAYS = {8: (0, 2, 4), 16: (0, 4, 8)}
+DELAYS = {8: (0, 4), 16: (0, 4)}
 
 
 class Straggler:
@@ -83,11 +84,11 @@ def traffic(client, X, y, target):
         sent = np.cumsum(model.history_["bytes"])[[reached, -1]] / 1e6
         plain = sent if plain is None else plain
         withheld = 1 - state.keys_sent / state.keys_offered
-        cells = [f"{mb:.0f} ({less:.1f}×)" for mb, less in zip(sent, plain / sent, strict=True)]
-        rows.append([name, reached + 1, cells[0], model.n_iter_[0], cells[1]])
-        rows[-1].append(f"{withheld:.1%}")
-    header = "rounds to 1e-3", "MB", "rounds to the end", "MB", "withheld, last round"
-    print_table(["filters", *header], rows)
+        cells = [f"{cell(mb)} ({cell(less)}×)" for mb, less in zip(sent, plain / sent, strict=True)]
+        rows.append([name, solver_of(model), reached + 1, cells[0], model.n_iter_[0], cells[1]])
+        rows[-1].append(f"{withheld:.0%}")
+    header = "rounds to 1e-3", "MB to 1e-3", "rounds to certify", "MB to certify", "keys withheld"
+    write_table("paramserver-traffic", ["filters", "solver", *header], rows)
 
 
 def stragglers(client, X, y, target):
@@ -95,7 +96,7 @@ def stragglers(client, X, y, target):
 
     def seconds(staleness, n_ranges, extra):
         solver = ParameterServer(staleness, WORKERS, n_ranges, filters=[extra])
-        return race(model, solver, X, y, target)[0]
+        return race(model, solver, X, y, target, patience=np.inf)[0]
 
     for n_ranges, delays in DELAYS.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -105,10 +106,13 @@ def stragglers(client, X, y, target):
         for staleness in delays:
             runs = [seconds(staleness, n_ranges, Straggler(10 * step, seed)) for seed in range(2)]
             means.append(np.mean(runs))
-            times = " and ".join(f"{run:.1f}" for run in runs)
-            rows.append([n_ranges, 1e3 * step, staleness, model.n_iter_[0], times])
+            times = " and ".join(cell(run) for run in runs)
+            rows.append(
+                [solver_of(model), n_ranges, 1e3 * step, staleness, model.n_iter_[0], times]
+            )
             rows[-1].append(means[0] / means[-1])
-    print_table(["ranges", "ms per step", "staleness", "rounds", "seconds", "speed-up"], rows)
+    header = ["solver", "ranges", "ms per step", "staleness", "rounds", "seconds", "speed-up"]
+    write_table("stragglers", header, rows)
 
 
 def loss(client, X, y, target):
@@ -128,13 +132,12 @@ def loss(client, X, y, target):
         log = StepLog(folder)
         threading.Thread(target=kill, daemon=True).start()
         solver = ParameterServer(n_blocks=WORKERS, filters=[log])
-        seconds, _ = race(LogisticRegression(l1_ratio=1), solver, X, y, target)
+        seconds, _ = race(model := LogisticRegression(l1_ratio=1), solver, X, y, target)
         times, steps = log.read()
     # With no staleness, step 1 is pushed only once step 0 is applied and replicated.
     pause = times[(times > reported[0]) & (steps == 1)][0] - reported[0]
-    print_table(
-        ["seconds from the report to the next applied step", "whole fit"], [[pause, seconds]]
-    )
+    header = "solver", "seconds until the next step", "seconds for the whole fit"
+    write_table("server-loss", header, [(solver_of(model), pause, seconds)])
 
 
 if __name__ == "__main__":
@@ -144,7 +147,9 @@ if __name__ == "__main__":
     with cluster(WORKERS, memory_limit="4GB") as client:
         rows = persist(client, X)
         race(LogisticRegression(l1_ratio=1), ParameterServer(n_blocks=WORKERS), rows, y, np.inf)
-        for part in sys.argv[1:] or ["traffic", "stragglers", "loss"]:
-            # Scattered chunks would die with their worker, so that fit is given the matrix itself.
-            run = {"traffic": traffic, "stragglers": stragglers, "loss": loss}[part]
-            run(client, X if part == "loss" else rows, y, target)
+        run_sections(
+            traffic=partial(traffic, client, rows, y, target),
+            stragglers=partial(stragglers, client, rows, y, target),
+            # Scattered chunks would die with their worker, so this fit is given the matrix itself.
+            loss=partial(loss, client, X, y, target),
+        )

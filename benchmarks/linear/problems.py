@@ -20,9 +20,8 @@ class Problem:
     model: str
     workload: str
     optimum: float
-    goal: float = np.nan  # for the fastest peer's time over ours
     alpha_share: float = 0.0  # of the least alpha that gives all zeros
-    cocoa_goal: float | None = None  # the same, for CoCoA on two blocks
+    with_cocoa: bool = False  # whether CoCoA on two blocks is timed too
 
     @property
     def name(self):
@@ -97,20 +96,20 @@ def problems(*wanted, hard=False):
     The `hard` ones, which are badly conditioned or have many classes, come only if asked for.
     """
     plain = [
-        ("lasso", "tall", 2.133852, 1.5, 1 / 100),
-        ("lasso", "genotype", 0.4768882, 4, 1 / 20, 2),
-        ("lasso", "glosses", 0.06158109, 2.5, 1 / 100, 1),
-        ("squared_hinge", "fashion", 7796.62, 20),
-        ("hinge", "glosses", 13429.63, 2, 0, 1),
-        ("logistic", "fashion", 6414.259, 5),
-        ("logistic", "glosses", 24472.72, 2, 0, 1),
+        ("lasso", "tall", 2.133852, 1 / 100),
+        ("lasso", "genotype", 0.4768882, 1 / 20, True),
+        ("lasso", "glosses", 0.06158109, 1 / 100, True),
+        ("squared_hinge", "fashion", 7796.62),
+        ("hinge", "glosses", 13429.63, 0, True),
+        ("logistic", "fashion", 6414.259),
+        ("logistic", "glosses", 24472.72, 0, True),
     ]
     harder = [
-        ("logistic", "clicks", 123672.24, 5),
-        ("logistic", "embed", 710.309, 3),
-        ("L1 logistic", "glosses", 94313.84, 1.5),
-        ("multinomial", "glosses", 138396.2, 8),
-        ("multinomial", "fashion", 20993.57, 3),
+        ("logistic", "clicks", 123672.24),
+        ("logistic", "embed", 710.309),
+        ("L1 logistic", "glosses", 94313.84),
+        ("multinomial", "glosses", 138396.2),
+        ("multinomial", "fashion", 20993.57),
     ]
     for row in plain + harder * hard:
         problem = Problem(*row)

@@ -1,54 +1,24 @@
-"""How linear fits grow with the workers, the classes and the length of a path.
+"""How linear fits grow with the classes and with the length of a path.
 
-    python -m benchmarks.linear.scaling [logistic] [lasso] [hinge] [classes] [path]
-
-The first three are critical paths, as in `benchmarks.runtime.critical_path`.
+python -m benchmarks.linear.scaling [classes] [path]
 """
 
-import sys
-import warnings
+import subprocess
+import tempfile
 from functools import partial
+from pathlib import Path
 
-import dask
-import dask.array as da
 import numpy as np
 import scipy.sparse as sp
-from distributed import wait
 
 from benchmarks import harness, workloads
+from benchmarks.harness import run_sections, solver_of
 from benchmarks.linear.problems import problems
-from benchmarks.runtime.critical_path import CHUNKS, compare
+from benchmarks.pages import cell, write_table
 from daskml_cocoa import Lasso, LinearSVC, LogisticRegression
 
-ROWS, FEATURES, PER_ROW = 2_400_000, 500_000, 30
-MODELS = {
-    "logistic": LogisticRegression(),
-    "lasso": Lasso(alpha=2e-6),
-    "hinge": LinearSVC(loss="hinge"),
-}
-
-
-def _chunk(seed, rows):
-    """Rows of about unit length, whose features are as unequal in frequency as words are."""
-    rng = np.random.default_rng([1, seed])
-    columns = (FEATURES ** rng.random(rows * PER_ROW)).astype(np.int32)
-    starts = np.arange(0, len(columns) + 1, PER_ROW, dtype=np.int32)
-    X = sp.csr_array((np.full(len(columns), PER_ROW**-0.5), columns, starts), (rows, FEATURES))
-    X.sum_duplicates()
-    score = X @ np.random.default_rng(0).normal(0, 3, FEATURES)
-    return X, (score - np.median(score) + rng.logistic(size=rows) > 0).astype(float)
-
-
-def tall_sparse():
-    rows = ROWS // CHUNKS
-    pairs = [dask.delayed(_chunk, nout=2)(seed, rows) for seed in range(CHUNKS)]
-    X = da.concatenate(
-        [da.from_delayed(X, (rows, FEATURES), meta=sp.csr_array((0, 0))) for X, _ in pairs]
-    )
-    y = da.concatenate([da.from_delayed(y, (rows,), float) for _, y in pairs])
-    X, y = dask.persist(X, y)
-    wait([X, y])
-    return X, y
+ACCURACY = 1e-4
+LONGEST = 20  # seconds, after which a peer that is still inaccurate is stopped
 
 
 def classes():
@@ -62,14 +32,34 @@ def classes():
     for model in (LogisticRegression(), LinearSVC(C=0.1)):
         model.fit(X[:300], y[:300] % 3)
         peak = harness.peak_memory(partial(model.fit, X, y))
-        rows.append((type(model).__name__, model.solver_, peak / model.coef_.nbytes))
-    harness.print_table(("45 classes", "solver", "peak memory over `coef_` (goal 3)"), rows)
+        rows.append((f"`{type(model).__name__}`", solver_of(model), peak / model.coef_.nbytes))
+    write_table("classes", ("model", "solver", "peak memory over the size of `coef_`"), rows)
+
+
+def _celer(X, y, alphas):
+    """(seconds, coefficients) at ever tighter tolerances."""
+    from celer import celer_path
+
+    for tol in 10.0 ** -np.arange(4, 9):
+        fit = partial(celer_path, X, y, "lasso", alphas=alphas, tol=tol, prune=True)
+        seconds, (_, coefs, _) = harness.best_time(fit, 1)
+        yield seconds, coefs
+
+
+def _adelie(X, y, alphas):
+    script = Path(__file__).with_name("peers_adelie.py")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in {"X": X, "y": y, "alphas": alphas}.items():
+            np.save(f"{folder}/{name}.npy", array)
+        for tol in 10.0 ** -np.arange(5, 13):
+            subprocess.run([harness.ADELIE_PYTHON, "-P", script, folder, str(tol)], check=True)
+            with np.load(f"{folder}/path.npz") as found:
+                seconds, coefs = float(found["seconds"]), found["coefs"]
+            yield seconds, coefs
 
 
 def path():
-    """100 alphas down to a hundredth of the largest, each to a gap of 1e-4 of its objective."""
-    from celer import celer_path
-
+    """100 alphas down to a hundredth of the largest, each to within 1e-4 of its objective."""
     rows = []
     for problem in problems("lasso, tall", "lasso, genotype"):
         X, y = problem.data
@@ -77,13 +67,18 @@ def path():
         alphas = np.abs(y @ X).max() / len(y) * np.geomspace(1, 0.01, 100)
         given = X if problem.wide_lasso else np.ascontiguousarray(X)
         ours, (_, coefs, _) = harness.best_time(partial(Lasso.path, given, y, alphas=alphas), 2)
-        peer = partial(celer_path, X, y, "lasso", alphas=alphas, tol=1e-4, prune=True)
-        theirs, (_, their_coefs, _) = harness.best_time(peer, 1)
-        objectives = [_objectives(X, y, alphas, each) for each in (coefs, their_coefs)]
-        errors = (objectives / np.min(objectives, axis=0) - 1).max(axis=1).tolist()
-        rows.append((problem.workload, ours, theirs, theirs / ours, *errors))
-    header = ("100-value Lasso path", "seconds", "celer", "ratio (goal 1.5)")
-    harness.print_table((*header, "worst excess objective", "celer's"), rows)
+        solver = solver_of(Lasso(alphas[-1], fit_intercept=False).fit(given, y))
+        reached = _objectives(X, y, alphas, coefs)
+        for name, peer in {"adelie": _adelie, "celer": _celer}.items():
+            for theirs, their_coefs in peer(X, y, alphas):
+                excess = (_objectives(X, y, alphas, their_coefs) / reached - 1).max()
+                if excess <= ACCURACY or theirs > LONGEST:
+                    break
+            over = "" if excess <= ACCURACY else "over "
+            times = ours, name, over + cell(theirs), over + cell(theirs / ours)
+            rows.append((problem.workload, solver, *times, float(excess)))
+    header = "data", "solver", "seconds", "peer", "its seconds", "speed-up", "its worst excess"
+    write_table("lasso-path", header, rows)
 
 
 def _objectives(X, y, alphas, coefs):
@@ -94,10 +89,4 @@ def _objectives(X, y, alphas, coefs):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    wanted = sys.argv[1:] or [*MODELS, "classes", "path"]
-    if names := [name for name in wanted if name in MODELS]:
-        compare({name: (tall_sparse, MODELS[name]) for name in names})
-    for benchmark in (classes, path):
-        if benchmark.__name__ in wanted:
-            benchmark()
+    run_sections(classes, path)

@@ -16,7 +16,10 @@ import scipy.sparse as sp
 from sklearn import linear_model, svm
 
 from benchmarks import harness
+from benchmarks.harness import solver_of
 from benchmarks.linear.problems import WEAK_L1, problems
+from benchmarks.linear.trace import short_by
+from benchmarks.pages import cell, write_table
 from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-4
@@ -24,6 +27,8 @@ TOLERANCES = [10 ** (-k / 2) for k in range(19)]
 # A peer is dropped at a fit that is still inaccurate and already this much slower than another,
 # or half as slow and two digits short.
 PATIENCE = 1.2
+# The same holds for a fit of this many seconds. A whole search may take three times as long.
+LONGEST = 60
 
 
 def peers(problem):
@@ -60,8 +65,9 @@ def peers(problem):
         yield "Snap ML", lambda tol: snap(tol=tol / 100), X
 
 
-def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY, rung=0):
+def race(problem, make, X, y, limit=LONGEST, accuracy=ACCURACY, rung=0):
     """The time at the loosest tolerance that is accurate enough, and that fit."""
+    spent = 0.0
     while rung < len(TOLERANCES):
         fit = partial(_fit, make, TOLERANCES[rung], X, y)
         seconds, model = harness.best_time(fit, 1)
@@ -72,7 +78,8 @@ def race(problem, make, X, y, limit=np.inf, accuracy=ACCURACY, rung=0):
             if seconds < 10:
                 seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
             return SimpleNamespace(seconds=seconds, model=model)
-        if seconds > limit / (1 if error < 100 * accuracy else 2):
+        spent += seconds
+        if seconds > limit / (1 if error < 100 * accuracy else 2) or spent > 3 * LONGEST:
             break
         # A rung gains about a digit, so a slow fit that is many digits off can skip some.
         rung += max(1, int(np.log10(error / accuracy)) - 1) if seconds > 2 else 1
@@ -83,18 +90,22 @@ def _fit(make, tol, X, y):
     return make(tol).fit(X, y)
 
 
-def fastest_peer(problem):
-    best, notes = (np.inf, None), []
+def race_peers(problem):
+    """The fastest peer's seconds, "over " if those are only a bound, and how each peer did."""
+    reached, stopped, rows = {}, {}, []
     for name, make, X in peers(problem):
         if name == "skglm":  # so that its compiling is not timed
             _fit(make, 1e-2, X[:200, :50], problem.data[1][:200])
-        result = race(problem, make, X, problem.data[1], PATIENCE * best[0])
-        best = min(best, (result.seconds, name))
+        limit = min([LONGEST, *(PATIENCE * seconds for seconds in reached.values())])
+        result = race(problem, make, X, problem.data[1], limit)
         if result.model is None:
-            notes.append(f"{name}: {result.error:.1e} off after {result.spent:.3g}")
+            stopped[name] = result.spent
+            rows.append(f"{name}: {short_by(result.error, result.spent)}")
         else:
-            notes.append(f"{name}: {result.seconds:.3g}")
-    return best[0], "; ".join(notes)
+            reached[name] = result.seconds
+            rows.append(f"{name}: {cell(result.seconds)}")
+    seconds = min((reached or stopped).values())
+    return seconds, "" if reached else "over ", "; ".join(rows)
 
 
 def ours(problem, X, y, solver, accuracy=ACCURACY):
@@ -109,7 +120,10 @@ def ours(problem, X, y, solver, accuracy=ACCURACY):
     gap = 1 - history["dual"][near - 1] / history["primal"][near - 1] if near else 1.0
     rung = min(sum(tol > gap for tol in TOLERANCES), len(TOLERANCES) - 1)
     found = race(problem, partial(_ours, problem, solver), X, y, accuracy=accuracy, rung=rung)
-    found.certified = min(certified, harness.best_time(fit, 1)[0]) if certified < 8 else certified
+    if found.model is None:
+        raise RuntimeError(f"{problem.name}: our fit ended {found.error:.1e} above the optimum.")
+    # The first fit may have had to compile.
+    found.certified = min(certified, harness.best_time(fit, 1)[0])
     if model.dual_gap_ > accuracy * history["primal"][-1]:
         found.certified = np.inf
     return found
@@ -126,40 +140,38 @@ def on_workers(client, problem):
 
 
 def compare(problem):
-    """A row of the main table, perhaps one of CoCoA's, and the peers' times."""
-    peer, notes = fastest_peer(problem)
+    """The problem's rows in the main table, in that of the peers' times, and in CoCoA's."""
+    peer, over, notes = race_peers(problem)
+
+    def speed_up(found):
+        return over + cell(peer / found.seconds)
+
     X = problem.by_columns() if problem.wide_lasso else problem.data[0]
-    alone, cocoa = ours(problem, X, problem.data[1], "auto"), None
+    alone, cocoa = ours(problem, X, problem.data[1], "auto"), []
     with harness.cluster() as client:
         X, y = on_workers(client, problem)
         spread = ours(problem, X, y, "auto")
-        if problem.cocoa_goal:
+        if problem.with_cocoa:
             found = ours(problem, X, y, CoCoA(n_blocks=2))
-            cocoa = problem.name, _cell(peer, found), f"{problem.cocoa_goal}×", *_traffic(found)
-    times = _cell(peer, alone), _cell(peer, spread), f"{problem.goal}×"
-    row = problem.name, peer, f"`{alone.model.solver_}`", *times, alone.certified, spread.certified
-    print(*row, *_traffic(spread), sep=" | ", file=sys.stderr)
-    return (*row, *_traffic(spread)), cocoa, (problem.name, notes)
-
-
-def _cell(peer, found):
-    return f"{found.seconds:.3g} ({peer / found.seconds:.3g}×)"
-
-
-def _traffic(found):
-    sent = found.model.history_["bytes"]
-    return len(sent), float(sent.sum() / 1e6)
+            sent = found.model.history_["bytes"]
+            figures = found.seconds, speed_up(found), len(sent), sent.sum() / 1e6
+            cocoa = [(problem.name, solver_of(found.model), *figures)]
+    main = problem.name, solver_of(spread.model), spread.seconds, speed_up(spread), spread.certified
+    local = problem.name, solver_of(alone.model), alone.seconds, speed_up(alone), alone.certified
+    return [main], [local], [(problem.name, notes)], cocoa
 
 
 def main(words):
     warnings.simplefilter("ignore")
-    rows, cocoa, notes = zip(*map(compare, problems(*words, hard=True)), strict=True)
-    header = ["problem", "fastest peer", '`"auto"` picks', "no client", "two workers", "goal"]
-    header += ["to certify: no client", "two workers", "rounds", "MB sent"]
-    harness.print_table(header, rows)
-    header = ["`CoCoA(n_blocks=2)`, two workers", "seconds", "goal", "rounds", "MB sent"]
-    harness.print_table(header, filter(None, cocoa))
-    harness.print_table(["problem", "peers' seconds, each stopped once it was behind"], notes)
+    start = "problem", "solver", "seconds"
+    end = "seconds to certify"
+    for number, problem in enumerate(problems(*words, hard=True)):
+        spread, alone, notes, cocoa = compare(problem)
+        update = bool(words or number)
+        write_table("linear-speed", (*start, "speed-up, two workers", end), spread, update)
+        write_table("linear-no-client", (*start, "speed-up, no client", end), alone, update)
+        write_table("linear-peers", ("problem", "the peers' seconds"), notes, update)
+        write_table("linear-cocoa", (*start, "speed-up", "rounds", "MB sent"), cocoa, update)
 
 
 if __name__ == "__main__":

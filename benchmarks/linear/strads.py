@@ -3,7 +3,6 @@
 python -m benchmarks.linear.strads [policies] [solvers]
 """
 
-import sys
 import warnings
 from functools import partial
 from operator import attrgetter
@@ -12,8 +11,9 @@ from unittest import mock
 import numpy as np
 from sklearn.base import clone
 
-from benchmarks.harness import best_time, cluster, persist, print_table
+from benchmarks.harness import best_time, cluster, persist, run_sections, solver_of
 from benchmarks.linear.trace import StopAt
+from benchmarks.pages import write_table
 from benchmarks.workloads import binary, load
 from daskml_cocoa import Lasso
 from daskml_cocoa.linear import trainer
@@ -67,8 +67,9 @@ def policies(client):
         seconds, state = race(model, solver, columns, y, best * (1 + 1e-3))
         excess = model.history_["primal"][-1] / best - 1
         figures = state.updates / 1e6, model.n_iter_, state.back_offs, excess
-        rows.append([name, seconds or f"over {PATIENCE}", *figures])
-    print_table(["", "seconds", "updates, millions", "rounds", "back-offs", "excess"], rows)
+        rows.append([name, solver_of(model), seconds or f"over {PATIENCE}", *figures])
+    header = ["policy", "solver", "seconds", "updates, millions", "rounds", "steps undone"]
+    write_table("strads-policies", [*header, "above the optimum"], rows)
 
 
 def problems():
@@ -81,9 +82,10 @@ def problems():
 
 def solvers(client):
     """Default settings, each solver with the data cut the way that it wants."""
+    rows = []
     for title, model, X, y in problems():
         cuts = {axis: persist(client, X, axis) for axis in (0, 1)}
-        target, rows = optimum(clone(model), cuts[1], y) * (1 + 1e-4), []
+        target = optimum(clone(model), cuts[1], y) * (1 + 1e-4)
         for name in "cocoa", "working_set", "strads", "parameter_server":
             data = cuts[name != "parameter_server"]
             # On dense, wide data the parameter server's rounds take seconds each.
@@ -91,17 +93,18 @@ def solvers(client):
             with warnings.catch_warnings(action="ignore"):
                 if not hopeless:
                     model.set_params(solver=name, max_iter=1).fit(data, y)  # loads the kernels
-                model.set_params(solver=name, max_iter=2 if hopeless else 1000)
+                model.set_params(solver=name, max_iter=1 if hopeless else 1000)
                 seconds, _ = best_time(partial(model.fit, data, y), repeats=1)
             history = model.history_
             clock = history["seconds"] + seconds - history["seconds"][-1]
             close = next(iter(clock[history["primal"] <= target]), "not reached")
             gap = model.dual_gap_ / history["primal"][-1]
-            rows.append([name, close, seconds, gap, model.n_iter_, history["bytes"].sum() / 1e6])
-        print_table([title, "seconds to 1e-4", "seconds in all", "gap", "rounds", "MB"], rows)
+            sent = history["bytes"].sum() / 1e6
+            rows.append([title, solver_of(model), close, seconds, gap, model.n_iter_, sent])
+    header = ["problem", "solver", "seconds to 1e-4", "seconds in all", "gap", "rounds", "MB sent"]
+    write_table("solvers", header, rows)
 
 
 if __name__ == "__main__":
     with cluster() as client:
-        for part in sys.argv[1:] or ["policies", "solvers"]:
-            {"policies": policies, "solvers": solvers}[part](client)
+        run_sections(policies=partial(policies, client), solvers=partial(solvers, client))

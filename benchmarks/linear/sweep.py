@@ -7,20 +7,22 @@ what scikit-learn's best solver needs to come within 1e-4 of the same objective.
 """
 
 import sys
-import time
 import warnings
 from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numba.core import event
 from scipy.special import logsumexp
 from sklearn import linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
 
 import daskml_cocoa
 from benchmarks import harness
+from benchmarks.harness import solver_of
 from benchmarks.linear.tables import TABLES
+from benchmarks.pages import print_table, write_table
 
 CS = (1e-3, 1.0, 1e4)
 ACCURACY, NOTICED, LONGEST, SLOWER = 1e-4, 0.1, 10.0, 2.0
@@ -145,8 +147,9 @@ def measure(name, kind, parameters, X, y, with_peers):
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        seconds, model = harness.best_time(fit, 1)
-        if NOTICED < seconds < LONGEST and with_peers:  # the first may have loaded kernels
+        with event.install_recorder("numba:compile") as compiled:
+            seconds, model = harness.best_time(fit, 1)
+        if compiled.buffer or NOTICED < seconds < 2:  # the first may have loaded kernels
             seconds = min(seconds, harness.best_time(fit, 1)[0])
     certified = not any(each.category is ConvergenceWarning for each in caught)
     peer, primal = np.nan, model.history_["primal"]
@@ -154,12 +157,11 @@ def measure(name, kind, parameters, X, y, with_peers):
         target = objective(model, X, y) * (1 + ACCURACY)
         peer = peer_seconds(kind, parameters, X, y, target, seconds / SLOWER)
     gap = float(model.dual_gap_ / primal[-1])
-    return Outcome(name, model.solver_, len(primal), seconds, gap, certified, peer)
+    return Outcome(name, solver_of(model), len(primal), seconds, gap, certified, peer)
 
 
 def main(arguments):
     words, outcomes = [word for word in arguments if word != "--no-peers"], []
-    began = time.perf_counter()
     for case in cases(words):
         outcomes.append(measure(*case, with_peers=len(words) == len(arguments)))
         print("FAULT" if outcomes[-1].at_fault else "ok", *outcomes[-1], file=sys.stderr)
@@ -169,13 +171,18 @@ def main(arguments):
         sum(each.seconds > LONGEST for each in outcomes),
         sum(each.seconds > SLOWER * each.peer for each in outcomes),
         float(np.median([each.seconds for each in outcomes])),
-        time.perf_counter() - began,
     ]
     header = ["fits", "not certified", "over 10 s", "over twice a peer's time", "median seconds"]
-    harness.print_table([*header, "seconds in all"], [counts])
     outcomes.sort(key=lambda each: (each.at_fault, each.seconds), reverse=True)
     worst = outcomes[: max(sum(each.at_fault for each in outcomes), 5)]
-    harness.print_table(["worst cases", *Outcome._fields[1:]], worst)
+    rows = [(*each[:-1], each.peer if each.peer < np.inf else None) for each in worst]
+    columns = "fit", "solver", "rounds", "seconds", "gap", "certified", "scikit-learn"
+    if arguments:  # the counts are of no use unless they cover every fit
+        print_table(header, [counts])
+        print_table(columns, rows)
+    else:
+        write_table("sweep", header, [counts])
+        write_table("sweep-worst", columns, rows)
 
 
 if __name__ == "__main__":

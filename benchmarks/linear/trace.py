@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.harness import best_time
+from benchmarks.pages import cell
 
 
 class Enough(Exception):
@@ -80,5 +81,10 @@ class Trace:
 
     def outcome(self, accuracy):
         if self.rounds_to(accuracy):
-            return f"{self.seconds_to(accuracy):.3g}"
-        return f"{min(self.errors):.1e} off after {self.seconds[-1]:.3g}"
+            return cell(self.seconds_to(accuracy))
+        return short_by(min(self.errors), self.seconds[-1])
+
+
+def short_by(error, seconds):
+    """How a fit that was stopped appears in a table."""
+    return f"{cell(float(error)) if error < 100 else 'far'} off after {cell(seconds)}"

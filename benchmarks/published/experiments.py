@@ -5,7 +5,6 @@ python -m benchmarks.published.experiments [NAME]
 Each draws suboptimality against time and against rounds into docs/benchmarks/figures.
 """
 
-import sys
 import warnings
 from functools import partial
 from pathlib import Path
@@ -14,8 +13,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from benchmarks import harness
+from benchmarks.harness import run_sections
 from benchmarks.linear.problems import problems
 from benchmarks.linear.trace import StopAt, Trace
+from benchmarks.pages import write_table
 from benchmarks.published.baselines import BASELINES
 from daskml_cocoa import ElasticNet
 from daskml_cocoa.data import Dataset
@@ -126,26 +127,34 @@ def draw(name, panels):
     figure.savefig(FIGURES / f"{name}.png", dpi=100)
 
 
-def main(names):
+def report_on(experiment, benches):
+    """Draw the experiment's figure, and return its table."""
+    panels = {
+        "elastic net" if experiment is forms else bench.title: traces
+        for bench in benches
+        if (traces := experiment(bench))
+    }
+    draw(experiment.__name__, panels)
+    rows = [
+        (title, label, BLOCKS, trace.outcome(ACCURACY), trace.rounds_to(ACCURACY))
+        for title, traces in panels.items()
+        for label, trace in traces.items()
+    ]
+    method = "method" if experiment is baselines else "CoCoA"
+    return ("model", method, "blocks", "seconds to 1e-3", "rounds"), rows
+
+
+def main():
     warnings.simplefilter("ignore")
     with harness.cluster() as client:
         benches = [Bench(client, name) for name in ("lasso, glosses", "hinge, glosses")]
-        for experiment in (baselines, forms, aggregation, local_steps):
-            if names and experiment.__name__ not in names:
-                continue
-            panels = {
-                "elastic net" if experiment is forms else bench.title: traces
-                for bench in benches
-                if (traces := experiment(bench))
-            }
-            draw(experiment.__name__, panels)
-            rows = [
-                (title, label, trace.outcome(ACCURACY), trace.rounds_to(ACCURACY) or "")
-                for title, traces in panels.items()
-                for label, trace in traces.items()
-            ]
-            harness.print_table(("model", experiment.__name__, "seconds to 1e-3", "rounds"), rows)
+        run_sections(
+            aggregation=lambda: write_table("aggregation", *report_on(aggregation, benches)),
+            baselines=lambda: write_table("baselines", *report_on(baselines, benches)),
+            forms=lambda: write_table("forms", *report_on(forms, benches)),
+            local_steps=lambda: write_table("local-steps", *report_on(local_steps, benches)),
+        )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -1,7 +1,7 @@
 """Against Spark MLlib and dask-ml: python -m benchmarks.published.peers [WORD ...]
 
 Seconds to come within 1e-3 of the optimal objective, warm, on two cores. A peer is stopped at 55
-times our default solver's time, or at 30 s if that is longer.
+times our default solver's time, or at 20 s if that is longer.
 """
 
 import sys
@@ -11,39 +11,44 @@ from functools import partial
 import numpy as np
 
 from benchmarks import harness, workloads
+from benchmarks.harness import solver_of
 from benchmarks.linear.problems import problems
 from benchmarks.linear.speed import on_workers, ours
+from benchmarks.pages import cell, write_table
 from benchmarks.published import peers_dask_ml, peers_spark
 from daskml_cocoa import GBDTClassifier
 from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-3
-CAP_RATIO, LEAST_CAP = 55, 30
+CAP_RATIO, LEAST_CAP = 55, 20
 
 
 def _ratio(trace, seconds):
     reached = trace.seconds_to(ACCURACY)
-    return reached / seconds if reached < np.inf else f"over {trace.seconds[-1] / seconds:.0f}"
+    return reached / seconds if reached < np.inf else f"over {cell(trace.seconds[-1] / seconds)}"
 
 
 def linear(spark, problem):
     with harness.cluster() as client:
         data = on_workers(client, problem)
-        auto, cocoa = ours(problem, *data, "auto", ACCURACY).seconds, None
+        auto, cocoa = ours(problem, *data, "auto", ACCURACY), None
         if problem.model != "logistic":
-            cocoa = ours(problem, *data, CoCoA(n_blocks=2), ACCURACY).seconds
-        cap = max(CAP_RATIO * auto, LEAST_CAP)
+            cocoa = ours(problem, *data, CoCoA(n_blocks=2), ACCURACY)
+        cap = max(CAP_RATIO * auto.seconds, LEAST_CAP)
         peers = {
             f"dask-ml, {name}": trace
             for name, trace in peers_dask_ml.methods(client, problem, ACCURACY, cap)
         }
     peers["MLlib"] = peers_spark.linear(spark, problem, ACCURACY, cap)
-    rows = [("ours, auto", auto, "", "")]
-    rows += [("ours, CoCoA(n_blocks=2)", cocoa, "", "")] if cocoa else []
-    for name, trace in peers.items():
-        ratios = _ratio(trace, auto), _ratio(trace, cocoa) if cocoa else ""
-        rows.append((name, trace.outcome(ACCURACY), *ratios))
-    harness.print_table((problem.name, "seconds", "times auto", "times CoCoA"), rows)
+    mine = problem.name, solver_of(auto.model), auto.seconds
+    rows = [
+        (*mine, name, trace.outcome(ACCURACY), _ratio(trace, auto.seconds))
+        for name, trace in peers.items()
+    ]
+    if not cocoa:
+        return rows, []
+    ratio = _ratio(peers["MLlib"], cocoa.seconds)
+    return rows, [(problem.name, solver_of(cocoa.model), cocoa.seconds, ratio)]
 
 
 def trees(spark, n_trees=5):
@@ -52,16 +57,20 @@ def trees(spark, n_trees=5):
         data = harness.persist(client, X), harness.persist(client, y)
         seconds, _ = harness.best_time(partial(GBDTClassifier(n_estimators=n_trees).fit, *data))
     peer = peers_spark.trees(spark, X, y, n_trees)
-    header = (f"{n_trees} trees, events: ours", "MLlib", "ratio")
-    harness.print_table(header, [(seconds, peer, peer / seconds)])
+    header = "trees", "seconds", "MLlib", "speed-up"
+    write_table("published-trees", header, [(n_trees, seconds, peer, peer / seconds)])
 
 
 def main(words):
     warnings.simplefilter("ignore")
+    start = "problem", "solver", "seconds"
     with peers_spark.session() as spark:
-        for problem in problems(*words):
+        for number, problem in enumerate(problems(*words)):
             if peers_spark.estimator_for(problem):
-                linear(spark, problem)
+                (rows, cocoa), update = linear(spark, problem), bool(words or number)
+                header = *start, "peer", "its seconds", "speed-up"
+                write_table("published-linear", header, rows, update)
+                write_table("published-cocoa", (*start, "speed-up over MLlib"), cocoa, update)
         if not words or "events" in words:
             trees(spark)
 

@@ -17,7 +17,8 @@ from benchmarks.harness import persist
 from benchmarks.linear.trace import Trace
 
 _ENDLESS = {"max_iter": 10**6, "normalize": False}
-_SHARES = (1e-3, 0.01, 0.1, 1, 10)
+_POWERS = range(-3, 2)  # of ten, where the search for ρ starts
+_MOST_TRIALS = 13
 
 
 def methods(client, problem, accuracy, cap):
@@ -53,11 +54,21 @@ def methods(client, problem, accuracy, cap):
         yield "L-BFGS", trace(_lbfgs, cap)
     # The best ρ is a share of the loss's curvature along an average feature.
     curvature = float((design**2).sum() / design.shape[1])
-    grid = [partial(_admm, penalty, share * curvature) for share in _SHARES]
-    trials = [trace(method, cap / 8) for method in grid]
-    best = min(range(len(grid)), key=lambda i: trials[i].rank(accuracy))
-    settled = trials[best].rounds_to(accuracy)
-    yield f"ADMM, share {_SHARES[best]:g}", trials[best] if settled else trace(grid[best], cap)
+
+    def admm(power, cap):
+        return trace(partial(_admm, penalty, 10.0**power * curvature), cap)
+
+    trials = {power: admm(power, cap / 6) for power in _POWERS}
+    while True:
+        ends = min(trials), max(trials)
+        # In a tie an inner setting wins, since nothing is gained beyond it.
+        best = min(trials, key=lambda power: (trials[power].rank(accuracy), power in ends))
+        if best not in ends or len(trials) == _MOST_TRIALS:
+            break
+        further = best - 1 if best == ends[0] else best + 1
+        trials[further] = admm(further, cap / 6)
+    name = f"ADMM, ρ of 1e{best}" + ", at the search's limit" * (best in ends)
+    yield name, trials[best] if trials[best].rounds_to(accuracy) else admm(best, cap)
 
 
 def _local_update(deadline, *args, **options):

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from benchmarks import harness
+from benchmarks.pages import write_table
 from benchmarks.runtime import network, rounds
 
 SOLVERS = ("cocoa", "quasi_newton")
@@ -112,7 +113,13 @@ def project(prices, solver, megabits):
     rows = 1 / (prices[TERMS.index("entry on a worker")] * rounds.ENTRIES_PER_ROW)
     runs = (Run(n, rows * n, 10**6, n, megabits, delay=1e-4) for n in (100, 1000))
     hundred, thousand = (predict(prices, run, solver) for run in runs)
-    return solver, megabits // 1000, hundred, thousand, thousand / hundred
+    return (
+        f"`{solver}`, a block per worker",
+        megabits // 1000,
+        hundred,
+        thousand,
+        thousand / hundred,
+    )
 
 
 def main():
@@ -120,14 +127,20 @@ def main():
     seconds = measure(FITTED + HELD_OUT)
     prices = {solver: fit([seconds[run, solver] for run in FITTED]) for solver in SOLVERS}
     columns = (prices[solver].tolist() for solver in SOLVERS)
-    harness.print_table(("seconds for each", *SOLVERS), zip(TERMS, *columns, strict=True))
+    write_table(
+        "cost-prices",
+        ("seconds for each", *(f"`{name}`" for name in SOLVERS)),
+        zip(TERMS, *columns, strict=True),
+    )
     rows = []
     for run, solver in product(HELD_OUT, SOLVERS):
         measured, predicted = seconds[run, solver], predict(prices[solver], run, solver)
-        rows.append((solver, *run, measured, predicted, f"{predicted / measured - 1:+.0%}"))
-    harness.print_table(("held out", *Run._fields, "seconds", "predicted", "error"), rows)
+        rows.append((f"`{solver}`", *run, measured, predicted, f"{predicted / measured - 1:+.0%}"))
+    write_table("cost-held-out", ("solver", *Run._fields, "seconds", "predicted", "error"), rows)
     rows = [project(prices[name], name, speed) for name in SOLVERS for speed in (10_000, 100_000)]
-    harness.print_table(("projected", "Gbit/s", "100 workers", "1,000 workers", "ratio"), rows)
+    write_table(
+        "cost-projection", ("solver", "Gbit/s", "100 workers", "1,000 workers", "ratio"), rows
+    )
 
 
 if __name__ == "__main__":

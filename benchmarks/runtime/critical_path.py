@@ -1,4 +1,6 @@
-"""What more workers would gain: python -m benchmarks.runtime.critical_path [trees] [logistic]
+"""What more workers would gain.
+
+python -m benchmarks.runtime.critical_path [WORD ...]    # the fits whose names contain a word
 
 Two cores cannot time eight workers, but they can count. With a core for each process, a fit takes
 about the CPU seconds of the busiest worker plus those of the client and the scheduler.
@@ -13,16 +15,21 @@ import time
 import warnings
 from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
 from distributed import wait
 from sklearn.base import clone
 
 from benchmarks import harness
-from daskml_cocoa import GBDTClassifier, LogisticRegression
+from benchmarks.harness import solver_of
+from benchmarks.pages import write_table
+from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, LogisticRegression
 
 CHUNKS = 16
-IDLE_SECONDS = 5
+IDLE_SECONDS = 3
+ROWS, FEATURES, PER_ROW = 2_400_000, 500_000, 30
 
 
 def _events(chunk, block_id):
@@ -43,9 +50,36 @@ def generate(shape, label):
     return X, y
 
 
+def _chunk(seed, rows):
+    """Rows of about unit length, whose features are as unequal in frequency as words are."""
+    rng = np.random.default_rng([1, seed])
+    columns = (FEATURES ** rng.random(rows * PER_ROW)).astype(np.int32)
+    starts = np.arange(0, len(columns) + 1, PER_ROW, dtype=np.int32)
+    X = sp.csr_array((np.full(len(columns), PER_ROW**-0.5), columns, starts), (rows, FEATURES))
+    X.sum_duplicates()
+    score = X @ np.random.default_rng(0).normal(0, 3, FEATURES)
+    return X, (score - np.median(score) + rng.logistic(size=rows) > 0).astype(float)
+
+
+def tall_sparse():
+    rows = ROWS // CHUNKS
+    pairs = [dask.delayed(_chunk, nout=2)(seed, rows) for seed in range(CHUNKS)]
+    X = da.concatenate(
+        [da.from_delayed(X, (rows, FEATURES), meta=sp.csr_array((0, 0))) for X, _ in pairs]
+    )
+    y = da.concatenate([da.from_delayed(y, (rows,), float) for _, y in pairs])
+    X, y = dask.persist(X, y)
+    wait([X, y])
+    return X, y
+
+
 PROBLEMS = {
     "trees": (partial(generate, (4_000_000, 28), _events), GBDTClassifier()),
-    "logistic": (partial(generate, (1_200_000, 1000), _linear), LogisticRegression()),
+    "logistic, dense": (partial(generate, (1_200_000, 1000), _linear), LogisticRegression()),
+    "logistic, sparse": (tall_sparse, LogisticRegression()),
+    "lasso, sparse": (tall_sparse, Lasso(alpha=2e-6)),
+    # It would take many minutes to certify, and its rounds are the same on any number of workers.
+    "hinge, sparse": (tall_sparse, LinearSVC(loss="hinge", max_iter=30)),
 }
 
 
@@ -71,19 +105,25 @@ def critical_path(n_workers, make_data, model):
     return worker, here, wall, rate, (worker + here - rate * wall) / (1 - rate)
 
 
-def compare(problems):
-    """One worker and eight, for each name's function that makes the data, and its model."""
-    rows = []
-    for name, problem in problems.items():
-        runs = {count: critical_path(count, *problem) for count in (1, 8)}
-        paths = {count: (run[0] + run[1], run[-1]) for count, run in runs.items()}
-        for count, (worker, here, wall, rate, _) in runs.items():
-            ratios = (one / own for one, own in zip(paths[1], paths[count], strict=True))
-            rows.append((name, count, worker, here, wall, rate, *ratios))
-    times = "busiest worker, CPU s", "client and scheduler, CPU s", "wall, s", "idle CPU s per s"
-    harness.print_table(("", "workers", *times, "ratio", "ratio, idle time corrected"), rows)
+def compare(name):
+    """A row for one worker, and one for eight."""
+    make_data, model = PROBLEMS[name]
+    runs = {count: critical_path(count, make_data, model) for count in (1, 8)}
+    paths = {count: (run[0] + run[1], run[-1]) for count, run in runs.items()}
+    solver = solver_of(model) if hasattr(model, "solver_") else ""
+    for count, (worker, here, *_) in runs.items():
+        ratios = [one / own for one, own in zip(paths[1], paths[count], strict=True)]
+        yield name, solver, count, worker, here, *(ratios if count > 1 else ("", ""))
+
+
+def main(words):
+    warnings.simplefilter("ignore")
+    header = "fit", "solver", "workers", "busiest worker", "client and scheduler", "speed-up"
+    header += ("corrected for idle time",)
+    for number, name in enumerate(PROBLEMS):
+        if not words or any(word in name for word in words):
+            write_table("critical-path", header, compare(name), update=bool(words or number))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    compare({name: PROBLEMS[name] for name in sys.argv[1:] or PROBLEMS})
+    main(sys.argv[1:])

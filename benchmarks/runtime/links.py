@@ -9,16 +9,17 @@ import dask.array as da
 from distributed import wait
 
 from benchmarks import harness, workloads
+from benchmarks.harness import solver_of
 from benchmarks.linear.problems import problems
+from benchmarks.pages import write_table
 from benchmarks.runtime import network
 from daskml_cocoa import GBDTClassifier
 from daskml_cocoa.solvers import CoCoA
 
 LINKS = {
     "seconds": {},
-    "1 ms of delay": {"delay": 0.001},
-    "10 ms": {"delay": 0.01},
-    "100 Mbit/s": {"megabits": 100},
+    "with 10 ms of delay": {"delay": 0.01},
+    "at 100 Mbit/s": {"megabits": 100},
 }
 
 
@@ -71,10 +72,11 @@ def main():
                 seconds, model = harness.best_time(fit, 2)
                 sent = getattr(model, "history_", {}).get("bytes")
                 traffic = ("", "") if sent is None else (len(sent), float(sent.sum() / 1e6))
-                rows.setdefault((name, setting), [name, setting, *traffic]).append(seconds)
+                solver = setting if sent is None else solver_of(model)
+                rows.setdefault((name, setting), [name, solver, *traffic]).append(seconds)
                 print(link, rows[name, setting], file=sys.stderr)
-    header = ("problem", "setting", "rounds", "MB", *LINKS)
-    harness.print_table(header, rows.values())
+    header = ("problem", "solver", "rounds", "MB", *LINKS)
+    write_table("links", header, rows.values())
 
 
 if __name__ == "__main__":

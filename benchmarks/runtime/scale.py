@@ -4,7 +4,6 @@ python -m benchmarks.runtime.scale [rows] [features] [workers] [blocks]
 """
 
 import sys
-import warnings
 from functools import partial
 
 import dask.array as da
@@ -13,8 +12,10 @@ from distributed import wait
 from sklearn.base import clone
 
 from benchmarks import harness, workloads
+from benchmarks.harness import run_sections, solver_of
 from benchmarks.linear.problems import problems
 from benchmarks.linear.speed import on_workers
+from benchmarks.pages import cell, write_table
 from daskml_cocoa import GBDTClassifier, Lasso, LogisticRegression
 from daskml_cocoa.solvers import CoCoA
 
@@ -43,10 +44,11 @@ def _costs(client, model, X, y):
 
     workers = harness.peak_memory(fit_watching_the_client, client) + X.nbytes
     rounds = len(model.history_["primal"]) if hasattr(model, "history_") else TREES
-    return rounds, found["seconds"] / rounds, workers / 1e6, found["client"] / 1e6
+    solver = solver_of(model) if hasattr(model, "solver_") else ""
+    return solver, rounds, found["seconds"] / rounds, workers / 1e6, found["client"] / 1e6
 
 
-def _growth(title, shapes, models):
+def _growth(shapes, models):
     """`models` maps a name to a model and the axis that it likes its chunks cut along."""
     costs = {name: [] for name in models}
     with harness.cluster(memory_limit="10GB") as client:
@@ -58,12 +60,12 @@ def _growth(title, shapes, models):
                     print(name, shape, costs[name][-1], file=sys.stderr)
                 del X, y
     rows = []
-    for name, (_, small, large) in costs.items():
-        pairs = [f"{a:.3g} → {b:.3g}" for a, b in zip(small, large, strict=True)]
+    for name, (_, (_, *small), (solver, *large)) in costs.items():
+        pairs = [f"{cell(a)} → {cell(b)}" for a, b in zip(small, large, strict=True)]
         growth = large[1] / small[1], large[2] / small[2]
-        rows.append((name, pairs[0], pairs[1], growth[0], growth[1], pairs[3]))
-    header = ("rounds", "seconds a round", "times", "workers' peak, times", "client's peak, MB")
-    harness.print_table((title, *header), rows)
+        rows.append((name, solver, pairs[0], pairs[1], growth[0], growth[1], pairs[3]))
+    header = "asked for", "solver on the larger", "rounds", "seconds per round", "growth"
+    return (*header, "growth of the workers' peak", "client's peak, MB"), rows
 
 
 def _lasso(solver):
@@ -80,9 +82,8 @@ def rows():
         "cocoa, primal": (_lasso("cocoa"), 1),
         "working_set": (_lasso("working_set"), 1),
         "strads": (_lasso("strads").set_params(max_iter=2), 1),
-        "shotgun": (_lasso("shotgun").set_params(max_iter=2), 1),
     }
-    _growth("1 to 10 million rows of 100", [(1_000_000, 100), (10_000_000, 100)], models)
+    write_table("more-rows", *_growth([(1_000_000, 100), (10_000_000, 100)], models))
 
 
 def features():
@@ -92,7 +93,7 @@ def features():
         "trees": (GBDTClassifier(n_estimators=TREES), 1),
         "cocoa, dual": (LogisticRegression(C=1e-3, solver="cocoa", max_iter=5), 0),
     }
-    _growth("2,000 to 20,000 features of 50,000", [(50_000, 2000), (50_000, 20_000)], models)
+    write_table("more-features", *_growth([(50_000, 2000), (50_000, 20_000)], models))
 
 
 def _multiply_matrices(_):
@@ -117,7 +118,7 @@ def workers():
 
     Two tasks that share nothing show how much the machine's second core can give at all.
     """
-    seconds = {}
+    seconds, solvers = {}, {}
     for n_workers in (1, 2):
         with harness.cluster(n_workers) as client:
             for task in (_multiply_matrices, _count_in_bins):
@@ -125,15 +126,21 @@ def workers():
                 seconds.setdefault(f"control{task.__name__.replace('_', ' ')}", []).append(control)
             for problem in problems("tall", "genotype", "fashion"):
                 fit = partial(problem.ours().fit, *on_workers(client, problem))
-                seconds.setdefault(problem.name, []).append(harness.best_time(fit, 4)[0])
+                least, model = harness.best_time(fit, 4)
+                seconds.setdefault(problem.name, []).append(least)
+                solvers[problem.name] = solver_of(model)
             X, y, _, _ = workloads.load("events")
             data = harness.persist(client, X), harness.persist(client, y)
             fit = partial(GBDTClassifier(n_estimators=20).fit, *data)
             seconds.setdefault("20 trees, events", []).append(harness.best_time(fit, 2)[0])
     ratios = {name: one / two for name, (one, two) in seconds.items()}
     control = np.mean([ratio for name, ratio in ratios.items() if name.startswith("control")])
-    table = [(name, *seconds[name], r, f"{r / control:.0%}") for name, r in ratios.items()]
-    harness.print_table(("seconds", "one worker", "two", "ratio", "of the controls'"), table)
+    table = [
+        (name, solvers.get(name), *seconds[name], r, f"{r / control:.0%}")
+        for name, r in ratios.items()
+    ]
+    header = "work", "solver", "one worker", "two", "speed-up", "share of the controls' speed-up"
+    write_table("two-workers", header, table)
 
 
 def blocks(n_workers=8):
@@ -146,14 +153,10 @@ def blocks(n_workers=8):
                 history = model.fit(*data).history_
                 gap = model.dual_gap_ / history["primal"][-1]
                 sent = float(np.median(history["bytes"])) / 1e6
-                table.append((problem.name, n_blocks, len(history["bytes"]), gap, sent))
+                table.append((problem.name, solver_of(model), len(history["bytes"]), gap, sent))
                 print(table[-1], file=sys.stderr)
-    header = ("K", "rounds", "gap", "MB a round")
-    harness.print_table((f"{n_workers} workers", *header), table)
+    write_table("blocks", ("problem", "solver", "rounds", "gap", "MB per round"), table)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for part in (rows, features, workers, blocks):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
-            part()
+    run_sections(rows, features, workers, blocks)

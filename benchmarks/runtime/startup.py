@@ -11,12 +11,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import xgboost
 
 import daskml_cocoa
-from benchmarks.harness import print_table
+from benchmarks.pages import write_table
 from benchmarks.tables.one_row import TREES, events
 
 FIT = """
@@ -25,7 +26,10 @@ from daskml_cocoa import *
 rng = np.random.default_rng(0)
 X = {data}
 y = X @ rng.standard_normal(X.shape[1])
-{model}.fit(X, (y > 0) * 1.0)
+model = {model}.fit(X, (y > 0) * 1.0)
+with open("solver", "w") as file:
+    if hasattr(model, "solver_"):
+        file.write(f"`{{model.solver_}}`, {{model.n_blocks_}} block" + "s" * (model.n_blocks_ > 1))
 """
 DATA = {
     "dense": "rng.standard_normal((2000, 50))",
@@ -59,8 +63,9 @@ def serve():
         daskml_cocoa.GBDTClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.cocoa")
         xgboost.XGBClassifier(**TREES, n_jobs=1).fit(X, y).save_model(f"{folder}/model.ubj")
         turns = [[seconds(f"{each}; {predict}", folder) for each in scripts] for _ in range(7)]
-    print_table(
-        ["import, load and predict", "ours, s", "XGBoost's, s", "speed-up"],
+    write_table(
+        "serve",
+        ["time", "seconds", "XGBoost", "speed-up"],
         [
             (name, ours, theirs, theirs / ours)
             for name, (ours, theirs) in zip(["clock", "CPU"], np.min(turns, 0).T, strict=True)
@@ -73,14 +78,16 @@ def first_fit(model, data):
     for _ in range(2):
         with tempfile.TemporaryDirectory() as folder:
             turns.append([seconds(script, folder) for _ in ("first", "later")])
+            solver = Path(folder, "solver").read_text()
     first, later = np.min(turns, 0)
-    return model.partition("(")[0], data, first[0], later[0], first[1], later[1]
+    return f"`{model.partition('(')[0]}`", data, solver, first[0], later[0], first[1], later[1]
 
 
 def fit():
     """Import and fit 2,000 rows, with an empty cache of kernels and then with a full one."""
-    print_table(
-        ["model", "data", "first process, s", "later ones, s", "first, CPU s", "later, CPU s"],
+    write_table(
+        "first-fit",
+        ["model", "data", "solver", "first process", "later ones", "first, CPU", "later, CPU"],
         (first_fit(model, data) for model in MODELS for data in DATA),
     )
 

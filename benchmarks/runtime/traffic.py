@@ -7,7 +7,8 @@ the snapshots.
 import sys
 import warnings
 
-from benchmarks import harness
+from benchmarks.harness import solver_of
+from benchmarks.pages import write_table
 from benchmarks.runtime import network, rounds
 
 FEATURES, ROWS_PER_WORKER, ROUNDS = 400_000, 200_000, 30
@@ -22,12 +23,12 @@ def measure(n_workers):
             moved = rounds.per_round(model, X, y, network.count_bytes, ROUNDS)
             hub, *workers = moved / (8 * FEATURES)
             sent, received = map(max, zip(*workers, strict=True))
-            yield solver, n_workers, float(hub.sum()), float(sent), float(received)
+            yield solver_of(model), n_workers, float(hub.sum()), float(sent), float(received)
 
 
 if __name__ == "__main__":
     network.isolate()
     warnings.simplefilter("ignore")
-    rows = [row for count in sys.argv[1:] or (8, 16) for row in measure(int(count))]
+    rows = [row for count in sys.argv[1:] or [16] for row in measure(int(count))]
     copies = "client and scheduler, both ways", "most sent by a worker", "most received"
-    harness.print_table(("float64 copies of the model", "workers", *copies), rows)
+    write_table("traffic", ("solver", "workers", *copies), rows, update=bool(sys.argv[1:]))

@@ -16,7 +16,7 @@ import xgboost
 from sklearn import linear_model
 
 import daskml_cocoa
-from benchmarks.harness import print_table
+from benchmarks.pages import write_table
 from benchmarks.tables import pipeline
 from benchmarks.workloads import binary, load
 
@@ -33,7 +33,7 @@ def compare(work, peer, ours, theirs, rows):
             predict(row)
             seconds[predict].append(time.perf_counter() - began)
     mine, others = (1e6 * float(np.median(each)) for each in seconds.values())
-    return work, peer, round(mine), round(others), others / mine
+    return work, peer, mine, others, others / mine
 
 
 def loaded(model):
@@ -97,6 +97,7 @@ if __name__ == "__main__":
     groups = {"trees": trees, "linear": linear, "pipeline": raw_row}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {list(groups)}; all by default")
-    names = parser.parse_args().groups or groups
+    names = parser.parse_args().groups
     header = ["work", "peer", "ours, µs", "the peer's, µs", "speed-up"]
-    print_table(header, (row for name in names for row in groups[name]()))
+    rows = [row for name in names or groups for row in groups[name]()]
+    write_table("one-row", header, rows, update=bool(names))

@@ -3,9 +3,7 @@
 python -m benchmarks.tables.pipeline [fit] [scale]
 """
 
-import argparse
 import tempfile
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +12,13 @@ import numpy as np
 import pandas as pd
 from sklearn import linear_model
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from benchmarks.harness import best_time, cluster, peak_memory, print_table
+from benchmarks.harness import best_time, cluster, peak_memory, run_sections, solver_of
+from benchmarks.pages import write_table
 from benchmarks.workloads import binary, load
 from daskml_cocoa import LogisticRegression, TableEncoder
 
@@ -94,18 +92,18 @@ def compare_fits():
         seconds, steps = best_time(lambda: fit(steps, read(folder)))
         excess = objective(steps[-1], steps[0].transform(features), train.late) / best - 1
         loss = log_loss(test.late, steps.predict_proba(test.drop(columns="late")))
-        found.append([name, seconds, f"{excess:.0e}", f"{loss:.4f}"])
+        solver = solver_of(steps[-1]) if name.startswith("ours") else f"`{options['solver']}`"
+        found.append([name, solver, seconds, float(excess), f"{loss:.4f}"])
 
     with tempfile.TemporaryDirectory() as folder:
         write(train, folder)
-        name = "scikit-learn, {solver}, tol={tol:.0e}".format(**options)
-        measure(name, theirs(**options), pd.read_parquet)
-        measure("ours, pandas", ours(), pd.read_parquet)
-        measure("ours, Dask on threads", ours(), dd.read_parquet)
+        measure("scikit-learn", theirs(**options), pd.read_parquet)
+        measure("ours, from pandas", ours(), pd.read_parquet)
+        measure("ours, from Dask on threads", ours(), dd.read_parquet)
         with cluster():
-            measure("ours, Dask on two workers", ours(), dd.read_parquet)
-    header = ["pipeline", "seconds", "above the optimum", "test log-loss", "speed-up"]
-    print_table(header, [[*row, found[0][1] / row[1]] for row in found])
+            measure("ours, from Dask on two workers", ours(), dd.read_parquet)
+    header = ["pipeline", "solver", "seconds", "above the optimum", "test log-loss", "speed-up"]
+    write_table("pipeline", header, [[*row, found[0][2] / row[2]] for row in found])
 
 
 def scale():
@@ -129,15 +127,12 @@ def scale():
                 on_client = []
                 on_workers = peak_memory(lambda: on_client.append(peak_memory(run)), client)  # noqa: B023
                 shape = f"{(copy + 1) * len(train):,}", f"{steps[-1].n_features_in_:,}"
-                rows.append([*shape, seconds, on_client[0] / 1e6, round(on_workers / 1e6)])
-    header = ["rows", "features", "seconds", "client's MB", "workers' MB", "time ratio"]
-    print_table(header, [[*row, row[2] / rows[0][2]] for row in rows])
+                rows.append(
+                    [*shape, solver_of(steps[-1]), seconds, on_client[0] / 1e6, on_workers / 1e6]
+                )
+    header = ["rows", "features", "solver", "seconds", "client's MB", "workers' MB"]
+    write_table("pipeline-scale", header, rows)
 
 
 if __name__ == "__main__":
-    tables = {"fit": compare_fits, "scale": scale}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"any of {list(tables)}; all by default")
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    for name in parser.parse_args().tables or tables:
-        tables[name]()
+    run_sections(fit=compare_fits, scale=scale)

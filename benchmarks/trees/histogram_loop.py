@@ -5,7 +5,7 @@ import time
 import numba
 import numpy as np
 
-from benchmarks.harness import print_table
+from benchmarks.pages import write_table
 from daskml_cocoa.trees.growing.cells import PACKED, WIDE
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.pages import make_pages
@@ -59,7 +59,11 @@ def main():
             seconds = cpu_time(fill, chosen, np.zeros((n_nodes, len(bins.upper), n_words), int))
             cycles.append(seconds * hertz / (int(chosen.bounds[-1]) * N_PAGES * N_FEATURES))
         rows.append((n_nodes, share, *cycles))
-    print_table(("nodes", "share of rows", "packed, cycles per cell", "wide"), rows)
+    write_table(
+        "histogram-loop",
+        ("nodes", "share of rows read", "cycles per packed cell", "per wide cell"),
+        rows,
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,4 @@
-"""Boosted trees with no cluster: python -m benchmarks.trees.in_memory [--all-peers] [row ...]
-
-The peers are LightGBM with plain and with quantised gradients. --all-peers adds XGBoost,
-scikit-learn and CatBoost, which takes several times as long.
-"""
+"""Boosted trees with no cluster: python -m benchmarks.trees.in_memory [row ...]"""
 
 import sys
 import warnings
@@ -15,8 +11,9 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
-from benchmarks.harness import CORES, best_time, print_table
-from benchmarks.trees.speed import N_TREES, two_classes
+from benchmarks.harness import CORES, best_time
+from benchmarks.pages import write_table
+from benchmarks.trees.speed import N_TREES, timed, two_classes
 from benchmarks.workloads import load
 from daskml_cocoa import GBDTClassifier
 
@@ -26,7 +23,6 @@ SAME_LOSS = 1.005  # a peer counts if its test loss is within this factor of our
 class Work(NamedTuple):
     workload: str
     n_rounds: int
-    goal: float
     max_leaves: int = 0  # 0 is depth 6
     n_classes: int = 2
 
@@ -37,12 +33,9 @@ class Work(NamedTuple):
 
 
 ROWS = {
-    **{
-        name: Work(name, N_TREES[name], goal)
-        for name, goal in zip(N_TREES, (2, 2, 3, 4), strict=True)
-    },
-    "leafwise": Work("events", 30, 1.5, max_leaves=255),
-    "classes": Work("fashion", 5, 3, n_classes=10),
+    **{name: Work(name, n_rounds) for name, n_rounds in N_TREES.items()},
+    "leafwise": Work("events", 30, max_leaves=255),
+    "classes": Work("fashion", 5, n_classes=10),
 }
 
 
@@ -90,8 +83,9 @@ def _catboost(work):
     )
 
 
-PEERS = {"LightGBM": _lightgbm, "LightGBM, quantised": partial(_lightgbm, use_quantized_grad=True)}
-MORE_PEERS = {
+PEERS = {
+    "LightGBM": _lightgbm,
+    "LightGBM, quantised": partial(_lightgbm, use_quantized_grad=True),
     "XGBoost": partial(_like_xgboost, xgboost.XGBClassifier, enable_categorical=True),
     "scikit-learn": _scikit_learn,
     "CatBoost": _catboost,
@@ -117,29 +111,28 @@ def _as_codes(table):
     return table.apply(lambda column: column.cat.codes if column.dtype == "category" else column)
 
 
-def compare(name, peers):
+def compare(name):
     work = ROWS[name]
     data = two_classes(work.workload) if work.n_classes == 2 else load(work.workload)
     seconds, loss = measure("ours", partial(_like_xgboost, GBDTClassifier), work, *data)
     found = {
         peer: measure(peer, make, work, *data)
-        for peer, make in peers.items()
+        for peer, make in PEERS.items()
         if not (peer == "scikit-learn" and sparse.issparse(data[0]))
     }
     best = min(theirs for _, theirs in found.values())
     bar = SAME_LOSS * max(best, loss)
     peer = min((peer for peer in found if found[peer][1] <= bar), key=found.get)
-    ratio = found[peer][0] / seconds
-    losses = (f"{each:.4f}" for each in (loss, found[peer][1], best))
-    return name, work.n_rounds, seconds, peer, found[peer][0], ratio, work.goal, *losses
+    cells = [timed(*found[each]) if each in found else "takes no sparse data" for each in PEERS]
+    return name, work.n_rounds, timed(seconds, loss), *cells, peer, found[peer][0] / seconds
+
+
+def main(words):
+    warnings.simplefilter("ignore")
+    header = "work", "rounds", "ours", *PEERS, "compared with", "speed-up"
+    for number, name in enumerate(words or ROWS):
+        write_table("trees-in-memory", header, [compare(name)], update=bool(words or number))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    chosen = [word for word in sys.argv[1:] if word != "--all-peers"]
-    peers = PEERS | MORE_PEERS if "--all-peers" in sys.argv else PEERS
-    header = "", "rounds", "ours, s", "fastest peer", "its s", "ratio", "goal"
-    print_table(
-        (*header, "our test loss", "its loss", "the best peer's"),
-        [compare(name, peers) for name in chosen or ROWS],
-    )
+    main(sys.argv[1:])

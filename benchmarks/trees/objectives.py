@@ -3,8 +3,6 @@
 python -m benchmarks.trees.objectives [contributions] [ranking] [tweedie]
 """
 
-import sys
-import warnings
 from functools import partial
 
 import numpy as np
@@ -12,7 +10,8 @@ import xgboost
 import xgboost.dask
 from sklearn.metrics import mean_tweedie_deviance, ndcg_score
 
-from benchmarks.harness import CORES, best_time, cluster, persist, print_table
+from benchmarks.harness import CORES, best_time, cluster, persist, run_sections
+from benchmarks.pages import write_table
 from benchmarks.workloads import binary, load
 from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor
 
@@ -30,7 +29,7 @@ def contributions(n_rows=10_000):
     ours, found = best_time(partial(model.predict_contributions, rows))
     theirs, expected = best_time(partial(booster.predict, matrix, pred_contribs=True), repeats=1)
     row = [f"flights, {n_rows:,} rows", ours, theirs, theirs / ours, abs(found - expected).max()]
-    print_table(["SHAP values", "ours, seconds", "XGBoost", "ratio", "largest difference"], [row])
+    write_table("shap", ["data", "seconds", "XGBoost", "speed-up", "largest difference"], [row])
 
 
 def signal():
@@ -42,7 +41,7 @@ def signal():
     return X, (score - score.mean()) / score.std(), rng
 
 
-def compare(name, fits, data, measure, quality):
+def compare(fits, data, measure, quality):
     """Whole fits, from rows that are already on two workers."""
     rows = []
     with cluster() as client:
@@ -52,10 +51,8 @@ def compare(name, fits, data, measure, quality):
             seconds, model = best_time(partial(fit, *whole, **TREES), repeats=1)
             predict = model.predict if label == "ours" else model.get_booster().inplace_predict
             found = quality(data[1][N_ROWS:], predict(data[0][N_ROWS:]))
-            rows.append(
-                [label, seconds, seconds / (rows[0][1] if rows else seconds), f"{found:.4f}"]
-            )
-    print_table([name, "seconds", "times ours", measure], rows)
+            rows.append([label, seconds, seconds / rows[0][1] if rows else "", f"{found:.4f}"])
+    return ["library", "seconds", "our speed-up", measure], rows
 
 
 def loopback():
@@ -78,7 +75,8 @@ def ranking():
         return ndcg_score(2 ** y.reshape(-1, QUERY_SIZE) - 1, scores.reshape(-1, QUERY_SIZE), k=10)
 
     data = X, grades, np.arange(len(X)) // QUERY_SIZE
-    compare("`rank:ndcg`", {"ours": ours, "`xgboost.dask`": theirs}, data, "test NDCG@10", ndcg)
+    fits = {"ours": ours, "`xgboost.dask`": theirs}
+    write_table("ranking", *compare(fits, data, "test NDCG@10", ndcg))
 
 
 def tweedie():
@@ -96,12 +94,8 @@ def tweedie():
         {"ours": ours, "`xgboost.dask`": theirs},
         partial(mean_tweedie_deviance, power=1.5),
     )
-    compare("`reg:tweedie`", fits, (X, claims), "test deviance", deviance)
+    write_table("tweedie", *compare(fits, (X, claims), "test deviance", deviance))
 
-
-SECTIONS = {section.__name__: section for section in (contributions, ranking, tweedie)}
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for section in sys.argv[1:] or SECTIONS:
-        SECTIONS[section]()
+    run_sections(contributions, ranking, tweedie)

@@ -8,7 +8,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from benchmarks.harness import best_time, cluster, print_table
+from benchmarks.harness import best_time, cluster
+from benchmarks.pages import write_table
 from daskml_cocoa import GBDTClassifier
 
 CHUNK_BYTES = 32 << 20
@@ -29,7 +30,7 @@ def _label(X):
 def main(limit=800_000_000, n_features=500, n_trees=3):
     """The bins of X, at one byte a value, are 1.5 times the two workers' memory limits."""
     X, y = generate(3 * limit // n_features, n_features)
-    margins = []
+    margins, rows = [], []
     for external in (True, False):
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -41,8 +42,9 @@ def main(limit=800_000_000, n_features=500, n_trees=3):
             seconds, _ = best_time(partial(model.fit, X, y), repeats=1)
             margins.append(model.decision_function(X[:1000]).compute())
             same = np.array_equal(margins[0], margins[-1])
-            row = [external, seconds, client.run(os.getpid) != pids, same]
-        print_table(["external", "seconds", "a worker restarted", "same model"], [row])
+            rows.append([external, seconds, client.run(os.getpid) != pids, same])
+        header = "`external_memory`", "seconds", "a worker restarted", "same model"
+        write_table("trees-out-of-core", header, rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 import time
-import warnings
 from collections import Counter
 from functools import partial
 
@@ -21,7 +20,15 @@ from distributed import wait
 from scipy import sparse
 from sklearn.metrics import log_loss
 
-from benchmarks.harness import CORES, best_time, cluster, peak_memory, persist, print_table
+from benchmarks.harness import (
+    CORES,
+    best_time,
+    cluster,
+    peak_memory,
+    persist,
+    run_sections,
+)
+from benchmarks.pages import cell, write_table
 from benchmarks.runtime.network import isolate
 from benchmarks.workloads import binary, load
 from daskml_cocoa import GBDTClassifier
@@ -76,6 +83,10 @@ def warm_up(client, fits, X, y):
         fit(1, *on_workers(client, X[:rows], y[:rows]))
 
 
+def timed(seconds, loss):
+    return f"{cell(seconds)} ({loss:.4f})"
+
+
 def training(name):
     """Whole fits, sketching and binning included, from data already on the workers."""
     X, y, X_test, y_test = two_classes(name)
@@ -87,9 +98,7 @@ def training(name):
             seconds = min(seconds, best_time(lambda: fit(N_TREES[name], *data), repeats=2)[0])
         print(f"{name}: {fit.__name__} took {seconds:.3g} s", file=sys.stderr)
         loss = log_loss(y_test, model.predict_proba(X_test))
-        rows.append(
-            [fit.__name__, seconds, seconds / (rows[0][1] if rows else seconds), f"{loss:.4f}"]
-        )
+        rows.append((seconds, loss))
 
     with cluster() as client:
         fits = ours, lightgbm_dask, xgboost_dask
@@ -97,7 +106,10 @@ def training(name):
         data = on_workers(client, X, y)
         for fit in fits:
             measure(fit, *data)
-    print_table([name, "seconds", "times ours", "test log-loss"], rows)
+    row = name, N_TREES[name], *(timed(*each) for each in rows), min(rows[1:])[0] / rows[0][0]
+    header = "data", "trees", "ours", "`lightgbm.dask`", "`xgboost.dask`", "speed-up"
+    first = name == next(iter(N_TREES)) and not sys.argv[1:]
+    write_table("trees", header, [row], update=not first)
 
 
 def prediction():
@@ -107,7 +119,11 @@ def prediction():
     for fit in (ours, xgboost_threads):
         model = fit(100, X[:200_000], y[:200_000])
         seconds.append(best_time(partial(model.predict_proba, X))[0])
-    print_table(["ours, seconds", "XGBoost", "ratio"], [[*seconds, seconds[1] / seconds[0]]])
+    write_table(
+        "trees-prediction",
+        ["seconds", "XGBoost", "speed-up"],
+        [[*seconds, seconds[1] / seconds[0]]],
+    )
 
 
 def sparsity(n_rows=4000):
@@ -123,7 +139,7 @@ def sparsity(n_rows=4000):
             seconds.append(elapsed)
             predictions.append(model.decision_function(X))
     row = [*seconds, seconds[1] / seconds[0], np.array_equal(*predictions)]
-    print_table(["sparse, seconds", "dense", "ratio", "same predictions"], [row])
+    write_table("trees-sparse", ["seconds, sparse", "dense", "ratio", "same predictions"], [row])
 
 
 def memory():
@@ -133,7 +149,11 @@ def memory():
         with cluster() as client:
             warm_up(client, [fit], X, y)
             extra.append(peak_memory(partial(fit, 10, *on_workers(client, X, y)), client) >> 20)
-    print_table(["X, MB", "our peak on top of X, MB", "LightGBM's"], [[X.nbytes >> 20, *extra]])
+    write_table(
+        "trees-memory",
+        ["`X`, MB", "our peak on top of `X`", "`lightgbm.dask`'s"],
+        [[X.nbytes >> 20, *extra]],
+    )
 
 
 def paging():
@@ -148,7 +168,9 @@ def paging():
             seconds.append(elapsed)
             margins.append(model.decision_function(X_test))
     row = [*seconds, seconds[1] / seconds[0], np.array_equal(*margins)]
-    print_table(["in memory, seconds", "external", "ratio", "same predictions"], [row])
+    write_table(
+        "trees-paging", ["seconds, in memory", "external", "ratio", "same predictions"], [row]
+    )
 
 
 def _install_clocks(dask_worker):
@@ -215,16 +237,12 @@ def breakdown():
             each = [1000 * clocks[part] / CORES / n_trees for part in (*parts, "all")]
             rest = each[-1] - sum(each[:-1])
             rows.append([name, *each[:-1], rest, each[-1], seconds - clocks["all"] / CORES])
-    print_table(["ms a tree", *parts, "other", "all", "loading and driver, s a fit"], rows)
+    write_table(
+        "trees-breakdown", ["data", *parts, "other", "all", "seconds outside the trees"], rows
+    )
 
-
-SECTIONS = {
-    **{name: partial(training, name) for name in N_TREES},
-    **{section.__name__: section for section in (prediction, sparsity, memory, paging, breakdown)},
-}
 
 if __name__ == "__main__":
     isolate()
-    warnings.simplefilter("ignore")
-    for section in sys.argv[1:] or N_TREES:
-        SECTIONS[section]()
+    fits = {name: partial(training, name) for name in N_TREES}
+    run_sections(prediction, sparsity, memory, paging, breakdown, **fits)
