@@ -137,9 +137,12 @@ def balanced(problem: Problem, rows: Rows, duals: Array) -> Array:
         duals -= _mean(rows, duals)[:, None]
         return duals
     mean_y, negative = _mean(rows, rows.y)[:, None], problem.loss.negative
-    # A class without weight could only be evened out by undoing all the others.
-    if negative is not None and not ((mean_y > negative) & (mean_y < 1)).all():
-        return duals
+    if negative is not None and (one_sided := (mean_y <= negative) | (mean_y >= 1)).any():
+        # Such an output's duals all have one sign, so each must be zero. Left to `balance`, a
+        # class without weight would undo the other classes' duals too.
+        duals = np.where(one_sided, 0.0, duals)
+        if problem.loss.coupled:  # its probability goes to the row's own class
+            duals -= rows.y * duals.sum(axis=0)
     return problem.loss.balance(_mean(rows, duals)[:, None], mean_y)(rows.y, duals)
 
 

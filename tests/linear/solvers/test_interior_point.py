@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 
-from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression
+from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
 from daskml_cocoa.linear.solvers.interior_point import elimination
 from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
 from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
@@ -113,6 +113,32 @@ def test_it_gathers_rows_or_columns_from_workers(form, client):
     expected = clone(model).set_params(solver="gram").fit(X.astype(np.float32), y, weight)
     assert model.solver_ == "interior_point"
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["dual", "primal"])
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.9])
+def test_the_bound_holds_with_a_class_that_has_no_weight(l1_ratio, form):
+    X, y, weight = make_data("classes")
+    weight *= y != 0
+    model = LogisticRegression(l1_ratio=l1_ratio, solver=crawling(form), tol=1e-7)
+    model.fit(X, y, weight)
+    # Two classes under softmax share a coefficient between them, which halves its L2 term.
+    strength = l1_ratio + (1 - l1_ratio) / 2
+    binary = {"C": 1 / strength, "l1_ratio": l1_ratio / strength}
+    rest = X[weight > 0], y[weight > 0], weight[weight > 0]
+    best = strength * objective(optimum("LogisticRegression", binary, *rest), *rest)
+    assert model.solver_ == "interior_point"
+    assert model.history_["dual"].max() <= best * (1 + 1e-12)
+    assert objective(model, X, y, weight) == pytest.approx(best, rel=1e-7)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("factor", [0, 1])
+def test_a_column_that_only_weightless_rows_use_gets_no_coefficient(factor, layout):
+    X, y, weight = make_data("real")
+    X[:, 0] = weight == 0
+    model = Ridge(positive=True, penalty_factor={0: factor}, solver=InteriorPoint())
+    assert model.fit(layout(X), y, weight).coef_[0] == 0
 
 
 def test_the_first_solver_goes_on_undisturbed_if_a_step_would_cost_too_much(monkeypatch):

@@ -19,12 +19,12 @@ from .step import Iterate, Whole, step
 _MOST_WORK = 5e10  # operations in a step, which is about a second
 _PATIENCE = 30  # steps, in which complementarity must halve
 _ROUNDING = 1e-12  # the least complementarity to aim for, relative to the objective
-_SPARE = 1e-5  # of that aim: if this is reached and the gap is still open, rounding is the cause
+_SPARE = 1e-5  # of that aim: a gap that is still open below this is due to rounding
 
 
 @record
 class InteriorPointState:
-    best: Best  # at first the model that it was given, which is no use as a start
+    best: Best  # at first the model that it was given: the one to beat, and not where steps start
     detector: StallDetector
     iterate: Iterate | None = None
     ended: bool = False
@@ -59,7 +59,8 @@ class InteriorPoint(Solver):
     def iterate(self, run: Run, shards: ShardCalls, state: InteriorPointState) -> Iterator[Round]:
         if state.ended or not (whole := _gather(run, shards)):
             return
-        best = state.best
+        # Nothing pulls the coefficient of an empty column to zero, and a barrier may push it away.
+        best, empty = state.best, whole.rows.cost @ abs(whole.X) == 0
         if state.iterate is None:
             state.iterate = Iterate.start(whole)
             best.update(_objective(whole, best.model), best.model)
@@ -74,7 +75,7 @@ class InteriorPoint(Solver):
             state.ended = not sound or state.detector.stalled(left) or 0 < left < _SPARE * enough
             # No iterate has a zero, so until the last one, only a model with its zeros counts.
             for zeros in (at.vanishing, False) if state.ended else (at.vanishing,):
-                coef = _within_bounds(whole.problem, np.where(zeros, 0.0, at.coef))
+                coef = _within_bounds(whole.problem, np.where(zeros | empty, 0.0, at.coef))
                 best.update(_objective(whole, coef), coef)
             yield run.certify(best.primal, _bound(whole, at))
 
