@@ -11,7 +11,7 @@ from daskml_cocoa import Lasso, LassoCV
 from daskml_cocoa.linear.kernels.descent import Centring, measure
 from daskml_cocoa.linear.kernels.interference import add_moves
 from daskml_cocoa.linear.kernels.lines import rows_of
-from daskml_cocoa.linear.solvers.strads.steps import StradsState
+from daskml_cocoa.linear.solvers.strads.steps import _SUFFICIENT_DECREASE, StradsState
 from daskml_cocoa.solvers import Shotgun, Strads
 from tests.linear.reference import make_data, objective, optimum
 from tests.linear.test_certificates import MODELS, check_bounds, fit
@@ -109,6 +109,24 @@ def test_workers_give_the_model_of_threads_bit_for_bit(request):
     on_workers = fit("logistic-l1", Strads(6, 3))
     assert on_workers.history_["bytes"].all()
     np.testing.assert_array_equal(on_workers.coef_, on_threads.coef_)
+
+
+@pytest.mark.parametrize("strict", [0, 1])
+def test_workers_that_would_judge_a_step_differently_still_agree(strict, client):
+    def demand(share):
+        from daskml_cocoa.linear.solvers.strads import steps
+
+        steps._SUFFICIENT_DECREASE = share
+
+    X, y = linked(10, 20, noise=0.2)
+    model = Lasso(0.1, solver=Shotgun(20, 2), tol=0, max_iter=3)
+    client.run(demand, 0.99, workers=[sorted(client.nthreads())[strict]])
+    try:
+        with pytest.warns(ConvergenceWarning):
+            model.fit(X, y)
+    finally:
+        client.run(demand, _SUFFICIENT_DECREASE)
+    assert model.history_["primal"][-1] == pytest.approx(objective(model, X, y), rel=1e-10)
 
 
 def test_a_model_without_an_l1_term_is_refused():

@@ -1,7 +1,8 @@
 """A round of STRADS or Shotgun: many steps, among the workers, with no word to the scheduler.
 
 In a step every block draws a batch of its columns, works out their moves from the same margins,
-and shares the sum. Every worker then holds the same sums, and so makes the same decisions.
+and shares the sum. The leader alone decides which moves to take, since workers that round
+differently could disagree, and their coefficients would then no longer give the margins.
 """
 
 from dataclasses import replace
@@ -23,7 +24,7 @@ from daskml_cocoa.linear.partition.columns import (
 )
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, ShardCalls, Team, record
+from daskml_cocoa.runtime import Shard, ShardCalls, Team, add, record
 
 # A step must gain this share of its moves' predicted gains, or it counts as diverging.
 _SUFFICIENT_DECREASE = 0.1
@@ -110,22 +111,19 @@ def take_steps(
         batches = {index: sampler.draw(now.share) for index, sampler in samplers.items()}
         proposals = team.map(_propose, problem, model, batches, schedule.control)
         moves = team.by_block([move for move, _ in proposals])
-        kept, step = _combine(moves, model.curvature, schedule.control)
-        now.updates += step.updates
+        now.updates += sum(move.updates for move in moves)
 
-        margins = now.margins + step.margins + model.intercept_step
-        new_loss = problem.loss_value(rows, margins).sum()
-        predicted = step.predicted + model.intercept_gain
-        gain = loss - new_loss - step.penalty
-        if predicted < _MEASURABLE * loss:
-            gain = step.gain + model.intercept_gain
-        if not gain >= _SUFFICIENT_DECREASE * predicted and predicted:
+        kept: list[int] = []
+        if team.rank == 0:
+            kept, loss = _decide(problem, rows, now.margins, loss, model, moves, schedule.control)
+        if not (kept := team.broadcast(kept)):
             _back_off(now, schedule)
             continue
         for shard, (_, writes) in zip(team.shards, proposals, strict=True):
             for output, indices, values in writes if shard.index in kept else ():
                 shard.state.coef[output, indices] = values
-        now.margins, loss = margins, new_loss
+        step = reduce(add, (moves[index] for index in kept))
+        now.margins = now.margins + step.margins + model.intercept_step
         now.offsets = now.offsets + step.offsets + model.intercept_step
         now.damping = max(now.damping / _RECOVERY, 1.0)
         now.share = min(now.share * _RECOVERY, schedule.largest_share)
@@ -219,20 +217,40 @@ def _propose(
     return _BlockMove(margins, offsets, predicted, gain, rise, len(batch)), writes
 
 
+def _decide(
+    problem: Problem,
+    rows: Rows,
+    margins: Array,
+    loss: float,
+    model: _Quadratic,
+    moves: list[_BlockMove],
+    control: bool,
+) -> tuple[list[int], float]:
+    """The blocks whose moves to take, or none if the step fails, and the loss after that."""
+    kept, step = _combine(moves, model.curvature, control)
+    new_loss = problem.loss_value(rows, margins + step.margins + model.intercept_step).sum()
+    predicted = step.predicted + model.intercept_gain
+    gain = loss - new_loss - step.penalty
+    if predicted < _MEASURABLE * loss:
+        gain = step.gain + model.intercept_gain
+    if gain >= _SUFFICIENT_DECREASE * predicted or not predicted:
+        return kept, new_loss
+    return [], loss
+
+
 def _combine(
     moves: list[_BlockMove], curvature: Array, control: bool
-) -> tuple[set[int], _BlockMove]:
+) -> tuple[list[int], _BlockMove]:
     """The blocks' moves, added up under the rule that `add_moves` applies within a block."""
     first, *ranked = sorted(range(len(moves)), key=lambda index: -moves[index].gain)
-    kept, total = {first}, moves[first]
+    kept, total = [first], moves[first]
     for index in ranked:
         move = moves[index]
         interference = np.vdot(move.margins, curvature * total.margins)
         if not control or interference <= TOLERATED * move.gain:
-            kept.add(index)
-            total = _BlockMove(*(a + b for a, b in zip(total, move, strict=True)))  # type: ignore[operator]
-            total = total._replace(gain=total.gain - interference)
-    return kept, total._replace(updates=sum(move.updates for move in moves))
+            kept.append(index)
+            total = add(total, move)._replace(gain=total.gain + move.gain - interference)
+    return kept, total
 
 
 def _back_off(now: StradsState, schedule: Schedule) -> None:
