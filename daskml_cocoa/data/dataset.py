@@ -262,12 +262,7 @@ class Dataset:
     def _read_features(self, chunks: list[describe.FeatureSummary]) -> None:
         X = self._grids["X"]
         self.n_rows, self.n_features = sum(X.heights), sum(X.widths)
-        for count, what in ((self.n_rows, "sample"), (self.n_features, "feature")):
-            if not count:
-                raise ValueError(
-                    f"Found array with 0 {what}(s) (shape={(self.n_rows, self.n_features)}) while "
-                    "a minimum of 1 is required. Did a filter remove everything?"
-                )
+        checks.check_not_empty(self.n_rows, self.n_features)
         offsets = list(accumulate(X.widths[:-1], initial=0)) * len(X.heights)
         placed = [(at, chunk) for at, chunk in zip(offsets, chunks, strict=True) if chunk.shape[0]]
         chunks = [chunk for _, chunk in placed]

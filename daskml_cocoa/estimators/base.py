@@ -120,6 +120,16 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             self.__dict__ = before
             raise
 
+    def _scoring(
+        self, X: Data, y: Data, weight: Data, task: Any, extra: dict[str, Data] | None = None
+    ) -> Dataset:
+        """Data for the fitted model to be judged on."""
+        check_is_fitted(self)
+        like = self._expected_schema()
+        data = Dataset(X, y, weight, task=task, raw=self._raw, like=like, extra=extra)
+        self._check_columns(X, reset=False)
+        return data
+
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
     ) -> Any:
@@ -210,7 +220,7 @@ class Classifier(ClassifierMixin, Estimator):
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         if not dask.is_dask_collection(X):
             return scoring.accuracy_in_memory(*_collect(self.predict(X), y, sample_weight))
-        with _scoring(self, X, y, sample_weight, "classification") as data:
+        with self._scoring(X, y, sample_weight, "classification") as data:
             check_label_type(data.classes, self.classes_)
             return scoring.accuracy(data, self._predictor())
 
@@ -220,7 +230,7 @@ class Regressor(RegressorMixin, Estimator):
         """R², averaged over targets. For Dask X, the workers reduce."""
         if not dask.is_dask_collection(X):
             return scoring.r2_in_memory(*_collect(self.predict(X), y, sample_weight))
-        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+        with self._scoring(X, y, sample_weight, "multioutput") as data:
             return scoring.r2(data, self._predictor())
 
 
@@ -228,18 +238,3 @@ def _collect(*inputs: Data) -> list[Data]:
     from daskml_cocoa.data.evaluation import collect
 
     return collect(*inputs)
-
-
-def _scoring(
-    estimator: Estimator,
-    X: Data,
-    y: Data,
-    weight: Data,
-    task: Any,
-    extra: dict[str, Data] | None = None,
-) -> Dataset:
-    check_is_fitted(estimator)
-    like = estimator._expected_schema()
-    data = Dataset(X, y, weight, task=task, raw=estimator._raw, like=like, extra=extra)
-    estimator._check_columns(X, reset=False)
-    return data

@@ -1,7 +1,7 @@
 """Tell the user how a fit is going: the `verbose` bar and scikit-learn's callbacks.
 
 An estimator inherits `CallbackSupportMixin`, which gives it `set_callbacks`, and fits inside
-`reporting`. Its `fit` needs no decorator.
+`reporting`.
 """
 
 from collections.abc import Callable, Iterator
@@ -66,7 +66,7 @@ def reporting(
     y: Data = None,
     sample_weight: Data = None,
 ) -> Iterator[Reporter]:
-    """Yield `on_round(figures) -> stop` for a fit of at most `total_rounds` (None: unknown).
+    """Yield the `Reporter` for a fit of at most `total_rounds` (None: unknown).
 
     `X`, `y` and `sample_weight` are the arguments of `fit`, which callbacks may ask for. Given
     them, set the fitted attributes inside the block: callbacks get the finished estimator as

@@ -84,6 +84,5 @@ def _sum_squares(shard: Shard, predict: Callable[[Matrix], Array]) -> tuple[Weig
     if y.shape != predicted.shape:
         raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
     mean = weight @ y / (weight.sum() or 1)
-    return WeightedMoments(weight.sum(), mean, weight @ (y - mean) ** 2), weight @ (
-        y - predicted
-    ) ** 2
+    moments = WeightedMoments(weight.sum(), mean, weight @ (y - mean) ** 2)
+    return moments, weight @ (y - predicted) ** 2

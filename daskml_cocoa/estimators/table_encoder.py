@@ -15,6 +15,7 @@ from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_conta
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Schema, checks, few_rows
 from daskml_cocoa.data.convert import is_frame
+from daskml_cocoa.data.lazy.offsets import width_of
 from daskml_cocoa.data.lazy.rowwise import map_bands
 from daskml_cocoa.data.table.encoding import EncodeRows, Encoding
 from daskml_cocoa.data.table.learning import Rules
@@ -103,7 +104,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         """
         self._check_parameters()
         table = checks.as_features(X)
-        width = len(table.columns) if is_frame(table) else table.shape[1]
+        width = width_of(table)
         if np.isnan(width):
             raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
         schema = Schema(width, checks.column_names(table), {}, checks.column_headers(table))
@@ -197,7 +198,7 @@ def _as_frame(encode: EncodeRows, names: Array, X: Data) -> Any:
         return label(X)
     import dask.dataframe as dd
 
-    checks.check_columns(X, len(X.columns) if is_frame(X) else X.shape[1], encode.schema)
+    checks.check_columns(X, width_of(X), encode.schema)
     if not is_frame(X):
         X = dd.from_dask_array(X.rechunk({1: -1}), list(encode.schema.names or ()) or None)
     return X.map_partitions(label, meta=label(np.empty((0, 0))), enforce_metadata=False)

@@ -28,7 +28,8 @@ _FEW = 256
 _TALL = 4  # rows for each feature, from which a problem is better conditioned than its dual
 # Rounds in which a gap must halve, or another solver takes over.
 _PATIENT, _IMPATIENT = 150, 15
-# The same before the interior-point method takes over, which costs as much as many such rounds.
+# By the first solver's name: rounds in which its gap must fall to a quarter, or the interior-point
+# method takes over. A `Succession`, whose name is "auto", and any other solver get the last.
 _BEFORE_FALLBACK = {"working_set": 3, "newton": 40, "quasi_newton": 200, "auto": 100}
 
 

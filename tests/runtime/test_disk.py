@@ -38,8 +38,9 @@ def test_sparse_matrices_come_back_equal(tmp_path):
 
 def test_only_what_shrinks_is_compressed(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, 100_000, np.uint8)
-    assert DiskBlocks([tmp_path], [noise]).nbytes == noise.nbytes
-    assert DiskBlocks([tmp_path], [np.sort(noise)]).nbytes < noise.nbytes / 10
+    plain, packed = (DiskBlocks([tmp_path], [array]) for array in (noise, np.sort(noise)))
+    assert plain._files[0].seek(0, os.SEEK_END) == noise.nbytes
+    assert packed._files[0].seek(0, os.SEEK_END) < noise.nbytes / 10
 
 
 def test_every_folder_is_used_and_then_left_empty(tmp_path):

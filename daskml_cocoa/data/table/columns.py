@@ -98,9 +98,8 @@ def distinct(column: Any) -> tuple[Array, list[Any]]:
     except (TypeError, NotImplementedError):  # lists and the like are known by their text
         codes, seen = series.astype(object).map(str, na_action="ignore").factorize()
     # Narrow floats keep their type, in which they are compared.
-    return codes, list(np.asarray(seen)) if np.asarray(
-        seen[:0]
-    ).dtype.kind == "f" else seen.tolist()
+    floats = np.asarray(seen[:0]).dtype.kind == "f"
+    return codes, list(np.asarray(seen)) if floats else seen.tolist()
 
 
 def _is_blank(value: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Classifier, _scoring
+from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.trees.boosting import losses
 from daskml_cocoa.trees.boosting.metric_functions import function_metric
@@ -116,7 +116,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         self._check_fitted()
         if not self._multilabel():
             return super().score(X, y, sample_weight)
-        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+        with self._scoring(X, y, sample_weight, "multioutput") as data:
             if data.target_shape != (n_targets := self._forest.n_outputs,):
                 raise ValueError(f"y must have a column for each of the {n_targets} targets.")
             return final_score(data, self._trees(), SUBSET_ACCURACY, self._threads())

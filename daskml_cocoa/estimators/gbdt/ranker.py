@@ -13,7 +13,6 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.data.convert import is_frame
-from daskml_cocoa.estimators.base import _scoring
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective, check_relevance
@@ -150,7 +149,7 @@ class GBDTRanker(BoostedTrees):
         X, y, weight, extra = _with_queries(Examples.of(X, y, sample_weight), qid, group)
         options = self._options()
         metric = self._metrics(options, self._link())[-1]
-        with _scoring(self, X, y, weight, "regression", extra) as data:
+        with self._scoring(X, y, weight, "regression", extra) as data:
             return final_score(data, self._trees(), metric, self._threads())
 
     def _features(self, X: Data) -> Data:

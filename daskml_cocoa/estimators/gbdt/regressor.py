@@ -12,7 +12,7 @@ from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators import scoring
-from daskml_cocoa.estimators.base import Regressor, _scoring
+from daskml_cocoa.estimators.base import Regressor
 from daskml_cocoa.trees.boosting import losses
 from daskml_cocoa.trees.boosting.metric_functions import function_metric
 from daskml_cocoa.trees.boosting.metrics import Metric, make_metric, metric_names
@@ -88,7 +88,7 @@ class GBDTRegressor(Regressor, RowwiseTrees):
         n_outputs = self._forest.n_outputs
         if n_outputs == 1 or self._objective != "reg:quantileerror" or has_several_columns(y):
             return super().score(X, y, sample_weight)
-        with _scoring(self, X, y, sample_weight, "multioutput") as data:
+        with self._scoring(X, y, sample_weight, "multioutput") as data:
             columns = (partial(_one_value, self._link(), output) for output in range(n_outputs))
             outputs = (self._through(column, self._rounds()) for column in columns)
             return float(np.mean([scoring.r2(data, predict) for predict in outputs]))

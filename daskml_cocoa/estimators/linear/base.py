@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor, _scoring
+from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
 from daskml_cocoa.linear.kernels.lines import multiply
@@ -134,10 +134,10 @@ class LinearModel(Estimator):
                 self._solve(data, trainer, problem.times(factors), start, reporter)
 
     def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
-        """Data for the fitted model to be judged on."""
+        """`_scoring`, with an offset if the model takes one."""
         if offset is not None and not self._takes_offset:
             raise ValueError(f"{type(self).__name__} is fitted without an offset, so takes none.")
-        return _scoring(self, X, y, sample_weight, self._task, {"offset": offset})
+        return self._scoring(X, y, sample_weight, self._task, {"offset": offset})
 
     @abstractmethod
     def _problem(self, data: Dataset) -> Problem: ...

@@ -22,7 +22,7 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
         return self._map_rows(self._margins(), X)
 
     def _predictor(self) -> Predictor:
-        return partial(_likeliest, self._margins(), self.classes_)
+        return partial(likeliest, self._margins(), self.classes_)
 
     def _outputs(self) -> tuple[int, ...]:
         """The class that each row of `coef_` stands for."""
@@ -34,6 +34,6 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
             raise ValueError("coef_ does not have one row per class")
 
 
-def _likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:
+def likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:
     scores = margins(X)
     return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]

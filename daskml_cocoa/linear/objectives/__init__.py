@@ -1,4 +1,4 @@
-"""Losses and penalties. Each is one small file, and no solver names any of them."""
+"""Losses and penalties. Solvers see them through `Loss` and `Penalty`."""
 
 from typing import TYPE_CHECKING
 

@@ -129,11 +129,6 @@ class DiskBlocks(Generic[T]):
         """Read the blocks in order. Wrap this in `prefetched` to overlap reading with work."""
         return (self[position] for position in range(len(self)))
 
-    @property
-    def nbytes(self) -> int:
-        """The size of the stored arrays, after compression."""
-        return sum(extent.size for _, extents in self._index for extent in extents)
-
     def close(self) -> None:
         self._cleanup.close()
 

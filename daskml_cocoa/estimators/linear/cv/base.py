@@ -16,6 +16,7 @@ from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.linear.base import LinearModel
+from daskml_cocoa.estimators.linear.classifier import likeliest
 from daskml_cocoa.estimators.linear.logistic import log_probabilities
 from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.problem import Problem
@@ -102,8 +103,7 @@ class _Classified(ClassifierMixin, BaseEstimator):
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
     def predict(self, margins: Array) -> Array:
-        binary = margins.shape[1] == 1
-        return self.classes_[(margins[:, 0] > 0).astype(int) if binary else margins.argmax(axis=1)]
+        return likeliest(self.decision_function, self.classes_, margins)
 
     def predict_proba(self, margins: Array) -> Array:
         return np.exp(log_probabilities(self.decision_function, margins))

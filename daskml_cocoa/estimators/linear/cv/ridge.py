@@ -12,13 +12,14 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.linear.base import LINEAR_CONSTRAINTS, POSITIVE
 from daskml_cocoa.estimators.linear.least_squares import LeastSquares, ridge_problem
-from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fold_search import FoldSearch, GramFoldSearch
-from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.folds import Folds, make_folds
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
 from daskml_cocoa.linear.solvers.gram import Gram
+from daskml_cocoa.linear.trainer import Trainer
 
 from .base import SCORING, CrossValidated, best_of, held_out_score
 
@@ -108,19 +109,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
                 if folds is None:
                     self._choose_by_leaving_out(data, alphas, factors)
                 else:
-                    order, exact = np.argsort(-alphas, kind="stable"), type(trainer.solver) is Gram
-                    by_moments = exact and self.scoring is None
-                    search = (GramFoldSearch if exact else FoldSearch)(
-                        trainer,
-                        lambda _, point: self._problem_at(data, alphas[order[point]]).times(
-                            factors
-                        ),
-                        (1, len(alphas)),
-                        folds,
-                        None if by_moments else held_out_score(self.scoring or "r2", data),
-                    )
-                    found = self._search_folds(search, data, trainer.seed, folds, reporter)
-                    self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
+                    self._choose_on_folds(data, alphas, factors, folds, trainer, reporter)
                 problem = self._problem(data).times(factors)
                 start = self._warm_coefficients(data, problem)
                 self._solve(data, trainer, problem, start, reporter)
@@ -139,6 +128,27 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
             if self.cv is not None and getattr(self, name):
                 raise ValueError(f"{name}=True needs leave-one-out, which is cv=None.")
         return alphas
+
+    def _choose_on_folds(
+        self,
+        data: Dataset,
+        alphas: Array,
+        factors: PenaltyFactors | None,
+        folds: Folds,
+        trainer: Trainer,
+        reporter: Reporter,
+    ) -> None:
+        order, exact = np.argsort(-alphas, kind="stable"), type(trainer.solver) is Gram
+
+        def problem_at(_: int, point: int) -> Problem:
+            return self._problem_at(data, alphas[order[point]]).times(factors)
+
+        by_moments = exact and self.scoring is None
+        score = None if by_moments else held_out_score(self.scoring or "r2", data)
+        kind = GramFoldSearch if exact else FoldSearch
+        search = kind(trainer, problem_at, (1, len(alphas)), folds, score)
+        found = self._search_folds(search, data, trainer.seed, folds, reporter)
+        self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
 
     def _choose_by_leaving_out(
         self, data: Dataset, alphas: Array, factors: PenaltyFactors | None

@@ -127,8 +127,7 @@ def _adapt(
     if smoothing := state.smoothing:
         # After a step that was cut short, the rows at the kink are not yet the right ones.
         caught_up = (gain <= 0.5 * kink_gap) & ((lengths > 0.5) | (gain <= 1e-3 * kink_gap))
-        least = smoothing.stiffness < 1e-9 * smoothing.first_stiffness
-        smoothing.advance = caught_up & ~(least | (kink_gap <= 0.3 * tol * primal))
+        smoothing.advance = caught_up & smoothing.could_advance(kink_gap, primal, tol)
         moving |= smoothing.advance
     elif (moving & (lengths < 0.6)).any():
         state.sample_size *= 2

@@ -35,6 +35,11 @@ class Smoothing:
         weakness = np.clip(cost / run.shape.n_rows / l2, 2, 1e4)  # at 1, all rows start on an edge
         return cls(width * weakness, width, np.zeros(len(loss), bool))
 
+    def could_advance(self, kink_gap: Array, primal: Array, tol: float) -> Array:
+        """The outputs whose smoothing still holds up the gap, and can still be lessened."""
+        least = self.stiffness < 1e-9 * self.first_stiffness
+        return ~(least | (kink_gap <= 0.3 * tol * primal))
+
 
 class NewtonTerms(NamedTuple):
     loss: Array

@@ -244,9 +244,8 @@ def _accept_or_undo(
     else:
         touched = np.union1d(keys, state.keys)
         table.assign(touched, look_up(state.keys, state.weights, touched))
-        state.damping *= (
-            1 if state.since_restart > 1 else 2
-        )  # if there was momentum, blame that first
+        if state.since_restart <= 1:  # otherwise momentum may be to blame, and is dropped first
+            state.damping *= 2
         state.since_restart = 0
 
 

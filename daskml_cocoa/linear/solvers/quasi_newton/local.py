@@ -155,10 +155,8 @@ def arrive(
         if model is None:
             return sums[shard.index], None
         if move:
-            step, own.direction = (
-                np.multiply(move.lengths[:, None], own.direction, out=own.direction),
-                None,
-            )
+            step = np.multiply(move.lengths[:, None], own.direction, out=own.direction)
+            own.direction = None
             model.move(step, move.improved)
         step = step if move and move.remembered else None
         mine = np.ascontiguousarray(summed(shard.index))

@@ -216,8 +216,7 @@ def _adapt(run: Run, state: QuasiNewtonState, gain: Array) -> None:
         (head, rest), kink = state.gaps, state.kink_gap
         # Heavy columns overstate the head's part, so it need not be as small as the rest.
         caught_up = (rest <= 0.5 * kink) & ((head <= 10 * kink) | (gain <= 1e-6 * kink))
-        least = smoothing.stiffness < 1e-9 * smoothing.first_stiffness
-        smoothing.advance = caught_up & ~(least | (kink <= 0.3 * run.tol * state.primal))
+        smoothing.advance = caught_up & smoothing.could_advance(kink, state.primal, run.tol)
         moving |= smoothing.advance
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:

@@ -31,7 +31,8 @@ def projected_duals(
         tight = np.flatnonzero(near_entering(penalty, penalty.excess(correlations[output])))
         cost, curvature = rows.cost[output], curvatures[output]
         if len(tight) and curvature.any():
-            block = columns[tight := rng.permutation(tight)]
+            tight = rng.permutation(tight)
+            block = columns[tight]
             pushes = descend(
                 block, np.zeros(len(tight)), cost * duals[output], curvature, penalty.take(tight),
                 centre=centre, steps=_PASSES * len(tight), decrease=_DECREASE,
@@ -45,4 +46,5 @@ def projected_duals(
 
 
 def near_entering(penalty: Penalty, excess: Array) -> Array:
+    """Whether each correlation is past 80% of the L1 term, which is what would move a zero."""
     return excess > 0.2 * penalty.excess(np.zeros(1))

@@ -14,7 +14,7 @@ from .duals import near_entering, projected_duals
 
 _MAX_STEPS, _FINE_STEPS = 40, 4
 _SPENT = 1e-3  # of all that the steps have gained: after a smaller one, other columns may gain more
-_NEAR = 0.3  # of the tolerance: after a smaller gain, the model is better than its gap shows
+_NEAR = 0.3  # of the tolerance: after a smaller gain, it is the bound that keeps the gap open
 _FAR = 0.05  # a relative gap above which Newton's model of the loss is soon to change
 _LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
 _REACH = 2.0  # about the most that a Newton step on one column may move a margin
