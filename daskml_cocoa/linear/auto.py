@@ -30,7 +30,7 @@ _TALL = 4  # rows for each feature, from which a problem is better conditioned t
 _PATIENT, _IMPATIENT = 150, 15
 # By the first solver's name: rounds in which its gap must fall to a quarter, or the interior-point
 # method takes over. A `Succession`, whose name is "auto", and any other solver get the last.
-_BEFORE_FALLBACK = {"working_set": 3, "newton": 40, "quasi_newton": 200, "auto": 100}
+_BEFORE_FALLBACK = {"working_set": 3, "newton": 80, "quasi_newton": 200, "auto": 100}
 
 
 def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
 from daskml_cocoa.linear.solvers.interior_point import elimination
+from daskml_cocoa.linear.solvers.interior_point import solver as interior_point
 from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
 from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.solvers import CoCoA
@@ -37,7 +38,9 @@ CASES = [
     [((150, 12), np.asarray), ((30, 50), np.asarray), ((150, 12), sp.csr_array)],
 )
 @pytest.mark.parametrize(("name", "parameters", "kind"), CASES, ids=str)
-def test_it_finds_the_optimum_and_its_zeros(name, parameters, kind, shape, layout):
+def test_it_finds_the_optimum_and_its_zeros(name, parameters, kind, shape, layout, monkeypatch):
+    if kind != "classes":  # such a small sparse matrix would be made dense
+        monkeypatch.setattr(interior_point, "plan", lambda X, _: elimination.plan(X, np.inf))
     X, y, weight = make_data(kind, *shape)
     model = ours(name, parameters | {"solver": InteriorPoint(), "tol": 1e-8})
     model.fit(layout(X), y, sample_weight=weight)
@@ -47,6 +50,14 @@ def test_it_finds_the_optimum_and_its_zeros(name, parameters, kind, shape, layou
     assert reached - best <= model.dual_gap_ + 1e-12 * best
     np.testing.assert_array_equal(model.coef_ == 0, abs(expected.coef_) < 1e-9)
     assert len(model.history_["primal"]) < 30
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_features_far_from_zero_change_only_the_intercepts(layout):
+    X, y, _ = make_data("classes")
+    model = LogisticRegression(solver=InteriorPoint(), tol=1e-8).fit(layout(X + 1e6), y)
+    expected = optimum("LogisticRegression", {}, X, y)
+    np.testing.assert_allclose(model.predict_proba(X + 1e6), expected.predict_proba(X), atol=1e-4)
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.booleans(), st.integers(0, 100))

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.certificate import Best, Round, StallDetector
+from daskml_cocoa.linear.kernels.lines import stored_counts, widened
 from daskml_cocoa.linear.partition.columns import balanced, stack
-from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.partition.rows import CentredProblem, exact_if_constant
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import SMALL_ENTRIES, Run, Shape, Solver
 from daskml_cocoa.runtime import Shard, ShardCalls, record
@@ -61,9 +62,10 @@ class InteriorPoint(Solver):
             return
         # Nothing pulls the coefficient of an empty column to zero, and a barrier may push it away.
         best, empty = state.best, whole.rows.cost @ abs(whole.X) == 0
+        centring = CentredProblem(whole.problem, whole.origin)
         if state.iterate is None:
             state.iterate = Iterate.start(whole)
-            best.update(_objective(whole, best.model), best.model)
+            best.update(_objective(whole, centring.centred(best.model)), best.model)
         while not state.ended:
             objective = min(_objective(whole, state.iterate.coef).sum(), best.primal.sum())
             enough = max(0.1 * run.tol, _ROUNDING) * objective
@@ -76,7 +78,7 @@ class InteriorPoint(Solver):
             # No iterate has a zero, so until the last one, only a model with its zeros counts.
             for zeros in (at.vanishing, False) if state.ended else (at.vanishing,):
                 coef = _within_bounds(whole.problem, np.where(zeros | empty, 0.0, at.coef))
-                best.update(_objective(whole, coef), coef)
+                best.update(_objective(whole, coef), centring.uncentred(coef))
             yield run.certify(best.primal, _bound(whole, at))
 
 
@@ -87,12 +89,22 @@ def _gather(run: Run, shards: ShardCalls) -> Whole | None:
         X, rows = stack(list(parts)), Rows(*map(np.hstack, zip(*rows, strict=True)))
     else:
         X, rows = stack(shards.peek(columns_as_rows)).T, run.rows()
-    constant = np.full((X.shape[0], 1), float(problem.bias))
-    if not run.shape.sparse or problem.loss.coupled:
-        return Whole(problem, np.hstack([X.toarray() if sp.issparse(X) else X, constant]), rows, [])
-    X = sp.csr_array(sp.hstack([X, constant]))
-    sets = plan(X, _MOST_WORK / problem.n_outputs)
-    return None if sets is None else Whole(problem, X, rows, sets)
+    X, constant = (sp.csr_array(X) if sp.issparse(X) else X), np.full((1, X.shape[0]), problem.bias)
+    origin = _origin(X, rows.cost[0]) if problem.free_intercept else None
+    X = widened(X, origin, constant)
+    if not sp.issparse(X):
+        return Whole(problem, X, rows, [], origin)
+    most, dense = _MOST_WORK / problem.n_outputs, dense_work(*X.shape)
+    can_be_dense = dense <= most and X.shape[0] * X.shape[1] <= 2 * SMALL_ENTRIES
+    if not problem.loss.coupled and (sets := plan(X, dense if can_be_dense else most)) is not None:
+        return Whole(problem, X, rows, sets, origin)
+    return Whole(problem, X.toarray(), rows, [], origin) if can_be_dense else None
+
+
+def _origin(X: Matrix, cost: Array) -> Array:
+    """As in `CentredProblem`: the means of the features that every row stores."""
+    first = X[:1].toarray()[0] if sp.issparse(X) else X[0]
+    return exact_if_constant(cost @ X / cost.sum(), first) * (stored_counts(X) == X.shape[0])
 
 
 def rows_and_targets(shard: Shard, problem: Problem) -> tuple[Matrix, Rows]:

@@ -29,6 +29,7 @@ class Whole(NamedTuple):
     X: Matrix
     rows: Rows
     sets: list[Array]  # for `elimination.factorise`
+    origin: Array | None  # from which X is measured
 
     def by_column(self, penalised: list[Any]) -> Array:
         """From what each output's penalty gives, with zero for a free intercept."""
