@@ -18,6 +18,7 @@ from benchmarks.linear.speed import on_workers
 from benchmarks.pages import write_table
 from daskml_cocoa import ElasticNet, GBDTRegressor, Lasso, LassoCV, LinearSVC
 from daskml_cocoa.runtime import Shards
+from daskml_cocoa.runtime.recovery.journal import Journal
 from daskml_cocoa.solvers import CoCoA
 
 
@@ -88,7 +89,7 @@ def readiness():
 
     with (
         harness.cluster() as client,
-        mock.patch.object(Shards, "_record", timed(Shards._record)),
+        mock.patch.object(Journal, "record", timed(Journal.record)),
         mock.patch.object(Shards, "_stay_ready", timed(Shards._stay_ready)),
     ):
         X, y = on_workers(client, problem)

@@ -23,7 +23,7 @@ def main(folder, tol):
             gram = np.asfortranarray(X.T @ X / len(y))
             state = adelie.gaussian_cov(gram, y @ X / len(y), tol=tol, **settings)
         else:
-            loss = adelie.glm.gaussian(y, dtype=X.dtype)
+            loss = adelie.glm.gaussian(y, dtype=X.dtype.type)
             state = adelie.grpnet(X, loss, intercept=False, tol=tol, **settings)
         times.append(time.perf_counter() - began)
     np.savez(folder / "path.npz", seconds=min(times), coefs=state.betas.toarray().T)

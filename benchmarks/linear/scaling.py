@@ -40,7 +40,8 @@ def _celer(X, y, alphas):
     """(seconds, coefficients) at ever tighter tolerances."""
     from celer import celer_path
 
-    for tol in 10.0 ** -np.arange(4, 9):
+    alphas = alphas.astype(X.dtype)  # celer takes only one precision at a time
+    for tol in (1e-4, 1e-5, 1e-6, 1e-7, 1e-8):
         fit = partial(celer_path, X, y, "lasso", alphas=alphas, tol=tol, prune=True)
         seconds, (_, coefs, _) = harness.best_time(fit, 1)
         yield seconds, coefs

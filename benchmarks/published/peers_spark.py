@@ -44,7 +44,7 @@ def session():
         with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1"):
             spark = builder.getOrCreate()
         with spark:
-            blas = spark._jvm.org.apache.spark.ml.linalg.BLAS.nativeBLAS().getClass().getName()
+            blas = spark._jvm.dev.ludovic.netlib.blas.BLAS.getInstance().getClass().getName()
             if not blas.endswith("JNIBLAS"):
                 raise RuntimeError(
                     f"MLlib fell back on {blas}. Install OpenBLAS, to be fair to it."

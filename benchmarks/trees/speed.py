@@ -207,7 +207,7 @@ def _install_clocks(dask_worker):
         ("gradients", rows.TrainingRows, ["sum_by_node", "add_tree"]),
         ("waiting", selectors.PollSelector, ["select"]),
         ("messages", team.Team, ["allreduce", "allreduce_into", "reduce_scatter"]),
-        ("all", rounds, ["_boost"]),
+        ("all", rounds, ["_together"]),
     ]:
         for attribute in attributes:
             clocked(owner, attribute, label)
