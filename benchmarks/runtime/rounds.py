@@ -1,5 +1,7 @@
 """What one more round costs, on generated sparse rows in which every row takes a step."""
 
+from dataclasses import replace
+
 import dask
 import dask.array as da
 import numpy as np
@@ -7,6 +9,7 @@ import scipy.sparse as sp
 from distributed import wait
 
 from daskml_cocoa import LogisticRegression
+from daskml_cocoa.linear.solvers.quasi_newton.solver import QuasiNewton
 from daskml_cocoa.solvers import CoCoA
 
 ENTRIES_PER_ROW = 20
@@ -32,10 +35,20 @@ def generate(n_rows, n_features, n_chunks):
     return X, y
 
 
+class QuasiNewtonOnChunks(QuasiNewton):
+    """Left to itself, it would merge small chunks, and leave some workers with no block."""
+
+    def blocks(self, problem, data):
+        in_runs = super().blocks(problem, data).in_runs
+        return replace(data.row_blocks(data.n_chunks[0]), in_runs=in_runs)
+
+
 def model_for(solver, X):
     """With a block for each chunk. It is weakly penalised, so that it does not stop early."""
     if solver == "cocoa":
         solver = CoCoA("dual", X.numblocks[0], local_steps=X.chunksize[0])
+    else:
+        solver = QuasiNewtonOnChunks()
     return LogisticRegression(C=1e4, solver=solver, tol=1e-12)
 
 
