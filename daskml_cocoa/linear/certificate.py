@@ -29,7 +29,8 @@ class Certificate:
             self.null_objective = objective
         size = max(objective, _FLOOR * self.null_objective)
         if dual is None:
-            return Round(objective, np.nan, bool(gain <= tol * max(tol * objective, _FLOOR * size)))
+            flat = gain <= tol * max(tol * objective, _FLOOR * size)
+            return Round(objective, np.nan, bool(flat or objective == 0))
         self.dual = np.fmax(self.dual, dual)
         bound = min(float(self.dual.sum()), objective)
         return Round(objective, bound, bool(objective - bound <= tol * size))

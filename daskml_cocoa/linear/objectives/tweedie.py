@@ -20,6 +20,7 @@ from .squared import Squared
 _LARGEST_EXPONENT = 300.0
 _MOST_OFFSET = 100.0
 _TINY = 1e-300
+_ROUNDING = 1e-13  # a deviance is a difference of terms, and below this share of them it is noise
 
 
 def _exp(exponent: Array) -> Array:
@@ -83,6 +84,12 @@ class Tweedie(Loss):
         return y if self.power == 1 else _times(y, lambda m: _exp((1 - self.power) * m), margin)
 
     def _value(self, y: Array, margin: Array, pull: Array, push: Array) -> Array:
+        """Exactly zero for a perfect fit, or no relative gap could certify one."""
+        value = self._deviance(y, margin, pull, push)
+        value[value < _ROUNDING * push] = 0
+        return value
+
+    def _deviance(self, y: Array, margin: Array, pull: Array, push: Array) -> Array:
         if self.power == 1:
             return _times(y, _log, y) - y * (margin + 1) + push
         if self.power == 2:

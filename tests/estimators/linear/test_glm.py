@@ -189,3 +189,13 @@ def test_predict_and_score_check_their_input_too():
         model.predict(X, offset=[0, 0])
     with pytest.raises(ValueError, match="y holds -1"):
         model.score(X, [1, 2, -1])
+
+
+@pytest.mark.parametrize("power", [1, 1.1, 1.5, 2, 3])
+@pytest.mark.parametrize("settings", [{}, {"alpha": 0}, {"l1_ratio": 1}], ids=str)
+def test_a_constant_target_is_certified_at_once(power, settings):
+    X = np.random.default_rng(0).uniform(size=(70, 4))
+    for value in (1e-6, 0.1, 3, 7, 1234.567, 1e9):
+        model = TweedieRegressor(power=power, max_iter=2, **settings).fit(X, np.full(70, value))
+        assert model.n_iter_ == 1
+        assert_allclose(model.predict(X), value, rtol=1e-9)
