@@ -48,6 +48,9 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=list(others))
         items[:] = [item for item in items if item not in others]
     for item in items:
+        # Not the shares' hash, or some shares would get none of these.
+        if item.get_closest_marker("grid") and zlib.crc32(item.name.encode()) % 3:
+            item.add_marker("thorough")
         given = getattr(getattr(item, "callspec", None), "params", {})
         if given.get("backend") == "cluster" and given.get("name") in SIBLINGS:
             item.add_marker("thorough")

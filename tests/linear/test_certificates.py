@@ -84,6 +84,7 @@ def check_bounds(model, fitted):
     return reached
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize(("model", "solver"), ABLE)
 def test_the_optimum_is_reached_and_certified(model, solver, layout):
@@ -103,6 +104,7 @@ def test_a_fit_cut_short_warns_and_its_gap_still_holds(model, solver):
     check_bounds(model, fitted)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])
 def test_a_fit_cut_short_returns_its_best_model(model, solver):
     """Weak penalties on nearly equal columns make damped and smoothed steps overshoot."""
@@ -115,12 +117,14 @@ def test_a_fit_cut_short_returns_its_best_model(model, solver):
     assert objective(estimator, X, y, weight) == pytest.approx(objectives.min(), rel=1e-9)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] in "pd"])
 def test_the_published_algorithm_converges_too(model, solver):
     published = CoCoA(**SOLVERS[solver].get_params() | {"damping": None, "n_blocks": 2})
     check_bounds(model, fit(model, published, tol=1e-3, max_iter=3000))
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(("model", "solver"), [pair for pair in ABLE if pair[1] != "g"])
 def test_a_warm_start_from_the_optimum_is_no_slower(model, solver):
     X, y, weight, *_ = case(model)
@@ -132,6 +136,7 @@ def test_a_warm_start_from_the_optimum_is_no_slower(model, solver):
     assert warm.n_iter_ <= (2 * cold if has_kink else 1)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("tol", [1e-3, 1e-9])
 @pytest.mark.parametrize("model", [model for model, solver in ABLE if solver == "d"])
 def test_the_gap_holds_when_vectors_travel_as_float32(model, tol, monkeypatch):

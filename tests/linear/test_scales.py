@@ -75,6 +75,7 @@ def check(name, solver, within, X, y, weight, unit):
     return model
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("solver", "within"), [("auto", 1e-4), (1, 1e-3), (4, 1e-3)])
 @settings(max_examples=3)

@@ -23,6 +23,7 @@ from tests.data.several_blocks import several_blocks
 from tests.disturbance import MODELS, lazy_data, signature
 
 
+@pytest.mark.thorough
 def test_eight_workers_of_two_threads_give_the_model_that_no_cluster_gives():
     X, y = lazy_data()
     names = ["dual", "primal"]

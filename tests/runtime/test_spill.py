@@ -70,6 +70,7 @@ def on_disk(client):
 linux = pytest.mark.skipif(not psutil.LINUX, reason="it reads /proc")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", SPILLING)
 def test_every_solver_gives_the_same_bits_from_disk(full, twins, name):
     assert signature(SPILLING[name]().fit(X, y)) == twins[name]
@@ -107,7 +108,7 @@ def test_each_byte_is_written_once_and_the_files_are_removed(full):
     eventually(lambda: on_disk(full) == 0)
 
 
-@pytest.mark.parametrize("fate", ["dies", "retires"])
+@pytest.mark.parametrize("fate", ["dies", pytest.param("retires", marks=pytest.mark.thorough)])
 def test_chunks_on_the_disk_of_a_worker_that_leaves_are_computed_again(full, twins, fate):
     def leave():
         if fate == "dies":

@@ -64,7 +64,7 @@ def test_sockets_carry_collectives_and_are_closed_afterwards(client):
 
 
 @pytest.mark.parametrize("protocol", ["inproc", "tcp"])
-@pytest.mark.parametrize("n_workers", [3, 6])
+@pytest.mark.parametrize("n_workers", [3, pytest.param(6, marks=pytest.mark.thorough)])
 def test_any_protocol_and_any_number_of_members(protocol, n_workers):
     options = {"processes": False, "threads_per_worker": 1, "dashboard_address": None}
     options |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}

@@ -78,12 +78,15 @@ def test_the_model_is_identical_on_one_thread_and_on_two_workers(expected, reque
     check_every_case(expected)
 
 
-@pytest.mark.parametrize(("n_workers", "threads"), [(1, 3), (5, 1)])
+@pytest.mark.parametrize(
+    ("n_workers", "threads"), [(1, 3), pytest.param(5, 1, marks=pytest.mark.thorough)]
+)
 def test_the_model_is_identical_on_other_clusters(expected, n_workers, threads):
     with start_cluster(n_workers, threads):
         check_every_case(expected)
 
 
+@pytest.mark.thorough
 def test_workers_with_no_room_keep_the_rows_on_disk_and_recover_from_there(expected, monkeypatch):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)

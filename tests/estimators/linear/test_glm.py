@@ -53,6 +53,7 @@ def optimum(power, l1_ratio, intercept=True):
         return objective(model.fit(X, y, weight, offset), power, l1_ratio)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("power", [1, 1.4, 2])
 @pytest.mark.parametrize(
     ("solver", "l1_ratio", "intercept", "layout"),

@@ -74,6 +74,7 @@ def glum_case(model, factors):
     return value, value(theirs)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("model", "solver", "factors"),
     [
@@ -140,7 +141,7 @@ def test_standardize_is_a_fit_on_scaled_columns(name, layout):
     assert_allclose(response(fitted, X), expected, atol=5e-4)
 
 
-@pytest.mark.parametrize("solver", "awp")
+@pytest.mark.parametrize("solver", ["a", "w", pytest.param("p", marks=pytest.mark.thorough)])
 def test_factors_and_standardize_on_a_cluster(solver, client):
     X, y, weight = make_data("real")
     X, settings = X + 1e5, {"alpha": 0.05, "tol": 1e-9, "penalty_factor": FACTORS["zeros"]}

@@ -40,6 +40,7 @@ def fit_text(solver, widen=1):
     return model
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("layout", "staleness"), [(np.asarray, 0), (sp.csr_array, 1)], ids=["dense", "sparse-delayed"]
 )

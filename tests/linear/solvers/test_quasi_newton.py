@@ -45,6 +45,7 @@ def raw_table(n=3000):
     return sp.hstack([*hot, numbers], "csr"), y.astype(int)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("model", MODELS)
 @certifies

@@ -39,6 +39,7 @@ def fit_and_count(kind, X, y, alpha, **options):
     return model, spy.call_args.args[0]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("solver", [Strads(8, 2), Shotgun(n_blocks=3)], ids=["strads", "shotgun"])
 @pytest.mark.parametrize("model", SPARSE_MODELS)
