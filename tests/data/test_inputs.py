@@ -161,13 +161,11 @@ def check_same_model(fit, X_given, y_given):
     assert_same(fit.name, dask.compute(output)[0], response(clean, X))
 
 
-@pytest.mark.grid
 @every_fit(cases=LAZY)
 def test_lazy_input_gives_the_same_model(fit, case, backend, tmp_path):
     check_same_model(fit, *LAZY[case](*table(fit.name), tmp_path))
 
 
-@pytest.mark.grid
 @every_fit(cases=CONVERSIONS, cluster=False)
 def test_any_container_and_dtype_gives_the_same_model(fit, case, backend, tmp_path):
     check_same_model(fit, *CONVERSIONS[case](*table(fit.name), tmp_path))
@@ -210,7 +208,6 @@ def chunkings(length):
     return cuts.map(lambda inner: tuple(np.diff([0, *inner, length]).tolist()))
 
 
-@pytest.mark.grid
 @every_fit(cluster=False)
 @settings(max_examples=8)
 @given(chunkings(60), chunkings(5), chunkings(60), st.sampled_from(FORMS))

@@ -48,7 +48,6 @@ def lazy(X):
     return da.from_array(X, (25, -1)[: X.ndim])
 
 
-@pytest.mark.grid
 @every_fit(CLASSIFIERS, cases=LABELS)
 def test_predictions_are_in_the_labels_given(fit, case, backend):
     if (fit.name, case) == ("LabelSpreading", "signs"):
@@ -197,7 +196,6 @@ def test_a_huge_penalty_leaves_the_mean(fit, backend):
     assert model.intercept_ == pytest.approx(y.mean())
 
 
-@pytest.mark.grid
 @every_fit(TREES, cases=["str", "object", "category", "interval", "numbered"])
 def test_partitions_with_different_categories_share_one_encoding(fit, case, backend):
     level = np.repeat([0, 1, 2, 3, 4, 5], 20)
