@@ -19,6 +19,9 @@ dask.config.set(
         "distributed.admin.tick.interval": "1s",
         "distributed.admin.system-monitor.interval": "2s",
         "distributed.admin.system-monitor.gil.enabled": False,
+        # This long after a worker dies, LocalCluster closes its nanny for good if it is absent. A
+        # test that kills it again just then would leave the cluster a worker short.
+        "distributed.deploy.lost-worker-timeout": "1h",
     }
 )
 get_mp_context().set_forkserver_preload(["tests.warm"])
