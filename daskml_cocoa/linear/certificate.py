@@ -62,9 +62,9 @@ class StallDetector:
     gap_to_beat: float = np.inf
     rounds_waited: int = 0
 
-    def stalled(self, gap: float) -> bool:
-        """Call it once in every round."""
+    def stalled(self, gap: float, weight: int = 1) -> bool:
+        """Call it once in every round, which counts as `weight` of them."""
         if gap < self.progress * self.gap_to_beat:
             self.gap_to_beat, self.rounds_waited = gap, 0
-        self.rounds_waited += 1
+        self.rounds_waited += weight
         return self.rounds_waited > self.patience

@@ -16,10 +16,16 @@ from .lines import writable
 
 _EPS = np.finfo(np.float64).eps
 _MAX_ROUNDS = 500
+_MOST_DROPPED = 0.05  # as a share of the support: past it, to factorise again is the quicker way
 
 
 def inverse_of(matrix: Array) -> Callable[[Array], Array]:
     """Solves with a positive semidefinite matrix, whose diagonal is raised until it factorises."""
+    return partial(_solve, *_factorise(matrix))
+
+
+def _factorise(matrix: Array) -> tuple[Array, Array]:
+    """The lower Cholesky factor of the matrix scaled to a unit diagonal, and that scale."""
     diagonal = np.diagonal(matrix)
     scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(matrix)), where=diagonal > 0)
     for ridge in 4 * _EPS * 100.0 ** np.arange(10):
@@ -28,7 +34,7 @@ def inverse_of(matrix: Array) -> Callable[[Array], Array]:
         # The transpose is the same matrix, in the order that LAPACK needs no copy for.
         factor, failed = linalg.lapack.dpotrf(scaled.T, lower=True, overwrite_a=True, clean=False)
         if not failed:
-            return partial(_solve, factor, scale)
+            return factor, scale
     raise ValueError("The sums of squares overflowed. Scale X and y down.")
 
 
@@ -70,11 +76,8 @@ def minimise(
         gain = _sweep(hessian, free, prox, parameters, 10, coef, correlation)
         if signs is not None and np.array_equal(np.sign(coef), signs):
             break  # a whole Newton step was taken, and no coefficient has entered since
-        # A step that is cut drops coefficients, which a sweep now would only bring back.
-        whole, newton_gain = False, np.inf
-        while not whole and newton_gain > 0:
-            newton_gain, whole = _step_on_support(hessian, free, penalty, coef, correlation)
-            gain += newton_gain
+        newton_gain, whole = _steps_on_support(hessian, free, penalty, coef, correlation)
+        gain += newton_gain
         signs = np.sign(coef) if whole else None
         gained += gain
         if gain <= _EPS**2 * gained:
@@ -82,29 +85,73 @@ def minimise(
     return coef
 
 
-def _step_on_support(
+def _steps_on_support(
     hessian: Array, free: Array, penalty: Penalty, coef: Array, correlation: Array
 ) -> tuple[float, bool]:
-    """A Newton step in place, cut where signs would change. Returns its gain and if it is whole."""
-    support = np.flatnonzero((coef != 0) | free)
-    if not len(support):
-        return 0.0, True
-    penalised, old, penalty = ~free[support], coef[support], penalty.take(support)
-    system = hessian[np.ix_(support, support)]
-    system[np.diag_indices_from(system)] += penalty.l2 * penalised
-    downhill = correlation[support] - penalised * penalty.slope(old)
-    direction = inverse_of(system)(downhill)
-    crossing = penalised & (old * direction < 0) & penalty.kinks
-    reach = np.divide(-old, direction, out=np.full(len(old), np.inf), where=crossing)
+    """Newton steps in place, until one is whole. Returns their gain, and whether one was.
+
+    A step is cut where signs would change. That drops coefficients, which a sweep would only bring
+    back, so the next step goes on without them.
+    """
+    gained = 0.0
+    while len(support := np.flatnonzero((coef != 0) | free)):
+        penalised, now, own = ~free[support], coef[support], penalty.take(support)
+        lines = hessian[support]
+        system = lines.take(support, axis=1)
+        system[np.diag_indices_from(system)] += own.l2 * penalised
+        downhill = correlation[support] - penalised * own.slope(now)
+        factor, scale = _factorise(system)
+        while True:
+            direction = _solve(factor, scale, downhill)
+            crossing = penalised & (now * direction < 0) & own.kinks
+            change, pull, gain, whole = _cut(system, downhill, now, direction, crossing)
+            now, downhill, gained = now + change, downhill - pull, gained + gain
+            dropped = np.flatnonzero(crossing & (now == 0))
+            if whole or not gain or len(dropped) > _MOST_DROPPED * len(support):
+                break
+            scale[dropped] = 0
+            _drop(factor.T, dropped)
+        correlation -= (now - coef[support]) @ lines
+        coef[support] = now
+        if whole or not gain:
+            return gained, whole
+    return gained, True
+
+
+def _cut(
+    system: Array, downhill: Array, coef: Array, direction: Array, crossing: Array
+) -> tuple[Array, Array, float, bool]:
+    """A step that stops each `crossing` coefficient at zero, its product with the system, its
+    gain, and whether it is the whole direction."""
+    reach = np.divide(-coef, direction, out=np.full(len(coef), np.inf), where=crossing)
     first = min(reach.min(), 1.0)
     for length in sorted({1.0, first**0.25, first**0.5, first}, reverse=True):
-        change = np.where(reach <= length, -old, length * direction)
-        gain = change @ (downhill - 0.5 * (system @ change))
-        if gain > 0:
-            coef[support] += change
-            correlation -= change @ hessian[support]
-            return float(gain), first == 1.0
-    return 0.0, first == 1.0
+        change = np.where(reach <= length, -coef, length * direction)
+        pull = system @ change
+        if (gain := change @ (downhill - 0.5 * pull)) > 0:
+            return change, pull, float(gain), first == 1.0
+    return np.zeros(len(coef)), np.zeros(len(coef)), 0.0, first == 1.0
+
+
+@kernel(fastmath=REORDER)
+def _drop(upper: Array, dropped: Array) -> None:
+    """Make a Cholesky factor that of the other variables, by Givens rotations."""
+    size = len(upper)
+    spare = np.empty(size)
+    for j in dropped:
+        for i in range(size):
+            spare[i] = upper[j, i]
+            upper[i, j] = upper[j, i] = 0.0
+        upper[j, j] = 1.0
+        for k in range(j + 1, size):
+            line = upper[k]
+            norm = np.hypot(line[k], spare[k])
+            cosine, sine = line[k] / norm, spare[k] / norm
+            for i in range(np.uint32(k), np.uint32(size)):
+                line[i], spare[i] = (
+                    cosine * line[i] + sine * spare[i],
+                    cosine * spare[i] - sine * line[i],
+                )
 
 
 @kernel(fastmath=REORDER)

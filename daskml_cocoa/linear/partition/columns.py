@@ -157,11 +157,16 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
     if (shift := problem.loss.best_shift(rows.y, rows.cost, margins)) is not None:
         return shift
     loss, offsets, reach = problem.loss, guess.copy(), 4.0
+    # A dual is a difference from y. If all are tiny, their sum stops falling at y's rounding error.
+    rounding, last = 1e-15 * np.vecdot(rows.cost, np.abs(rows.y)).sum(), np.inf
     for _ in range(200):
         duals = loss.dual(rows.y, margins + offsets)
         pull = np.vecdot(rows.cost, duals)
         if (np.abs(pull) <= 1e-14 * np.vecdot(rows.cost, np.abs(duals))).all():
             break
+        if last <= np.abs(pull).max() <= rounding:
+            break
+        last = np.abs(pull).max()
         hessian = np.diag(np.vecdot(rows.cost, loss.curvature(rows.y, margins + offsets)))
         if loss.coupled:
             p = rows.y - duals

@@ -15,6 +15,9 @@ from daskml_cocoa.runtime import Blocks, ShardCalls, record
 from .solver import InteriorPoint, InteriorPointState
 
 _PROGRESS = 0.25
+# A round counts `_FUTILE` times if it moves the objective by under this share of `tol`, while the
+# bound is still far off. The model is then as good as found, and only its proof is missing.
+_SETTLED, _FUTILE = 0.1, 8
 _ROUNDING = 1e-8  # a relative gap that the reserve could hardly improve on
 
 
@@ -61,8 +64,10 @@ class Fallback(Solver):
     def iterate(self, run: Run, shards: ShardCalls, state: FallbackState) -> Iterator[Round]:
         if state.detector:
             for found in () if state.stalled else self.first.iterate(run, shards, state.inner):
+                settled = abs(state.last[0] - found.primal) < _SETTLED * run.tol * found.primal
+                weight = _FUTILE if settled and found.dual < found.primal / 2 else 1
                 state.last = found.primal, found.dual
-                state.stalled = state.detector.stalled(found.primal - found.dual)
+                state.stalled = state.detector.stalled(found.primal - found.dual, weight)
                 yield found
                 if state.stalled:
                     break
