@@ -200,7 +200,7 @@ def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
     """Past its size limit, it goes on as primal CoCoA."""
     monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
     X, y = wide()
-    with patched_everywhere(backend, f"{working_set.__name__}._MAX_ENTRIES", limit):
+    with patched_everywhere(backend, f"{working_set.__name__}.MAX_ENTRIES", limit):
         model = Lasso(2e-3).fit(X, y)
     best = objective(optimum("Lasso", {"alpha": 2e-3}, X, y), X, y)
     assert 0 <= objective(model, X, y) - best * (1 - 1e-9) <= model.dual_gap_ + 2e-9 * best
@@ -209,7 +209,7 @@ def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
 
 
 def test_many_blocks_do_not_overfill_a_working_set(monkeypatch):
-    monkeypatch.setattr(working_set, "_MAX_ENTRIES", 20_000)
+    monkeypatch.setattr(working_set, "MAX_ENTRIES", 20_000)
     monkeypatch.setattr(working_set, "_NEW_ENTRIES", 2500)
     monkeypatch.setattr(working_set, "cocoa", None)  # to which a full one would give way
     monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)

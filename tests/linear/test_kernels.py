@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import ElasticNet
 
+from daskml_cocoa.linear.kernels import quadratic
 from daskml_cocoa.linear.kernels.descent import descend
 from daskml_cocoa.linear.kernels.lines import combine, multiply
 from daskml_cocoa.linear.kernels.outer_products import outer_products
@@ -39,6 +40,21 @@ def test_products_in_every_layout(layout, seed, n, p):
     right, left, stored = rng.random((2, p)), rng.random((3, n)), LAYOUTS[layout](X)
     np.testing.assert_allclose(multiply(stored, right), right @ X.T, atol=1e-12)
     np.testing.assert_allclose(combine(stored, left), left @ X, atol=1e-12)
+    many = rng.random((7, n))
+    np.testing.assert_allclose(combine(stored, many), many @ X, atol=1e-12)
+
+
+@given(seeds, st.integers(2, 30), st.integers(1, 5))
+def test_a_factor_that_drops_variables_solves_for_the_others(seed, p, count):
+    X, rng = matrix(seed, 2 * p, p, density=1)
+    system, vector, kept = X.T @ X + np.eye(p), rng.random(p), np.ones(p, bool)
+    factor, scale = quadratic._factorise(system)
+    for dropped in np.array_split(rng.permutation(p)[: min(count, p - 1)], 2):
+        quadratic._drop(factor.T, dropped)
+        scale[dropped] = kept[dropped] = 0
+    expected = np.zeros(p)
+    expected[kept] = np.linalg.solve(system[np.ix_(kept, kept)], vector[kept])
+    np.testing.assert_allclose(quadratic._solve(factor, scale, vector), expected, atol=1e-10)
 
 
 @given(seeds, sizes, sizes, st.sampled_from([0.03, 0.6]), st.booleans())

@@ -20,6 +20,8 @@ from daskml_cocoa._typing import Array, Matrix
 from .access import entry, extent, fetch_entries, fetch_start, position  # noqa: F401
 
 _TILE = 32  # dense lines that stay in cache while every output uses them
+# From this many vectors, BLAS on float64 copies of a few dense columns is faster than a kernel.
+_MANY_VECTORS, _TILE_ENTRIES = 4, 1 << 16
 
 
 class Dense(NamedTuple):
@@ -80,6 +82,13 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
     """`weights @ (matrix - shift)`, likewise."""
     if has_contiguous_rows(matrix) or shift is not None:
         return _apply(_sum_lines, rows_of(matrix), weights, shift, matrix.shape[1])
+    if len(weights) >= _MANY_VECTORS and not sp.issparse(matrix):
+        width = max(_TILE_ENTRIES // max(len(matrix), 1), 1)
+        out = np.empty((matrix.shape[1], len(weights)))
+        for first in range(0, len(out), width):
+            tile = slice(first, first + width)
+            np.matmul(np.asarray(matrix.T[tile], np.float64), weights.T, out=out[tile])
+        return np.ascontiguousarray(out.T)
     return _apply(_dot_lines, rows_of(matrix.T), weights, None, matrix.shape[1])
 
 

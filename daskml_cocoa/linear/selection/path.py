@@ -25,6 +25,8 @@ from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.gram import Gram, Moments
+from daskml_cocoa.linear.solvers.working_set.path import certified_points
+from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
 from daskml_cocoa.linear.trainer import Trainer
 from daskml_cocoa.runtime import Leader, Shard, Shards
 
@@ -82,16 +84,38 @@ class Paths:
         if self._folds and fold is not None:
             train, test = (replace(train, fold=side) for side in self._folds.splits[fold])
         train = replace(train, scale=1 / _nonzero(self._sums(train)[0]))
-        coef = None if start is None else start[None]
-        for penalty in penalties:
-            coef, history, gap, short, _ = self.trainer.solve(
-                replace(train, penalties=(penalty.times(self.factors),)), coef
-            )
+        first = np.zeros((1, self.trainer.shape.n_features + 1)) if start is None else start[None]
+        for coef, gap, rounds, short in self._solutions(train, penalties, first):
             error = np.nan
             if fold is not None:
                 total, _, squares = self._sums(test, coef)
                 error = squares / _nonzero(total)
-            yield PathPoint(coef[0], error, gap, len(history["primal"]), short)
+            yield PathPoint(coef[0], error, gap, rounds, short)
+
+    def _solutions(
+        self, problem: Problem, penalties: Sequence[Penalty], coef: Array
+    ) -> Iterator[tuple[Array, float, int, bool]]:
+        """In batches for as long as that works, and then one by one."""
+        trainer, done = self.trainer, 0
+        by_working_set = isinstance(trainer.solver.running(None), WorkingSet)
+        if by_working_set and not len(problem.times(self.factors).unpenalised):
+            weighted = (penalty.times(self.factors) for penalty in penalties)
+            for found, gap, passes in certified_points(
+                trainer.shards,
+                problem,
+                trainer.shape,
+                weighted,
+                coef,
+                trainer.tol,
+                trainer.max_iter,
+            ):
+                coef, done = found, done + 1
+                yield coef, gap, passes, False
+        for penalty in penalties[done:]:
+            coef, history, gap, short, _ = trainer.solve(
+                replace(problem, penalties=(penalty.times(self.factors),)), coef
+            )
+            yield coef, gap, len(history["primal"]), short
 
     def _sums(self, problem: Problem, coef: Array | None = None) -> Array:
         """Of the weights, the residuals and their squares."""
@@ -111,7 +135,12 @@ class _GramPaths(Paths):
         folds: Folds | None,
     ) -> None:
         super().__init__(trainer, problem, factors, folds)
-        self._all, self._trains, self._tests = fold_moments(trainer.shards, problem, folds)
+        # A fold's error has no gap to show what rounding has cost it.
+        self._measure(np.float64 if folds else gram.first_type(problem, trainer.shape, trainer.tol))
+
+    def _measure(self, dtype: Any) -> None:
+        moments = fold_moments(self.trainer.shards, self._problem, self._folds, dtype)
+        self._dtype, (self._all, self._trains, self._tests) = dtype, moments
 
     def correlations(self, coef: Array) -> Array:
         return np.append(-coef[:-1], 1) @ self._scaled(self._all).scatter[:, :-1]
@@ -122,7 +151,11 @@ class _GramPaths(Paths):
         train = self._scaled(self._all if fold is None else self._trains[fold])
         coef = np.zeros(len(train.mean)) if start is None else start
         for penalty in (each.times(self.factors) for each in penalties):
-            coef, _, gap = gram.solve(train, -1, penalty, coef[:-1])
+            coef, primal, gap = gram.solve(train, -1, penalty, coef[:-1], self._dtype)
+            if self._dtype != np.float64 and gap > self.trainer.tol * primal:
+                self._measure(np.float64)
+                train = self._scaled(self._all)
+                coef, _, gap = gram.solve(train, -1, penalty, coef[:-1])
             error = np.nan
             if fold is not None:
                 test, residual = self._tests[fold], np.append(-coef[:-1], 1)
@@ -136,13 +169,13 @@ class _GramPaths(Paths):
 
 
 def fold_moments(
-    shards: Shards, problem: Problem, folds: Folds | None
+    shards: Shards, problem: Problem, folds: Folds | None, dtype: Any = np.float64
 ) -> tuple[Moments, list[Moments], list[Moments]]:
     """Of all the rows, of each fold's training rows, and of its test rows."""
 
     def moments(sides: list[Any]) -> list[Moments]:
         problems = [replace(problem, fold=side) for side in sides]
-        found = shards.lead(gram.moments_of, problems, np.float64) if sides else []
+        found = shards.lead(gram.moments_of, problems, dtype) if sides else []
         for each in found:
             _nonzero(each.weight)
         return found

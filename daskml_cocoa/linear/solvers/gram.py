@@ -41,6 +41,11 @@ def product_type(shape: Shape) -> Any:
     return shape.dtype if shape.n_rows * shape.n_features**2 > _MANY_PRODUCTS else np.float64
 
 
+def first_type(problem: Problem, shape: Shape, tol: float) -> Any:
+    """Rough products are tried first only if a gap will tell whether they were enough."""
+    return product_type(shape) if problem.has_gap and tol >= 1e-5 else np.float64
+
+
 class Moments(NamedTuple):
     """Of the columns of [X, y]. The scatter is about the mean, which saves its digits."""
 
@@ -114,8 +119,7 @@ class Gram(Solver):
         return blocks_for_products(data)
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> GramState:
-        inexact = run.problem.has_gap and run.tol >= 1e-5
-        return GramState(coef, np.dtype(product_type(run.shape) if inexact else np.float64).name)
+        return GramState(coef, np.dtype(first_type(run.problem, run.shape, run.tol)).name)
 
     def iterate(self, run: Run, shards: ShardCalls, state: GramState) -> Iterator[Round]:
         """One round, and if float32 products leave the gap too wide, another in float64."""

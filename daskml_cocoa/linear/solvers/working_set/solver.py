@@ -17,7 +17,7 @@ from daskml_cocoa.linear.partition.columns import (
     stack,
     targets_of,
 )
-from daskml_cocoa.linear.problem import Feasibility, Problem
+from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
 from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
@@ -26,7 +26,7 @@ from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, record
 from .restricted import Aim, solve_restricted
 
 _NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
-_MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
+MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
 _MOST_IDLE = 10  # rounds in which rounding error lets neither bound improve
 
 
@@ -52,12 +52,12 @@ class Candidates:
     columns: Matrix  # as rows
 
 
-class _Scan(NamedTuple):
+class Scan(NamedTuple):
     feasibility: Feasibility
     entries: int
 
-    def merge(self, other: "_Scan") -> "_Scan":
-        return _Scan(self.feasibility.merge(other.feasibility), self.entries + other.entries)
+    def merge(self, other: "Scan") -> "Scan":
+        return Scan(self.feasibility.merge(other.feasibility), self.entries + other.entries)
 
 
 class WorkingSet(Solver):
@@ -85,7 +85,7 @@ class WorkingSet(Solver):
 
     def iterate(self, run: Run, shards: ShardCalls, state: WorkingSetState) -> Iterator[Round]:
         problem, rows = run.problem, run.rows()
-        while len(shards) == 1 or (state.entries or 0) <= _MAX_ENTRIES:
+        while len(shards) == 1 or (state.entries or 0) <= MAX_ENTRIES:
             if state.idle >= _MOST_IDLE:
                 return
             duals = None if state.entries is None else _step(run, shards, state)
@@ -94,7 +94,7 @@ class WorkingSet(Solver):
             used = np.flatnonzero(state.coef[:, problem.penalised].any(axis=0))
             feasibility, state.entries = shards.map_reduce(
                 scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,
-                combine=_Scan.merge,
+                combine=Scan.merge,
             )  # fmt: skip
             penalty = problem.take(used).penalty_value(state.coef[:, used])
             primal = problem.loss_value(rows, margins) + penalty
@@ -126,7 +126,7 @@ def _step(run: Run, shards: ShardCalls, state: WorkingSetState) -> Array | None:
 
 def scan_columns(
     shard: Shard, problem: Problem, shape: Shape, n_blocks: int, weights: Array, used: Array
-) -> _Scan:
+) -> Scan:
     """Check every column, and set aside those in use and those nearest to entering."""
     columns = Columns(shard.block, problem, shape.n_features)
     correlations = columns.correlations(weights)
@@ -137,13 +137,24 @@ def scan_columns(
     if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
         wanted = max(wanted, int(np.count_nonzero(excess > 0)))
     # A few at least, if all blocks have room for them, or if a neighbour has entered.
-    few = 10 if in_use.any() else columns.new_ones_allowed(10, _MAX_ENTRIES / 2 / n_blocks)
+    few = 10 if in_use.any() else columns.new_ones_allowed(10, MAX_ENTRIES / 2 / n_blocks)
     extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), few, int(in_use.sum()))
     in_use[columns.problem.unpenalised] = True
     chosen = choose(excess, in_use, extra)
     taken = columns.take(chosen)
     shard.state = Candidates(chosen + columns.span.start, taken if shape.sparse else taken.copy())
-    return _Scan(columns.problem.feasibility(correlations), taken.size)
+    return Scan(columns.problem.feasibility(correlations), taken.size)
+
+
+def gather_candidates(team: Team, problem: Problem) -> tuple[Rows, Array, Matrix] | None:
+    """On the worker of block 0: the targets, and the indices and columns that were set aside."""
+    states = team.to_first([shard.state for shard in team.shards])
+    if states is None:
+        return None
+    targets = targets_of(team.shards[0])
+    assert targets is not None
+    indices = np.concatenate([state.indices for state in states])
+    return problem.rows(*targets), indices, stack([state.columns for state in states])
 
 
 def solve_working_set(
@@ -154,15 +165,9 @@ def solve_working_set(
     aim: Aim,
 ) -> Any:
     """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
-    states = team.to_first([shard.state for shard in team.shards])
-    if states is None:
+    if (gathered := gather_candidates(team, problem)) is None:
         return None
-    targets = targets_of(team.shards[0])
-    assert targets is not None
-    rows = problem.rows(*targets)
-    indices = np.concatenate([state.indices for state in states])
-    columns = stack([state.columns for state in states])
-    used, values = support
+    (rows, indices, columns), (used, values) = gathered, support
     coef = np.zeros((problem.n_outputs, len(indices)))
     coef[:, np.isin(indices, used)] = values[:, np.isin(used, indices)]
     return indices, solve_restricted(
