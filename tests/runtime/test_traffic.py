@@ -1,5 +1,7 @@
 """What crosses each process's sockets in a round, counted in copies of the shared vector."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -104,10 +106,10 @@ def test_a_snapshot_goes_to_peers_and_not_to_the_client(six, received, monkeypat
     with Dataset(np.ones((WORKERS, 1))) as data, Shards(data.row_blocks(WORKERS)) as shards:
         for _ in range(3):
             shards.map(fill)
-        held = [
-            sum(k.startswith(("save", "relay")) for k in keys) for keys in six.has_what().values()
-        ]
-    assert min(held) >= 2
+        # A result that two workers have does not count, since Dask soon drops it from either.
+        holders = [own for key, own in six.who_has().items() if key.startswith(("save", "relay"))]
+        held = Counter(own[0] for own in holders if len(own) == 1)
+    assert min(held[worker] for worker in six.nthreads()) >= 2
     assert sum(received) < 8 * LENGTH
 
 

@@ -102,9 +102,12 @@ class ClusterBackend:
         copies: list[Any] = []
         ranks = {address: rank for rank, address in enumerate(self._addresses)}
         for index, home in enumerate(self._homes):
-            saved = graph.add(ranks[home], tasks.save_state, self._spec((index,)))
+            # Two tasks, since Dask may drop a result that two workers have from either of them.
+            kept, sent = (
+                graph.add(ranks[home], tasks.save_state, self._spec((index,))) for _ in range(2)
+            )
             # Far off in rank, and so most likely on another machine.
-            copies += saved, graph.add((ranks[home] + size // 2) % size, tasks.relay, saved)
+            copies += kept, graph.add((ranks[home] + size // 2) % size, tasks.relay, sent)
         with self._tasks() as made:
             made += (futures := graph.submit(self._client, copies))
             self._session.wait(futures, self._watch)
