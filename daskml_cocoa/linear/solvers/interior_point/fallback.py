@@ -17,7 +17,7 @@ from .solver import InteriorPoint, InteriorPointState
 _PROGRESS = 0.25
 # A round counts `_FUTILE` times if it moves the objective by under this share of `tol`, while the
 # bound is still far off. The model is then as good as found, and only its proof is missing.
-_SETTLED, _FUTILE = 0.1, 8
+_SETTLED, _FUTILE = 0.1, 2
 _ROUNDING = 1e-8  # a relative gap that the reserve could hardly improve on
 
 
