@@ -18,6 +18,7 @@ from daskml_cocoa.solvers import CoCoA
 
 LINKS = {
     "seconds": {},
+    "with 1 ms of delay": {"delay": 0.001},
     "with 10 ms of delay": {"delay": 0.01},
     "at 100 Mbit/s": {"megabits": 100},
 }
