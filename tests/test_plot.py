@@ -113,6 +113,7 @@ def mixed_units(n_rows):
     return X * [1e3, 0, 1, 0.1], X @ [4, 0, -2, 1]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("solver", ["gram", "working_set", CoCoA("primal", 4)], ids=str)
 def test_bars_use_the_weighted_deviations_of_any_blocks(solver, layout, backend):

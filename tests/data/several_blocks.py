@@ -80,22 +80,25 @@ def every_fit(names=ALL, cases=None, *, cluster=True, without=(), slow=()):
     able = {family: [n for n in fitted if n in names] for family, (_, fitted) in FAMILIES.items()}
     able = {family: fitted for family, fitted in able.items() if fitted and family not in without}
 
+    stride = 2 if len(cases or ()) > 4 else 1  # many cases share the turns between them
+
     def parameters(turn):
         for place, name in enumerate(names, turn):
-            yield Fit(name, None), "threads", place % 2 == 0 or len(names) < 3
+            yield Fit(name, None), "threads", place % (2 * stride) == 0 or len(names) < 3
             if cluster:
-                yield Fit(name, None), "cluster", place % len(names) == 0
+                yield Fit(name, None), "cluster", place % (len(names) * stride) == 0
         for place, (family, fitted) in enumerate(able.items(), turn):
             single = [name for name in fitted if not name.endswith("CV")]
             pool = single if family in MANY_ROUNDS else fitted
-            chosen, due = pool[place % len(pool)], place % len(able) == 0
-            quick = due or family not in MANY_ROUNDS or (not cases and family != "parameter_server")
+            chosen, due = pool[place // stride % len(pool)], place % len(able) == 0
+            quick = due or (family not in MANY_ROUNDS and place % stride == 0)
+            quick = quick or (not cases and family != "parameter_server")
             if family in slow:
                 quick = due = False
             for name in fitted:
                 yield Fit(name, family), "threads", name == chosen and quick
             if cluster:
-                yield Fit(chosen, family), "cluster", due
+                yield Fit(chosen, family), "cluster", due and turn % stride == 0
 
     def decorate(test):
         extras = [(case,) for case in cases] if cases else [()]

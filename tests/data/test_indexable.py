@@ -137,7 +137,15 @@ SEARCHES = {
 }
 
 
-@pytest.mark.parametrize("model", SEARCHES)
+@pytest.mark.parametrize(
+    ("model", "backend"),
+    [
+        *((model, "threads") for model in SEARCHES),
+        ("linear", "cluster"),
+        pytest.param("trees", "cluster", marks=pytest.mark.thorough),
+    ],
+    indirect=["backend"],
+)
 def test_a_search_after_a_merge_scores_as_in_memory(model, backend, monkeypatch):
     X, y = merged()
     search = selection.GridSearchCV(

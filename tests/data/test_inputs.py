@@ -183,7 +183,7 @@ def test_without_ties_blocks_do_not_change_the_neighbours():
     [
         *((Fit(name, None), "threads") for name in ALL),
         (Fit("Lasso", "gram"), "cluster"),
-        (Fit("GBDTClassifier", "trees"), "cluster"),
+        pytest.param(Fit("GBDTClassifier", "trees"), "cluster", marks=pytest.mark.thorough),
         *(
             pytest.param(Fit(names[0], family), "threads", marks=pytest.mark.thorough)
             for family, (_, names) in FAMILIES.items()

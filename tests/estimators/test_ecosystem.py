@@ -46,6 +46,7 @@ def lazy(array):
     return da.from_array(array, (25, -1)[: array.ndim])
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ALL)
 def test_a_cluster_fit_keeps_names_clones_and_pickles(name, cluster):
     X, y = table(name)
@@ -73,6 +74,7 @@ def test_a_column_transformer_and_a_search_agree_with_scikit_learn():
     assert_allclose(*(search.cv_results_["mean_test_score"] for search in (ours, theirs)), 1e-4)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("form", [np.asarray, lazy])
 @pytest.mark.parametrize("name", ["Lasso", "LogisticRegression", "GBDTRegressor", "LabelSpreading"])
 def test_more_fits_than_threads_on_joblibs_dask_backend(name, form, client):
@@ -85,6 +87,7 @@ def test_more_fits_than_threads_on_joblibs_dask_backend(name, form, client):
     assert_allclose(scores, expected, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_grid_search_on_joblibs_dask_backend(client):
     X, y = table("LinearSVC")
     grid = {"C": [1e-4, 0.05]}
@@ -102,6 +105,7 @@ def test_calibration_agrees_with_scikit_learn(form):
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-4)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC", "GBDTClassifier"])
 def test_one_vs_rest_and_calibration_take_dask_arrays(name, n_classes):
@@ -213,6 +217,7 @@ def test_text_stays_on_the_cluster_behind_a_hashing_vectorizer(client):
     assert isinstance(pipeline.predict(posts), da.Array)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("name", ALL)
 def test_a_lazy_weighted_score_is_scikit_learns(name, backend):
     X, y = table(name)

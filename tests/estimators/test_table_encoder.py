@@ -192,6 +192,7 @@ LAZY = {
 }
 
 
+@pytest.mark.grid
 @SILENT
 @pytest.mark.parametrize("form", LAZY)
 def test_a_lazy_table_is_encoded_as_in_memory(form, backend, tmp_path):

@@ -60,6 +60,7 @@ RAW = {
 }
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("data", RAW)
 @pytest.mark.parametrize("model", ALL, ids=repr)
 def test_default_settings_converge_on_unscaled_data(model, data):

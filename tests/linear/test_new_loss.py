@@ -100,6 +100,7 @@ def fit(loss, solver, **settings):
     return Regressor(solver=solver, **settings).fit(X, y)
 
 
+@pytest.mark.grid
 @each_case
 @pytest.mark.filterwarnings("error")
 def test_the_optimum_is_reached_and_no_bound_on_the_way_is_false(loss, solver):

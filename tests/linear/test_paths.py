@@ -45,7 +45,11 @@ def trace(X=X, y=y, weight=None, estimator=Lasso, **settings):
 @pytest.mark.parametrize("layout", [np.asfortranarray, sp.csr_array])
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"fit_intercept": True, "weight": WEIGHT}, {"l1_ratio": 0.5, "positive": True}],
+    [
+        {},
+        {"fit_intercept": True, "weight": WEIGHT},
+        {"l1_ratio": 0.5, "positive": True, "fit_intercept": True},
+    ],
     ids=["plain", "weighted", "positive"],
 )
 def test_a_wide_path_takes_fewer_passes_than_points(layout, settings, monkeypatch):

@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
@@ -15,6 +16,7 @@ def test_kmeans_on_the_table_finds_scikit_learns_centres(client):
     np.testing.assert_allclose(centres, expected, atol=1e-9)
 
 
+@pytest.mark.thorough
 def test_a_round_on_hashed_text_sends_a_sliver_of_the_models_width(client):
     accuracy, most_bytes = runpy.run_path(str(EXAMPLES / "hashed_text.py"))["main"](2000)
     assert accuracy > 0.75

@@ -33,7 +33,10 @@ def test_eight_workers_of_two_threads_give_the_model_that_no_cluster_gives():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_every_sum_may_go_by_slices():
+@pytest.mark.parametrize(
+    "chosen", [slice(2), pytest.param(slice(2, None), marks=pytest.mark.thorough)], ids=str
+)
+def test_every_sum_may_go_by_slices(chosen):
     """As those of wide data do, on three workers or more."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 12)) * (rng.random((400, 12)) < 0.4)
@@ -51,7 +54,7 @@ def test_every_sum_may_go_by_slices():
         with several_blocks():
             return [
                 model.set_params(max_iter=4).fit(da.from_array(given, (50, -1)), y).coef_.tolist()
-                for model in models
+                for model in models[chosen]
                 for given in (X, sp.csr_array(X))
             ]
 

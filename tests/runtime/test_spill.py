@@ -108,7 +108,8 @@ def test_each_byte_is_written_once_and_the_files_are_removed(full):
     eventually(lambda: on_disk(full) == 0)
 
 
-@pytest.mark.parametrize("fate", ["dies", pytest.param("retires", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("fate", ["dies", "retires"])
 def test_chunks_on_the_disk_of_a_worker_that_leaves_are_computed_again(full, twins, fate):
     def leave():
         if fate == "dies":

@@ -78,9 +78,8 @@ def test_the_model_is_identical_on_one_thread_and_on_two_workers(expected, reque
     check_every_case(expected)
 
 
-@pytest.mark.parametrize(
-    ("n_workers", "threads"), [(1, 3), pytest.param(5, 1, marks=pytest.mark.thorough)]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize(("n_workers", "threads"), [(1, 3), (5, 1)])
 def test_the_model_is_identical_on_other_clusters(expected, n_workers, threads):
     with start_cluster(n_workers, threads):
         check_every_case(expected)
@@ -167,7 +166,8 @@ def test_an_error_on_one_worker_reaches_the_client(client):
     assert GBDTRegressor(n_estimators=20).fit(X, y).score(X, y) > 0.5
 
 
-def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
+@pytest.mark.parametrize("chosen", [[0], pytest.param([4, 9], marks=pytest.mark.thorough)], ids=str)
+def test_killed_workers_change_nothing(expected, chosen, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
@@ -190,7 +190,7 @@ def test_killed_workers_change_nothing(expected, monkeypatch, tmp_path):
                 client.wait_for_workers(2)
                 kill(min(worker_pids(client).values()))
 
-        for case in (0, 4, 9):
+        for case in chosen:
             model, features, target = cases()[case]
             model.set_callbacks(Hook(kill_one)).fit(features, target)
             assert_same_forest(model, expected[case])

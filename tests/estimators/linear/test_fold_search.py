@@ -68,6 +68,7 @@ def test_leave_one_out_with_factors_is_a_fit_without_each_row(shape, backend):
         assert model.cv_results_[row, 1] == pytest.approx(without.predict(X[[row]])[0], abs=1e-6)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     "solver", ["gram", "newton", "quasi_newton", CoCoA("primal", 2), CoCoA("dual", 2)], ids=str
 )
@@ -87,6 +88,7 @@ def test_ridge_on_folds_is_scikit_learns(kind, parameters, solver):
     assert_same(ours, expected, "alpha_ best_score_ coef_ intercept_", 1e-4)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("kind", "parameters", "solver"),
     [

@@ -27,6 +27,7 @@ def check_same(model, expected):
         np.testing.assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-4)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("settings", [{}, {"fit_intercept": False}, {"positive": True}], ids=str)
@@ -38,7 +39,7 @@ def test_lasso_cv_is_scikit_learns(settings, solver, layout):
     assert model.dual_gap_ <= 1e-11 * model.history_["primal"][-1]
 
 
-@pytest.mark.parametrize("solver", ["gram", CoCoA("dual", 2)])
+@pytest.mark.parametrize("solver", ["gram", pytest.param(CoCoA("dual", 2), marks=THOROUGH)])
 @pytest.mark.parametrize("alphas", [4, [0.01, 0.3, 0.05]], ids=str)
 def test_elastic_net_cv_is_scikit_learns(alphas, solver):
     settings = {"alphas": alphas, "l1_ratio": [0.2, 0.8], "cv": 3, "eps": 0.02, **TIGHT}

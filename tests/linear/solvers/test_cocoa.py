@@ -114,6 +114,7 @@ def test_a_stall_falls_back_on_the_published_algorithm(form, monkeypatch):
     assert objective(model, X, y) == pytest.approx(best, rel=1e-6)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize(
     ("name", "parameters", "form", "local_solver"),

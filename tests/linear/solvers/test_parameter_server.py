@@ -88,6 +88,7 @@ def test_filters_cut_the_traffic_and_width_adds_none(client):
     assert bytes_a_round(widen=101) < 1.2 * filtered
 
 
+@pytest.mark.thorough
 def test_sequential_consistency_gives_one_model_on_threads_and_workers(request):
     on_threads = fit_text(ParameterServer(n_blocks=3, n_ranges=3))
     request.getfixturevalue("client")

@@ -82,6 +82,7 @@ def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypa
     assert "Rebuilding from the last snapshot" in caplog.text
 
 
+@pytest.mark.thorough
 def test_all_workers_are_killed(mortal, twins, caplog):
     model = disturbed(MODELS["dual"](), X, y, {5: lambda: kill_holders(mortal, 2)})
     assert signature(model) == twins["dual"]
@@ -110,6 +111,7 @@ def test_a_worker_dies_in_a_reduce(mortal, tmp_path):
     assert (tmp_path / "died").exists()
 
 
+@pytest.mark.thorough
 def test_one_worker_retires_and_another_joins_and_gets_blocks(mortal, twins, monkeypatch):
     monkeypatch.setattr("daskml_cocoa.runtime.shards._JOIN_SECONDS", 0)
     monkeypatch.setattr("daskml_cocoa.runtime.shards._JOIN_RATIO", 0)
@@ -169,6 +171,7 @@ def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
         disturbed(MODELS["dual"](), fragile, labels, {2: lambda: kill_holders(mortal, 2)})
 
 
+@pytest.mark.thorough
 def test_in_memory_data_outlives_the_workers_it_was_sent_to(mortal, monkeypatch):
     monkeypatch.setattr("daskml_cocoa.runtime.cluster.session._INLINE_BYTES", 1000)
     rows, labels = dask.compute(X, y)
