@@ -29,8 +29,9 @@ _TALL = 4  # rows for each feature, from which a problem is better conditioned t
 # Rounds in which a gap must halve, or another solver takes over.
 _PATIENT, _IMPATIENT = 150, 15
 # By the first solver's name: rounds in which its gap must fall to a quarter, or the interior-point
-# method takes over. A `Succession`, whose name is "auto", and any other solver get the last.
-_BEFORE_FALLBACK = {"working_set": 3, "newton": 80, "quasi_newton": 200, "auto": 100}
+# method takes over. Any other solver gets `_USUAL`.
+_BEFORE_FALLBACK = {"working_set": 3, "newton": 80, "quasi_newton": 200}
+_USUAL = 100
 
 
 def choose(solver: str | Solver, problem: Problem, shape: Shape) -> Solver:
@@ -51,7 +52,13 @@ def _auto(problem: Problem, shape: Shape) -> Solver:
     solver = _fastest(problem, shape)
     if isinstance(solver, Gram) or InteriorPoint().obstacle(problem, shape):
         return solver
-    return Fallback(solver, _BEFORE_FALLBACK.get(solver.name, _BEFORE_FALLBACK["auto"]))
+    return Fallback(solver, _patience(solver))
+
+
+def _patience(solver: Solver) -> int:
+    if isinstance(solver, Succession):  # its second solver may run from the first round
+        return max(_USUAL, _patience(solver.second))
+    return _BEFORE_FALLBACK.get(solver.name, _USUAL)
 
 
 def _fastest(problem: Problem, shape: Shape) -> Solver:
