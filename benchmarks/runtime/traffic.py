@@ -29,6 +29,6 @@ def measure(n_workers):
 if __name__ == "__main__":
     network.isolate()
     warnings.simplefilter("ignore")
-    rows = [row for count in sys.argv[1:] or [16] for row in measure(int(count))]
+    rows = [row for count in sys.argv[1:] or [8, 16] for row in measure(int(count))]
     copies = "client and scheduler, both ways", "most sent by a worker", "most received"
     write_table("traffic", ("solver", "workers", *copies), rows, update=bool(sys.argv[1:]))
