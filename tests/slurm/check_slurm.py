@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import psutil
 import pytest
 from dask_jobqueue import SLURMCluster
@@ -37,7 +38,9 @@ def slurm(logs, *worker_options):
         scheduler_options={"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
         worker_extra_args=[*loopback, *worker_options],
     )
-    with cluster, Client(cluster) as client:
+    # A job is replaced this long after its worker leaves. `tests.clusters` makes that an hour.
+    prompt = dask.config.set({"distributed.deploy.lost-worker-timeout": "2s"})
+    with prompt, cluster, Client(cluster) as client:
         yield client
 
 
