@@ -48,9 +48,10 @@ def trace(X=X, y=y, weight=None, estimator=Lasso, **settings):
     [
         {},
         {"fit_intercept": True, "weight": WEIGHT},
+        {"l1_ratio": 0.5, "positive": True},
         {"l1_ratio": 0.5, "positive": True, "fit_intercept": True},
     ],
-    ids=["plain", "weighted", "positive"],
+    ids=["plain", "weighted", "positive", "positive-intercept"],
 )
 def test_a_wide_path_takes_fewer_passes_than_points(layout, settings, monkeypatch):
     passes, scan = [], solver.scan_columns
