@@ -10,7 +10,7 @@ from daskml_cocoa.runtime import record
 _SIDES = np.array([1.0, -1.0])[:, None, None, None]  # how a rise changes each distance
 
 
-class Change(NamedTuple):
+class BoxStep(NamedTuple):
     values: Array
     multipliers: Array
 
@@ -46,7 +46,7 @@ class Box:
     def n_bounds(self) -> int:
         return int(np.count_nonzero(self.multipliers))
 
-    def complementarity(self, change: Change | None = None, length: float = 0.0) -> float:
+    def complementarity(self, change: BoxStep | None = None, length: float = 0.0) -> float:
         """Σ distance · multiplier, which is the duality gap once all equations hold."""
         moved = self.moved(change, length) if change else self
         return float(np.vdot(moved.distances, moved.multipliers))
@@ -56,23 +56,23 @@ class Box:
         stiffness = curvature + (self.multipliers / self.distances).sum(axis=0)
         return np.divide(1, stiffness, out=np.zeros(stiffness.shape), where=self.free)
 
-    def targets(self, mu: float, predicted: Change | None, trust: float) -> Array:
+    def targets(self, mu: float, predicted: BoxStep | None, trust: float) -> Array:
         """The multipliers that the central path asks for, allowing for a `predicted` change."""
         second_order = _SIDES * predicted.values * predicted.multipliers if predicted else 0.0
         return (self.multipliers > 0) * (mu - trust * second_order) / self.distances
 
-    def change(self, values: Array, targets: Array) -> Change:
+    def change(self, values: Array, targets: Array) -> BoxStep:
         """What goes with this change in the values."""
-        return Change(values, targets - self.multipliers * (1 + _SIDES * values / self.distances))
+        return BoxStep(values, targets - self.multipliers * (1 + _SIDES * values / self.distances))
 
-    def reach(self, change: Change) -> float:
+    def reach(self, change: BoxStep) -> float:
         """The length at which a distance or a multiplier would fall to zero."""
         bounded = self.multipliers > 0
         closing = bounded * _SIDES * change.values / self.distances
         fading = change.multipliers / np.where(bounded, self.multipliers, 1)
         return 1 / max(-closing.min(), -fading.min(), 1e-300)
 
-    def moved(self, change: Change, length: float) -> "Box":
+    def moved(self, change: BoxStep, length: float) -> "Box":
         # Distances are not taken from the values, in which their digits would be lost.
         distances = self.distances + (self.multipliers > 0) * (length * _SIDES) * change.values
         multipliers = self.multipliers + length * change.multipliers

@@ -12,7 +12,7 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.runtime import record
 
-from .barrier import Box, Change
+from .barrier import Box, BoxStep
 from .system import System
 
 _TO_BOUNDARY = 0.99
@@ -44,8 +44,8 @@ class Whole(NamedTuple):
 
 class _Direction(NamedTuple):
     coef: Array
-    duals: Change
-    subgradients: Change
+    duals: BoxStep
+    subgradients: BoxStep
 
 
 @record
