@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from daskml_cocoa._pickles import PicklableEstimator
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Blocks, ShardCalls
+from daskml_cocoa.runtime import Blocks, ShardCalls, TeamCalls
 
 from .certificate import Certificate, Round
 from .problem import Problem, Rows, Targets
@@ -104,7 +104,10 @@ class SolverState(Protocol):
         """The model whose objective the last round reported."""
 
 
-class Solver(PicklableEstimator, ABC):
+State = TypeVar("State", bound=SolverState)
+
+
+class Solver(PicklableEstimator, ABC, Generic[State]):
     """A method for a `Problem`. Stopping, history, callbacks and checkpoints are the driver's."""
 
     name: ClassVar[str]
@@ -128,11 +131,11 @@ class Solver(PicklableEstimator, ABC):
         return self
 
     @abstractmethod
-    def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:
+    def start(self, run: Run, shards: TeamCalls, coef: Array) -> State:
         """The state before the first round. It may keep and change `coef`."""
 
     @abstractmethod
-    def iterate(self, run: Run, shards: ShardCalls, state: Any) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: TeamCalls, state: State) -> Iterator[Round]:
         """Advance `state` and yield after each round, for as long as more can be gained.
 
         Given the state as it was at any `yield`, it must go on exactly as it would have.

@@ -11,11 +11,11 @@ from daskml_cocoa._lazy import exports
 
 if TYPE_CHECKING:
     from .blocks import Blocks
-    from .calls import ShardCalls
+    from .calls import ShardCalls, TeamCalls
     from .collectives.fold import add
     from .collectives.team import Team
     from .driver import Algorithm, Observer, Report, drive
-    from .leader import Leader
+    from .leader import Leader, TeamLeader
     from .recovery.checkpoint import Checkpoint
     from .recovery.records import record
     from .shard import Shard, StateLost
@@ -35,6 +35,8 @@ __all__ = [
     "Shards",
     "StateLost",
     "Team",
+    "TeamCalls",
+    "TeamLeader",
     "add",
     "drive",
     "record",

@@ -70,11 +70,6 @@ class ShardCalls(ABC):
         (result,) = self._advance(Call("map", function, args, self.round, combine)).values()
         return result
 
-    def together(self, function: Callable[..., T], *args: Any) -> T:
-        """Run `function(team, *args)` once on each worker, and return the first one's result."""
-        (result,) = self._advance(Call("together", function, args, self.round)).values()
-        return result
-
     def _advance(self, call: Call) -> dict[Node, Any]:
         results = self._run(call)
         self.round += 1
@@ -82,3 +77,12 @@ class ShardCalls(ABC):
 
     def _by_block(self, results: dict[Node, T]) -> list[T]:
         return [results[0, index] for index in range(len(self))]
+
+
+class TeamCalls(ShardCalls):
+    """Also has the workers talk among themselves, which Dask's tasks cannot carry."""
+
+    def together(self, function: Callable[..., T], *args: Any) -> T:
+        """Run `function(team, *args)` once on each worker, and return the first one's result."""
+        (result,) = self._advance(Call("together", function, args, self.round)).values()
+        return result

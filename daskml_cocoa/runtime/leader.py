@@ -6,7 +6,7 @@ Only that one worker takes its steps. So no decision rests on two machines round
 from collections.abc import Callable
 from typing import Any
 
-from .calls import Call, ShardCalls
+from .calls import Call, ShardCalls, TeamCalls
 from .collectives.fold import Node
 from .collectives.reduction import reduce_to_first
 from .collectives.team import Team
@@ -14,7 +14,7 @@ from .shard import Shard
 
 
 class Leader(ShardCalls):
-    """What a function run by `Shards.lead` receives. It counts rounds as `Shards` would."""
+    """Makes the calls of an algorithm that `Shards` leads. It counts rounds as `Shards` would."""
 
     def __init__(
         self, first: Shard, n_blocks: int, send: Callable[[Call], dict[Node, Any]]
@@ -46,6 +46,10 @@ class Leader(ShardCalls):
         return self._send(call)
 
 
+class TeamLeader(Leader, TeamCalls):
+    """A leader whose calls travel over the team's own links."""
+
+
 def run_in_team(team: Team, call: Call | None) -> Any:
     """One member's part in a call over the team's own links. Without one, it serves the leader."""
     if call is None:
@@ -54,7 +58,7 @@ def run_in_team(team: Team, call: Call | None) -> Any:
         return None
     if call.kind == "together":
         return team.run(call)
-    leader = Leader(team.shards[0], len(team.owners), lambda c: _serve(team, team.broadcast(c)))
+    leader = TeamLeader(team.shards[0], len(team.owners), lambda c: _serve(team, team.broadcast(c)))
     result = leader.run(call)
     team.broadcast(None)
     return result

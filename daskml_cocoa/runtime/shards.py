@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from .blocks import Blocks
-from .calls import Call, ShardCalls
+from .calls import Call, TeamCalls
 from .cluster.connection import logger
 from .collectives.fold import Node
 from .constants import Constants
@@ -33,7 +33,7 @@ _JOIN_RATIO = 4
 _MAX_LOSSES_PER_CALL, _MAX_LOSSES = 8, 30
 
 
-class Shards(ShardCalls):
+class Shards(TeamCalls):
     """A context in which the client makes calls on the blocks.
 
     Parameters

@@ -18,7 +18,7 @@ from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at, margins_of, targets_of
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import SMALL_ENTRIES, Shape
-from daskml_cocoa.runtime import Leader, Shards, Team
+from daskml_cocoa.runtime import Shards, Team, TeamLeader
 
 from .restricted import Aim, solve_restricted
 from .solver import MAX_ENTRIES, Scan, gather_candidates, scan_columns
@@ -54,7 +54,7 @@ def certified_points(
 
 
 def check_and_solve(
-    leader: Leader, ahead: Problem, shape: Shape, guesses: Matrix, tol: float, batch: int
+    leader: TeamLeader, ahead: Problem, shape: Shape, guesses: Matrix, tol: float, batch: int
 ) -> tuple[Matrix, Array, Matrix | None]:
     """`ahead` has an output for each point to come, and `guesses` a row for the first few.
 

@@ -21,7 +21,7 @@ from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
 from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
-from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, record
+from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, TeamCalls, record
 
 from .restricted import Aim, solve_restricted
 
@@ -60,7 +60,7 @@ class Scan(NamedTuple):
         return Scan(self.feasibility.merge(other.feasibility), self.entries + other.entries)
 
 
-class WorkingSet(Solver):
+class WorkingSet(Solver[WorkingSetState]):
     """A few rounds, however many blocks there are."""
 
     name = "working_set"
@@ -83,7 +83,7 @@ class WorkingSet(Solver):
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> WorkingSetState:
         return WorkingSetState(coef, Margins.start(run, shards, coef))
 
-    def iterate(self, run: Run, shards: ShardCalls, state: WorkingSetState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: TeamCalls, state: WorkingSetState) -> Iterator[Round]:
         problem, rows = run.problem, run.rows()
         while len(shards) == 1 or (state.entries or 0) <= MAX_ENTRIES:
             if state.idle >= _MOST_IDLE:
@@ -111,7 +111,7 @@ class WorkingSet(Solver):
         yield from cocoa.iterate(run, shards, state.fallback, CoCoASettings())
 
 
-def _step(run: Run, shards: ShardCalls, state: WorkingSetState) -> Array | None:
+def _step(run: Run, shards: TeamCalls, state: WorkingSetState) -> Array | None:
     """Returns `Point.duals`."""
     coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
     indices, point = shards.together(
