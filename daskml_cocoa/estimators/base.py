@@ -16,6 +16,7 @@ from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
+from daskml_cocoa.data.lazy.offsets import refuse_missing, without_zero
 from daskml_cocoa.runtime import Checkpoint
 
 from . import scoring
@@ -63,6 +64,8 @@ class Estimator(CallbackSupportMixin, ColumnReader):
 
     _raw: ClassVar[bool] = False  # whether X may hold NaN, strings and categories
     _reads_few_rows_quickly: ClassVar[bool] = True  # which leaves BLAS with all its threads
+    _offset_name: ClassVar[str | None] = None  # the argument that adds to each row's margin
+    _needs_offset = False  # whether `fit` was given it, which models of release 0.3 do not record
     random_state: Any
     checkpoint_dir: str | os.PathLike[str] | None
 
@@ -76,6 +79,16 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         """
         self._check_fitted()
         return self._map_rows(self._predictor(), X)
+
+    def _check_offset(self, given: Data, argument: str | None = None) -> None:
+        """Refuse to do without an offset that `fit` had. `argument` is where it was expected."""
+        if given is None and self._needs_offset and (name := self._offset_name):
+            refuse_missing(type(self).__name__, name, argument or name)
+
+    def _offset(self, given: Data, width: int = 1) -> Offset | None:
+        """The user's offset for `_map_rows` or `_score`, once `_check_offset` has passed it."""
+        self._check_offset(given)
+        return None if given is None else Offset(given, str(self._offset_name), width)
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each argument of `__init__` under its own name. `arguments` is its `locals()`.
@@ -106,6 +119,10 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        extra = {
+            name: without_zero(values) if name == self._offset_name else values
+            for name, values in (extra or {}).items()
+        }
         before = dict(vars(self))
         try:
             with Dataset(
@@ -115,6 +132,8 @@ class Estimator(CallbackSupportMixin, ColumnReader):
                 self.n_features_in_, self._schema = data.n_features, data.schema
                 if data.classes is not None:
                     self.classes_ = data.classes
+                if self._offset_name:
+                    self._needs_offset = self._offset_name in data.extra_shapes
                 yield data
         except BaseException:
             self.__dict__ = before
@@ -130,10 +149,25 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         self._check_columns(X, reset=False)
         return data
 
+    @contextmanager
+    def _judging(
+        self, X: Data, y: Data, weight: Data, task: Any, offset: Offset | None
+    ) -> Iterator[tuple[Dataset, scoring.Predictor]]:
+        """`_scoring`, with the function that predicts a block's rows from their own offsets."""
+        check_is_fitted(self)
+        predict: scoring.Predictor = self._predictor()
+        if offset and offset.constant:
+            predict, offset = offset.bound_to(predict), None
+        extra = {offset.name: offset.checked()} if offset else None
+        with self._scoring(X, y, weight, task, extra) as data:
+            yield data, predict
+
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
     ) -> Any:
         self._check_fitted()
+        if offset and offset.constant:
+            function, offset = offset.bound_to(function), None
         schema = self._expected_schema()
         rows = few_rows.read(X, schema, self._raw) if self._reads_few_rows_quickly else None
         if rows is not None:
@@ -218,20 +252,31 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right. For Dask X, the workers count."""
+        return self._score(X, y, sample_weight, self._offset(None))
+
+    def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
         if not dask.is_dask_collection(X):
-            return scoring.accuracy_in_memory(*_collect(self.predict(X), y, sample_weight))
-        with self._scoring(X, y, sample_weight, "classification") as data:
+            return scoring.accuracy_in_memory(*_collect(_predict(self, X, offset), y, weight))
+        with self._judging(X, y, weight, "classification", offset) as (data, predict):
             check_label_type(data.classes, self.classes_)
-            return scoring.accuracy(data, self._predictor())
+            return scoring.accuracy(data, predict)
 
 
 class Regressor(RegressorMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
+        return self._score(X, y, sample_weight, self._offset(None))
+
+    def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
         if not dask.is_dask_collection(X):
-            return scoring.r2_in_memory(*_collect(self.predict(X), y, sample_weight))
-        with self._scoring(X, y, sample_weight, "multioutput") as data:
-            return scoring.r2(data, self._predictor())
+            return scoring.r2_in_memory(*_collect(_predict(self, X, offset), y, weight))
+        with self._judging(X, y, weight, "multioutput", offset) as (data, predict):
+            return scoring.r2(data, predict)
+
+
+def _predict(model: Estimator, X: Data, offset: Offset | None) -> Array:
+    """By the public method, which a subclass may have overridden."""
+    return model.predict(X, **({offset.name: offset.values} if offset else {}))
 
 
 def _collect(*inputs: Data) -> list[Data]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset, RowBlock, checks
 from daskml_cocoa.data.convert import factorize
 from daskml_cocoa.data.describe import ValueSummary, describe_labels, describe_numbers
@@ -14,14 +14,17 @@ from daskml_cocoa.runtime import Shard, Shards
 
 metrics = deferred("sklearn.metrics")
 
+#: Of a block's X and then its offset, if the data has one, of shape (n_rows, n_outputs).
+Predictor = Callable[..., Array]
 
-def accuracy(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
+
+def accuracy(data: Dataset, predict: Predictor) -> float:
     with Shards(data.row_blocks()) as shards:
         right, total = shards.map_reduce(_count_right, predict, data.classes)
     return float(right / total)
 
 
-def r2(data: Dataset, predict: Callable[[Matrix], Array]) -> float:
+def r2(data: Dataset, predict: Predictor) -> float:
     with Shards(data.row_blocks()) as shards:
         y, error = shards.map_reduce(_sum_squares, predict, combine=_merge)
     # As in scikit-learn, a constant target scores 1 if it is matched exactly, and otherwise 0.
@@ -72,15 +75,23 @@ def _weights(block: RowBlock) -> Array:
     return np.ones(block.X.shape[0]) if block.weight is None else block.weight
 
 
-def _count_right(shard: Shard, predict: Callable[[Matrix], Array], classes: Array) -> Array:
+def _predicted(block: RowBlock, predict: Predictor) -> Array:
+    return predict(block.X, *(each.reshape(len(each), -1) for each in block.extra.values()))
+
+
+def _count_right(shard: Shard, predict: Predictor, classes: Array) -> Array:
     weight = _weights(shard.block)
-    return np.array([weight @ (predict(shard.block.X) == classes[shard.block.y]), weight.sum()])
+    return np.array(
+        [weight @ (_predicted(shard.block, predict) == classes[shard.block.y]), weight.sum()]
+    )
 
 
-def _sum_squares(shard: Shard, predict: Callable[[Matrix], Array]) -> tuple[WeightedMoments, Array]:
+def _sum_squares(shard: Shard, predict: Predictor) -> tuple[WeightedMoments, Array]:
     """The moments of y, and the summed squares of its residuals."""
     weight = _weights(shard.block)
-    y, predicted = (a.reshape(len(weight), -1) for a in (shard.block.y, predict(shard.block.X)))
+    y, predicted = (
+        a.reshape(len(weight), -1) for a in (shard.block.y, _predicted(shard.block, predict))
+    )
     if y.shape != predicted.shape:
         raise ValueError(f"y has {y.shape[1]} targets, but the model has {predicted.shape[1]}.")
     mean = weight @ y / (weight.sum() or 1)

@@ -1,30 +1,48 @@
 """Numbers that a prediction adds to each row, such as `offset` and `base_margin`."""
 
+import re
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from numbers import Real
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.convert import is_frame, to_matrix
 from daskml_cocoa.data.describe import describe_numbers
 
 dask = deferred("dask")
 
+_NO_DEFAULT = "has no default for it"
+
 
 class Offset(NamedTuple):
-    """Values for each row of X, in any container, with the fields of their `OffsetFormat`."""
+    """Values for each row of X, or one number for all, with the fields of their `OffsetFormat`."""
 
     values: Data
     name: str
     width: int = 1
 
+    @property
+    def constant(self) -> bool:
+        return isinstance(self.values, Real)
+
+    def bound_to(self, function: Callable[[Matrix, Array], Array]) -> Callable[[Matrix], Array]:
+        """`function` of rows alone. A constant offset needs no pairing with them."""
+        row = OffsetFormat(self.name, self.width).read(np.full((1, self.width), self.values), 1)
+        return partial(_with_constant, function, row)
+
+    def checked(self) -> Data:
+        return OffsetFormat(self.name, self.width).checked(self.values)
+
     def in_memory(self, n_rows: int) -> Array:
         """The checked values, of shape (n_rows, width)."""
-        form = OffsetFormat(self.name, self.width)
-        values = form.checked(self.values)
+        form, values = OffsetFormat(self.name, self.width), self.checked()
         return form.read(values.compute() if dask.is_dask_collection(values) else values, n_rows)
 
 
@@ -48,10 +66,32 @@ class OffsetFormat:
         self.check_width(width_of(values))
         return values
 
-    def read(self, chunk: Any, n_rows: int) -> Array:
+    def read(self, chunk: Data, n_rows: int) -> Array:
         """Finite numbers of shape (n_rows, width)."""
         checks.check_values([describe_numbers(chunk)], self.name, n_rows, len(chunk))
         return to_matrix(chunk, np.float64, {}).reshape(n_rows, self.width)
+
+
+def _with_constant(function: Callable[[Matrix, Array], Array], row: Array, X: Matrix) -> Array:
+    return function(X, row.repeat(X.shape[0], axis=0))
+
+
+def without_zero(values: Data) -> Data:
+    """The number 0 adds nothing, so it need not be laid out beside the rows."""
+    return None if isinstance(values, Real) and values == 0 else values
+
+
+def refuse_missing(model: str, name: str, argument: str) -> NoReturn:
+    """A model that was fitted with `name` is used without `argument`, which should carry it."""
+    # scikit-learn's searches turn an error in scoring into a warning and a score of NaN, and then
+    # choose their first candidate. The warning quotes the error, so this one alone is made fatal.
+    warnings.filterwarnings("error", f"(?s)Scoring failed.*{re.escape(_NO_DEFAULT)}", UserWarning)
+    raise ValueError(
+        f"This {model} was fitted with {name}, and {_NO_DEFAULT}. Pass {argument} for these rows "
+        "too, or 0 for one unit of exposure. Searches and Pipeline.score pass it on after "
+        "sklearn.set_config(enable_metadata_routing=True). Named scorers and cross_val_predict "
+        "never do: for those, fit y / exposure with sample_weight in place of the offset."
+    )
 
 
 def width_of(values: Data) -> int:

@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.data.lazy.offsets import without_zero
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
@@ -89,7 +90,6 @@ class LinearModel(Estimator):
     """A subclass states its `_problem`, and how coefficients are shaped."""
 
     _task: ClassVar[str]
-    _takes_offset: ClassVar[bool] = False
     coef_: Array
     intercept_: Any
     fit_intercept: bool
@@ -135,9 +135,10 @@ class LinearModel(Estimator):
 
     def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
         """`_scoring`, with an offset if the model takes one."""
-        if offset is not None and not self._takes_offset:
+        if offset is not None and not self._offset_name:
             raise ValueError(f"{type(self).__name__} is fitted without an offset, so takes none.")
-        return self._scoring(X, y, sample_weight, self._task, {"offset": offset})
+        self._check_offset(offset)
+        return self._scoring(X, y, sample_weight, self._task, {"offset": without_zero(offset)})
 
     @abstractmethod
     def _problem(self, data: Dataset) -> Problem: ...

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Dataset, Offset
+from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Predictor, Regressor
 from daskml_cocoa.linear.deviance import deviances
 from daskml_cocoa.linear.objectives import Loss, elastic_net
@@ -27,7 +27,11 @@ _GLM_CONSTRAINTS: dict[str, list[Any]] = {
 
 class GeneralizedLinearModel(WithCoefTable, Regressor):
     _task = "regression"
-    _takes_offset = True
+    _offset_name = "offset"
+    # An offset that is given is always meant for the model, so routing needs no request for it.
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = _GLM_CONSTRAINTS
     alpha: float
     l1_ratio: float
@@ -61,6 +65,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         y, sample_weight : array-like or Dask data of shape (n_samples,)
         offset : array-like or Dask data of shape (n_samples,), default=None
             Added to the linear predictor. With a log link, it is the logarithm of the exposure.
+            A model that is fitted with an offset needs one to predict and to score.
         """
         with self._fitting(X, y, sample_weight, self._task, extra={"offset": offset}) as data:
             self._check_intercept(data)
@@ -68,11 +73,9 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         return self
 
     def predict(self, X: Data, offset: Data = None) -> Any:
-        """The mean of each row, lazy for Dask input. With no `offset`, it is for an offset of 0."""
-        if offset is None:
-            return super().predict(X)
+        """The mean of each row, lazy for Dask input. `offset=0` is one unit of exposure."""
         self._check_fitted()
-        return self._map_rows(self._predictor(), X, Offset(offset, "offset", 1))
+        return self._map_rows(self._predictor(), X, self._offset(offset))
 
     def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
         """D², the share of the deviance of a model with only an intercept (and the offset) that

@@ -92,7 +92,7 @@ def test_other_data_than_the_fits_is_warned_of():
     X, y, _, offset = make_amounts(1)
     model = PoissonRegressor(alpha=0).fit(X, y, offset=offset + 1)
     with pytest.warns(UserWarning, match="offset of the fit"):
-        model.coef_table(X, y)
+        model.coef_table(X, y, offset=offset)
 
 
 @pytest.mark.parametrize(
