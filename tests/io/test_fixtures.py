@@ -9,19 +9,28 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from daskml_cocoa import Lasso, load_model
+from daskml_cocoa import Lasso, load_model, save_model
 from daskml_cocoa.io.model_file import VERSION
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import ALL, CLASSIFIERS, TREES, response
 from tests.disturbance import AtRound
+from tests.fixtures import tables
 from tests.fixtures.models import FOLDER, rows
 from tests.fixtures.release import INTERRUPTED, exact_rows, query
 
-RELEASES = sorted(FOLDER.glob("release-*"))
 SAVED = [
     path for kind in ("cocoa", "pickle") for path in sorted(FOLDER.glob(f"release-*/*.{kind}"))
 ]
-each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+OF_TABLES = [path for path in sorted(FOLDER.glob("release-*/tables/*")) if path.suffix != ".json"]
+CHECKPOINTS = sorted(FOLDER.glob("release-*/*.checkpoints"))
+
+
+def place(path):
+    return str(path.relative_to(FOLDER))
+
+
+def opened(path):
+    return load_model(path) if path.suffix == ".cocoa" else pickle.loads(path.read_bytes())
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -38,17 +47,17 @@ def test_a_saved_model_predicts_what_it_did(version, name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("path", SAVED, ids=place)
 def test_a_released_model_predicts_clones_refits_and_saves(path, tmp_path):
-    model = load_model(path) if path.suffix == ".cocoa" else pickle.loads(path.read_bytes())
+    model = opened(path)
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     name = expected["rows_of"]
     X = query(name)
     assert_allclose(response(model, X), expected["response"], rtol=1e-12, atol=1e-12)
     if name in CLASSIFIERS:
         assert model.predict(X).tolist() == expected["predict"]
-    if path.stem != "pipeline":
-        model.save_model(tmp_path / "again")
+    if path.stem != "pipeline":  # whose scaler is scikit-learn's
+        save_model(model, tmp_path / "again")
         assert_array_equal(response(load_model(tmp_path / "again"), X), response(model, X))
 
     if path.stem == "loaded":
@@ -59,14 +68,29 @@ def test_a_released_model_predicts_clones_refits_and_saves(path, tmp_path):
         assert_allclose(refitted, expected["response"], atol=0.05)
 
 
-@each_release
-@pytest.mark.parametrize("name", INTERRUPTED)
-def test_a_fit_goes_on_from_a_released_checkpoint(release, name, tmp_path):
-    shutil.copytree(release / f"{name}.checkpoints", tmp_path, dirs_exist_ok=True)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("path", OF_TABLES, ids=place)
+def test_a_released_model_reads_a_table_as_it_did(path, tmp_path):
+    model, X = opened(path), tables.query()
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    save_model(model, tmp_path / "again")
+    for each in (model, load_model(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
+        assert_allclose(response(each, X), expected, rtol=1e-12, atol=1e-12)
+        assert_allclose(response(each, X[:4]), expected[:4], rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("folder", CHECKPOINTS, ids=place)
+def test_a_fit_goes_on_from_a_released_checkpoint(folder, tmp_path):
+    name = folder.stem
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     X, y = exact_rows()
+
+    def scores(model):
+        return model.coef_ if name == "LinearSVC" else model.predict_proba(X)
+
     cold, counter = INTERRUPTED[name]().fit(X, y), AtRound({})
     resumed = INTERRUPTED[name]().set_params(checkpoint_dir=tmp_path).set_callbacks(counter)
-    assert_allclose(resumed.fit(X, y).predict_proba(X), cold.predict_proba(X), atol=0.01)
+    assert_allclose(scores(resumed.fit(X, y)), scores(cold), atol=0.01)
     assert not list(tmp_path.iterdir())
     if name in TREES:
         assert counter.rounds <= cold.n_estimators - 1
