@@ -58,7 +58,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
 class _Intrinsic:
     def __init__(self, definition: Callable[..., Any]) -> None:
-        self._definition = definition
+        self._definition, self.__module__ = definition, definition.__module__
 
     @property
     def _numba_type_(self) -> Any:
