@@ -1,11 +1,11 @@
 """Shards on this process's threads, for when there is no client."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 from daskml_cocoa._lazy import deferred
 
+from .blas import serial_pool
 from .blocks import Blocks
 from .calls import Call
 from .collectives.fold import Node
@@ -24,7 +24,7 @@ class ThreadBackend:
 
     def __init__(self, blocks: Blocks, seed: int, threads: int | None) -> None:
         self._threads = threads or dask.config.get("num_workers", 0) or dask.system.CPU_COUNT
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._pool = serial_pool(self._threads)
         parallel = min(self._threads, len(blocks)) > 1
         self._map: Callable[..., Iterable[Any]] = self._pool.map if parallel else map
         built = self._map(lambda recipe: recipe.build_here(), blocks.recipes)
