@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.runtime.blocks import Block
 
-from .convert import factorize, is_frame, numpy_type, read_only, to_matrix
+from . import checks
+from .convert import factorize, float_type, is_frame, numpy_type, read_only, to_matrix
+from .describe import describe_features
+from .schema import Schema
 
 #: The one further input that holds identifiers, which a float could not.
 QUERY_IDS = "qid"
@@ -111,6 +114,17 @@ class BlockFormat:
             for (name, shape), bands in zip(self.extra_shapes.items(), grids, strict=True)
             if bands
         }
+
+
+def read_rows(band: list[Data], schema: Schema, raw: bool) -> Matrix:
+    """Side-by-side chunks, checked and converted as the blocks of training were."""
+    described = [describe_features(chunk) for chunk in band]
+    offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
+    checks.check_columns(band[0], offsets.pop(), schema)
+    checks.check_features(list(zip(offsets, described, strict=True)), schema, raw, learning=False)
+    dtype = float_type(chunk.dtype for chunk in described)
+    sparse = any(chunk.sparse for chunk in described)
+    return BlockFormat(dtype, sparse, schema.categories, schema.missing).rows([band])
 
 
 def _identifiers(bands: list[list[Any]]) -> Array:

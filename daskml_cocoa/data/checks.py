@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data
 
+from .containers import as_pandas
 from .convert import is_frame, is_missing, unmask, unwrap
 from .describe import MAX_CLASSES, FeatureSummary, ValueSummary
 from .levels import (
@@ -38,6 +39,7 @@ _ENCODER = "as in make_pipeline(TableEncoder(), model)"
 
 def as_features(X: Data) -> Data:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
+    X = as_pandas(X)
     check_collection(X, "X")
     if not dask.is_dask_collection(X) and not is_frame(X):
         options = {"accept_sparse": ("csr", "csc"), "ensure_all_finite": False, "input_name": "X"}
@@ -53,6 +55,7 @@ def as_features(X: Data) -> Data:
 
 def as_values(values: Data, name: str) -> Data:
     """Targets or weights as something with a shape."""
+    values = as_pandas(values)
     check_collection(values, name)
     if sp.issparse(values):
         raise ValueError(_SPARSE_VALUES.format(name))
@@ -78,6 +81,12 @@ def check_collection(data: Data, name: str) -> None:
     if dask.is_dask_collection(data) and not (
         hasattr(type(data), "to_delayed") and hasattr(type(data), "ndim")
     ):
+        if dask.config.get("array.query-planning", None) and hasattr(data, "chunks"):
+            raise ValueError(
+                f"{name} was made with Dask's setting array.query-planning, which is not "
+                "supported. Set it to False before dask.array is imported, for example with "
+                "DASK_ARRAY__QUERY_PLANNING=False."
+            )
         raise ValueError(
             f"{name} is a {type(data).__name__}, but lazy input must be a Dask array, DataFrame "
             "or Series. Convert it, for example with dask.array.from_delayed."

@@ -132,6 +132,19 @@ class Dataset:
             columns, recipes=[Recipe(build, first.pieces + rows.pieces, first.span), *others]
         )
 
+    def target_blocks(self) -> Blocks:
+        """Row blocks with y, the weights and the further inputs, but without X."""
+        spans = self._grids["y"].spans(0, None, BLOCK_BYTES)
+        return self._rows(spans, ("y", "sample_weight", *self._extra))
+
+    def widen_classes(self, classes: Array) -> None:
+        """Number the labels by their positions in `classes`, which include them all."""
+        assert self.classes is not None
+        counts = np.zeros(len(classes), np.int64)
+        counts[np.searchsorted(classes, self.classes)] = self._class_counts
+        self.classes, self._class_counts = classes, counts
+        vars(self).pop("class_totals", None)
+
     def targets(self) -> tuple[Array, Array | None]:
         """All of y and the weights, on the client, as a row block would hold them."""
         (recipe,) = self._rows([range(self.n_rows)], ("y", "sample_weight")).recipes
