@@ -5,16 +5,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackContext
 from sklearn.callback._callback_support import callback_management_context
 from sklearn.utils._param_validation import Hidden, Interval, RealNotInt, StrOptions
 from sklearn.utils._set_output import _get_output_config
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, process_routing
 
 __all__ = ["Hidden", "Interval", "RealNotInt", "StrOptions"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type:
     """`SparseCoefMixin` comes with all of scikit-learn's linear models, which trees do not need."""
     if name != "SparseCoefMixin":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -23,30 +26,47 @@ def __getattr__(name: str) -> Any:
     return SparseCoefMixin
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: BaseEstimator) -> None:
     """Refuse what breaks the class's `_parameter_constraints`, if it has any."""
     if hasattr(estimator, "_parameter_constraints"):
         estimator._validate_params()
 
 
-def has_callbacks(estimator: Any) -> bool:
+def has_callbacks(estimator: BaseEstimator) -> bool:
     return hasattr(estimator, "_skl_callbacks")
 
 
 @contextmanager
-def callback_context(estimator: Any, rounds: int | None) -> Iterator[Any]:
+def callback_context(estimator: BaseEstimator, rounds: int | None) -> Iterator[CallbackContext]:
     """Set the estimator's callbacks up, and yield the context of its whole fit."""
     with callback_management_context(estimator):
         yield estimator._init_callback_context(max_subtasks=rounds)
 
 
-def set_output(estimator: Any, container: str | None) -> None:
+def callback_metadata(estimator: BaseEstimator, sample_weight: object) -> dict[str, object]:
+    """The `metadata` for each of the two hooks, by its name."""
+    hooks = "on_fit_task_begin", "on_fit_task_end"
+    if sample_weight is None:
+        return dict.fromkeys(hooks)
+    if not hasattr(estimator, "_get_manual_callback_params"):  # 1.9 routes nothing to callbacks
+        return {hook: {"sample_weight": sample_weight} for hook in hooks}
+    if get_config()["enable_metadata_routing"]:
+        return process_routing(estimator, "fit", sample_weight=sample_weight).callback
+    return estimator._get_manual_callback_params(sample_weight)
+
+
+def own_request(routing: MetadataRequest | MetadataRouter) -> MetadataRequest:
+    """What an estimator asks for itself. From 1.10 its routing includes that of its callbacks."""
+    return routing._self_request if isinstance(routing, MetadataRouter) else routing
+
+
+def set_output(estimator: BaseEstimator, container: str | None) -> None:
     """Record a transformer's `set_output` where `clone` finds it."""
     if container is not None:
         estimator._sklearn_output_config = {"transform": container}
 
 
-def output_container(estimator: Any) -> str:
+def output_container(estimator: BaseEstimator) -> str:
     """What `set_output`, or else the global configuration, asks `transform` to return."""
     return _get_output_config("transform", estimator)["dense"]
 

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+from sklearn.callback import FitCallback
 
 from daskml_cocoa import ElasticNet, GBDTClassifier, Lasso, LassoCV, LinearSVC, LogisticRegression
 from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
@@ -32,20 +33,11 @@ def signature(model):
     return (scores or model.predict)(X).tobytes()
 
 
-class AtRound:
+class AtRound(FitCallback):
     """A scikit-learn callback that runs `actions[n]` after round n."""
 
     def __init__(self, actions):
         self.actions, self.rounds = dict(actions), 0
-
-    def setup(self, estimator, context):
-        pass
-
-    def teardown(self, estimator, context):
-        pass
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context):
         self.rounds += 1

@@ -14,6 +14,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import psutil
+from sklearn.callback import FitCallback
 
 from benchmarks.harness import best_time, cluster, solver_of
 from benchmarks.pages import write_table
@@ -49,16 +50,11 @@ def read_once(dask_worker):
                 pass
 
 
-class ColdRounds:
+class ColdRounds(FitCallback):
     """A callback that times each round but the first, and then one plain read of the files."""
 
     def __init__(self, client):
         self.client, self.seconds, self.began = client, [], None
-
-    def setup(self, estimator, context):
-        pass
-
-    teardown = on_fit_task_begin = setup
 
     def on_fit_task_end(self, estimator, context):
         if len(self.seconds) == ROUNDS - 1:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+from sklearn.callback import FitCallback
 
 from benchmarks.harness import best_time
 from benchmarks.pages import cell
@@ -15,7 +16,7 @@ class Enough(Exception):
 
 
 @dataclass
-class StopAt:
+class StopAt(FitCallback):
     """A callback that ends a fit at an objective or a time, without waiting for the gap."""
 
     objective: float
@@ -24,17 +25,11 @@ class StopAt:
     def setup(self, estimator, context):
         self.began = time.perf_counter()
 
-    def on_fit_task_begin(self, estimator, context):
-        pass
-
     def on_fit_task_end(self, estimator, context):
         late = time.perf_counter() - self.began > self.seconds
         return context.task_name == "round" and (
             late or context.figures["objective"] <= self.objective
         )
-
-    def teardown(self, estimator, context):
-        pass
 
 
 @dataclass

@@ -4,63 +4,88 @@ An estimator inherits `CallbackSupportMixin`, which gives it `set_callbacks`, an
 `reporting`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from sklearn.callback import CallbackSupportMixin
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackContext, CallbackSupportMixin
 
-from daskml_cocoa._sklearn import callback_context, has_callbacks
+from daskml_cocoa._sklearn import callback_context, callback_metadata, has_callbacks
 from daskml_cocoa._typing import Data
 from daskml_cocoa.runtime import Observer
 from daskml_cocoa.runtime.progress import progress_bar
 
 __all__ = ["CallbackSupportMixin", "Reporter", "reporting"]
 
+Result = TypeVar("Result")
+Figures = dict[str, float]
+Attributes = Mapping[str, object]
+
+
+class _Hooks(NamedTuple):
+    """Calls a fit's callbacks with the arguments of `fit`."""
+
+    estimator: BaseEstimator
+    fit: CallbackContext
+    X: Data
+    y: Data
+    metadata: Mapping[str, object]
+
+    def begin(self, task: CallbackContext) -> None:
+        task.call_on_fit_task_begin(
+            estimator=self.estimator,
+            X=self.X,
+            y=self.y,
+            metadata=self.metadata["on_fit_task_begin"],
+        )
+
+    def end(self, task: CallbackContext, fitted: Callable[[], Attributes] | None) -> bool:
+        return task.call_on_fit_task_end(
+            estimator=self.estimator,
+            X=self.X,
+            y=self.y,
+            metadata=self.metadata["on_fit_task_end"],
+            reconstruction_attributes=fitted,
+        )
+
 
 class Reporter:
     """Passes each finished round on to the progress bar and the callbacks."""
 
-    def __init__(self, estimator: Any, context: Any, show: Any, data: dict[str, Any]) -> None:
-        self._estimator = estimator
-        self._context = context
-        self._show = show
-        self._data = data
+    def __init__(self, show: Callable[[Figures], object] | None, hooks: _Hooks | None) -> None:
+        self._show, self._hooks = show, hooks
 
-    def show(self, figures: dict[str, float]) -> None:
+    def show(self, figures: Figures) -> None:
         """Move the bar alone, for a step that yields no model for callbacks to see."""
         if self._show is not None:
             self._show(figures)
 
-    def observer(self, attributes: Callable[[Any], dict[str, Any]]) -> Observer[Any]:
+    def observer(self, attributes: Callable[[Result], Attributes]) -> Observer[Result]:
         """For `drive`. `attributes` turns its result so far into the estimator's fitted ones."""
         return Observer(
             lambda figures, result: self(figures, lambda: attributes(result())),
-            live=self._context is not None,
+            live=self._hooks is not None,
         )
 
-    def __call__(
-        self, figures: dict[str, float], fitted: Callable[[], dict[str, Any]] | None = None
-    ) -> bool:
+    def __call__(self, figures: Figures, fitted: Callable[[], Attributes] | None = None) -> bool:
         """Report one round, and return whether a callback asks to stop.
 
         `fitted` returns the attributes that make the estimator predict as of this round. It
         is called only for a callback that takes `fitted_estimator`, such as `ScoringMonitor`.
         """
         self.show(figures)
-        if self._context is None:
+        if self._hooks is None:
             return False
-        task = self._context.subcontext("round")
+        task = self._hooks.fit.subcontext("round")
         task.figures = dict(figures)
-        task.call_on_fit_task_begin(estimator=self._estimator, **self._data)
-        return task.call_on_fit_task_end(
-            estimator=self._estimator, reconstruction_attributes=fitted, **self._data
-        )
+        self._hooks.begin(task)
+        return self._hooks.end(task, fitted)
 
 
 @contextmanager
 def reporting(
-    estimator: Any,
+    estimator: BaseEstimator,
     total_rounds: int | None,
     X: Data = None,
     y: Data = None,
@@ -72,18 +97,14 @@ def reporting(
     them, set the fitted attributes inside the block: callbacks get the finished estimator as
     it ends.
     """
-    metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-    data = {"X": X, "y": y, "metadata": metadata}
     with ExitStack() as stack:
-        show = context = None
+        show = hooks = None
         if estimator.verbose:
             show = stack.enter_context(progress_bar(type(estimator).__name__, total_rounds))
         if has_callbacks(estimator):
-            context = stack.enter_context(callback_context(estimator, total_rounds))
-            context.call_on_fit_task_begin(estimator=estimator, **data)
-        yield Reporter(estimator, context, show, data)
-        if context is not None:
-            finished: dict[str, Any] | None = None if X is None else {}
-            context.call_on_fit_task_end(
-                estimator=estimator, reconstruction_attributes=finished, **data
-            )
+            fit = stack.enter_context(callback_context(estimator, total_rounds))
+            hooks = _Hooks(estimator, fit, X, y, callback_metadata(estimator, sample_weight))
+            hooks.begin(fit)
+        yield Reporter(show, hooks)
+        if hooks is not None:
+            hooks.end(hooks.fit, None if X is None else dict)  # the estimator needs nothing more

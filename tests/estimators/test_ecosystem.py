@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model, preprocessing, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectFromModel
 from sklearn.inspection import permutation_importance
@@ -40,6 +40,7 @@ from tests.catalogue import (
     response,
     table,
 )
+from tests.estimators.test_progress import logged, scoring_monitor
 
 
 def lazy(array):
@@ -229,15 +230,9 @@ def test_a_lazy_weighted_score_is_scikit_learns(name, backend):
     assert clean_fit(name).score(lazy(X), y, da.from_array(weight, 7)) == pytest.approx(expected)
 
 
-class StopAfter:
+class StopAfter(FitCallback):
     def __init__(self, rounds):
         self.rounds, self.figures = rounds, []
-
-    def setup(self, estimator, context): ...
-
-    def teardown(self, estimator, context): ...
-
-    def on_fit_task_begin(self, estimator, context): ...
 
     def on_fit_task_end(self, estimator, context):
         if context.task_name == "round":
@@ -266,10 +261,10 @@ def test_the_bar_shows_rounds_and_a_callback_can_stop_them(name, capsys):
 @pytest.mark.parametrize("name", ["Lasso", "LogisticRegression", *TREES])
 def test_scoring_monitor_scores_every_round(name, backend):
     X, y = table(name)
-    monitor = ScoringMonitor(scoring={"score": lambda model, X, y: model.score(X, y)})
+    monitor = scoring_monitor({"score": lambda model, X, y: model.score(X, y)})
     model = iterative(name, **({} if name in TREES else {"tol": 1e-3}))
     model.set_callbacks(monitor).fit(lazy(X), y)
-    scores = [row["score"] for row in monitor.get_logs().data if row["task_name"] == "round"]
+    scores = [row["score"] for row in logged(monitor) if row["task_name"] == "round"]
     assert len(scores) == (3 if name in TREES else np.max(model.n_iter_))
     assert scores[-1] == pytest.approx(model.score(X, y))
 

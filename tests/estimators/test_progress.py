@@ -1,8 +1,14 @@
+import inspect
+
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.callback import ScoringMonitor
+from sklearn.callback import FitCallback, ScoringMonitor
+from sklearn.metrics import get_scorer, mean_absolute_error
+from sklearn.pipeline import make_pipeline
 
+from daskml_cocoa import GBDTRegressor, Lasso, RidgeCV
 from daskml_cocoa.estimators.progress import CallbackSupportMixin, reporting
 
 X, y = np.zeros((4, 1)), np.ones(4)
@@ -27,7 +33,7 @@ class Halver(CallbackSupportMixin, RegressorMixin, BaseEstimator):
         return np.full(len(X), self.level_)
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self, react=lambda context: False):
         self.react = react
         self.events = []
@@ -44,6 +50,17 @@ class Recorder:
 
     def teardown(self, estimator, context):
         self.events.append("teardown")
+
+
+def scoring_monitor(scoring):
+    """scikit-learn 1.10 has renamed the argument, and the log."""
+    name = min(set(inspect.signature(ScoringMonitor).parameters) & {"scoring", "scoring_train"})
+    return ScoringMonitor(**{name: scoring})
+
+
+def logged(monitor):
+    log = monitor.get_logs()
+    return log.data if hasattr(log, "data") else log.train_scores
 
 
 def test_the_bar_shows_round_time_and_figures_only_when_verbose(capsys):
@@ -70,7 +87,25 @@ def test_callbacks_are_torn_down_after_an_error():
 
 
 def test_scoring_monitor_scores_each_round_and_the_finished_model():
-    monitor = ScoringMonitor(scoring="neg_mean_absolute_error")
+    monitor = scoring_monitor("neg_mean_absolute_error")
     Halver().set_callbacks(monitor).fit(X, y)
-    scores = sorted(row["neg_mean_absolute_error"] for row in monitor.get_logs().data)
+    scores = sorted(row["neg_mean_absolute_error"] for row in logged(monitor))
     assert scores == [-0.5, -0.25, -0.125, -0.125]
+
+
+@pytest.mark.parametrize("kind", [Lasso, RidgeCV, GBDTRegressor])
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_monitor_scores_with_the_weights_of_the_fit(kind, routed):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(40, 2)), rng.normal(size=40), rng.exponential(size=40)
+    with config_context(enable_metadata_routing=routed):
+        scorer, model = get_scorer("neg_mean_absolute_error"), kind()
+        if routed:
+            scorer.set_score_request(sample_weight=True)
+            model.set_fit_request(sample_weight=True)
+        monitor, recorder = scoring_monitor({"error": scorer}), Recorder()
+        model.set_callbacks(monitor, recorder)
+        (make_pipeline(model) if routed else model).fit(X, y, sample_weight=weight)
+    (last,) = [row["error"] for row in logged(monitor) if row["task_name"] == "fit"]
+    assert last == pytest.approx(-mean_absolute_error(y, model.predict(X), sample_weight=weight))
+    assert recorder.events[-2:] == ["end fit", "teardown"]
