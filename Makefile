@@ -3,21 +3,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-all test-share test-lowest test-chaos test-slurm lint docs bench
+.PHONY: demo test test-thorough test-all test-newest test-lowest test-chaos test-slurm
+.PHONY: lint docs bench
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
 
+PYTEST := -m pytest -q -n 2 --dist loadfile
 test: .venv/.test
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not thorough"
+	$(BIN)/python $(PYTEST) -m "not thorough"
 
-test-all: .venv/.test  ## also the near twins of other tests
-	$(BIN)/pytest -q -n 2 --dist loadfile
+test-thorough: .venv/.test  ## the near twins of other tests, which `make test` leaves out
+	$(BIN)/python $(PYTEST) -m thorough
 
-SHARES := 12
-SHARE ?= $(shell echo $$((0x$$(git rev-parse --short=7 HEAD || echo 0) % $(SHARES))))
-test-share: .venv/.test  ## one share of the near twins, chosen by the commit or by SHARE=0
-	$(BIN)/pytest -q -m thorough --share $(SHARE)/$(SHARES)
+test-all: test test-thorough
+
+NEWEST_PYTHON := 3.15
+test-newest: .venv/newest/.ready  ## needs micromamba, to get that Python from conda-forge
+	.venv/newest/bin/python $(PYTEST) -m "not thorough"
 
 # The docstrings fit every estimator. The rest is where we lean on the libraries' details.
 LOWEST_TESTS ?= daskml_cocoa tests/test_numba.py tests/test_pandas.py tests/test_sklearn.py \
@@ -73,6 +76,12 @@ bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchm
 	$(BIN)/python ci/lowest.py > $(@D)/pins.txt
 	$(BIN)/python -m pip --python $(@D) install --quiet --only-binary :all: \
 		--requirement $(@D)/pins.txt --group runner --editable .
+	touch $@
+
+.venv/newest/.ready: pyproject.toml | .venv/.package
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=$(NEWEST_PYTHON) pip
+	$(@D)/bin/python -m pip install --quiet --editable "$(EXTRAS)" --group test
 	touch $@
 
 .venv/.%: .venv/.package

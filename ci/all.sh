@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that a change must pass, on a machine with only Python and make.
+# Everything that a change must pass, on a machine with only Python, make and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,15 +10,14 @@ together() {
   "$2" || status=$?
   wait "$first" && return "$status"
 }
-chaos() { make test-chaos FITS=5; }
-slurm() {
+faults() {
+  make test-chaos FITS=5 || return
   if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     make test-slurm
   else
     echo "SLURM's tests need root on Debian or Ubuntu, and were not run."
   fi
 }
-share() { make test-share; }
 lowest() {
   if .venv/bin/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then
     make test-lowest
@@ -27,9 +26,11 @@ lowest() {
   fi
 }
 checkout() { make .venv/.test lint docs; }
+installs() { ci/check-wheel.sh && make .venv/newest/.ready; }
 
 make .venv/.package
-together checkout ci/check-wheel.sh
+together checkout installs
 make test
-together share lowest
-together chaos slurm
+make test-thorough
+make test-newest
+together lowest faults

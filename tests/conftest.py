@@ -32,23 +32,13 @@ TWINS = {
 }
 
 
-def pytest_addoption(parser):
-    parser.addoption("--share", metavar="K/N", help="run only share K, from 0, of N equal shares")
-
-
 def pytest_configure():
     gc.set_threshold(50_000)  # compiling makes millions of objects, and few are garbage
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    if share := config.getoption("--share"):
-        chosen, count = map(int, share.split("/"))
-        others = {item for item in items if zlib.crc32(item.nodeid.encode()) % count != chosen}
-        config.hook.pytest_deselected(items=list(others))
-        items[:] = [item for item in items if item not in others]
+def pytest_collection_modifyitems(items):
     for item in items:
-        # Not the shares' hash, or some shares would get none of these.
         if item.get_closest_marker("grid") and zlib.crc32(item.name.encode()) % 3:
             item.add_marker("thorough")
         given = getattr(getattr(item, "callspec", None), "params", {})
