@@ -14,7 +14,7 @@ release = metadata.version(project)
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/**", "estimators/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "estimators/**"]
 exclude_patterns = ["docs/site/templates"]
 templates_path = [str(Path(__file__).with_name("templates"))]  # autosummary needs it absolute
 myst_heading_anchors = 4
