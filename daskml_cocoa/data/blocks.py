@@ -151,7 +151,25 @@ def build_rows(
 ) -> RowBlock:
     features, target, weight, *extra = _regroup(values, shapes)
     X = form.rows(features) if features else None
-    return RowBlock(X, form.target(target), _numbers(weight), start, form.extra(extra))
+    weights = _numbers(weight)
+    further = {
+        name: values if name == QUERY_IDS else _finite_offsets(name, values, weights)
+        for name, values in form.extra(extra).items()
+    }
+    return RowBlock(X, form.target(target), weights, start, further)
+
+
+def _finite_offsets(name: str, offsets: Array, weights: Array | None) -> Array:
+    """-inf is the logarithm of no exposure. Such a row must not count, so any number will do."""
+    unexposed = np.isneginf(offsets)
+    if not unexposed.any():
+        return offsets
+    if weights is None or weights[np.nonzero(unexposed)[0]].any():
+        raise ValueError(
+            f"Input {name} contains infinity in rows that count. -inf means no exposure at all: "
+            "give those rows a sample_weight of 0, or drop them."
+        )
+    return read_only(np.where(unexposed, 0.0, offsets))
 
 
 def build_columns(

@@ -22,6 +22,7 @@ from . import checks, describe, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .convert import float_type
 from .grid import BLOCK_BYTES, Grid
+from .lazy.offsets import describe_offsets
 from .levels import STRINGS, deduplicate, spell_booleans
 from .schema import Schema
 
@@ -43,7 +44,9 @@ class Dataset:
         Read columns (and, from a Dataset, labels) as they were read for training.
     extra : dict
         Further inputs with a value for each row, by the name of the user's argument, such as
-        "offset". Blocks hold them as float64, but "qid" in its own type. None is left out.
+        "offset". Blocks hold them as float64, but "qid" in its own type. None is left out. All
+        but "qid" are offsets, which may be -inf in rows of weight 0. A single number stands for
+        every row's offset or weight.
 
     Attributes
     ----------
@@ -80,12 +83,13 @@ class Dataset:
         extra: Mapping[str, Data] | None = None,
     ) -> None:
         self._given = {"X": checks.as_features(X)}
-        self._same_weight = float(weight) if isinstance(weight, numbers.Real) else None
-        weight = weight if self._same_weight is None else None
+        self._constants: dict[str, float] = {}
         for name, values in {"y": y, "sample_weight": weight, **(extra or {})}.items():
-            if values is not None:
+            if isinstance(values, numbers.Real) and name not in ("y", QUERY_IDS):
+                self._constants[name] = float(values)
+            elif values is not None:
                 self._given[name] = checks.as_values(values, name)
-        self._extra = [name for name in extra or () if name in self._given]
+        self._extra = [name for name, values in (extra or {}).items() if values is not None]
         self._task, self._raw, self._like = task, raw, like
         self._grids: dict[str, Grid] = {}
 
@@ -219,6 +223,7 @@ class Dataset:
 
         labelled = self._task == "classification"
         describers = {
+            **dict.fromkeys(self._extra, describe_offsets),
             "X": describe.describe_features,
             "y": describe.describe_labels if labelled else describe.describe_numbers,
             QUERY_IDS: describe.describe_identifiers,
@@ -240,10 +245,13 @@ class Dataset:
         self._read_features(found.pop("X"))
         if QUERY_IDS in found:
             self._read_queries(found[QUERY_IDS])
-        if (weight := self._implied_weights(found.get("sample_weight"))) is not None:
-            (grid,) = evaluate(self._session, [weight])
-            found["sample_weight"] = [describe.describe_numbers(weight)]
-            self._grids["sample_weight"] = Grid.measure(grid, found["sample_weight"])
+        implied = {name: np.full(self.n_rows, value) for name, value in self._constants.items()}
+        if (weight := self._query_weights(found.get("sample_weight"))) is not None:
+            implied["sample_weight"] = weight
+        for name, values in implied.items():
+            (grid,) = evaluate(self._session, [values])
+            found[name] = [describe.describe_numbers(values)]
+            self._grids[name] = Grid.measure(grid, found[name])
         for name, described in found.items():
             checks.check_values(described, name, self.n_rows, sum(self._grids[name].heights))
         if "sample_weight" in found:
@@ -261,10 +269,8 @@ class Dataset:
             raise ValueError(f"qid must have one column, but has {width}.")
         self.query_starts = queries.find_starts(chunks)
 
-    def _implied_weights(self, chunks: list[describe.ValueSummary] | None) -> Array | None:
-        """Each row's weight, if one was given for all rows or for each query."""
-        if self._same_weight is not None:
-            return np.full(self.n_rows, self._same_weight)
+    def _query_weights(self, chunks: list[describe.ValueSummary] | None) -> Array | None:
+        """Each row's weight, if one was given for each query."""
         given, starts = self._given.get("sample_weight"), self.query_starts
         if not chunks or starts is None or dask.is_dask_collection(given) or chunks[0].fault:
             return None

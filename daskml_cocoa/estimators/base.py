@@ -16,6 +16,7 @@ from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
+from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.lazy.offsets import refuse_missing, without_zero
 from daskml_cocoa.runtime import Checkpoint
 
@@ -51,7 +52,7 @@ class ColumnReader(SavableEstimator):
         """scikit-learn's check of column names and number, which must not see a lazy X."""
         if dask.is_dask_collection(X):
             X = _without_rows(X, getattr(self, "n_features_in_", 1))
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        validate_data(self, as_pandas(X), reset=reset, skip_check_array=True)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -123,7 +124,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             name: without_zero(values) if name == self._offset_name else values
             for name, values in (extra or {}).items()
         }
-        before = dict(vars(self))
+        X, before = as_pandas(X), dict(vars(self))
         try:
             with Dataset(
                 X, y, sample_weight, task=task, raw=self._raw, like=like, extra=extra
@@ -144,7 +145,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     ) -> Dataset:
         """Data for the fitted model to be judged on."""
         check_is_fitted(self)
-        like = self._expected_schema()
+        X, like = as_pandas(X), self._expected_schema()
         data = Dataset(X, y, weight, task=task, raw=self._raw, like=like, extra=extra)
         self._check_columns(X, reset=False)
         return data
@@ -168,7 +169,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         self._check_fitted()
         if offset and offset.constant:
             function, offset = offset.bound_to(function), None
-        schema = self._expected_schema()
+        X, schema = as_pandas(X), self._expected_schema()
         rows = few_rows.read(X, schema, self._raw) if self._reads_few_rows_quickly else None
         if rows is not None:
             return function(rows, offset.in_memory(rows.shape[0])) if offset else function(rows)
@@ -282,4 +283,4 @@ def _predict(model: Estimator, X: Data, offset: Offset | None) -> Array:
 def _collect(*inputs: Data) -> list[Data]:
     from daskml_cocoa.data.evaluation import collect
 
-    return collect(*inputs)
+    return collect(*map(as_pandas, inputs))

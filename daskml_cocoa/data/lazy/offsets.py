@@ -14,7 +14,7 @@ from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.convert import is_frame, to_matrix
-from daskml_cocoa.data.describe import describe_numbers
+from daskml_cocoa.data.describe import ValueSummary, describe_numbers
 
 dask = deferred("dask")
 
@@ -67,9 +67,18 @@ class OffsetFormat:
         return values
 
     def read(self, chunk: Data, n_rows: int) -> Array:
-        """Finite numbers of shape (n_rows, width)."""
-        checks.check_values([describe_numbers(chunk)], self.name, n_rows, len(chunk))
+        """Numbers of shape (n_rows, width), none of them NaN or +inf."""
+        checks.check_values([describe_offsets(chunk)], self.name, n_rows, len(chunk))
         return to_matrix(chunk, np.float64, {}).reshape(n_rows, self.width)
+
+
+def describe_offsets(chunk: Data) -> ValueSummary:
+    """-inf is no fault here, since it is the logarithm of an exposure of 0."""
+    found = describe_numbers(chunk)
+    if found.fault != "infinity":
+        return found
+    values = np.asarray(to_matrix(chunk, np.float64, {}))
+    return describe_numbers(np.where(np.isneginf(values), 0.0, values))
 
 
 def _with_constant(function: Callable[[Matrix, Array], Array], row: Array, X: Matrix) -> Array:

@@ -5,7 +5,6 @@ from functools import cache
 
 import dask.array as da
 import dask.dataframe as dd
-import glum
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,6 +44,7 @@ def objective(model, power, l1_ratio):
 @cache
 def optimum(power, l1_ratio, intercept=True):
     X, y, weight, offset = make_amounts(power)
+    glum = pytest.importorskip("glum")
     model = glum.GeneralizedLinearRegressor(
         family=glum.TweedieDistribution(power), link="log", alpha=ALPHA, l1_ratio=l1_ratio,
         fit_intercept=intercept, gradient_tol=1e-10,

@@ -112,3 +112,24 @@ def test_rates_with_weights_serve_named_scorers_and_cross_val_predict():
     deviances = [mean_poisson_deviance(y[b], means[b]) / exposure[b].mean() for _, b in FOLDS]
     search.fit(X, y / exposure, **weights)
     assert -search.best_score_ == pytest.approx(np.mean(deviances), rel=1e-4)
+
+
+def test_a_number_serves_in_fit_too():
+    doubled = PoissonRegressor(alpha=0).fit(X, y, offset=np.log(2))
+    plain = PoissonRegressor(alpha=0).fit(X, y)
+    assert doubled.intercept_ == pytest.approx(plain.intercept_ - np.log(2))
+    assert doubled.score(X, y, offset=np.log(2)) == pytest.approx(plain.score(X, y))
+
+
+@pytest.mark.parametrize("solver", ["newton", "working_set"])
+def test_rows_without_exposure_or_weight_are_dropped(solver, backend):
+    kept = np.arange(600) % 7 > 0
+    holed, features = np.where(kept, offset, -np.inf), da.from_array(X, 250)
+    options = {"alpha": 0.01, "l1_ratio": 1, "tol": 1e-10, "solver": solver}
+    model = PoissonRegressor(**options).fit(features, y, kept, da.from_array(holed, 170))
+    clean = PoissonRegressor(**options).fit(X[kept], y[kept], offset=offset[kept])
+    assert_allclose(model.predict(X, holed), kept * clean.predict(X, offset), rtol=1e-5)
+    expected = clean.score(X[kept], y[kept], offset=offset[kept])
+    assert model.score(features, y, kept, holed) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="give those rows a sample_weight of 0"):
+        model.fit(features, y, np.ones(600), holed)

@@ -4,7 +4,6 @@ import warnings
 from functools import cache
 
 import dask.array as da
-import glum
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +56,7 @@ def glum_case(model, factors):
     (X, y, weight), given, estimator = data_of(family), FACTORS[factors], ours(name, parameters)
     unit = estimator.C * weight.sum() if family == "binomial" else 1
     alpha, ratio = getattr(estimator, "alpha", 1 / unit), estimator.l1_ratio
+    glum = pytest.importorskip("glum")
     theirs = glum.GeneralizedLinearRegressor(
         family=family, alpha=alpha, l1_ratio=ratio, P1=given, P2=given, gradient_tol=1e-11,
         fit_intercept=estimator.fit_intercept, solver="irls-cd",
