@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import ColumnBlock
 from daskml_cocoa.linear.kernels.lines import combine
+from daskml_cocoa.linear.numerics.hessians import softmax_hessian
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.problem import Problem, Rows, Targets
 from daskml_cocoa.linear.solver import Run
@@ -167,11 +168,11 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
         if last <= np.abs(pull).max() <= rounding:
             break
         last = np.abs(pull).max()
-        hessian = np.diag(np.vecdot(rows.cost, loss.curvature(rows.y, margins + offsets)))
+        curvature = loss.curvature(rows.y, margins + offsets)
         if loss.coupled:
-            p = rows.y - duals
-            cross = (rows.cost * p) @ p.T
-            hessian -= cross - np.diag(np.diagonal(cross))
+            hessian = softmax_hessian(lambda s: s @ s.T, rows.cost, rows.y - duals, curvature)
+        else:
+            hessian = np.diag(np.vecdot(rows.cost, curvature))
         hessian += 1e-12 * rows.cost[0].sum() * np.eye(len(pull))
         step = np.linalg.solve(hessian, pull)[:, None]
         largest = np.abs(step).max()

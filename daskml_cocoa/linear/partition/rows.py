@@ -1,12 +1,13 @@
 """What solvers on row blocks share: implicit centring, and a dual bound with a free intercept."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import RowBlock
 from daskml_cocoa.linear.kernels.lines import combine, multiply, stored_counts
+from daskml_cocoa.linear.numerics.origin import first_row, origin_at
 from daskml_cocoa.linear.objectives import Balance
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.solver import Run
@@ -28,12 +29,7 @@ class Means:
 
 
 class CentredProblem(NamedTuple):
-    """A problem, and the origin that its features are measured from.
-
-    With a free intercept, moving the origin changes nothing but that intercept. Features
-    that every row stores are measured from their means, which makes them nearly orthogonal to it
-    and saves their digits.
-    """
+    """A problem, and the origin that its features are measured from."""
 
     problem: Problem
     origin: Array | None = None
@@ -81,32 +77,20 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
     total_cost = x_sums[:, -1:] / problem.bias
     mean_x, mean_xy = x_sums[:, :-1] / total_cost, y_sums / total_cost
     mean_y = mean_xy[:, -1] / problem.bias
-    origin = exact_if_constant(mean_x[0], first) * (stored == run.shape.n_rows)
+    origin = origin_at(mean_x[0], first, stored == run.shape.n_rows)
     if not coef[:, -1].any():
         mean_margin = np.vecdot(coef[:, :-1], mean_x)
         coef[:, -1] = (problem.loss.best_constant(mean_y) - mean_margin) / problem.bias
-    if origin.any():
-        coef[:, -1] += (coef[:, :-1] @ origin) / problem.bias
+    coef[:] = CentredProblem(problem, origin).centred(coef)
     covariance = mean_xy[:, :-1] - mean_y[:, None] * mean_x
-    return Means(total_cost, mean_x, mean_y, covariance, origin if origin.any() else None)
+    return Means(total_cost, mean_x, mean_y, covariance, origin)
 
 
-def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, Any]:
+def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, Array]:
     rows = centred.rows(shard.block)
     costs = rows.cost if centred.problem.fold else rows.cost[:1]
     sums = centred.correlations(shard.block, np.vstack([costs, rows.cost * rows.y]))
-    return sums, stored_counts(shard.block.X), first_row(shard)
-
-
-def first_row(shard: Shard) -> Array:
-    """Summed over the blocks, the first row of all."""
-    X = shard.block.X
-    return np.zeros(X.shape[1]) if shard.index else combine(X[:1], np.ones((1, 1)))[0]
-
-
-def exact_if_constant(means: Array, first: Array) -> Array:
-    """A constant column must become exactly zero, or unpenalised steps would follow the rest."""
-    return np.where(np.abs(means - first) <= 1e-11 * np.abs(first), first, means)
+    return sums, stored_counts(shard.block.X), first_row(shard.block.X, shard.index)
 
 
 class DualCorrection(NamedTuple):

@@ -1,99 +1,29 @@
 """Least squares on narrow data: one pass for XᵀX, and the rest on one worker."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.data import BLOCK_BYTES, Dataset
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
-from daskml_cocoa.linear.kernels.lines import stored_counts
-from daskml_cocoa.linear.kernels.outer_products import outer_products
 from daskml_cocoa.linear.kernels.quadratic import inverse_of, least_norm, minimise
+from daskml_cocoa.linear.numerics.hessians import blocks_for_products, product_type, too_wide
+from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
 
-MAX_UNKNOWNS = 12_000
-# float32 products take half the time, which is worth having past this many of them.
 _MANY_PRODUCTS = 1e9
-
-
-def too_wide(unknowns: int, matrices: int = 1) -> str | None:
-    if matrices * unknowns**2 <= MAX_UNKNOWNS**2:
-        return None
-    return (
-        f"it needs {8e-9 * matrices * unknowns**2:,.1f} GB of memory for each block's products of "
-        f"{unknowns:,} features, and its limit is {8e-9 * MAX_UNKNOWNS**2:.1f} GB"
-    )
-
-
-def blocks_for_products(data: Dataset) -> Blocks:
-    """Row blocks that are eight times their products, which must all meet in a reduce."""
-    return data.row_blocks(block_bytes=max(BLOCK_BYTES, 8 * 8 * data.n_features**2))
-
-
-def product_type(shape: Shape) -> Any:
-    return shape.dtype if shape.n_rows * shape.n_features**2 > _MANY_PRODUCTS else np.float64
 
 
 def first_type(problem: Problem, shape: Shape, tol: float) -> Any:
     """Rough products are tried first only if a gap will tell whether they were enough."""
-    return product_type(shape) if problem.has_gap and tol >= 1e-5 else np.float64
-
-
-class Moments(NamedTuple):
-    """Of the columns of [X, y]. The scatter is about the mean, which saves its digits."""
-
-    weight: float
-    mean: Array
-    scatter: Array
-
-    @classmethod
-    def of(cls, X: Matrix, y: Array, weights: Array, dtype: Any) -> "Moments":
-        used = np.flatnonzero(weights)
-        if not len(used):
-            width = X.shape[1] + len(y)
-            return cls(0.0, np.zeros(width), np.zeros((width, width)))
-        # Medians of a few rows are near enough to the means, and exact for a constant column.
-        sample = used[:: -(-len(used) // 65)]
-        some = X[sample].toarray() if sp.issparse(X) else X[sample]
-        x_origin = np.median(some, axis=0) * (stored_counts(X) == X.shape[0])
-        y_origin = np.median(y[:, sample], axis=1)
-        extra = np.vstack([y - y_origin[:, None], np.ones(len(weights))])
-        unit = weights.max()
-        sums = unit * outer_products(X, x_origin, extra, np.sqrt(weights / unit)[None], dtype)
-        weight, offset = sums[-1, -1], sums[-1, :-1] / sums[-1, -1]
-        scatter = sums[:-1, :-1] - weight * np.outer(offset, offset)
-        # Of a constant column that was not shifted, only rounding is left.
-        flat = np.diagonal(scatter) <= 16 * np.finfo(dtype).eps * np.diagonal(sums)[:-1]
-        scatter[flat] = scatter[:, flat] = 0
-        return cls(weight, np.concatenate([x_origin, y_origin]) + offset, scatter)
-
-    @classmethod
-    def pooled(cls, scatter: Array, groups: list[tuple[float, Array]]) -> "Moments":
-        """From the sum of some groups' scatters, and each one's weight and mean."""
-        weights, means = map(
-            np.array, zip(*([g for g in groups if g[0]] or groups[:1]), strict=True)
-        )
-        steps = means - means[0]
-        steps[np.abs(steps) <= 4e-16 * np.abs(means[0])] = 0
-        shift = weights @ steps / (weights.sum() or 1)
-        scaled = np.sqrt(weights)[:, None] * (steps - shift)
-        between = scaled.T @ scaled if len(weights) > 1 else 0.0
-        return cls(weights.sum(), means[0] + shift, scatter + between)
-
-    def merge(self, other: "Moments") -> "Moments":
-        return Moments.pooled(self.scatter + other.scatter, [self[:2], other[:2]])
-
-    def about_origin(self) -> "Moments":
-        """For a model without an intercept."""
-        scatter = self.scatter + self.weight * np.outer(self.mean, self.mean)
-        return Moments(self.weight, np.zeros_like(self.mean), scatter)
+    rough = product_type(shape) if _MANY_PRODUCTS else shape.dtype
+    return rough if problem.has_gap and tol >= 1e-5 else np.float64
 
 
 @record

@@ -14,7 +14,6 @@ from daskml_cocoa.linear.solvers.quasi_newton import layout
 from daskml_cocoa.linear.solvers.quasi_newton.memory import Memory
 from daskml_cocoa.linear.solvers.quasi_newton.preconditioner import Preconditioner
 from daskml_cocoa.linear.solvers.quasi_newton.products import Design
-from daskml_cocoa.linear.solvers.quasi_newton.step_length import step_length
 from tests.clusters import patched_everywhere, start_cluster
 from tests.disturbance import disturbed
 from tests.linear.reference import objective
@@ -184,12 +183,3 @@ def test_dot_products_give_the_direction_of_bfgs_updates(seed, count):
     rest = descent - weights @ falls
     direction = rest + memory.step_weights(weights, rest @ falls.T) @ steps
     np.testing.assert_allclose(direction[0], inverse @ descent, atol=1e-10)
-
-
-@pytest.mark.parametrize("best", [1e-9, 1e-3, 0.7, 1, 30, 1e5])
-def test_a_step_length_is_found_at_any_scale_of_an_exponential(best):
-    def slope(lengths):
-        return np.exp(np.minimum(lengths / best, 600)) - np.e
-
-    length = step_length(slope, slope(np.zeros(1)), slope(np.ones(1)), np.inf)
-    assert length[0] == pytest.approx(best, rel=0.3)

@@ -7,11 +7,13 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.certificate import Best, Round, StallDetector
-from daskml_cocoa.linear.kernels.lines import stored_counts, widened
+from daskml_cocoa.linear.kernels.lines import widened
+from daskml_cocoa.linear.numerics.origin import origin_of
 from daskml_cocoa.linear.partition.columns import balanced, stack
-from daskml_cocoa.linear.partition.rows import CentredProblem, exact_if_constant
+from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
-from daskml_cocoa.linear.solver import SMALL_ENTRIES, Run, Shape, Solver
+from daskml_cocoa.linear.sizes import SIZES
+from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 from .elimination import dense_work, plan
@@ -34,7 +36,7 @@ class InteriorPointState:
         return self.best.model.copy()
 
 
-class InteriorPoint(Solver):
+class InteriorPoint(Solver[InteriorPointState]):
     """A few dozen costly steps, whatever the kinks, the scales and the strength of the penalty.
 
     It yields no round if it finds the steps too costly. It leaves the shards' state alone.
@@ -50,7 +52,7 @@ class InteriorPoint(Solver):
         entries = shape.nnz
         if problem.loss.coupled:
             work, entries = 4 * dense_work(n, p) + n**3, n * (n + p)
-        if max(entries, 4 * outputs * (n + p)) > SMALL_ENTRIES or outputs * work > _MOST_WORK:
+        if max(entries, 4 * outputs * (n + p)) > SIZES.gathered or outputs * work > _MOST_WORK:
             return "it needs small data"
         return None
 
@@ -90,21 +92,15 @@ def _gather(run: Run, shards: ShardCalls) -> Whole | None:
     else:
         X, rows = stack(shards.peek(columns_as_rows)).T, run.rows()
     X, constant = (sp.csr_array(X) if sp.issparse(X) else X), np.full((1, X.shape[0]), problem.bias)
-    origin = _origin(X, rows.cost[0]) if problem.free_intercept else None
+    origin = origin_of(X, rows.cost[0]) if problem.free_intercept else None
     X = widened(X, origin, constant)
     if not sp.issparse(X):
         return Whole(problem, X, rows, [], origin)
     most, dense = _MOST_WORK / problem.n_outputs, dense_work(*X.shape)
-    can_be_dense = dense <= most and X.shape[0] * X.shape[1] <= 2 * SMALL_ENTRIES
+    can_be_dense = dense <= most and X.shape[0] * X.shape[1] <= 2 * SIZES.gathered
     if not problem.loss.coupled and (sets := plan(X, dense if can_be_dense else most)) is not None:
         return Whole(problem, X, rows, sets, origin)
     return Whole(problem, X.toarray(), rows, [], origin) if can_be_dense else None
-
-
-def _origin(X: Matrix, cost: Array) -> Array:
-    """As in `CentredProblem`: the means of the features that every row stores."""
-    first = X[:1].toarray()[0] if sp.issparse(X) else X[0]
-    return exact_if_constant(cost @ X / cost.sum(), first) * (stored_counts(X) == X.shape[0])
 
 
 def rows_and_targets(shard: Shard, problem: Problem) -> tuple[Matrix, Rows]:

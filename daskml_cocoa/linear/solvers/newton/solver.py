@@ -1,45 +1,40 @@
 """Newton's method on narrow data: a round for the Hessian, and another for the step's length.
 
 Gradients are always exact. Hessians may be inexact (from a sample of rows, in float32, or without
-the blocks that couple many classes), and get more exact whenever a step shows the need.
-
-A loss with a kink is smoothed by the augmented Lagrangian method: each row's dual is one
-`dual_step` from a multiplier, and the multipliers move up, with less smoothing, once Newton's
-method has caught up with them.
+the blocks that couple many classes), and get more exact whenever a step shows the need. A loss with
+a kink is smoothed, and less so each time that the steps have caught up with the smoothing.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Best, Round
+from daskml_cocoa.linear.numerics.hessians import blocks_for_products, product_type, too_wide
+from daskml_cocoa.linear.numerics.line_search import penalty_slopes, step_lengths
+from daskml_cocoa.linear.numerics.smoothing import Smoothing
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.linear.solvers.gram import blocks_for_products, product_type, too_wide
 from daskml_cocoa.runtime import Blocks, ShardCalls, record
 
-from .hessian import HessianAccuracy, couples_outputs, directions
-from .line_search import line_search
-from .terms import SHARPEN, Smoothing, newton_slopes, newton_terms, start_multipliers
+from . import hessian, row_space
+from .direction import directions
+from .hessian import HessianAccuracy
+from .terms import Point, newton_slopes, newton_terms, start_multipliers
+from .tuning import SEARCH, STEEP_SEARCH, TUNING
 
-_TINY, _AMPLE = 0.1, 0.3  # step lengths
-_FIRST_DAMPING, _LEAST_DAMPING, _DAMPING_FACTOR = 1e-4, 1e-12, 3.0
-_FAR = 0.01  # of the objective, gained in one step
-_SAMPLE_PRODUCTS = 1e10  # a Hessian of this many costs about as much as a round's other work
-# What a product of a sparse row's entries counts for. It takes as long as about 80 dense ones,
-# and the other work that it is weighed against is several times less.
-_SPARSE_PRODUCT = 400
-_SPARSE_REUSE = 16  # sparse rows are cheap to read, so a Hessian this much smaller still counts
+_SAMPLE_PRODUCTS = TUNING.sample_products
+_ROUNDING = 1e-15  # a smaller gain, relative to the objective, is none
 
 
 @record
 class NewtonState:
     coef: Array
     means: Means | None
+    row_space: bool  # whether those two are in the coordinates of the rows' span
     sample_size: float  # rows, for the Hessians
     smoothing: Smoothing | None
     best: Best  # a step on the smoothed loss can raise the true one
@@ -48,89 +43,145 @@ class NewtonState:
     idle: int = 0  # steps in a row that gained nothing
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
-        return CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
+        coef = CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
+        return shards.peek(row_space.to_features, coef)[0] if self.row_space else coef
 
 
-class Newton(Solver):
-    """A handful of steps, whatever the scale of the features."""
+class Newton(Solver[NewtonState]):
+    """A handful of steps, whatever the scale of the features.
+
+    With `row_space`, it works in the span of the rows, on one block.
+    """
 
     name = "newton"
 
+    def __init__(self, row_space: bool = False) -> None:
+        self.row_space = row_space
+
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if self.row_space and (obstacle := row_space.obstacle(problem, shape)):
+            return obstacle
         if not problem.loss.smooth and not problem.has_gap:
             return "it needs a smooth loss or a penalty"
-        return too_wide(shape.n_features + 1, problem.n_outputs)
+        return too_wide(self._seen(shape).n_features + 1, problem.n_outputs)
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
-        return blocks_for_products(data)
+        return data.row_blocks(1) if self.row_space else blocks_for_products(data)
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> NewtonState:
-        problem, p = run.problem, run.shape.n_features
-        means, smoothing = centre(run, shards, coef), None
+        problem, means, smoothing = run.problem, centre(run, shards, coef), None
+        if self.row_space:
+            ((coef, means),) = shards.peek(row_space.to_row_space, coef, means)
         if not problem.loss.smooth:
-            loss, cost = shards.map_reduce(start_multipliers, CentredProblem.of(problem, means))
-            smoothing = Smoothing.start(run, loss, cost)
-        products = min(p**2, _SPARSE_PRODUCT * (1 + run.shape.nnz / run.shape.n_rows) ** 2)
-        sample_size = max(_SAMPLE_PRODUCTS / products, 16.0 * p)
+            smoothing = Smoothing.start(run, *shards.map_reduce(start_multipliers, problem))
+        sample_size = _first_sample_size(self._seen(run.shape))
         damping = np.zeros(len(problem.total(coef[:, 0])))
-        return NewtonState(coef, means, sample_size, smoothing, Best(), [], damping)
+        return NewtonState(coef, means, self.row_space, sample_size, smoothing, Best(), [], damping)
 
     def iterate(self, run: Run, shards: ShardCalls, state: NewtonState) -> Iterator[Round]:
-        while state.idle < 4:
-            yield _step(run, shards, state)
+        problem, shape = run.problem, self._seen(run.shape)
+        centred = CentredProblem.of(problem, state.means)
+        while state.idle < TUNING.most_idle:
+            # g = Σ cost · dual · x, which is minus the loss's gradient, and H = Σ cost · ℓ″ · x xᵀ
+            coef, accuracy = state.coef, _accuracy(problem, shape, state)
+            at = Point(centred, coef, state.smoothing, state.row_space)
+            terms = shards.map_reduce(newton_terms, at, accuracy, state.damping)
+            state.smoothing = state.smoothing.sharpened() if state.smoothing else None
+
+            # d minimises  -g·d + d·H·d / 2 + penalty(w + d)
+            inexact = accuracy.reuse or (problem.loss.coupled and not accuracy.joint)
+            memory = state.memory if inexact else None
+            direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
+
+            # w += t · d, where the objective's slope along d is zero
+            correction = DualCorrection.of(problem, state.means, terms.correlations)
+            at = at._replace(smoothing=state.smoothing)
+            lengths, gain, dual_loss = _search(shards, at, direction, correction)
+            state.coef = coef + lengths[:, None] * direction
+
+            # Both bounds are those of the point that the step left, whose duals the blocks had.
+            primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
+            _adapt(run, state, primal, gain, lengths, terms.kink_gap)
+            state.best.update(primal, coef)
+            dual = problem.dual_objective(dual_loss, correction.feasibility)
+            yield run.certify(state.best.primal, dual, float(gain.sum()))
+
+    def _seen(self, shape: Shape) -> Shape:
+        return row_space.reduced_shape(shape) if self.row_space else shape
 
 
-def _step(run: Run, shards: ShardCalls, state: NewtonState) -> Round:
-    problem, coef, smoothing = run.problem, state.coef, state.smoothing
-    centred, share = CentredProblem.of(problem, state.means), state.sample_size / run.shape.n_rows
-    reuse = share < (_SPARSE_REUSE if run.shape.sparse and not smoothing else 1)
-    accuracy = HessianAccuracy(share, product_type(run.shape) if share < 4 else np.float64, reuse)
-    if smoothing:
-        smoothing.stiffness = smoothing.stiffness / np.where(smoothing.advance, SHARPEN, 1)
-
-    terms = shards.map_reduce(newton_terms, centred, coef, smoothing, accuracy, state.damping)
-    inexact = reuse or (problem.loss.coupled and not couples_outputs(problem, coef))
-    memory = state.memory if inexact else None
-    direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
-    correction = DualCorrection.of(problem, state.means, terms.correlations)
-    slopes = partial(
-        shards.map_reduce, newton_slopes, centred, coef, direction, smoothing, correction
-    )
-    lengths, gain, dual_loss = line_search(problem, coef, direction, slopes)
-    state.coef = coef + lengths[:, None] * direction
-
-    primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
-    _adapt(state, primal, gain, lengths, terms.kink_gap, run.tol)
-    if problem.kinked:
-        state.damping = _damping(state.damping, lengths)
-    state.best.update(primal, coef)
-    dual = problem.dual_objective(dual_loss, correction.feasibility)
-    return run.certify(state.best.primal, dual, float(gain.sum()))
+def _first_sample_size(shape: Shape) -> float:
+    p, per_row = shape.n_features, 1 + shape.nnz / shape.n_rows
+    products = min(p**2, TUNING.sparse_product * per_row**2)
+    return max(_SAMPLE_PRODUCTS / products, float(TUNING.rows_per_feature * p))
 
 
-def _damping(damping: Array, lengths: Array) -> Array:
-    """With no L2 term to hold it, a step runs into rows that its Hessian knew nothing of."""
-    raised = np.clip(damping * _DAMPING_FACTOR, _FIRST_DAMPING, 1)
-    lowered = damping / _DAMPING_FACTOR * (damping > _LEAST_DAMPING)
-    return np.select(
-        [(lengths > 0) & (lengths < _TINY), lengths > _AMPLE], [raised, lowered], damping
-    )
+def _accuracy(problem: Problem, shape: Shape, state: NewtonState) -> HessianAccuracy:
+    share = state.sample_size / shape.n_rows
+    reuse = share < (TUNING.sparse_reuse if shape.sparse and not state.smoothing else 1)
+    joint = problem.loss.coupled and state.coef.size <= hessian.MOST_COUPLED
+    return HessianAccuracy(share, product_type(shape, share), reuse, joint)
+
+
+def _search(
+    shards: ShardCalls, at: Point, direction: Array, correction: DualCorrection
+) -> tuple[Array, Array, Array]:
+    """For each objective: the step's length, about what it gains, and the dual loss before it."""
+    problem, part = at.centred.problem, at.centred.problem.penalised
+
+    def probe(trials: Array, correction: DualCorrection | None) -> tuple[Array, Array | None]:
+        slopes, dual_loss = shards.map_reduce(newton_slopes, at, direction, trials, correction)
+        by_output = np.broadcast_to(trials, (len(trials), problem.n_outputs)).T
+        each = map(
+            penalty_slopes, problem.penalties, at.coef[:, part], direction[:, part], by_output
+        )
+        return slopes + problem.total(np.transpose(list(each))), dual_loss
+
+    steep = problem.loss.smooth and np.isinf(problem.loss.smoothness)
+    search = STEEP_SEARCH if steep else SEARCH
+    # Past a whole step, a coefficient that it sets to zero would change sign.
+    most = 1.0 if problem.kinked else search.opening[-1]
+    opening = [0.0, *(length for length in search.opening if length <= most)]
+    n_objectives = len(problem.total(direction[:, 0]))
+    slopes, dual_loss = probe(np.outer(opening, np.ones(n_objectives)), correction)
+    assert dual_loss is not None
+    lengths = step_lengths(lambda each: probe(each, None)[0], slopes[0], slopes[1:], most, search)
+    return lengths, np.maximum(-0.5 * slopes[0], 0), dual_loss
 
 
 def _adapt(
-    state: NewtonState, primal: Array, gain: Array, lengths: Array, kink_gap: Array, tol: float
+    run: Run, state: NewtonState, primal: Array, gain: Array, lengths: Array, kink_gap: Array
 ) -> None:
     """Make the Hessians more exact, and the smoothing less, as far as a step shows the need."""
-    if gain.sum() > _FAR * primal.sum():
-        state.memory.clear()  # curvature that was seen this far off would mislead
-    moving = gain > 1e-15 * primal
+    if gain.sum() > TUNING.far * primal.sum():
+        state.memory.clear()
+    moving = gain > _ROUNDING * primal
     if smoothing := state.smoothing:
-        # After a step that was cut short, the rows at the kink are not yet the right ones.
-        caught_up = (gain <= 0.5 * kink_gap) & ((lengths > 0.5) | (gain <= 1e-3 * kink_gap))
-        smoothing.advance = caught_up & smoothing.could_advance(kink_gap, primal, tol)
+        smoothing.decide(_caught_up(gain, lengths, kink_gap), kink_gap, primal, run.tol)
         moving |= smoothing.advance
-    elif (moving & (lengths < 0.6)).any():
+    elif (moving & (lengths < TUNING.short_step)).any():
         state.sample_size *= 2
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:
         state.sample_size *= 4
+    if run.problem.kinked:
+        state.damping = _damping(state.damping, lengths)
+
+
+def _caught_up(gain: Array, lengths: Array, kink_gap: Array) -> Array:
+    """Whether more of the gap is due to the smoothing than to the steps still to come.
+
+    After a step that was cut to under a half, the rows at the kink are not yet the right ones, and
+    its gain understates what is left. It then counts only if it is negligible.
+    """
+    return gain <= np.where(lengths > 0.5, 0.5, 1e-3) * kink_gap
+
+
+def _damping(damping: Array, lengths: Array) -> Array:
+    """With no L2 term to hold it, a step runs into rows that its Hessian knew nothing of."""
+    tiny, ample = TUNING.damped_steps
+    raised = np.clip(damping * TUNING.damping_factor, TUNING.first_damping, 1)
+    lowered = damping / TUNING.damping_factor * (damping > TUNING.least_damping)
+    return np.select(
+        [(lengths > 0) & (lengths < tiny), lengths > ample], [raised, lowered], damping
+    )

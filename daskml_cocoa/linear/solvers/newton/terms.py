@@ -1,132 +1,111 @@
 """What a block of rows adds to a Newton step."""
 
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.linear.objectives import Loss
+from daskml_cocoa.data import RowBlock
+from daskml_cocoa.linear.numerics.smoothing import Smoothing, SmoothLoss
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection
-from daskml_cocoa.linear.problem import LEAST_CURVATURE, Rows
-from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Shard, record
+from daskml_cocoa.linear.problem import LEAST_CURVATURE, Problem
+from daskml_cocoa.runtime import Shard
 
 from .hessian import HessianAccuracy, NewtonBlockState, hessians
+from .row_space import reduced_block
 
-SHARPEN = 2.5
 
+class Point(NamedTuple):
+    """Where a step starts."""
 
-@record
-class Smoothing:
-    """Of a loss with a kink, for each output."""
+    centred: CentredProblem
+    coef: Array
+    smoothing: Smoothing | None
+    row_space: bool
 
-    stiffness: Array
-    first_stiffness: Array  # but for the widening under a weak penalty
-    advance: Array  # the outputs whose multipliers move up before the next step
+    def block(self, shard: Shard) -> RowBlock:
+        return reduced_block(shard) if self.row_space else shard.block
 
-    @classmethod
-    def start(cls, run: Run, loss: Array, cost: Array) -> Self:
-        """As wide as a row's `loss` in the null model, and wider under a weak penalty.
-
-        A warm start's own loss will not do: it may be zero, with the multipliers still to find.
-        """
-        width = np.maximum(loss / cost, 1e-100)
-        l2 = np.array([np.mean(penalty.l2) or np.inf for penalty in run.problem.penalties])
-        weakness = np.clip(cost / run.shape.n_rows / l2, 2, 1e4)  # at 1, all rows start on an edge
-        return cls(width * weakness, width, np.zeros(len(loss), bool))
-
-    def could_advance(self, kink_gap: Array, primal: Array, tol: float) -> Array:
-        """The outputs whose smoothing still holds up the gap, and can still be lessened."""
-        least = self.stiffness < 1e-9 * self.first_stiffness
-        return ~(least | (kink_gap <= 0.3 * tol * primal))
+    def loss(self, shard: Shard) -> SmoothLoss:
+        multipliers = shard.state.multipliers if self.smoothing else None
+        rows = self.centred.rows(shard.block)
+        return SmoothLoss(self.centred.problem, rows, multipliers, self.smoothing)
 
 
 class NewtonTerms(NamedTuple):
     loss: Array
     correlations: Array
     hessians: Array
-    kink_gap: Array  # the part of the gap that is due to smoothing
+    kink_gap: Array
 
 
-def _duals(
-    shard: Shard, centred: CentredProblem, rows: Rows, margins: Array, smoothing: Smoothing | None
-) -> Array:
-    loss = centred.problem.loss
-    if smoothing is None:
-        return loss.dual(rows.y, margins)
-    return loss.step(shard.state.multipliers, rows.y, margins, smoothing.stiffness[:, None])
+@dataclass
+class _Line:
+    """What a block keeps from one call of a step to the next."""
+
+    loss: SmoothLoss
+    margins: Array
+    duals: Array
+    change: Array | None = None  # in the margins, along the direction
 
 
-def smoothed_curvature(
-    loss: Loss, multipliers: Array, y: Array, margins: Array, stiffness: Array, duals: Array
-) -> Array:
-    """That of the rows whose duals answer a nudge, which is as small as rounding allows."""
-    nudge = 1e-13 * (np.abs(margins) + np.abs(y) + stiffness * np.abs(duals)) + 1e-200
-    return (loss.step(multipliers, y, margins + nudge, stiffness) != duals) / stiffness
-
-
-def start_multipliers(shard: Shard, centred: CentredProblem) -> tuple[Array, Array]:
+def start_multipliers(shard: Shard, problem: Problem) -> tuple[Array, Array]:
     """Returns the null model's loss, and the cost of the rows."""
-    rows = centred.rows(shard.block)
+    rows = CentredProblem(problem).rows(shard.block)
     shard.state = NewtonBlockState(multipliers=np.zeros(rows.y.shape))
-    return centred.problem.loss_value(rows, np.zeros(rows.y.shape)), rows.cost.sum(axis=1)
+    return problem.loss_value(rows, np.zeros(rows.y.shape)), rows.cost.sum(axis=1)
 
 
-def newton_terms(
-    shard: Shard,
-    centred: CentredProblem,
-    coef: Array,
-    smoothing: Smoothing | None,
-    accuracy: HessianAccuracy,
-    damping: Array,
-) -> NewtonTerms:
-    problem, loss = centred.problem, centred.problem.loss
-    rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
-    if smoothing is None:
-        values, duals, curvature = loss.expansion(rows.y, margins)
-        value = problem.weigh(rows, values)
-        kink_gap = np.zeros_like(value)
-        if damping.any():
-            curvature = np.where(curvature > 0, curvature, damping[:, None])
-        # A free intercept has no penalty to give it curvature where rows have none.
-        if problem.free_intercept and np.isfinite(loss.smoothness):
-            curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * loss.smoothness
+def newton_terms(shard: Shard, at: Point, accuracy: HessianAccuracy, damping: Array) -> NewtonTerms:
+    """The loss and its derivatives, once the multipliers that are due have advanced."""
+    shard.cache.pop("newton", None)
+    problem, block, loss = at.centred.problem, at.block(shard), at.loss(shard)
+    rows, margins = loss.rows, at.centred.margins(block, at.coef)
+    if at.smoothing:
+        loss.advance(margins)
+        loss = loss._replace(smoothing=at.smoothing.sharpened())
+        value, duals = problem.loss_value(rows, margins), loss.duals(margins)
+        curvature = loss.curvature(margins, duals)
     else:
-        value = problem.loss_value(rows, margins)
-        multipliers, stiffness = shard.state.multipliers, smoothing.stiffness[:, None]
-        if smoothing.advance.any():
-            reached = loss.step(multipliers, rows.y, margins, stiffness * SHARPEN)
-            multipliers[smoothing.advance] = reached[smoothing.advance]
-        duals = _duals(shard, centred, rows, margins, smoothing)
-        curvature = smoothed_curvature(loss, multipliers, rows.y, margins, stiffness, duals)
-        kink_gap = value - problem.weigh(rows, loss.dual_value(rows.y, duals) - duals * margins)
-    correlations = centred.correlations(shard.block, rows.cost * duals)
-    second = hessians(shard, centred, coef, rows, duals, curvature, accuracy)
-    shard.cache["newton_point"] = rows, margins, duals
-    return NewtonTerms(value, correlations, second, kink_gap)
+        values, duals, curvature = problem.loss.expansion(rows.y, margins)
+        value, curvature = problem.weigh(rows, values), _damped(problem, curvature, damping)
+    shard.cache["newton"] = _Line(loss, margins, duals)
+    return NewtonTerms(
+        value,
+        at.centred.correlations(block, rows.cost * duals),
+        hessians(shard, block.X, at.centred, rows, duals, curvature, accuracy),
+        loss.kink_gap(margins, duals, value),
+    )
+
+
+def _damped(problem: Problem, curvature: Array, damping: Array) -> Array:
+    if damping.any():
+        curvature = np.where(curvature > 0, curvature, damping[:, None])
+    # A free intercept has no penalty to give it curvature where rows have none.
+    if problem.free_intercept and np.isfinite(problem.loss.smoothness):
+        curvature[~curvature.any(axis=1)] = LEAST_CURVATURE * problem.loss.smoothness
+    return curvature
 
 
 def newton_slopes(
-    shard: Shard,
-    centred: CentredProblem,
-    coef: Array,
-    direction: Array,
-    smoothing: Smoothing | None,
-    correction: DualCorrection,
-    grid: Array,
-) -> tuple[Array, Array]:
-    """The loss's slope at each length along the direction, and the dual loss at the start."""
-    if "newton_point" in shard.cache:
-        rows, margins, duals = shard.cache["newton_point"]
-    else:  # as after a loss
-        rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
-        duals = _duals(shard, centred, rows, margins, smoothing)
-    problem, change = centred.problem, centred.margins(shard.block, direction)
+    shard: Shard, at: Point, direction: Array, trials: Array, correction: DualCorrection | None
+) -> tuple[Array, Array | None]:
+    """The loss's slope at each trial's lengths, and with a `correction`, the dual loss at 0."""
+    problem, block = at.centred.problem, at.block(shard)
+    if "newton" not in shard.cache:  # as after the loss of a worker
+        loss, margins = at.loss(shard), at.centred.margins(block, at.coef)
+        shard.cache["newton"] = _Line(loss, margins, loss.duals(margins))
+    line: _Line = shard.cache["newton"]
+    if line.change is None:
+        line.change = at.centred.margins(block, direction)
+    rows, change = line.loss.rows, line.change
     pull = rows.cost * change
 
-    def duals_after(lengths: Array) -> Array:
-        moved = margins + lengths[:, None] * change
-        return _duals(shard, centred, rows, moved, smoothing)
+    def slope(lengths: Array) -> Array:
+        if not lengths.any():
+            return -np.vecdot(pull, line.duals)
+        return -np.vecdot(pull, line.loss.duals(line.margins + lengths[:, None] * change))
 
-    slopes = [-np.vecdot(pull, duals_after(each) if each.any() else duals) for each in grid]
-    return problem.total(np.array(slopes)), correction.dual_loss(problem, rows, duals)
+    slopes = problem.total(np.array([slope(lengths) for lengths in trials]))
+    return slopes, correction.dual_loss(problem, rows, line.duals) if correction else None

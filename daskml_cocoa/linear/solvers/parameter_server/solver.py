@@ -58,7 +58,7 @@ class ParameterServerState:
         return coef if self.origin is None else centred.uncentred(coef)
 
 
-class ParameterServer(Solver):
+class ParameterServer(Solver[ParameterServerState]):
     """Delayed block proximal gradient, for sparse models too wide to send whole.
 
     The rows stay on the workers and the weights on a `daskml_cocoa.paramserver.Table`. In a step,

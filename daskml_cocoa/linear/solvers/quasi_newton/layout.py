@@ -8,7 +8,8 @@ import numpy as np
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.kernels.lines import Lines, extent, position, rows_of, writable
-from daskml_cocoa.linear.partition.rows import CentredProblem, exact_if_constant, first_row
+from daskml_cocoa.linear.numerics.origin import first_row, origin_at
+from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, record
@@ -40,9 +41,8 @@ def survey(shard: Shard, problem: Problem) -> Survey:
     rows = CentredProblem(problem).rows(block)
     cost = rows.cost.mean(axis=0)
     stored, x, squares = _column_moments(rows_of(block.X), writable(cost)).T
-    return Survey(
-        stored, x, squares, np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1), first_row(shard)
-    )
+    y, first = np.vecdot(rows.cost, rows.y), first_row(block.X, shard.index)
+    return Survey(stored, x, squares, y, rows.cost.sum(axis=1), first)
 
 
 def head_share(sums: Survey) -> float:
@@ -122,7 +122,7 @@ def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
     mean, shifted = sums.x / sums.cost.mean(), sums.stored == shape.n_rows
     if shape.sparse:
         shifted &= mean**2 > _FAR**2 * (sums.squares / sums.cost.mean() - mean**2)
-    return exact_if_constant(mean, sums.first_row) * shifted if shifted.any() else None
+    return origin_at(mean, sums.first_row, shifted)
 
 
 def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:

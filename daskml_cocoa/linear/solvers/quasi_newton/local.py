@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.numerics.hessians import product_type, row_draws, sample_factors
+from daskml_cocoa.linear.numerics.smoothing import Smoothing, SmoothLoss
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Shape
-from daskml_cocoa.linear.solvers.gram import product_type
-from daskml_cocoa.linear.solvers.newton.hessian import sample_factors
-from daskml_cocoa.linear.solvers.newton.terms import smoothed_curvature
 from daskml_cocoa.runtime import Shard, Team, add, record
 
 from .exchange import add_present, gathered, total, total_by_slice
@@ -110,11 +109,9 @@ def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> No
     team.map(start)
 
 
-def _duals(shard: Shard, margins: Array, stiffness: Array | None) -> Array:
+def _loss(shard: Shard, smoothing: Smoothing | None) -> SmoothLoss:
     own = _own(shard)
-    if stiffness is None:
-        return own.problem.loss.dual(own.rows.y, margins)
-    return own.problem.loss.step(shard.state.multipliers, own.rows.y, margins, stiffness[:, None])
+    return SmoothLoss(own.problem, own.rows, shard.state.multipliers, smoothing)
 
 
 def null_loss(shard: Shard) -> Array:
@@ -122,30 +119,26 @@ def null_loss(shard: Shard) -> Array:
     return own.problem.loss_value(own.rows, np.zeros(own.rows.y.shape))
 
 
-def advance_multipliers(shard: Shard, stiffness: Array, outputs: Array) -> None:
-    shard.state.multipliers[outputs] = _duals(shard, shard.state.margins, stiffness)[outputs]
+def advance_multipliers(shard: Shard, smoothing: Smoothing) -> None:
+    _loss(shard, smoothing).advance(shard.state.margins)
 
 
 def arrive(
-    team: Team, move: Move | None, stiffness: Array | None, slot: int, filled: int
+    team: Team, move: Move | None, smoothing: Smoothing | None, slot: int, filled: int
 ) -> tuple[PointSums, SliceSums]:
     """Make the move, and find the objective and its gradient: one pass over X."""
     sums: dict[int, PointSums] = {}
 
     def correlations(shard: Shard) -> Array:
-        own, state = _own(shard), shard.state
+        own, state, loss = _own(shard), shard.state, _loss(shard, smoothing)
         problem, rows = own.problem, own.rows
         if move:
             state.margins += np.multiply(move.lengths[:, None], own.change, out=own.change)
         if not (move and np.array_equal(move.lengths, own.lengths)):
-            own.duals = _duals(shard, state.margins, stiffness)
+            own.duals = loss.duals(state.margins)
         own.change = own.lengths = None
-        loss = problem.loss_value(rows, state.margins)
-        kink_gap = np.zeros_like(loss)
-        if stiffness is not None:
-            below = problem.loss.dual_value(rows.y, own.duals) - own.duals * state.margins
-            kink_gap = loss - problem.weigh(rows, below)
-        sums[shard.index] = PointSums(loss, kink_gap)
+        value = problem.loss_value(rows, state.margins)
+        sums[shard.index] = PointSums(value, loss.kink_gap(state.margins, own.duals, value))
         return own.design.correlations(shard.block.X, rows.cost * own.duals)
 
     summed = total_by_slice(team, correlations, _own(team.shards[0]).layout.slices)
@@ -174,13 +167,14 @@ def _add_pairs(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]
     return tuple(map(add_present, left, right))
 
 
-def refresh(team: Team, shape: Shape, stiffness: Array | None, share: float) -> None:
+def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float) -> None:
     """Make the preconditioner anew, for the curvature at the present margins."""
     first, weights = _own(team.shards[0]), {}
     problem = first.problem
 
     def diagonal(shard: Shard) -> Array:
-        cost, curvature = _own(shard).rows.cost, _curvature(shard, stiffness)
+        loss = _loss(shard, smoothing)
+        cost, curvature = loss.rows.cost, loss.curvature(shard.state.margins)
         mean = curvature.mean(axis=1, keepdims=True)
         mean[mean == 0] = problem.loss.typical_curvature
         weights[shard.index] = cost * (curvature + _ADDED * mean)
@@ -193,12 +187,12 @@ def refresh(team: Team, shape: Shape, stiffness: Array | None, share: float) -> 
     def head(shard: Shard) -> tuple[Array, Array]:
         sampled = weights.pop(shard.index)
         if share < 1:
-            draws = np.random.default_rng([shard.seed, shard.index]).random(sampled.shape[1])
+            draws = row_draws(shard)
             # Sparse outputs share their pass, and so their rows.
             guides = [sampled.sum(axis=0)] * len(sampled) if shape.sparse else sampled
             for weight, guide in zip(sampled, guides, strict=True):
                 weight *= sample_factors(guide, share, draws)
-        dtype = product_type(shape) if share < 4 else np.float64
+        dtype = product_type(shape, share)
         return first.design.head_products(shard.block.X, sampled, dtype)
 
     diagonals = total_by_slice(team, diagonal, first.layout.slices)
@@ -215,16 +209,6 @@ def refresh(team: Team, shape: Shape, stiffness: Array | None, share: float) -> 
     team.map(factorise)
 
 
-def _curvature(shard: Shard, stiffness: Array | None) -> Array:
-    own, margins = _own(shard), shard.state.margins
-    if stiffness is None:
-        return own.problem.loss.curvature(own.rows.y, margins)
-    loss, duals = own.problem.loss, _duals(shard, margins, stiffness)
-    return smoothed_curvature(
-        loss, shard.state.multipliers, own.rows.y, margins, stiffness[:, None], duals
-    )
-
-
 def fall_norm(shard: Shard, slot: int) -> Any:
     return shard.state.model and shard.state.model.fall_norm(_own(shard).penalty, slot)
 
@@ -238,7 +222,7 @@ def precondition(shard: Shard, fall_weights: Array, scale: Array) -> Any:
 
 
 def aim(
-    team: Team, mix: tuple[Array, Array] | None, stiffness: Array | None
+    team: Team, mix: tuple[Array, Array] | None, smoothing: Smoothing | None
 ) -> tuple[Array, Array]:
     """Find the direction and its margins: one pass over X. Without a `mix`, only the head moves.
 
@@ -260,16 +244,18 @@ def aim(
         own, model = _own(shard), shard.state.model
         own.change = own.design.margins(shard.block.X, vector)
         whole = np.ones(1 if own.problem.loss.coupled else own.problem.n_outputs)
-        return slope(shard, whole, stiffness), model and model.slopes(own.penalty, own.direction)
+        return slope(shard, whole, smoothing), model and model.slopes(own.penalty, own.direction)
 
     return total(team, slopes, _add_pairs)
 
 
-def slope(shard: Shard, lengths: Array, stiffness: Array | None) -> Array:
+def slope(shard: Shard, lengths: Array, smoothing: Smoothing | None) -> Array:
     """Of the loss and the L1 term, at these lengths along the direction."""
     own, model = _own(shard), shard.state.model
     with np.errstate(over="ignore", invalid="ignore"):
-        own.duals = _duals(shard, shard.state.margins + lengths[:, None] * own.change, stiffness)
+        own.duals = _loss(shard, smoothing).duals(
+            shard.state.margins + lengths[:, None] * own.change
+        )
         own.lengths, found = lengths, -own.problem.weigh(own.rows, own.duals * own.change)
     if model and own.problem.kinked:
         found += own.problem.total(model.l1_slope(own.penalty, own.direction, lengths))

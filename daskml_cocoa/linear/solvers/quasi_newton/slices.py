@@ -10,6 +10,7 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.kernels.quadratic import inverse_of, minimise
+from daskml_cocoa.linear.numerics.line_search import JUST_SHORT
 from daskml_cocoa.linear.objectives import ElasticNetPenalty
 from daskml_cocoa.linear.partition.rows import DualCorrection, Means
 from daskml_cocoa.linear.problem import Problem
@@ -170,7 +171,7 @@ class ModelSlice:
 
     def l1_slope(self, penalty: SlicePenalty, direction: Array, lengths: Array) -> Array:
         """Just short of those lengths, where some coefficients may reach zero."""
-        signs = np.sign(self.coef + (1 - 1e-9) * lengths[:, None] * direction)
+        signs = np.sign(self.coef + JUST_SHORT * lengths[:, None] * direction)
         return np.vecdot(penalty.l1 * signs, direction)
 
     def correction(self, penalty: SlicePenalty, intercept_correlation: Array) -> DualCorrection:

@@ -12,21 +12,24 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
+from daskml_cocoa.linear.numerics.line_search import Search, step_lengths
+from daskml_cocoa.linear.numerics.smoothing import Smoothing
+from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.solver import SMALL_ENTRIES, Run, Shape, Solver, many_row_blocks
-from daskml_cocoa.linear.solvers.newton.terms import SHARPEN, Smoothing
-from daskml_cocoa.runtime import Blocks, ShardCalls, record
+from daskml_cocoa.linear.sizes import SIZES
+from daskml_cocoa.linear.solver import Run, Shape, Solver, many_row_blocks
+from daskml_cocoa.runtime import Blocks, ShardCalls, TeamCalls, record
 
 from . import local
 from .exchange import add_present
 from .layout import VectorLayout, survey
 from .memory import Memory
 from .products import Design
-from .step_length import step_length
 
 _SLOTS, _FEWEST_SLOTS = 10, 4  # of the history
 _HISTORY_ENTRIES = 1 << 24  # past which it has fewer
 _MOST_IDLE = 4
+_SEARCH = Search(near=0.4, most_probes=40, flat=0.05)
 _CERTIFY_EVERY = 8  # rounds, while the gap is far from small enough
 _MOVED = 3e-3  # of the objective: a smaller fall leaves the curvature as it was
 _QUICK = 6  # rounds: if the multipliers can move again so soon, the smoothing is lessened
@@ -56,16 +59,10 @@ class QuasiNewtonState:
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         parts = shards.peek(local.best_slice, self.improved)[: len(self.layout.slices)]
         coef = self.layout.expanded(np.hstack(parts))
-        if self.layout.origin is not None:
-            coef[:, -1] -= (coef[:, :-1] @ self.layout.origin) / run.problem.bias
-        return coef
-
-    @property
-    def stiffness(self) -> Array | None:
-        return None if self.smoothing is None else self.smoothing.stiffness
+        return CentredProblem(run.problem, self.layout.origin).uncentred(coef)
 
 
-class QuasiNewton(Solver):
+class QuasiNewton(Solver[QuasiNewtonState]):
     """Tens of rounds on wide data, whatever its scales and however many blocks it has."""
 
     name = "quasi_newton"
@@ -80,7 +77,7 @@ class QuasiNewton(Solver):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return many_row_blocks(problem, data)
 
-    def start(self, run: Run, shards: ShardCalls, coef: Array) -> QuasiNewtonState:
+    def start(self, run: Run, shards: TeamCalls, coef: Array) -> QuasiNewtonState:
         problem, sums = run.problem, shards.map_reduce(survey, run.problem)
         layout = VectorLayout.of(problem, run.shape, sums, len(shards))
         _attach(run, shards, layout)
@@ -97,14 +94,14 @@ class QuasiNewton(Solver):
         _arrive(run, shards, state, None)
         return state
 
-    def iterate(self, run: Run, shards: ShardCalls, state: QuasiNewtonState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: TeamCalls, state: QuasiNewtonState) -> Iterator[Round]:
         if state.rounds:
             _attach(run, shards, state.layout)
         while state.idle < _MOST_IDLE:
             if state.smoothing and state.smoothing.advance.any():
                 _sharpen(run, shards, state, state.smoothing)
             if _stale(run, state):
-                shards.together(local.refresh, run.shape, state.stiffness, state.share)
+                shards.together(local.refresh, run.shape, state.smoothing, state.share)
                 state.refreshed_round, state.refreshed_objective = state.rounds, state.primal.sum()
             gain = _step(run, shards, state)
             _adapt(run, state, gain)
@@ -114,7 +111,7 @@ class QuasiNewton(Solver):
             yield found
 
 
-def _attach(run: Run, shards: ShardCalls, layout: VectorLayout) -> None:
+def _attach(run: Run, shards: TeamCalls, layout: VectorLayout) -> None:
     design = Design(layout, run.problem.bias, run.problem.n_outputs, run.shape.sparse)
     shards.prepare(local.attach, run.problem, layout, design)
 
@@ -145,30 +142,30 @@ def _stale(run: Run, state: QuasiNewtonState) -> bool:
     )
 
 
-def _step(run: Run, shards: ShardCalls, state: QuasiNewtonState) -> Array:
+def _step(run: Run, shards: TeamCalls, state: QuasiNewtonState) -> Array:
     """Returns about what it gains."""
-    problem, stiffness = run.problem, state.stiffness
+    problem, smoothing = run.problem, state.smoothing
     state.head_steps = state.head_steps + 1 if _head_holds_up_gap(run, state) else 0
     while True:
         mix = None if state.head_steps else _recall(problem, shards, state)
-        at_one, slopes = shards.together(local.aim, mix, stiffness)
+        at_one, slopes = shards.together(local.aim, mix, smoothing)
         first, l2_slope, l2_curvature = problem.total(slopes)
         if (first <= 1e-15 * state.primal).all() or not (mix and state.memory.count):
             break
         state.memory.count = 0  # it has misled, as it can while signs change
 
-    def slope_at(lengths: Array) -> Array:
-        return (
-            shards.map_reduce(local.slope, lengths, stiffness) + l2_slope + lengths * l2_curvature
-        )
+    def slopes_at(trials: Array) -> Array:
+        (lengths,) = trials
+        return shards.map_reduce(local.slope, lengths, smoothing) + l2_slope + trials * l2_curvature
 
     most = 1.0 if problem.kinked else np.inf  # a longer step would undo the zeros
-    lengths = step_length(slope_at, first, at_one + l2_slope + l2_curvature, most)
+    at_one = at_one + l2_slope + l2_curvature
+    lengths = step_lengths(slopes_at, first, at_one[None], most, _SEARCH)
     _arrive(run, shards, state, local.Move(lengths, state.improved, mix is not None))
     return np.where(lengths > 0, -0.5 * first * lengths, 0)
 
 
-def _recall(problem: Problem, shards: ShardCalls, state: QuasiNewtonState) -> tuple[Array, Array]:
+def _recall(problem: Problem, shards: TeamCalls, state: QuasiNewtonState) -> tuple[Array, Array]:
     """Have the slices find the rest r. Returns its scale γ, and the weights of the past steps."""
     memory, scale = state.memory, np.ones((1, 1))
     if memory.count:
@@ -179,10 +176,10 @@ def _recall(problem: Problem, shards: ShardCalls, state: QuasiNewtonState) -> tu
     return scale, memory.step_weights(weights, problem.total(with_falls.T).T)
 
 
-def _arrive(run: Run, shards: ShardCalls, state: QuasiNewtonState, move: local.Move | None) -> None:
+def _arrive(run: Run, shards: TeamCalls, state: QuasiNewtonState, move: local.Move | None) -> None:
     problem, memory, remembered = run.problem, state.memory, bool(move and move.remembered)
     filled = min(memory.count + remembered, memory.size)
-    rows, model = shards.together(local.arrive, move, state.stiffness, memory.next_slot, filled)
+    rows, model = shards.together(local.arrive, move, state.smoothing, memory.next_slot, filled)
     if remembered:
         memory.add(problem.total(model.steps_with_fall.T).T)
     state.steps_with_descent = problem.total(model.steps_with_descent.T).T
@@ -216,27 +213,27 @@ def _adapt(run: Run, state: QuasiNewtonState, gain: Array) -> None:
         (head, rest), kink = state.gaps, state.kink_gap
         # Heavy columns overstate the head's part, so it need not be as small as the rest.
         caught_up = (rest <= 0.5 * kink) & ((head <= 10 * kink) | (gain <= 1e-6 * kink))
-        smoothing.advance = caught_up & smoothing.could_advance(kink, state.primal, run.tol)
+        smoothing.decide(caught_up, kink, state.primal, run.tol)
         moving |= smoothing.advance
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:
         state.memory.count, state.refreshed_round, state.share = 0, -1, 4 * state.share
 
 
-def _sharpen(run: Run, shards: ShardCalls, state: QuasiNewtonState, smoothing: Smoothing) -> None:
-    shards.map(local.advance_multipliers, smoothing.stiffness, smoothing.advance)
+def _sharpen(run: Run, shards: TeamCalls, state: QuasiNewtonState, smoothing: Smoothing) -> None:
+    shards.map(local.advance_multipliers, smoothing)
     if state.rounds - state.advanced_round <= _QUICK:
-        smoothing.stiffness = smoothing.stiffness / np.where(smoothing.advance, SHARPEN, 1)
+        state.smoothing = smoothing.sharpened()
         state.memory.count = 0
     state.advanced_round, state.refreshed_round = state.rounds, -1
     _arrive(run, shards, state, None)
 
 
-def _bound(run: Run, shards: ShardCalls, state: QuasiNewtonState) -> Array:
+def _bound(run: Run, shards: TeamCalls, state: QuasiNewtonState) -> Array:
     """A lower bound on each optimum. It costs half a step, so far from the end it is mostly 0."""
     problem = run.problem
     guess = (state.gaps.sum(axis=1).max() + state.kink_gap.sum()) / 2
-    cheap = run.shape.nnz * problem.n_outputs < SMALL_ENTRIES // 64
+    cheap = run.shape.nnz * problem.n_outputs < SIZES.cheap // 64
     due = cheap or state.idle or state.rounds % _CERTIFY_EVERY == 1
     if not problem.has_gap or not (due or guess <= run.tol * state.primal.sum()):
         return np.zeros_like(state.primal)

@@ -13,8 +13,7 @@ from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.partition.columns import Margins, duals_at
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver
-from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
-from daskml_cocoa.runtime import Blocks, ShardCalls
+from daskml_cocoa.runtime import Blocks, TeamCalls
 
 from .steps import Schedule, StradsState, load_columns, receive_start, take_steps
 
@@ -25,7 +24,7 @@ _STEP_COLUMNS = 16
 _FEWEST_STEPS, _MOST_STEPS = 10, 250
 
 
-class Shotgun(Solver):
+class Shotgun(Solver[StradsState]):
     """Parallel coordinate descent on uniformly drawn features (Bradley et al., ICML 2011).
 
     Correlated features overshoot when they move at once. A step that fails to lower the objective
@@ -61,7 +60,9 @@ class Shotgun(Solver):
         self.n_blocks = n_blocks
 
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
-        return WorkingSet().obstacle(problem, shape)
+        if not (problem.kinked and problem.has_gap):
+            return "it needs an L1 penalty"
+        return None if problem.loss.smooth else "it needs a smooth loss"
 
     def by_columns(self, problem: Problem, shape: Shape) -> bool:
         return True
@@ -70,13 +71,13 @@ class Shotgun(Solver):
         auto = self.n_blocks == "auto"
         return data.column_blocks(Shape.of(data).few_blocks(1) if auto else int(self.n_blocks))
 
-    def start(self, run: Run, shards: ShardCalls, coef: Array) -> StradsState:
+    def start(self, run: Run, shards: TeamCalls, coef: Array) -> StradsState:
         margins = Margins.start(run, shards, coef)
         shards.map(receive_start, run.problem, sp.csc_array(coef))
         share = self._schedule(run.shape, len(shards)).largest_share
         return StradsState(margins.total(), margins.offsets, share)
 
-    def iterate(self, run: Run, shards: ShardCalls, state: StradsState) -> Iterator[Round]:
+    def iterate(self, run: Run, shards: TeamCalls, state: StradsState) -> Iterator[Round]:
         problem, rows, schedule = run.problem, run.rows(), self._schedule(run.shape, len(shards))
         shards.prepare(load_columns, problem, run.shape.n_features)
         while True:

@@ -7,6 +7,7 @@ import numpy as np
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.descent import descend
 from daskml_cocoa.linear.kernels.lines import combine, multiply
+from daskml_cocoa.linear.numerics.line_search import Search, penalty_slopes, step_lengths
 from daskml_cocoa.linear.partition.columns import best_intercepts, choose, duals_at
 from daskml_cocoa.linear.problem import Problem, Rows
 
@@ -17,6 +18,7 @@ _SPENT = 1e-3  # of all that the steps have gained: after a smaller one, other c
 _NEAR = 0.3  # of the tolerance: after a smaller gain, it is the bound that keeps the gap open
 _FAR = 0.05  # a relative gap above which Newton's model of the loss is soon to change
 _LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
+_SEARCH = Search(near=0.4, most_probes=30)
 _REACH = 2.0  # about the most that a Newton step on one column may move a margin
 
 
@@ -125,18 +127,18 @@ def _newton_step(
     (moved,) = combine(columns, (new - old)[None])
     shift = (residual.sum() - curvature @ moved) / curvature.sum() if problem.free_intercept else 0
 
-    def objective(length: float) -> float:
+    step, change = new - old, moved + shift
+
+    def slopes_at(trials: Array) -> Array:
         trial = margins.copy()
-        trial[own] += length * (moved + shift)
-        return float(
-            (loss.value(y, trial) @ cost).sum() + penalty.value(old + length * (new - old))
-        )
+        trial[own] += trials.item() * change
+        falling = cost * loss.dual(y, trial)[own] @ change
+        return penalty_slopes(penalty, old, step, trials[0])[None] - falling
 
     length = 1.0
     if not loss.quadratic:
-        before = objective(0.0) * (1 + 1e-14)
-        while length > 1e-9 and objective(length) > before:
-            length /= 2
-    point.coef[output, active] = new if length == 1 else old + length * (new - old)
+        first = penalty_slopes(penalty, old, step, np.zeros(1)) - residual @ change
+        length = step_lengths(slopes_at, first, slopes_at(np.ones((1, 1))), 1.0, _SEARCH).item()
+    point.coef[output, active] = new if length == 1 else old + length * step
     point.margins[output] += length * moved
     point.offsets[output] += length * shift
