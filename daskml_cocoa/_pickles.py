@@ -4,9 +4,10 @@ import inspect
 import pkgutil
 import sys
 from types import ModuleType
-from typing import Any
 
 from sklearn.base import BaseEstimator
+
+from ._migrations import VERSION, migrated
 
 #: Where the classes that a release's pickles name have gone, within the package.
 MOVED = {
@@ -22,10 +23,11 @@ MOVED = {
     "runtime.schema": "data.schema",
     "trees.forest": "trees.model.forest",
 }
+_VERSION_KEY = "_stored_version"
 
 
 class _MovedModule(ModuleType):
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):  # tools probe every module for `__file__` and the like
             raise AttributeError(name)
         moved = MOVED[self.__name__.removeprefix("daskml_cocoa.")]
@@ -37,9 +39,20 @@ sys.modules.update({name: _MovedModule(name) for name in map("daskml_cocoa.{}".f
 
 
 class PicklableEstimator(BaseEstimator):
-    """A parameter that was added after a pickle was written takes its default."""
+    """A pickle's parameters are migrated, and one that was added since takes its default."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __getstate__(self) -> dict[str, object]:
+        return {**super().__getstate__(), _VERSION_KEY: VERSION}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        version = state.get(_VERSION_KEY, 1)
+        assert isinstance(version, int)
+        if version > VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was pickled by a later release. Upgrade daskml-cocoa."
+            )
+        state = migrated(type(self), state, version)
+        state.pop(_VERSION_KEY, None)
         parameters = inspect.signature(type(self)).parameters.values()
         defaults = {
             each.name: each.default for each in parameters if each.default is not each.empty

@@ -1,49 +1,30 @@
 """Estimators to and from model files."""
 
-import os
-import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from numbers import Real
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from daskml_cocoa._files import File, StorageOptions, shown
 from daskml_cocoa._lazy import deferred
+from daskml_cocoa._migrations import VERSION
 from daskml_cocoa._pickles import PicklableEstimator
 from daskml_cocoa._sklearn import check_parameters, is_bookkeeping
+from daskml_cocoa._typing import Array
 from daskml_cocoa.io import model_file
-from daskml_cocoa.io.values import Decoder, Encoder, Unsaved
+from daskml_cocoa.io.values import Decoder, Encoder, Json, Unsaved
+
+from . import stored
 
 pipeline = deferred("sklearn.pipeline")
-
-# The only classes that a file can name. The names are part of the format; the modules are not.
-ESTIMATORS = {
-    name: f"daskml_cocoa:{name}"
-    for name in (
-        *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
-        *("LinearSVC", "LinearSVR", "LogisticRegression", "LogisticRegressionCV"),
-        *("LinearRegression", "RidgeCV", "PoissonRegressor", "GammaRegressor", "TweedieRegressor"),
-        "TableEncoder",
-        *("GBDTClassifier", "GBDTRanker", "GBDTRegressor", "LabelSpreading"),
-    )
-}
-RECORDS = {
-    "CoCoA": "daskml_cocoa.solvers:CoCoA",
-    "Strads": "daskml_cocoa.solvers:Strads",
-    "Shotgun": "daskml_cocoa.solvers:Shotgun",
-    "ParameterServer": "daskml_cocoa.solvers:ParameterServer",
-    "Schema": "daskml_cocoa.data:Schema",
-    "Forest": "daskml_cocoa.trees.model.forest:Forest",
-    **{
-        name: f"daskml_cocoa.data.table.encoding:{name}"
-        for name in ("Encoding", "Ignored", "Standardised", "OneHot", "Dated", "Hashed")
-    },
-}
 
 
 class SavableEstimator(PicklableEstimator):
     """A `BaseEstimator` with `save_model`. Inherit it in place of `BaseEstimator`."""
 
-    def save_model(self, path: str | os.PathLike[str]) -> None:
+    def save_model(self, path: File, *, storage_options: StorageOptions = None) -> None:
         """Write the fitted model to a file that `load_model` reads, without pickle.
 
         A parameter that is code, such as a callable or a cross-validation splitter, is saved by
@@ -51,12 +32,14 @@ class SavableEstimator(PicklableEstimator):
 
         Parameters
         ----------
-        path : str or path-like
-            The file to write. An existing file is replaced atomically.
+        path : str, path-like or binary file
+            A path, an fsspec URL or an open file. An existing file is replaced atomically.
+        storage_options : dict, optional
+            For the filesystem of a URL, such as its credentials.
         """
-        save_model(self, path)
+        save_model(self, path, storage_options=storage_options)
 
-    def _saved_attributes(self) -> dict[str, Any]:
+    def _saved_attributes(self) -> dict[str, object]:
         """Return the fitted state: all that is neither a parameter nor scikit-learn's own."""
         parameters = self.get_params(deep=False)
         return {
@@ -80,7 +63,9 @@ class SavableEstimator(PicklableEstimator):
         check_parameters(self)
 
 
-def save_model(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save_model(
+    estimator: BaseEstimator, path: File, *, storage_options: StorageOptions = None
+) -> None:
     """Write a fitted estimator, or a `Pipeline` of them, to a file that `load_model` reads.
 
     The file holds no pickle and no code, so every step must be one of this package's estimators.
@@ -88,8 +73,10 @@ def save_model(estimator: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     estimator : estimator or sklearn.pipeline.Pipeline
-    path : str or path-like
-        The file to write. An existing file is replaced atomically.
+    path : str, path-like or binary file
+        A path, an fsspec URL or an open file. An existing file is replaced atomically.
+    storage_options : dict, optional
+        For the filesystem of a URL, such as its credentials.
 
     Examples
     --------
@@ -102,12 +89,20 @@ def save_model(estimator: Any, path: str | os.PathLike[str]) -> None:
     ...     load_model(f"{folder}/steps.cocoa").predict([["b"]]).round(6)
     array([3.])
     """
-    encoder = Encoder(RECORDS)
+    encoder = Encoder(stored.name_of)
     document = _describe(estimator, encoder)
-    model_file.write(path, document, encoder.arrays)
+    try:
+        _build(document, encoder.arrays, VERSION)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"This model would not load again, so it is not saved: {error}. Undo what was changed "
+            "since its fit, or fit it again."
+        ) from error
+    private = any(each["attributes"].get("X_") is not None for each in _estimators(document))
+    model_file.write(path, document, encoder.arrays, storage_options, private)
 
 
-def _describe(estimator: Any, encoder: Encoder) -> dict[str, Any]:
+def _describe(estimator: BaseEstimator, encoder: Encoder) -> dict[str, Json]:
     name = type(estimator).__name__
     if type(estimator) is pipeline.Pipeline:
         parameters, attributes = estimator.get_params(deep=False), {}
@@ -116,10 +111,13 @@ def _describe(estimator: Any, encoder: Encoder) -> dict[str, Any]:
             [label, step if step in (None, "passthrough") else _describe(step, encoder)]
             for label, step in parameters.pop("steps")
         ]
-    elif name in ESTIMATORS and type(estimator) is pkgutil.resolve_name(ESTIMATORS[name]):
+    elif stored.name_of(type(estimator), stored.ESTIMATORS):
         check_is_fitted(estimator)
         parameters, attributes = estimator.get_params(deep=False), estimator._saved_attributes()
         steps = None
+        folder = parameters.get("checkpoint_dir")
+        if isinstance(folder, str) and shown(folder) != folder:  # a URL with credentials
+            parameters["checkpoint_dir"] = Unsaved(shown(folder))
     else:
         ours = isinstance(estimator, SavableEstimator)
         best = (
@@ -137,13 +135,20 @@ def _describe(estimator: Any, encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+def load_model(
+    path: File, *, storage_options: StorageOptions = None, max_bytes: int | None = None
+) -> Any:
     """Read the estimator or `Pipeline` that `save_model` wrote. No code from the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The model file.
+    path : str, path-like or binary file
+        A path, an fsspec URL or an open file.
+    storage_options : dict, optional
+        For the filesystem of a URL, such as its credentials.
+    max_bytes : int, optional
+        The most that the file may unpack to. By default, 512 MiB or 100 times its size, whichever
+        is more.
 
     Returns
     -------
@@ -153,7 +158,7 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is truncated, damaged, of another format or of a newer version.
+        If the file is truncated, damaged, too large, of another format or of a newer version.
 
     Examples
     --------
@@ -165,37 +170,49 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     ...     load_model(f"{folder}/ridge.cocoa").predict([[2.0]]).round(6)
     array([2.5])
     """
-    document, arrays = model_file.read(path)
+    if max_bytes is not None and not (isinstance(max_bytes, Real) and max_bytes > 0):
+        raise ValueError(f"max_bytes must be a positive number or None, not {max_bytes!r}.")
+    document: dict[str, Any]
+    document, arrays = model_file.read(path, storage_options, max_bytes)
     with model_file.refusing_damage(path):
-        unknown = sorted(set(_classes(document)) - {"Pipeline", *ESTIMATORS})
+        classes = {each["estimator"] for each in _estimators(document)}
+        unknown = sorted(classes - {"Pipeline", *stored.ESTIMATORS})
         if not unknown:
-            return _build(document, Decoder(RECORDS, arrays))
+            return _build(document, arrays, document["version"])
     raise ValueError(
-        f"{path} holds a {unknown[0]!r}, which this release does not know. The file is damaged, or "
-        "a later release wrote it: upgrade daskml-cocoa."
+        f"{shown(path)} holds a {unknown[0]!r}, which this release does not know. The file is "
+        "damaged, or a later release wrote it: upgrade daskml-cocoa."
     )
 
 
-def _classes(document: dict[str, Any]) -> Iterator[str]:
-    yield document["estimator"]
+def _estimators(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield document
     for _, step in document.get("steps", ()):
         if isinstance(step, dict):
-            yield from _classes(step)
+            yield from _estimators(step)
 
 
-def _build(document: dict[str, Any], decoder: Decoder) -> Any:
+def _build(document: dict[str, Any], arrays: Sequence[Array], version: int) -> BaseEstimator:
+    def record(name: str, fields: dict[str, object]) -> object:
+        return stored.build(stored.RECORDS[name], fields, version)
+
+    decoder = Decoder(record, arrays)
     parameters = decoder.decode_each(document["parameters"])
+    attributes = decoder.decode_each(document["attributes"])
     if document["estimator"] == "Pipeline":
         steps = [
-            (label, step if step in (None, "passthrough") else _build(step, decoder))
+            (label, step if step in (None, "passthrough") else _build(step, arrays, version))
             for label, step in document["steps"]
         ]
-        return pipeline.Pipeline(steps, **parameters)
-    kind = pkgutil.resolve_name(ESTIMATORS[document["estimator"]])
-    estimator = kind(**parameters)
-    for name, value in decoder.decode_each(document["attributes"]).items():
-        if callable(getattr(kind, name, None)) or name.startswith("__"):
-            raise ValueError(f"{name} is not a fitted attribute")
+        if attributes or not steps or not all(isinstance(label, str) for label, _ in steps):
+            raise ValueError("a pipeline needs named steps, and has no attributes")
+        chain = pipeline.Pipeline(steps, memory=None, **parameters)
+        check_parameters(chain)
+        return chain
+    estimator = stored.build(stored.ESTIMATORS[document["estimator"]], parameters, version)
+    assert isinstance(estimator, SavableEstimator)
+    stored.check_attributes(type(estimator), attributes)
+    for name, value in attributes.items():
         setattr(estimator, name, value)
     estimator._check_loaded()
     return estimator

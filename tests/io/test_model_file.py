@@ -171,8 +171,8 @@ def test_foreign_and_newer_files_are_refused(path):
         with pytest.raises(ValueError, match="not a daskml-cocoa model file"):
             load_model(path)
     clean_fit("Ridge").save_model(path)
-    rewrite(path, lambda document, _: document.update(version=2))
-    with pytest.raises(ValueError, match=r"version 2, which is newer.*Upgrade"):
+    rewrite(path, lambda document, _: document.update(version=99))
+    with pytest.raises(ValueError, match=r"version 99, which is newer.*Upgrade"):
         load_model(path)
 
 

@@ -13,9 +13,9 @@ from daskml_cocoa.io.values import Decoder, Encoder, Unsaved
 
 
 def round_trip(value, **options):
-    encoder = Encoder({})
+    encoder = Encoder(lambda kind: None)
     text = json.dumps(encoder.encode(value, **options), allow_nan=False)
-    return Decoder({}, encoder.arrays).decode(json.loads(text))
+    return Decoder(None, encoder.arrays).decode(json.loads(text))
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()

@@ -111,7 +111,8 @@ def test_a_checkpoint_restores_state_and_round(backend, tmp_path, monkeypatch):
         with Shards(data.row_blocks(3), 1) as shards:
             checkpoint.restore(shards)
             np.testing.assert_array_equal(shards.map(walk, 2.0), expected)
-    checkpoint.path.write_bytes(checkpoint.path.read_bytes()[:200])
+    (saved,) = tmp_path.iterdir()
+    saved.write_bytes(saved.read_bytes()[:200])
     with pytest.raises(ValueError, match="Delete it to start afresh"):
         checkpoint.load()
     checkpoint.finish()

@@ -8,12 +8,18 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
+from daskml_cocoa._files import spool
+from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.constants import Constants
 
-from . import snapshot
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from daskml_cocoa.runtime.cluster.backend import ClusterBackend
+
 
 # A loss repeats at most this much work, or as much as its rebuild takes anyway, or as much as keeps
 # snapshots under 1/40 of the time.
@@ -38,10 +44,10 @@ class Journal:
     def __init__(self, constants: Constants) -> None:
         self.rebuild_seconds = 0.0
         self._constants = constants
-        self._prepares: list[Any] = []
-        self._log = snapshot.spool()  # since the snapshot on disk
+        self._prepares: list[Array] = []
+        self._log = spool()  # since the snapshot on disk
         self._file: IO[bytes] | None = None
-        self._replicas: list[list[Any]] = []
+        self._replicas: list[list[Future]] = []
         self._disk, self._peers = _Mark(), _Mark()
 
     def record(self, call: Call, seconds: float, loading: bool) -> None:
@@ -60,7 +66,10 @@ class Journal:
         self._peers.seconds_since = math.inf
 
     def keep_short(
-        self, replicate: Callable[[], Any], save: Callable[[IO[bytes]], None], now: bool
+        self,
+        replicate: Callable[[], "list[list[Future]] | None"],
+        save: Callable[[IO[bytes]], None],
+        now: bool,
     ) -> None:
         """Take a snapshot, if one is due or wanted `now`."""
         least = max(_SNAPSHOT_SECONDS, _SNAPSHOT_REBUILDS * self.rebuild_seconds)
@@ -73,7 +82,7 @@ class Journal:
             self._replicas = replicas
             self._peers = _Mark(self._log.seek(0, 2), len(self._prepares))
         else:
-            save(file := snapshot.spool())
+            save(file := spool())
             self.start_from(file)
             self._disk.cost = time.monotonic() - began
         self._peers.cost = time.monotonic() - began
@@ -88,7 +97,7 @@ class Journal:
         self._log.truncate()
         self._disk, self._peers = (_Mark(0, len(self._prepares)) for _ in range(2))
 
-    def replay(self, backend: Any) -> None:
+    def replay(self, backend: "ClusterBackend") -> None:
         """Bring a new backend to where the last one was."""
         saved = [next((f for f in own if f.status == "finished"), None) for own in self._replicas]
         on_peers = bool(saved) and all(future is not None for future in saved)

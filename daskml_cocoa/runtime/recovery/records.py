@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -15,8 +14,8 @@ from daskml_cocoa.io.values import Decoder, Encoder
 
 T = TypeVar("T")
 
-# The only classes that a saved state can name, so that reading one runs no other code.
-_RECORDS: dict[str, str] = {}
+# By "module:class". A saved state can name only these, so that reading one runs no other code.
+_RECORDS: dict[str, type] = {}
 
 
 @dataclass_transform()
@@ -26,28 +25,32 @@ def record(kind: type[T]) -> type[T]:
     Its fields may be numbers, text, arrays, CSR matrices, other records, and lists, tuples and
     dicts of those.
     """
-    path = f"{kind.__module__}:{kind.__qualname__}"
-    if _RECORDS.setdefault(kind.__name__, path) != path:
-        raise TypeError(f"The record {path} has the name of {_RECORDS[kind.__name__]}.")
+    _RECORDS[_path(kind)] = kind
     return dataclass(eq=False)(kind)
 
 
-def to_arrays(state: Any) -> dict[str, Array]:
-    encoder = Encoder(_RECORDS)
+def to_arrays(state: object) -> dict[str, Array]:
+    encoder = Encoder(lambda kind: _path(kind) if _path(kind) in _RECORDS else None)
     document = np.frombuffer(json.dumps(encoder.encode(state)).encode(), np.uint8)
     return {"document": document, **{str(n): array for n, array in enumerate(encoder.arrays)}}
 
 
-@cache
-def _define_all() -> None:
-    """A new worker can be sent a state before any function from the module that defines it."""
-    package = Path(__file__).parents[2]
-    for path in sorted(package.rglob("*.py")):
-        if b"@record" in path.read_bytes().splitlines():
-            import_module(".".join(path.relative_to(package.parent).with_suffix("").parts))
-
-
 def from_arrays(saved: Mapping[str, Array]) -> Any:
-    _define_all()
     arrays = [saved[str(n)] for n in range(len(saved) - 1)]
-    return Decoder(_RECORDS, arrays).decode(json.loads(saved["document"].tobytes()))
+    return Decoder(_build, arrays).decode(json.loads(saved["document"].tobytes()))
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _build(path: str, fields: dict[str, object]) -> object:
+    """A new worker can be sent a state before any function from the module that defines it."""
+    module = path.partition(":")[0]
+    package, *within = module.split(".")
+    if package == "daskml_cocoa" and all(part.isidentifier() for part in within):
+        with suppress(ModuleNotFoundError):
+            import_module(module)
+    if path not in _RECORDS:
+        raise ValueError(f"{path} is not a record")
+    return _RECORDS[path](**fields)

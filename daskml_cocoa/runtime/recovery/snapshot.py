@@ -5,45 +5,39 @@ not grow with the data.
 """
 
 import io
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.io import archive
 from daskml_cocoa.runtime.shard import Shard, StatePiece
 
 from .records import from_arrays, to_arrays
 
 PIECE_BYTES = 4 << 20
-_SPOOL_BYTES = 8 << 20
 
 
-def spool() -> IO[bytes]:
-    """A temporary file, which stays in memory while it is small."""
-    return tempfile.SpooledTemporaryFile(_SPOOL_BYTES)
-
-
-def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, Any]) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
+def write(file: IO[bytes], pieces: Iterable[StatePiece], arrays: Mapping[str, ArrayLike]) -> None:
+    with zipfile.ZipFile(file, "w") as entries:
         for name, value in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
+            archive.write_array(entries, f"{name}.npy", value)
         for index, own in groupby(pieces, itemgetter(0)):
-            with archive.open(f"shard/{index}", "w", force_zip64=True) as member:
+            with entries.open(f"shard/{index}", "w", force_zip64=True) as member:
                 member.writelines(data for _, data in own)
 
 
 def verify(file: IO[bytes]) -> None:
     """Raise ValueError unless all that was written can be read back unchanged."""
     try:
-        with zipfile.ZipFile(file) as archive:
-            damaged, listed = archive.testzip(), len(archive.infolist())
+        with archive.opened(file) as entries:
+            damaged, listed = entries.testzip(), len(entries.infolist())
+    except archive.TooLarge:
+        raise
     except Exception as error:  # zipfile has a different one for almost every damaged field
         raise ValueError(f"it is damaged ({error})") from error
     if damaged is not None:
@@ -54,18 +48,20 @@ def verify(file: IO[bytes]) -> None:
         raise ValueError("its list of entries is damaged")
 
 
-def read(file: IO[bytes] | Path, prefix: str) -> dict[str, Array]:
+def read(file: IO[bytes], prefix: str) -> dict[str, Array]:
     """The arrays whose names begin so, without that beginning."""
-    if not isinstance(file, Path):
-        file.seek(0)
-    with np.load(file, allow_pickle=False) as archive:
-        return {n.removeprefix(prefix): archive[n] for n in archive.files if n.startswith(prefix)}
+    with archive.opened(file) as entries:
+        return {
+            name.removeprefix(prefix).removesuffix(".npy"): archive.read_array(entries, name)
+            for name in entries.namelist()
+            if name.startswith(prefix)
+        }
 
 
 def read_pieces(file: IO[bytes], indices: Iterable[int]) -> Iterator[StatePiece]:
-    with zipfile.ZipFile(file) as archive:
+    with zipfile.ZipFile(file) as entries:
         for index in indices:
-            with archive.open(f"shard/{index}") as member:
+            with entries.open(f"shard/{index}") as member:
                 yield from _in_pieces(index, member)
 
 

@@ -143,17 +143,18 @@ def test_a_flipped_byte_is_refused_by_name_unless_nothing_reads_it(step, tmp_pat
         shards.map(remember)
         saving = Checkpoint(tmp_path, "a fit")
         saving.offer(shards, lambda: ({"coef": np.arange(2)}, {"step": 4}))
-        whole, expected, refused = saving.path.read_bytes(), resume(), []
+        (saved,) = tmp_path.iterdir()
+        whole, expected, refused = saved.read_bytes(), resume(), []
         for position in range(0, len(whole), step):
             damaged = bytearray(whole)
             damaged[position] ^= 0xFF if position % 2 else 1 << position // 2 % 8
-            saving.path.write_bytes(damaged)
+            saved.write_bytes(damaged)
             try:
                 assert resume() == expected
             except ValueError as error:
                 refused.append(str(error))
     assert len(refused) > len(whole) / step / 2
-    assert all(str(saving.path) in message and "Delete it" in message for message in refused)
+    assert all(str(saved) in message and "Delete it" in message for message in refused)
 
 
 @pytest.mark.parametrize(
@@ -171,15 +172,14 @@ def test_a_full_disk_costs_a_warning_and_not_the_fit(backend, name, tmp_path, mo
 
     interrupted(model(), 2)
     (saved,) = tmp_path.iterdir()
-    kept, open_path = saved.read_bytes(), Path.open
+    kept = saved.read_bytes()
     with zipfile.ZipFile(saved) as archive:  # on a cluster, it ends in the first block's state
         states = [entry for entry in archive.infolist() if entry.filename.startswith("shard/")]
         room = states[0].header_offset if states else len(kept) // 2
     monkeypatch.setattr(
-        Path,
-        "open",
-        lambda path, mode="r", *args, **options: (
-            Filling(path, mode) if mode == "xb" else open_path(path, mode, *args, **options)
+        "builtins.open",
+        lambda path, mode="r", *args, **options: (Filling if mode == "xb" else io.open)(
+            path, mode, *args, **options
         ),
     )
 
@@ -198,7 +198,7 @@ def test_an_equal_fit_may_end_at_any_moment(moment, tmp_path, monkeypatch):
     def model():
         return MODELS["dual"]().set_params(checkpoint_dir=tmp_path)
 
-    owner, name = (Checkpoint, "restore") if moment == "load" else (os, "fsync")
+    owner, name = (Checkpoint, "restore") if moment == "load" else (Shards, "save")
     original, others = getattr(owner, name), []
 
     def after_the_other_fit(*args):
@@ -221,19 +221,19 @@ def test_no_file_is_open_when_it_is_replaced_or_removed(tmp_path, monkeypatch, c
     def strictly(action):
         def act(*paths):
             opened = {Path(file.path) for file in psutil.Process().open_files()}
-            assert not opened & {path.resolve() for path in paths}
+            assert not opened & {Path(path).resolve() for path in paths}
             touched.append(action.__name__)
             return action(*paths)
 
-        return lambda *paths, missing_ok=False: paths[0].exists() and act(*paths)
+        return act
 
     model = MODELS["dual"]().set_params(checkpoint_dir=tmp_path)
     interrupted(model, 3)
-    monkeypatch.setattr(Path, "replace", strictly(Path.replace))
-    monkeypatch.setattr(Path, "unlink", strictly(Path.unlink))
+    monkeypatch.setattr(os, "replace", strictly(os.replace))
+    monkeypatch.setattr(os, "remove", strictly(os.remove))
     MODELS["dual"]().set_params(checkpoint_dir=tmp_path).fit(X, y)
     assert "Resuming" in caplog.text
-    assert set(touched) == {"replace", "unlink"}
+    assert set(touched) == {"replace", "remove"}
 
 
 def fixture_fit(folder):
