@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -92,7 +93,9 @@ def test_a_fit_goes_on_from_a_released_checkpoint(folder, tmp_path):
     assert_allclose(scores(resumed.fit(X, y)), scores(cold), atol=0.01)
     assert not list(tmp_path.iterdir())
     if name in TREES:
-        assert counter.rounds <= cold.n_estimators - 1
+        with np.load(next(folder.iterdir())) as saved:
+            n_saved = len(saved["model/tree_starts"]) - 1
+        assert counter.rounds == cold.n_estimators - n_saved + 1  # the fit's end is reported too
     else:
         assert resumed.history_["primal"][0] < 0.9 * cold.history_["primal"][0]
 
