@@ -1,6 +1,5 @@
 """What all estimators share: reading data, fitting all or nothing, and predicting by block."""
 
-import inspect
 import numbers
 import os
 from collections.abc import Callable, Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -33,8 +32,6 @@ COMMON_CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
     "checkpoint_dir": [str, os.PathLike, None],
 }
-# These cannot change a model, so a checkpoint outlives a change to them.
-_INCIDENTAL = {"verbose", "checkpoint_dir", "n_jobs", "external_memory", "copy_X", "random_state"}
 
 
 class ColumnReader(SavableEstimator):
@@ -66,7 +63,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     _raw: ClassVar[bool] = False  # whether X may hold NaN, strings and categories
     _reads_few_rows_quickly: ClassVar[bool] = True  # which leaves BLAS with all its threads
     _offset_name: ClassVar[str | None] = None  # the argument that adds to each row's margin
-    _needs_offset = False  # whether `fit` was given it, which models of release 0.3 do not record
+    _needs_offset: bool = False  # whether `fit` had one, which release 0.3 did not record
     random_state: Any
     checkpoint_dir: str | os.PathLike[str] | None
 
@@ -212,7 +209,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         """This fit's checkpoint. `more` is what else decides the model, such as a warm start."""
         if self.checkpoint_dir is None:
             return None
-        return Checkpoint(self.checkpoint_dir, _identify([self, seed, data.fingerprint(), *more]))
+        return Checkpoint(self.checkpoint_dir, [self, seed, data.fingerprint(), *more])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -228,24 +225,6 @@ def _without_rows(X: Data, default_width: int) -> Data:
     import pandas as pd
 
     return pd.DataFrame(np.empty((0, len(X.columns))), columns=X.columns)
-
-
-def _identify(value: Any) -> str:
-    """Text that differs whenever values do. Defaults are left out, as later releases add some."""
-    if isinstance(value, BaseEstimator):
-        defaults = inspect.signature(type(value)).parameters
-        given = {name: _identify(v) for name, v in value.get_params(deep=False).items()}
-        changed = {
-            name: text
-            for name, text in given.items()
-            if name not in _INCIDENTAL and text != _identify(defaults[name].default)
-        }
-        return f"{type(value).__name__}{changed}"
-    if isinstance(value, list | tuple):
-        return repr([_identify(item) for item in value])
-    if value is None or isinstance(value, str | bool | int | float):
-        return str(value)
-    return str(dask.base.tokenize(value))
 
 
 class Classifier(ClassifierMixin, Estimator):

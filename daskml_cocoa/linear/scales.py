@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data.moments import WeightedMoments
-from daskml_cocoa.runtime import Leader, Shard
+from daskml_cocoa.runtime import Leader, Shard, Shards
 
 from .kernels.descent import measure
 from .kernels.lines import (
@@ -20,43 +20,48 @@ from .kernels.lines import (
     writable,
 )
 from .partition.columns import targets_of
-from .trainer import Trainer
+from .solver import Shape
 
 # Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
 # more than so many entries, and never less than this share.
 _FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
 
 
-def standard_deviations(trainer: Trainer, columns: Array, exact: bool = False) -> Array:
+def standard_deviations(shards: Shards, shape: Shape, columns: Array, exact: bool = False) -> Array:
+    return column_moments(shards, shape, columns, exact).deviations()
+
+
+def column_moments(
+    shards: Shards, shape: Shape, columns: Array, exact: bool = False
+) -> WeightedMoments:
     """Of the columns with these sorted indices, under the sample weights."""
     if not len(columns):
-        return np.empty(0)
+        return WeightedMoments(1.0, np.empty(0), np.empty(0))
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
-    share = 1.0 if exact else max(rows / trainer.shape.n_rows, _LEAST_SHARE)
-    return trainer.shards.lead(column_deviations, columns, share, peek=True)
+    share = 1.0 if exact else max(rows / shape.n_rows, _LEAST_SHARE)
+    moments = shards.lead(column_deviations, columns, share, peek=True)
+    varying = moments.deviations() > 1e-13 * np.abs(moments.mean)  # by more than rounding
+    return moments._replace(squares=np.where(varying, moments.squares, 0.0))
 
 
-def column_deviations(leader: Leader, columns: Array, share: float) -> Array:
-    if targets := targets_of(leader):
-        return np.hstack(leader.peek(_block_deviations, columns, share, targets[1]))
-    moments = leader.map_reduce(_row_moments, columns, share, combine=WeightedMoments.merge)
-    return _deviations(moments)
-
-
-def _deviations(moments: WeightedMoments) -> Array:
-    """Zero for a constant column, of which only rounding is left."""
-    deviations = moments.deviations()
-    return np.where(deviations > 1e-13 * np.abs(moments.mean), deviations, 0.0)
+def column_deviations(leader: Leader, columns: Array, share: float) -> WeightedMoments:
+    if not (targets := targets_of(leader)):
+        return leader.map_reduce(_row_moments, columns, share, combine=WeightedMoments.merge)
+    parts = leader.peek(_block_moments, columns, share, targets.weight)
+    weights, means, squares = zip(*filter(None, parts), strict=True)
+    return WeightedMoments(weights[0], np.hstack(means), np.hstack(squares))
 
 
 def _row_moments(shard: Shard, columns: Array, share: float) -> WeightedMoments:
     return _moments(shard, columns, share, shard.block.weight)
 
 
-def _block_deviations(shard: Shard, columns: Array, share: float, weight: Array | None) -> Array:
+def _block_moments(
+    shard: Shard, columns: Array, share: float, weight: Array | None
+) -> WeightedMoments | None:
     own = columns - shard.block.start
     own = own[(own >= 0) & (own < shard.block.X.shape[1])]
-    return _deviations(_moments(shard, own, share, weight)) if len(own) else np.empty(0)
+    return _moments(shard, own, share, weight) if len(own) else None
 
 
 def _moments(shard: Shard, columns: Array, share: float, weight: Array | None) -> WeightedMoments:

@@ -1,6 +1,7 @@
 """What the linear estimators share: choosing and running a solver, and reading its result."""
 
 import inspect
+import sys
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from daskml_cocoa.data.lazy.offsets import without_zero
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
+from daskml_cocoa.linear.diagnostics.intercept import better_intercept
 from daskml_cocoa.linear.kernels.lines import multiply
 from daskml_cocoa.linear.objectives import PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
@@ -40,7 +42,7 @@ RATIO = Interval(Real, 0, 1, closed="both")
 SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
     "fit_intercept": ["boolean"],
-    "max_iter": [Interval(Integral, 1, None, closed="left"), None],
+    "max_iter": [Interval(Integral, 1, sys.maxsize, closed="both"), None],
     "solver": [StrOptions({"auto", *SOLVERS, *_SERIAL_SOLVERS}), Solver],
     "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
@@ -99,6 +101,7 @@ class LinearModel(Estimator):
     warm_start: bool
     penalty_factor: Any = None
     standardize: bool = False
+    _cost_scale: float | None = None  # of the fit's problem, by which `coef_table` knows its rows
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -167,7 +170,8 @@ class LinearModel(Estimator):
             check_unpenalised(problem.times(factors), data.schema)
         with self._trainer(data, problem.times(factors), solver) as trainer:
             if self.standardize:
-                deviations = standard_deviations(trainer, np.arange(data.n_features), exact=True)
+                columns = np.arange(data.n_features)
+                deviations = standard_deviations(trainer.shards, trainer.shape, columns, exact=True)
                 factors = penalty_factors(problem, given, deviations)
             yield trainer, factors
 
@@ -214,15 +218,35 @@ class LinearModel(Estimator):
         trainer.shards.send_once(*(g for g in problem.penalties if not g.uniform))
         checkpoint = self._checkpoint(data, trainer.seed, start)
         solution = trainer.solve(problem, start, report.observer(attributes), checkpoint)
+        if problem.penalise_intercept:
+            self._check_penalised_intercept(data, trainer, problem, solution)
         self.coef_, self.intercept_ = attributes(solution).values()
+        self._cost_scale = problem.scale
         self.dual_gap_, self.history_ = solution.gap, solution.history
         self.n_iter_: Any = len(solution.history["primal"])
         self.n_blocks_ = len(trainer.shards)
         self.solver_ = solution.solver
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
-        self._column_scales = used, standard_deviations(trainer, used)  # for plots, which have no X
+        # For plots, which have no X.
+        self._column_scales = used, standard_deviations(trainer.shards, trainer.shape, used)
         if solution.short:
             self._warn_not_converged(solution.history["primal"][-1])
+
+    def _check_penalised_intercept(
+        self, data: Dataset, trainer: Trainer, problem: Problem, solution: Solution
+    ) -> None:
+        def solve(other: Problem) -> Array:
+            with self._trainer(data, other, choose("auto", other, trainer.shape)) as second:
+                return second.solve(other).coef
+
+        if (needed := better_intercept(trainer, problem, solution, solve)) is not None:
+            scaling = 10 ** np.ceil(np.log10(max(needed, 10 * problem.bias)))
+            raise ValueError(
+                f"{type(self).__name__} penalises the intercept, and that spoils this fit: a model "
+                f"with an intercept of about ±{needed:.3g} is far better. Subtract the mean from "
+                f"{'y and from ' * (problem.classes is None)}features that are far from zero, or "
+                f"weaken that penalty with intercept_scaling={scaling:g}."
+            )
 
     def _warn_not_converged(self, objective: float) -> None:
         reached = "with the gradient still too large"

@@ -1,22 +1,29 @@
 """`coef_table`: standard errors, tests and intervals for a fitted model."""
 
-import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.linear.inference import Estimates, estimate
+from daskml_cocoa.linear.diagnostics.inference import FAR, Estimates, WeightType, estimate
+from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.scales import standard_deviations
 from daskml_cocoa.linear.solvers.newton.solver import Newton
+from daskml_cocoa.linear.trainer import Trainer
 
 from .base import LinearModel
 from .penalty_factor import name_columns
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MOST_FEATURES = 5000
-_FAR = 0.5  # standard errors between a coefficient and the optimum
+# Another sample of n rows moves the objective by about 1 / √n, and rounding by far less than this.
+_SAME_OBJECTIVE = 1e-5
+_OTHER_ROWS = "Pass the X, y, sample_weight and offset of the fit, and leave its parameters alone"
 
 
 class WithCoefTable(LinearModel):
@@ -28,19 +35,24 @@ class WithCoefTable(LinearModel):
         y: Data,
         sample_weight: Data = None,
         offset: Data = None,
-        cov: str = "model",
-    ) -> Any:
-        """Standard errors, two-sided Wald tests and 95% intervals, from one pass over the data.
+        cov: Literal["robust", "model"] = "robust",
+        weight_type: WeightType | None = None,
+    ) -> "pd.DataFrame":
+        """Standard errors, two-sided Wald tests and 95% intervals.
 
         It is for one target or two classes, and a fit without an L1 term.
 
         Parameters
         ----------
         X, y, sample_weight, offset
-            As they were given to `fit`. A weight of 3 counts as three independent rows.
-        cov : {"model", "robust"}, default="model"
-            "model" trusts the family's variance, and estimates the dispersion where that is not
-            fixed at 1. "robust" is the sandwich estimate (HC0), which needs only the right mean.
+            As they were given to `fit`. Any others are refused.
+        cov : {"robust", "model"}, default="robust"
+            "robust" is the sandwich estimate (HC0), which needs only the right mean. "model" trusts
+            the family's variance, and estimates the dispersion where that is not fixed at 1.
+        weight_type : {"frequency", "precision"}, default=None
+            Whether a weight of 3 stands for three independent rows, or for one row with a third of
+            the variance. None is "frequency" if the weights are whole numbers, and in a Poisson
+            model `y` is too.
 
         Returns
         -------
@@ -52,27 +64,24 @@ class WithCoefTable(LinearModel):
 
         if cov not in ("model", "robust"):
             raise ValueError(f"cov must be 'model' or 'robust'. Got {cov!r}.")
+        if weight_type not in (None, "frequency", "precision"):
+            raise ValueError(
+                f"weight_type must be 'frequency' or 'precision'. Got {weight_type!r}."
+            )
         with self._reading(X, y, sample_weight, offset) as data:
             problem = self._problem(data)
             self._check_inference(data, problem, cov)
-            last = np.ravel(self.intercept_) / (problem.bias or 1)
-            coef = np.append(self._coef_rows()[0], last)
+            coef = np.append(self._coef_rows()[0], np.ravel(self.intercept_) / (problem.bias or 1))
             with self._training(data, problem, Newton()) as (trainer, factors):
-                found = trainer.shards.lead(estimate, problem.times(factors), coef, cov == "robust")
-            if len(found.collinear):
-                raise ValueError(
-                    f"Standard errors are not defined, because column "
-                    f"{name_columns(data.schema, found.collinear)} is constant, or collinear with "
-                    "the others named or the intercept. Drop one column of each such group, such "
-                    "as a base level of each category with TableEncoder(drop='most_frequent')."
-                )
-            scale = self._dispersion(found, data) if cov == "model" else 1.0
+                problem = problem.times(factors)
+                self._check_same_rows(trainer, problem, coef)
+                options = cov == "robust", self._has_dispersion(), weight_type
+                found = trainer.shards.lead(estimate, problem, coef, *options)
+                _check_estimates(found, data, trainer)
 
         units = np.append(np.ones(len(coef) - 1), problem.bias)
         order = np.roll(np.arange(len(coef)), 1)[0 if problem.bias else 1 :]
-        se = np.sqrt(scale * np.maximum(found.variances, 0))
-        _warn_if_not_optimal(found.step[order], se[order], coef[order])
-        coef, se = (units * coef)[order], (units * se)[order]
+        coef, se = (units * coef)[order], (units * np.sqrt(found.variances))[order]
         with np.errstate(divide="ignore", invalid="ignore"):  # as after a perfect fit
             z = coef / se
         schema, margin = data.schema, ndtri(0.975) * se
@@ -83,16 +92,6 @@ class WithCoefTable(LinearModel):
 
     def _has_dispersion(self) -> bool:
         return True
-
-    def _dispersion(self, found: Estimates, data: Dataset) -> float:
-        if not self._has_dispersion():
-            return 1.0
-        if (spare := data.total_weight - found.parameters) < 1e-6:
-            raise ValueError(
-                f"The dispersion cannot be estimated for {found.parameters:.4g} coefficients from "
-                f"a total weight of {data.total_weight:.4g}. Weights count as numbers of rows."
-            )
-        return found.pearson / spare
 
     def _check_inference(self, data: Dataset, problem: Problem, cov: str) -> None:
         if problem.kinked:
@@ -111,12 +110,51 @@ class WithCoefTable(LinearModel):
         if problem.class_weight is not None and cov == "model":
             raise ValueError("class_weight changes the likelihood, so use cov='robust'.")
 
+    def _check_same_rows(self, trainer: Trainer, problem: Problem, coef: Array) -> None:
+        """The fit's objective identifies its rows, in any order. A model set by hand has none."""
+        if not hasattr(self, "history_"):
+            return
+        (now,), (at_zero,) = (
+            sum_over_rows(trainer.shards, Problem.loss_value, problem, each[None])
+            for each in (coef, 0 * coef)
+        )
+        now += problem.penalty_value(coef[None, problem.penalised])[0]
+        then = self.history_["primal"][-1]
+        rounding = 1e-12 * np.nan_to_num(at_zero, posinf=0) + np.nan_to_num(self.dual_gap_)
+        # An objective that is a mean stays the same if all the rows are repeated, unlike its scale.
+        repeated = not np.isclose(self._cost_scale or problem.scale, problem.scale, atol=0)
+        if repeated or not abs(now - then) <= _SAME_OBJECTIVE * then + rounding:
+            raise ValueError(f"These are other rows than the model was fitted on. {_OTHER_ROWS}.")
 
-def _warn_if_not_optimal(step: Array, se: Array, coef: Array) -> None:
-    far = np.abs(step) > _FAR * se + 1e-7 * np.abs(coef).max()
-    if far.any():
-        warnings.warn(
-            f"{far.sum()} coefficients are over {_FAR} standard errors from the optimum for this "
-            "data. Pass the X, y, sample_weight and offset of the fit, or fit with a lower tol.",
-            stacklevel=3,
+
+def _check_estimates(found: Estimates, data: Dataset, trainer: Trainer) -> None:
+    if found.runaway is not None:
+        columns = np.arange(data.n_features)
+        deviations = standard_deviations(trainer.shards, trainer.shape, columns, exact=True)
+        moves = np.abs(found.runaway[:-1]) * deviations
+        moving = columns[moves >= 1e-3 * moves.max()]  # the others have settled
+        raise ValueError(
+            f"Standard errors are not defined, because of separation by column "
+            f"{name_columns(data.schema, moving)}: it picks out rows of one class only, or whose y "
+            "is always 0, so the best coefficient is infinite. Merge that level with another, drop "
+            "its rows, or fit with a penalty."
+        )
+    if len(found.singular):
+        collinear = found.singular[found.singular < data.n_features]
+        raise ValueError(
+            f"Standard errors are not defined, because column "
+            f"{name_columns(data.schema, collinear)} is constant, or collinear with the others "
+            "named or the intercept. Drop one column of each such group, such as a base level of "
+            "each category with TableEncoder(drop='most_frequent')."
+        )
+    if np.isnan(found.variances).any():
+        raise ValueError(
+            f"The variance cannot be estimated from {data.n_rows:,} rows with a total weight of "
+            f"{data.total_weight:.4g}, which leave no residuals. Fit fewer coefficients. A Poisson "
+            "or logistic model can use cov='model' instead."
+        )
+    if found.far:
+        raise ValueError(
+            f"Coefficients are over {FAR} standard errors from the optimum for these rows. "
+            f"{_OTHER_ROWS}, or fit with a lower tol or a higher max_iter."
         )

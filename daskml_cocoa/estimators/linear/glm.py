@@ -10,7 +10,7 @@ from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Predictor, Regressor
-from daskml_cocoa.linear.deviance import deviances
+from daskml_cocoa.linear.diagnostics.deviance import deviances
 from daskml_cocoa.linear.objectives import Loss, elastic_net
 from daskml_cocoa.linear.objectives.tweedie import tweedie
 from daskml_cocoa.linear.problem import Problem

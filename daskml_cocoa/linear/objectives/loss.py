@@ -106,6 +106,10 @@ class Loss(ABC):
         """The curvature's expectation under the model."""
         return self.curvature(y, margin)
 
+    def observed_curvature(self, y: Array, margin: Array) -> Array:
+        """The second derivative, even of a loss that is not convex."""
+        return self.curvature(y, margin)
+
     def curvature_near(self, mean: float) -> float:
         """`typical_curvature`, for rows with this mean target."""
         return self.typical_curvature

@@ -106,6 +106,9 @@ class Tweedie(Loss):
     def information(self, y: Array, margin: Array) -> Array:
         return np.ones_like(margin) if self.power == 2 else _exp((2 - self.power) * margin)
 
+    def observed_curvature(self, y: Array, margin: Array) -> Array:
+        return self.information(y, margin) + (self.power - 1) * self.dual(y, margin)
+
     def curvature_near(self, mean: float) -> float:
         return max(mean, _TINY) ** (2 - self.power)
 
@@ -256,6 +259,9 @@ class IdentityTweedie(Loss):
 
     def curvature(self, y: Array, margin: Array) -> Array:
         return self.information(y, margin)
+
+    def observed_curvature(self, y: Array, margin: Array) -> Array:
+        return self.information(y, margin) + self.power * self.dual(y, margin) / margin
 
     def dual_value(self, y: Array, dual: Array) -> Array:
         return np.full(dual.shape, -np.inf)  # no bound is known

@@ -4,11 +4,10 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Loss
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.runtime import Shard, Shards
-
-from .objectives import ElasticNetPenalty, Loss
-from .partition.rows import CentredProblem
-from .problem import Problem
 
 
 def deviances(data: Dataset, loss: Loss, coef: Array, threads: int | None) -> tuple[float, float]:

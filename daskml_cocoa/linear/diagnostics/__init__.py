@@ -1,0 +1,1 @@
+"""What fitted coefficients are worth on some rows: deviances, standard errors and checks."""
