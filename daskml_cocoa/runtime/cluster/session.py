@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import dask
 import dask.threaded
 import numpy as np
+from dask.base import named_schedulers
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
@@ -69,6 +70,21 @@ def _in_task() -> bool:
     return True
 
 
+def _local_scheduler() -> Callable[..., Any] | None:
+    """The scheduler of this machine that Dask's settings ask for, if any."""
+    chosen = dask.config.get("scheduler", None)
+    return named_schedulers.get(chosen.lower()) if isinstance(chosen, str) else None
+
+
+def _synchronous() -> bool:
+    """Whether Dask itself would pass over a client, and run every task on this thread."""
+    return _local_scheduler() is named_schedulers["synchronous"]
+
+
+def _compute_here(graph: Any, keys: list[Any]) -> Sequence[Any]:
+    return (_local_scheduler() or dask.threaded.get)(graph, keys)
+
+
 class Session:
     """Owns futures, and releases them on exit: a traceback would otherwise keep them alive."""
 
@@ -85,7 +101,7 @@ class Session:
     def __enter__(self) -> Self:
         if _in_task():  # as in a grid search on joblib's Dask backend: give up the task's thread
             self.client = self._exit.enter_context(worker_client())
-        else:
+        elif not _synchronous():
             try:
                 self.client = Client.current()
             except ValueError:
@@ -102,7 +118,7 @@ class Session:
     def evaluate(self, graph: Any, keys: list[Any], may_spill: Container[Any] = ()) -> list[Any]:
         """Compute these keys, once: to `RemoteChunk`s on a cluster, and otherwise to values."""
         if self.client is None:
-            return list(dask.threaded.get(graph, keys))
+            return list(_compute_here(graph, keys))
         self._read([])
         with self.connection.explaining():
             losses = Losses(self.connection)
@@ -115,7 +131,7 @@ class Session:
     def compute(self, graph: Any, key: Any) -> Any:
         """The value of one key, in this process."""
         if self.client is None:
-            return dask.threaded.get(graph, key)
+            return _compute_here(graph, [key])[0]
         with self.connection.explaining():
             futures = self.client.get(graph, [key], sync=False)
         try:
