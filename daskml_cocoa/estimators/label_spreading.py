@@ -184,7 +184,7 @@ class LabelSpreading(Classifier):
         self.X_ = None
         if self.kernel != "precomputed":
             # A shuffle on disk may not give the rows in this order again, and has run here anyway.
-            stays = dask.is_dask_collection(X) and not shuffles.on_disk(X)
+            stays = dask.is_dask_collection(X) and not shuffles.pending(X)
             self.X_ = X if stays else in_memory(X, data.schema)
         self._n_blocks = max(1, -(-data.nbytes // BLOCK_BYTES)) if self.kernel == "knn" else 1
 

@@ -1,7 +1,6 @@
 """Building an adjacency matrix from a list of edges."""
 
 import numbers
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal
@@ -12,11 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data._dask import shuffles
+from daskml_cocoa.data.lazy.pairing import side_by_side
 
 from .adjacency import MAX_VERTICES
 
 _MAX_ROW_BLOCKS = 64  # splitting the edges takes one task for each partition and row block
+
+_NAMES = ("source", "target", "weight")
 
 EdgeList = tuple[Array, Array, Array]
 
@@ -83,30 +84,8 @@ def _aligned(columns: list[Data]) -> list[list[Any]]:
     """Cut the columns at the same places, into parts of one delayed value per column."""
     if any(dask.is_dask_collection(column) and column.ndim != 1 for column in columns):
         raise ValueError("source, target and weight must each have one dimension.")
-    if all(hasattr(column, "to_dask_array") for column in columns):
-        # Unoptimised, as fusing may give columns of one table different partitions.
-        parts = [shuffles.unoptimised(column) for column in columns]
-        if len(set(map(len, parts))) == 1:
-            return [list(part) for part in zip(*parts, strict=True)]
-    if any(dask.is_dask_collection(column) and shuffles.pending(column) for column in columns):
-        warnings.warn(
-            f"Each source may be paired with the wrong target or weight. {shuffles.REMEDY}, or "
-            "give them all as lazy columns of df, and not as arrays.",
-            stacklevel=3,
-        )
-    arrays = [_with_known_chunks(column) for column in columns]
-    _check_lengths([len(array) for array in arrays])
-    chunks = max((array.chunks for array in arrays), key=lambda chunks: len(chunks[0]))
-    parts = [array.rechunk(chunks).to_delayed() for array in arrays]
-    return [list(part) for part in zip(*parts, strict=True)]
-
-
-def _with_known_chunks(column: Data) -> da.Array:
-    if hasattr(column, "to_dask_array"):
-        return column.to_dask_array(lengths=True)
-    if not dask.is_dask_collection(column):
-        return da.from_array(np.asarray(column), chunks=-1)
-    return column.copy().compute_chunk_sizes() if np.isnan(column.size) else column
+    columns = [each if hasattr(each, "ndim") else np.asarray(each) for each in columns]
+    return side_by_side(_NAMES[: len(columns)], columns, _check_lengths)
 
 
 def _check_lengths(lengths: Sequence[int]) -> None:
@@ -132,7 +111,7 @@ def _highest_vertex(columns: Sequence[Data]) -> int | ValueError:
         _check_lengths([len(array) for array in arrays])
         if len(arrays[0]) == 0:
             return -1
-        for name, values in zip(("source", "target", "weight"), arrays, strict=False):
+        for name, values in zip(_NAMES, arrays, strict=False):
             _check_column(name, values)
     except ValueError as fault:
         return fault

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-import dask
 import numpy as np
 
 from daskml_cocoa._typing import Array, Data
@@ -75,9 +74,9 @@ def run(
         By default one a chunk of A, after merging tiny chunks and halving those above 128 MB.
     external_memory : path or list of paths, optional
         Folders on each worker from which to stream the edges. Vertex data stays in memory.
-    checkpoint_dir : path, optional
+    checkpoint_dir : path or URL, optional
         Where to save progress, so that the same call resumes. The file is named by the graph,
-        the data, these options and the program's class name and attributes.
+        the data, these options and the program's attributes and code.
     verbose : bool, default=False
         Show a progress bar.
     callback : callable, optional
@@ -112,9 +111,8 @@ def run(
         )
         checkpoint = None
         if checkpoint_dir is not None:
-            identity = type(program).__qualname__, vars(program), data, bounds, consistency
-            token = dask.base.tokenize(identity, max_supersteps)
-            checkpoint = Checkpoint(checkpoint_dir, graph.fingerprint() + token)
+            identity = graph.fingerprint(), program, data, bounds, consistency, max_supersteps
+            checkpoint = Checkpoint(checkpoint_dir, identity)
         shards, show = stack.enter_context(Shards(blocks)), None
         if verbose:
             show = stack.enter_context(progress_bar(type(program).__name__, max_supersteps))

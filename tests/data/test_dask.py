@@ -6,8 +6,10 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
+from dask.dataframe.dask_expr._merge import Merge
+from dask.dataframe.dask_expr._shuffle import ShuffleBase
 
-from daskml_cocoa.data._dask import expressions, shuffles
+from daskml_cocoa.data._dask import expressions, lineage, shuffles
 
 TABLE = pd.DataFrame({"id": range(60), "k": [0, 1, 2, 3, 4] * 12})
 
@@ -16,7 +18,7 @@ def graph_of(data):
     return data.to_delayed(optimize_graph=False)[0].dask
 
 
-@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+@pytest.mark.parametrize("method", ["disk", "simple", "tasks", "p2p"])
 def test_shuffles_are_known_by_the_names_of_their_tasks(method):
     df = dd.from_pandas(TABLE, 3)
     with dask.config.set({"dataframe.shuffle.method": method}):
@@ -24,9 +26,23 @@ def test_shuffles_are_known_by_the_names_of_their_tasks(method):
         for each in (df.shuffle("k"), df.sort_values("k"), df.set_index("k"), joined):
             for data in (each, each.values):
                 assert shuffles.pending(data)
-                assert shuffles.on_disk(data) == (method == "disk")
         assert [len(keys) for keys in shuffles.outputs(graph_of(df.shuffle("k"))).values()] == [3]
         assert shuffles.pending(df.merge(df.repartition(npartitions=2), on="k", broadcast=True))
+
+
+def test_a_shuffle_in_stages_is_known_by_its_last():
+    df = dd.from_pandas(TABLE, 9).shuffle("k", shuffle_method="tasks", max_branch=3)
+    assert [len(keys) for keys in shuffles.outputs(graph_of(df)).values()] == [9, 9]
+
+
+def test_dask_has_no_other_way_to_move_rows():
+    def with_own_tasks(kind):
+        below = {name for each in kind.__subclasses__() for name in with_own_tasks(each)}
+        return below | ({kind.__name__} if "_layer" in vars(kind) else set())
+
+    shuffling = {"ShuffleBase", "SimpleShuffle", "TaskShuffle", "DiskShuffle", "P2PShuffle"}
+    assert with_own_tasks(ShuffleBase) == shuffling
+    assert with_own_tasks(Merge) == {"HashJoinP2P", "BroadcastJoin"}
 
 
 def test_an_inner_merge_onto_one_partition_counts_as_a_shuffle():
@@ -61,15 +77,16 @@ def test_a_shuffle_keeps_the_order_of_rows_however_late_they_come(method, reques
 
 def test_frames_have_the_same_partitions_until_a_step_moves_rows_between_them():
     df = dd.from_pandas(TABLE, 3).shuffle("k")
-    assert expressions.same_partitions(df, df[["id"]].fillna(0))
-    assert not expressions.same_partitions(df, df.shuffle("id"))
-    assert not expressions.same_partitions(df, df.persist())
+    assert lineage.same_partitions(df, df[["id"]].fillna(0))
+    assert not lineage.same_partitions(df, df.shuffle("id"))
+    assert not lineage.same_partitions(df, df.persist())
 
 
 def test_a_predicted_column_shares_the_shuffle_of_its_frame():
     df = dd.from_pandas(TABLE.assign(spare=0), 3).shuffle("k").assign(twice=lambda df: 2 * df.id)
-    half = dask.delayed(lambda band: band[0].twice.to_numpy() / 2)
-    ids = df[["id"]]
-    both = ids.assign(half=expressions.column(ids, df[["twice"]], half, float, shuffled=True))
+    ids, empty = df[["id"]], pd.Series([], dtype=float)
+    inputs = [df[["twice"]], dask.delayed(2)]
+    half = expressions.column(ids, lambda _, X, n: X.twice.values / n, inputs, empty, True)
+    both = ids.assign(half=half)
     assert len(shuffles.outputs(graph_of(both.optimize()))) == 1
     assert both.compute().eval("id == half").all()

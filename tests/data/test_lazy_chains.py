@@ -1,7 +1,5 @@
 """Random chains of DataFrame steps over Parquet and CSV, against the same steps in pandas."""
 
-import warnings
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -90,24 +88,19 @@ def check_chain(files, form, steps, name):
         table, df = STEPS[step](table), STEPS[step](df)
     table = table.sort_values("id")
     given, in_memory = arguments(name, df), arguments(name, table)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*persist")
-        model, expected = make(name).fit(*given), make(name).fit(*in_memory)
-        assert model.score(*given) == pytest.approx(expected.score(*in_memory), abs=1e-5)
-        methods = [method for method in METHODS if hasattr(model, method)]
-        columns = {method: last_column(getattr(model, method)(given[0])) for method in methods}
-        beside = df.assign(**columns)[["id", *methods]].compute().sort_values("id")
+    model, expected = make(name).fit(*given), make(name).fit(*in_memory)
+    assert model.score(*given) == pytest.approx(expected.score(*in_memory), abs=1e-5)
+    methods = [method for method in METHODS if hasattr(model, method)]
+    columns = {method: last_column(getattr(model, method)(given[0])) for method in methods}
+    beside = df.assign(**columns)[["id", *methods]].compute().sort_values("id")
     assert_array_equal(beside.id, table.id)
     for method in methods:
         right = last_column(getattr(expected, method)(in_memory[0]))
         assert_allclose(beside[method], right, atol=1e-4, err_msg=method)
 
-    # As an array, the predictions are in the frame's order, or else a warning says so.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        alone = model.predict(given[0]).compute()
-    right = beside.set_index("id").predict
-    if any("persist" in str(warning.message) for warning in caught):
+    # Alone, the predictions are in the frame's order, or else they carry its index.
+    alone, right = model.predict(given[0]).compute(), beside.set_index("id").predict
+    if isinstance(alone, pd.Series):
         assert {"merge", "left merge", "broadcast", "shuffle", "sort", "set_index"} & set(steps)
         assert_allclose(np.sort(alone), np.sort(right), atol=1e-9)
     else:

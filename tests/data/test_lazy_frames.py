@@ -1,20 +1,21 @@
 """Rows of a lazy frame stay with their own targets, weights and predictions."""
 
 import pickle
-from contextlib import nullcontext
+import threading
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import r2_score
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
 
-from daskml_cocoa import GBDTRegressor, LabelSpreading, LogisticRegression, Ridge, graph
+from daskml_cocoa import LabelSpreading, LogisticRegression, Ridge, TableEncoder
 from tests.catalogue import ALL, CLASSIFIERS, GLMS, make
-
-pytestmark = pytest.mark.filterwarnings("error:.*persist")
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(rng.normal(size=(400, 8)), columns=list("abcdefgh"))
@@ -47,8 +48,8 @@ def exact():
     return Ridge(alpha=1e-12).fit(TABLE[AB], TABLE.y)
 
 
-def warns():
-    return pytest.warns(UserWarning, match=r"df\.persist\(\)")
+def refused():
+    return pytest.raises(ValueError, match=r"df\.persist\(\)")
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -110,70 +111,135 @@ def test_predictions_mix_with_other_arrays(exact):
     assert_allclose(TABLE.assign(p=p).p, TABLE.y, atol=1e-9)
 
 
-@pytest.mark.parametrize("use", [np.asarray, da.exp, lambda p: (p + 1).compute()])
-def test_shuffled_predictions_warn_when_they_leave_their_rows(use, stored, exact):
-    predicted = exact.predict(merged(stored)[AB])
-    with warns():
-        use(predicted)
+PLANS = {"files": lambda df: df, "filter": lambda df: df[df.c > -1], "merge": merged}
 
 
-def test_assigning_to_another_shuffle_warns(exact):
+@pytest.mark.parametrize("plan", PLANS)
+def test_predictions_are_operands_of_their_frames_columns(plan, stored, exact):
+    def results(df):
+        p, other = exact.predict(df[AB]), exact.predict(df[AB] / 2)
+        columns = {
+            "left": df.a - p,
+            "right": p - df.a,
+            "method": df.a.sub(p),
+            "ufunc": np.subtract(p, df.a) + np.maximum(df.b, p),
+            "compared": df.a < p,
+            "two models": p - other,
+            "centred": p - p.mean(),
+            "exp": (da if isinstance(p, da.Array) else np).exp(p),
+        }
+        return df.assign(**columns)[p > 0][["id", *columns]]
+
+    found = results(PLANS[plan](stored)).compute().sort_values("id", ignore_index=True)
+    expected = results(TABLE if plan == "merge" else PLANS[plan](TABLE))
+    pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
+
+
+def test_residuals_of_several_targets(stored):
+    model = Ridge(alpha=1e-12).fit(TABLE[AB], TABLE[["y", "a"]])
+    residuals = (stored[["y", "a"]] - model.predict(stored[AB])).compute()
+    assert list(residuals) == ["y", "a"]
+    assert_allclose(residuals, np.zeros((400, 2)), atol=1e-9)
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_reductions_over_each_rows_classes_are_columns(plan, stored):
+    model = LogisticRegression().fit(TABLE[AB], TABLE.k % 3)
+
+    def results(df):
+        p = model.predict_proba(df[AB])
+        columns = {"top": p.max(axis=1), "best": np.argmax(p, axis=-1), "mean": p @ np.arange(3)}
+        columns["share"] = (p[:, 1:] / p[:, 1:].sum(axis=1, keepdims=True))[:, 0]
+        return df.assign(**columns)[["id", *columns]]
+
+    found = results(PLANS[plan](stored)).compute()
+    assert len(found) == len(PLANS[plan](stored))
+    assert_allclose(found, results(TABLE).loc[found.id], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "GBDTClassifier", "LabelSpreading"])
+def test_string_labels_are_written_as_a_string_column(name, stored, tmp_path):
+    df = stored.assign(label=(stored.y > 0).map({True: "up", False: "down"}, meta=("label", str)))
+    model = LabelSpreading() if name == "LabelSpreading" else make(name)
+    p = model.fit(df[AB], df.label).predict(df[AB])
+    df.assign(p=p, sure=np.where(p == "up", "yes", "no")).to_parquet(tmp_path)
+    found = pd.read_parquet(tmp_path)
+    assert found.p.tolist() == model.predict(TABLE[AB]).tolist()
+    assert ((found.sure == "yes") == (found.p == "up")).all()
+
+
+def test_predictions_of_a_shuffled_frame_carry_its_index(exact, backend):
     df = dd.from_pandas(TABLE, 4).shuffle("k")
-    predicted = exact.predict(df[AB].persist())
-    with warns():
-        df.assign(p=predicted)
+    p = exact.predict(df[AB])
+    together, y = dask.compute(p, df.y)
+    assert_allclose(together.to_numpy(), y.to_numpy(), atol=1e-9)
+    for found in (together, (p + 0).compute(), p.persist().compute()):
+        assert_allclose(found.sort_index(), TABLE.y, atol=1e-9)
 
 
-@pytest.mark.parametrize("step", MERGE_AND_TWINS)
-def test_the_remedy_works_and_does_not_warn(step, stored, backend):
-    df = SHUFFLES[step](stored).persist()
-    model = Ridge(alpha=1e-12).fit(df[AB].to_dask_array(), df.y.compute())
-    assert_allclose(model.coef_, [2, -1])
-    assert_allclose(model.predict(df[AB].to_dask_array()).compute(), df.y.compute(), atol=1e-9)
+def test_reductions_of_shuffled_predictions_need_no_order(stored, exact):
+    df = merged(stored)
+    p = exact.predict(df[AB])
+    for total in (p.sum(), np.sum(p), da.sum(p), 400 * p.mean(axis=0)):
+        assert float(total) == pytest.approx(TABLE.y.sum())
+    assert ((df.y - p) ** 2).mean().compute() < 1e-18
+    assert len(p) == 400
 
 
-@pytest.mark.parametrize("frame", [False, pytest.param(True, marks=THOROUGH)])
-def test_arrays_from_one_merge_are_paired(frame, backend):
-    df = merged(dd.from_pandas(TABLE, 4))
-    X, y = df[AB] if frame else df[AB].to_dask_array(), df.y.to_dask_array()
-    model = Ridge(alpha=1e-12).fit(X, y, (df.c > 0).to_dask_array())
-    assert_allclose(model.coef_, [2, -1])
-    assert model.score(X, y) == pytest.approx(1)
-
-
-def test_arrays_that_no_shuffle_made_are_paired(stored):
-    df = stored[stored.c > 0]
-    model = Ridge(alpha=1e-12).fit(df[["a", "b", "c", "d", "e"]].values, df.y.values)
-    assert_allclose(model.coef_, [2, -1, 0, 0, 0], atol=1e-9)
-
-
-DOUBTFUL = {
-    "fused files": lambda df, model: Ridge().fit(df[AB], df.y.to_dask_array()),
-    "y in memory": lambda df, model: Ridge().fit(df[AB], df.y.compute()),
-    "weights": lambda df, model: Ridge().fit(df[AB], df.y, df.k.compute()),
-    "score": lambda df, model: model.score(df[AB], df.y.compute()),
-    "score of X in memory": lambda df, model: model.score(df[AB].compute(), df.y),
-    "eval_set": lambda df, model: GBDTRegressor(n_estimators=1).fit(
-        TABLE[AB], TABLE.y, eval_set=[(df[AB], df.y.compute())]
-    ),
+APART = {
+    "a metric": lambda df, p: r2_score(df.y, p),
+    "NumPy": lambda df, p: TABLE.y.to_numpy() - p,
+    "pandas": lambda df, p: TABLE.assign(p=p),
+    "a dask array": lambda df, p: df.y.values - p,
+    "a correlation": lambda df, p: np.corrcoef(p, df.y.values),
+    "a mask": lambda df, p: p[df.y.values > 0],
+    "another shuffle": lambda df, p: df.shuffle("id").assign(p=p),
+    "the frame, persisted later": lambda df, p: df.persist().y - p,
+    "a plain array made of them": lambda df, p: df.assign(p=da.where(p > 0, 1, 0)),
 }
 
 
-@pytest.mark.parametrize("case", DOUBTFUL)
-def test_rows_that_may_not_pair_up_warn(case, stored, exact):
-    with warns():
-        DOUBTFUL[case](merged(stored), exact)
+@pytest.mark.parametrize("case", APART)
+def test_shuffled_predictions_are_not_paired_with_rows_computed_apart(case, stored, exact):
+    df = merged(stored)
+    p = exact.predict(df[AB])
+    with refused():
+        APART[case](df, p)
 
 
-@pytest.mark.parametrize(
-    "step",
-    [*SHUFFLES.values(), lambda df: dd.from_pandas(pd.DataFrame({"k": range(50)}), 1).merge(df)],
-)
-def test_arrays_whose_files_are_fused_differently_are_paired_or_warn(step, stored, recwarn):
-    df = step(stored)
-    model = Ridge(alpha=1e-12).fit(df[list("abcdefg")].values, df.y.values)
-    warned = any("persist" in str(warning.message) for warning in recwarn)
-    assert warned != np.allclose(model.coef_[:2], [2, -1])
+def test_predictions_are_not_assigned_to_their_rows_in_another_order(exact):
+    df = dd.from_pandas(TABLE.set_index("id"), 4)
+    with refused():
+        df.shuffle("k").assign(p=exact.predict(df[AB]))
+    by_k = df.map_partitions(pd.DataFrame.sort_values, "k", clear_divisions=False)
+    with pytest.raises(ValueError, match="in another order"):
+        by_k.assign(p=exact.predict(df[AB])).compute()
+
+
+@pytest.mark.parametrize("step", ["set_index", "sort_values"])
+def test_predictions_in_an_order_without_ties_are_an_array_like_any_other(step, stored, exact):
+    df = getattr(stored, step)("c")
+    assert r2_score(df.y, exact.predict(df[AB])) == pytest.approx(1)
+
+
+def test_numpy_writes_predictions_into_its_own_memory(stored, exact):
+    out = np.empty(400)
+    np.clip(exact.predict(stored[AB]), 0, 1, out=out)
+    assert_allclose(out, TABLE.y.clip(0, 1), atol=1e-9)
+
+
+def test_the_synchronous_scheduler_is_honoured(backend):
+    threads = set()
+
+    def read(part):
+        threads.add(threading.current_thread())
+        return TABLE[100 * part : 100 * part + 100]
+
+    df = dd.from_map(read, range(4), meta=TABLE[:0])
+    with dask.config.set(scheduler="synchronous"):
+        steps = make_pipeline(TableEncoder(), Ridge(alpha=1e-12)).fit(df[AB], df.y)
+        assert steps.score(df[AB], df.y) == pytest.approx(1)
+    assert threads == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
@@ -200,14 +266,3 @@ def test_label_spreading_finds_its_shuffled_rows_again(stored, backend):
     found = df.assign(p=model.predict_proba(df[AB])[:, 1])[["id", "p"]].compute()
     assert_allclose(found.p, expected.predict_proba(TABLE[AB])[found.id, 1], atol=1e-6)
     assert model.score(df[AB], df.y > 0) == expected.score(TABLE[AB], TABLE.y > 0)
-
-
-@pytest.mark.parametrize("arrays", [False, True])
-def test_edges_from_a_merge_keep_their_two_ends(arrays):
-    df = merged(dd.from_pandas(TABLE, 4))
-    ends = [column.to_dask_array() if arrays else column for column in (df.id, df.k)]
-    with warns() if arrays else nullcontext():
-        found = graph.from_edges(*ends)
-    if not arrays:
-        expected = graph.from_edges(TABLE.id, TABLE.k)
-        assert_array_equal(found.compute().toarray(), expected.toarray())

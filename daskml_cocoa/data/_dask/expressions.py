@@ -1,27 +1,36 @@
-"""Predictions as a step of a lazy frame's plan, which Dask then optimises with the rest.
-
-Import it only once there is a lazy frame, because pandas is optional.
-"""
+"""Predictions as a step of a lazy frame's plan, which Dask then optimises with the rest."""
 
 import uuid
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, cached_property, wraps
+from typing import ClassVar
 
+import dask.array as da
+import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
-from dask.dataframe.dask_expr._expr import Blockwise, Elemwise, Tail, _DelayedExpr, are_co_aligned
+from dask.dataframe.dask_expr._collection import FrameBase
+from dask.dataframe.dask_expr._expr import Elemwise, Expr, Tail, _DelayedExpr
 from dask.dataframe.dask_expr.io.io import FromGraph
+from dask.delayed import Delayed
+from dask.typing import Key
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Data
+
+from .lineage import Frame, origin
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_OPERATORS = (*_ARITHMETIC, "and", "or", "xor")
+_TAKE_A_COLUMN = (
+    *(f"{side}{name}" for name in (*_ARITHMETIC, "div") for side in ("", "r")),
+    *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")),
+    *(form.format(name) for name in _COMPARISONS for form in ("{}", "__{}__")),
+    *("__getitem__", "assign", "where", "mask", "fillna", "corr", "cov", "groupby"),
+)
 
 
-def same_partitions(frame: Data, other: Data) -> bool:
-    """Whether two frames come, partition by partition, from the same source or shuffle."""
-    return bool(are_co_aligned(frame.expr, other.expr))
-
-
-def from_graph(like: Data, graph: dict[Any, Any], keys: list[Any]) -> Data:
+def from_graph(like: Frame, graph: Mapping[Key, object], keys: list[Key]) -> Frame:
     """A frame or series with the columns of `like`. Dask's would hash the data for a name."""
     divisions, token = (None,) * (len(keys) + 1), uuid.uuid4().hex
     return new_collection(
@@ -29,11 +38,51 @@ def from_graph(like: Data, graph: dict[Any, Any], keys: list[Any]) -> Data:
     )
 
 
-def column(frame: Data, features: Data, function: Any, dtype: Any, shuffled: bool) -> Data:
-    """A column for `frame`: the Delayed `function` of each partition of `features`, in a list."""
-    origin = _origin(features.expr) if shuffled else None
-    step = Predict(frame.index.expr, features.expr, DelayedFunction(function), dtype, origin)
-    return new_collection(step)
+def column(
+    frame: Frame,
+    function: Callable[..., Data],
+    inputs: Sequence[Frame | Delayed],
+    empty: pd.Series | pd.DataFrame,
+    shuffled: bool,
+) -> Frame:
+    """A column for `frame`: `function` of each partition's index, and of those of the inputs."""
+    steps = [DelayedValue(each) if isinstance(each, Delayed) else each.expr for each in inputs]
+    whole = origin(frame) if shuffled else None
+    return new_collection(Predict(frame.index.expr, function, empty, whole, *steps))
+
+
+@cache
+def intercept_arrays(convert: Callable[[da.Array, Frame], Data], ufuncs_to: type) -> None:
+    """Have the operators of Dask's frames pass each operand that is a dask array to `convert`.
+
+    They never defer to the other operand, and they pair any dask array by its fixed chunks. So
+    `df.y - predictions` has no other way to reach the predictions' own code. NumPy's ufuncs are
+    left to any operand of the type `ufuncs_to`.
+    """
+
+    def accepting(method: Callable[..., Data]) -> Callable[..., Data]:
+        @wraps(method)
+        def call(self: Frame, /, *args: object, **options: object) -> Data:
+            def operand(value: object) -> object:
+                return convert(value, self) if isinstance(value, da.Array) else value
+
+            return method(self, *map(operand, args), **{k: operand(v) for k, v in options.items()})
+
+        return call
+
+    def deferring(method: Callable[..., Data]) -> Callable[..., Data]:
+        @wraps(method)
+        def call(*args: object, **options: object) -> Data:
+            theirs = any(isinstance(arg, ufuncs_to) for arg in args)
+            return NotImplemented if theirs else method(*args, **options)
+
+        return call
+
+    for owner in (dd.Series, dd.DataFrame):
+        owner.__array_ufunc__ = deferring(owner.__array_ufunc__)
+    for owner in (FrameBase, dd.Series, dd.DataFrame):
+        for name in vars(owner).keys() & _TAKE_A_COLUMN:
+            setattr(owner, name, accepting(getattr(owner, name)))
 
 
 class Predict(Elemwise):
@@ -43,37 +92,31 @@ class Predict(Elemwise):
     copies may order rows differently. This step asks for all of `origin`, so there is only one.
     """
 
-    _parameters: ClassVar = ["labels", "features", "function", "result_type", "origin"]
+    _parameters: ClassVar = ["labels", "function", "empty", "origin"]  # and then the inputs
 
     @staticmethod
     def operation(
-        labels: Any, features: Any, function: Callable[[list[Any]], Array], *_: Any
-    ) -> pd.Series:
-        return pd.Series(function([features]), index=labels)
+        labels: pd.Index, function: Callable[..., Data], empty: Data, _: object, *inputs: object
+    ) -> Data:
+        values = function(labels, *inputs)
+        if empty.ndim == 1:
+            return pd.Series(values, labels, empty.dtype)
+        return pd.DataFrame(values, labels, empty.columns)
 
     @cached_property
-    def _meta(self) -> pd.Series:
-        return pd.Series([], index=self.labels._meta, dtype=self.result_type)
+    def _meta(self) -> Data:
+        return self.operand("empty").set_axis(self.labels._meta)
 
-    def _divisions(self) -> Any:
-        return self.labels.divisions  # the other inputs may have another index
+    def _divisions(self) -> tuple[object, ...]:
+        return tuple(self.labels.divisions)  # the other inputs may have another index
 
     @property
-    def _projection_columns(self) -> list[Any]:
-        return [*self.features.columns, *([] if self.origin is None else self.origin.columns)]
+    def _projection_columns(self) -> list[Hashable]:
+        return [name for step in self.dependencies()[1:] if step.ndim for name in step.columns]
 
 
-class DelayedFunction(_DelayedExpr):
+class DelayedValue(_DelayedExpr):
     """A Delayed value for all partitions. Dask spares one from `head`, but not from `tail`."""
 
-    def _simplify_up(self, parent: Any, dependents: Any) -> Any:
+    def _simplify_up(self, parent: Expr, dependents: object) -> Expr | None:
         return self if isinstance(parent, Tail) else None
-
-
-def _origin(step: Any) -> Any:
-    """The last step that moved rows between partitions."""
-    while isinstance(step, Blockwise) and (
-        inputs := [each for each in step.dependencies() if each.ndim]
-    ):
-        step = max(inputs, key=lambda each: each.npartitions)
-    return step

@@ -7,24 +7,22 @@ own. We know them by the private names of their tasks.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeAlias
 
 import dask
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, Layer
 from dask.task_spec import Task
+from dask.typing import Key
 
 from daskml_cocoa._typing import Data
+
+_PartitionKey: TypeAlias = tuple[str, int]
 
 _OUTPUT = re.compile(r"(stage-\d+-)?((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
 _DISK_WRITE = "shuffle-partition-"
 
-REMEDY = (
-    "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
-    "`df = df.persist()` after that step, before you take columns from df"
-)
 
-
-def unoptimised(data: Data) -> Any:
+def unoptimised(data: Data) -> Data:
     """The collection's chunks as Delayed values, with the tasks that it shares left as they are."""
     try:
         return data.to_delayed(optimize_graph=False)
@@ -35,10 +33,19 @@ def unoptimised(data: Data) -> Any:
             return data.to_delayed(optimize_graph=False)
 
 
-def outputs(graph: HighLevelGraph) -> dict[str, list[Any]]:
-    """The keys of the partitions that each shuffle yet to run will give, by the shuffle's name."""
+def outputs(graph: HighLevelGraph, frame: Data = None) -> dict[str, list[Key]]:
+    """The keys of the partitions that each shuffle yet to run will give, by the shuffle's name.
+
+    Given the `frame` whose graph it is, those that cannot affect its order are left out.
+    """
     tasks = [each for layer in graph.layers.values() for each in _tasks(layer)]
-    names = {key[0] for key, task in tasks if _OUTPUT.match(key[0]) or _joins_to_one(key, task)}
+    names = {name for name in {key[0] for key, _ in tasks} if _OUTPUT.match(name)}
+    names |= {key[0] for key, task in tasks if _joins_to_one(key, task)}
+    if names and frame is not None:
+        from .lineage import steps_behind_scalars
+
+        harmless = tuple(map(str, steps_behind_scalars(frame)))
+        names = {name for name in names if not name.endswith(harmless)}
     found = defaultdict(set)
     for key, _ in tasks:
         if key[0] in names:
@@ -48,13 +55,9 @@ def outputs(graph: HighLevelGraph) -> dict[str, list[Any]]:
 
 def pending(data: Data) -> bool:
     """Whether computing this collection would run a shuffle."""
-    return bool(outputs(_graph(data)))
-
-
-def on_disk(data: Data) -> bool:
-    """Whether it would run one of the kind that Dask uses without a client."""
-    layers = _graph(data).layers.values()
-    return any(key[0].startswith(_DISK_WRITE) for layer in layers for key, _ in _tasks(layer))
+    if hasattr(data, "to_dask_array"):
+        return bool(outputs(unoptimised(data)[0].dask, data))
+    return bool(outputs(data.dask))
 
 
 def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
@@ -77,11 +80,7 @@ def repeatable(graph: HighLevelGraph) -> HighLevelGraph:
     return HighLevelGraph(layers, graph.dependencies)
 
 
-def _graph(data: Data) -> HighLevelGraph:
-    return unoptimised(data)[0].dask if hasattr(data, "to_dask_array") else data.dask
-
-
-def _tasks(layer: Any) -> Iterator[tuple[Any, Any]]:
+def _tasks(layer: Layer) -> Iterator[tuple[_PartitionKey, object]]:
     if not layer.is_materialized():  # a frame's tasks always are
         return
     for key, task in layer.items():
@@ -90,7 +89,7 @@ def _tasks(layer: Any) -> Iterator[tuple[Any, Any]]:
             yield key, task
 
 
-def _joins_to_one(key: Any, task: Any) -> bool:
+def _joins_to_one(key: _PartitionKey, task: object) -> bool:
     """Whether this is the second partition of an inner merge whose left side has only one.
 
     That sorts each partition of the right side by the left, so the order depends on where Dask
@@ -104,5 +103,5 @@ def _joins_to_one(key: Any, task: Any) -> bool:
     return merges and task.args[0].key[1] == 0
 
 
-def _after(_previous: None, write: Callable[..., None], *args: Any) -> None:
+def _after(_previous: None, write: Callable[..., None], *args: object) -> None:
     write(*args)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -10,7 +9,7 @@ import dask.dataframe as dd
 from daskml_cocoa._typing import Data
 from daskml_cocoa.data._dask import expressions
 
-from .indexable import take_rows
+from .held import take_rows
 from .take import Chunks
 
 
@@ -23,7 +22,7 @@ class _KnownLengths:
     def __len__(self) -> int:
         return sum(self.partition_lengths)
 
-    def take(self, indices: Any, axis: int = 0) -> Data:
+    def take(self, indices: object, axis: int = 0) -> Data:
         """The rows, or columns, at these positions."""
         return self.iloc[indices] if axis in (0, "index") else self.iloc[:, indices]
 
@@ -31,25 +30,25 @@ class _KnownLengths:
     def iloc(self) -> "_ByPosition":
         return _ByPosition(self._by_position)
 
-    def _by_position(self, key: Any) -> Data:
+    def _by_position(self, key: object) -> Data:
         rows, *columns = key if isinstance(key, tuple) else (key,)
         data = self._same_rows(super().iloc[:, columns[0]]) if columns else self  # type: ignore[misc]
         if isinstance(rows, slice) and rows == slice(None):
             return data
-        return take_rows(data, self.partition_lengths, rows)
+        return indexable_frame(data, take_rows(data, self.partition_lengths, rows))
 
     def _same_rows(self, result: Data) -> Data:
         return _with_lengths(result, self.partition_lengths)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _unpickle, (super().__reduce__(), self.partition_lengths)
 
 
 @dataclass(frozen=True)
 class _ByPosition:
-    pick: Callable[[Any], Data]
+    pick: Callable[[object], Data]
 
-    def __getitem__(self, key: Any) -> Data:
+    def __getitem__(self, key: object) -> Data:
         return self.pick(key)
 
 
@@ -66,16 +65,16 @@ class IndexableFrame(_KnownLengths, dd.DataFrame):
     def shape(self) -> tuple[int, int]:
         return len(self), len(self.columns)
 
-    def __getitem__(self, key: Any) -> Data:
+    def __getitem__(self, key: object) -> Data:
         result = super().__getitem__(key)
         by_row = dask.is_dask_collection(key) or isinstance(key, slice)
         return result if by_row else self._same_rows(result)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Data:
         found = super().__getattr__(name)
         return self[name] if isinstance(found, dd.Series) and name in self.columns else found
 
-    def drop(self, *args: Any, **options: Any) -> Data:
+    def drop(self, *args: object, **options: object) -> Data:
         return self._same_rows(super().drop(*args, **options))  # Dask drops only columns
 
 
@@ -90,6 +89,8 @@ def _with_lengths(data: Data, lengths: tuple[int, ...]) -> Data:
     return result
 
 
-def _unpickle(reduced: Any, lengths: tuple[int, ...]) -> Data:
+def _unpickle(
+    reduced: tuple[Callable[..., Data], tuple[object, ...]], lengths: tuple[int, ...]
+) -> Data:
     rebuild, args = reduced
     return _with_lengths(rebuild(*args), lengths)

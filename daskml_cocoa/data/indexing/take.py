@@ -4,27 +4,28 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Data
 
-_DIRECT = 16  # chunks, up to which each sends its rows straight to every other
+_DIRECT = 16  # the most chunks to which one sends rows; fewer would move each row more often
 
 
 class Chunks(NamedTuple):
     """A collection as a graph, its chunks' keys row by row, and the length of each such band."""
 
-    graph: dict[Any, Any]
-    bands: list[list[Any]]
+    graph: dict[Key, object]
+    bands: list[list[Key]]
     lengths: tuple[int, ...]
 
 
-def positions(key: Any, n_rows: int) -> Array:
+def positions(key: object, n_rows: int) -> Array:
     """The rows that a slice, a mask or some integers pick."""
     if isinstance(key, slice):
         return np.arange(*key.indices(n_rows))
@@ -54,21 +55,20 @@ def take(chunks: Chunks, rows: Array) -> Chunks:
         return _move(
             chunks, [part for part in np.split(rows, rows.searchsorted(ends)) if len(part)]
         )
-    wanted = np.array_split(rows, min(n_chunks, len(rows)))
-    if n_chunks > _DIRECT:
-        # All to all would take n² tasks. By way of a chunk for each pair of groups it takes 2 n √n.
-        size = math.isqrt(n_chunks)
-        groups = [np.concatenate(wanted[i : i + size]) for i in range(0, len(wanted), size)]
-        ranks = [np.argsort(group, kind="stable") for group in groups]
-        stages, places, first = [], [], 0
-        for group, rank in zip(groups, ranks, strict=True):
-            rising = group[rank]
-            stages += np.split(rising, rising.searchsorted(ends[size - 1 :: size]))
-            places.append(first + np.argsort(rank))
-            first += len(group)
-        chunks = _move(chunks, [stage for stage in stages if len(stage)])
-        wanted = np.array_split(np.concatenate(places), len(wanted))
-    return _move(chunks, wanted)
+    bounds = np.cumsum([len(part) for part in np.array_split(rows, min(n_chunks, len(rows)))])
+    # All to all would take n² tasks, and a butterfly takes n log n: each stage sets one more digit
+    # of a row's chunk number to that of its destination.
+    n_stages = max(1, math.ceil(math.log(n_chunks, _DIRECT)))
+    base = math.ceil(n_chunks ** (1 / n_stages))
+    source = ends.searchsorted(rows, "right")
+    target = np.repeat(np.arange(len(bounds)), np.diff(bounds, prepend=0))
+    for unit in (base**digits for digits in range(n_stages - 1, 0, -1)):
+        halt = target - target % unit + source % unit
+        order = np.lexsort((rows, halt))
+        chunks = _move(chunks, np.split(rows[order], np.flatnonzero(np.diff(halt[order])) + 1))
+        rows = np.empty_like(rows)
+        rows[order] = np.arange(len(rows))
+    return _move(chunks, np.split(rows, bounds[:-1]))
 
 
 def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
@@ -76,7 +76,7 @@ def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
     name, graph = f"take-{uuid.uuid4().hex}", dict(chunks.graph)
     starts = np.cumsum([0, *chunks.lengths])
 
-    def add(function: Callable[..., Any], rows: Array, keys: list[Any]) -> Any:
+    def add(function: Callable[..., Data], rows: Array, keys: list[Key]) -> Key:
         key = (name, len(graph))
         graph[key] = Task(key, function, DataNode(None, _compact(rows)), *map(TaskRef, keys))
         return key
@@ -85,11 +85,13 @@ def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
     for rows in wanted:
         rank = np.argsort(rows, kind="stable")
         rising = rows[rank]
-        parts = np.split(rising, rising.searchsorted(starts[1:-1]))
-        used = [index for index, part in enumerate(parts) if len(part)] or [0]
+        owners = starts[1:-1].searchsorted(rising, "right")
+        firsts = np.flatnonzero(np.diff(owners)) + 1
+        parts = np.split(rising - starts[owners], firsts)
+        used = [chunks.bands[i] for i in (owners[[0, *firsts]] if len(rows) else [0])]
         band = []
-        for column in zip(*chunks.bands, strict=True):
-            pieces = [add(_pick, parts[index] - starts[index], [column[index]]) for index in used]
+        for column in zip(*used, strict=True):
+            pieces = [add(_pick, part, [key]) for part, key in zip(parts, column, strict=True)]
             whole = len(pieces) == 1 and in_order(rows)
             band.append(pieces[0] if whole else add(_join, np.argsort(rank), pieces))
         bands.append(band)
@@ -113,7 +115,7 @@ def _compact(rows: Array) -> slice | _Mask | Array:
     return rows.astype(np.min_scalar_type(rows.max()))
 
 
-def _pick(rows: slice | _Mask | Array, chunk: Any) -> Any:
+def _pick(rows: slice | _Mask | Array, chunk: Data) -> Data:
     if isinstance(rows, _Mask):
         rows = np.flatnonzero(np.unpackbits(rows.bits))
     elif not isinstance(rows, slice):
@@ -123,7 +125,7 @@ def _pick(rows: slice | _Mask | Array, chunk: Any) -> Any:
     return getattr(chunk, "iloc", chunk)[rows]
 
 
-def _join(rows: slice | _Mask | Array, *pieces: Any) -> Any:
+def _join(rows: slice | _Mask | Array, *pieces: Data) -> Data:
     if hasattr(pieces[0], "iloc"):
         from dask.dataframe.dispatch import concat  # which joins categories that differ
 

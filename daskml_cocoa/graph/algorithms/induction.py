@@ -90,7 +90,9 @@ def vote_on_workers(vote: Vote, rows: Data, n_blocks: int, X: Data, schema: Sche
             for queries, height in zip(*_lazy_blocks(X, schema), strict=True)
         ]
     )
-    return map_rows_later(dask.delayed(partial)(model.among_blocks, blocks), X, schema, array)
+    function = dask.delayed(partial)(model.among_blocks, blocks)
+    strings = vote.classes is not None and isinstance(vote.classes[0], str)
+    return map_rows_later(function, X, schema, array, strings)
 
 
 def in_memory(X: Data, schema: Schema) -> Matrix:
