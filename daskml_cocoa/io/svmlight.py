@@ -1,10 +1,10 @@
 """Read LIBSVM files in parallel, by byte range."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from operator import getitem
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import dask
 import dask.array as da
@@ -12,10 +12,11 @@ import numpy as np
 import scipy.sparse as sp
 from dask.base import tokenize
 
+from daskml_cocoa._files import Location, StorageOptions, shown
 from daskml_cocoa._typing import Array, Matrix
 
 from .svmlight_parser import MAX_INDEX, MalformedLine, ParsedLines, parse
-from .svmlight_spans import PathLike, Span, find_spans
+from .svmlight_spans import Span, find_spans
 
 
 class Summary(NamedTuple):
@@ -33,11 +34,11 @@ class Summary(NamedTuple):
 
 
 def read_svmlight(
-    path: PathLike | Sequence[PathLike],
+    path: Location | Sequence[Location],
     n_features: int | None = None,
     zero_based: bool | Literal["auto"] = "auto",
     blocksize: int | str | None = "32 MiB",
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions = None,
     query_id: bool = False,
 ) -> tuple[da.Array, ...]:
     """Read files in the LIBSVM (svmlight) format as Dask arrays.
@@ -49,13 +50,14 @@ def read_svmlight(
     ----------
     path : str, path-like or list of them
         Files, globs or fsspec URLs that every worker can open. A glob's files are read in
-        sorted order. Names that end in ``.gz``, ``.bz2``, ``.xz``, ``.lz4`` or ``.zip`` are
-        decompressed.
+        sorted order, without hidden ones. Names that end in ``.gz``, ``.bz2``, ``.xz``, ``.lz4``
+        or ``.zip`` are decompressed.
     n_features : int, optional
         The width of `X`; by default, the least that holds every file. Give the training
         width when you read a test set.
     zero_based : bool or "auto", default="auto"
-        Whether the first column has index 0 or 1. ``"auto"`` means 0 if any file uses index 0.
+        Whether the first column has index 0 or 1. ``"auto"`` means 0 if any file uses index 0,
+        and otherwise 1. With `n_features`, files that would fit either way are refused.
     blocksize : int, str or None, default="32 MiB"
         Bytes of text in a block. ``None`` makes each file one block. So does compression, or a
         server that gives no size or no byte ranges.
@@ -76,7 +78,8 @@ def read_svmlight(
     Raises
     ------
     ValueError
-        For a malformed line or an index past `n_features`, naming the file and the line.
+        For a malformed line or an index past `n_features`, naming the file and the line. Also if
+        `zero_based` is needed.
 
     Examples
     --------
@@ -94,7 +97,7 @@ def read_svmlight(
         isinstance(n_features, Integral) and 0 < n_features <= MAX_INDEX + 1
     ):
         raise ValueError(f"n_features must be from 1 to {MAX_INDEX + 1}, not {n_features!r}.")
-    spans = find_spans(path, blocksize, storage_options or {})
+    spans = find_spans(path, blocksize, storage_options)
 
     base = 1 if zero_based in (False, "auto") else 0
     highest = MAX_INDEX if n_features is None else min(n_features - 1 + base, MAX_INDEX)
@@ -104,11 +107,26 @@ def read_svmlight(
     width = max(1, *(summary.highest + 1 - base for summary in summaries))
     if n_features is not None and width > n_features:
         _scan(spans, base, n_features - 1 + base)  # only now is the limit known: find the line
+    if zero_based == "auto" and base == 1 and n_features is not None:
+        _check_starts_at_1(max(summary.highest for summary in summaries), n_features)
 
     filled = [pair for pair in zip(spans, summaries, strict=True) if pair[1].n_rows]
     if not filled:
-        raise ValueError(f"{path} has no rows, only blank lines and comments. Check the path.")
+        raise ValueError(
+            f"{shown(spans[0].path)} has no rows, only blank lines or comments. Check the path."
+        )
     return _lazy_arrays(filled, base, int(n_features or width), query_id)
+
+
+def _check_starts_at_1(highest: int, n_features: int) -> None:
+    """A width means that the columns must match other data's, which a guess could shift."""
+    if 0 < highest < n_features:
+        raise ValueError(
+            f"The files use neither index 0 nor index {n_features}, so with n_features="
+            f"{n_features} their first column could be index 0 or 1. Pass zero_based=False if "
+            "indices start at 1, as LIBSVM's and Spark's do, or zero_based=True if they start at "
+            "0, as those of scikit-learn's dump_svmlight_file do."
+        )
 
 
 def _scan(spans: list[Span], lowest: int, highest: int, query_id: bool = False) -> list[Summary]:
@@ -123,11 +141,11 @@ def _scan(spans: list[Span], lowest: int, highest: int, query_id: bool = False) 
             lines_before = 0
         if isinstance(summary, MalformedLine):
             line, cause = summary.args
-            raise ValueError(f"{span.path}, line {lines_before + line}: {cause}.")
+            raise ValueError(f"{shown(span.path)}, line {lines_before + line}: {cause}.")
         if isinstance(summary, Exception):
             raise ValueError(
-                f"{span.path} cannot be read ({summary}). Check that it is complete, that its "
-                "ending names its compression, and that every worker can open it."
+                f"{shown(span.path)} cannot be read ({summary}). Check that it is complete, that "
+                "its ending names its compression, and that every worker can open it."
             ) from summary
         lines_before += summary.n_lines
     return list(summaries)
@@ -170,7 +188,9 @@ def _load(
 ) -> tuple[Matrix, Array, Array]:
     rows = parse(span.read(), query_id=query_id)
     if Summary.of(rows) != expected:
-        raise ValueError(f"{span.path} changed after read_svmlight was called. Call it again.")
+        raise ValueError(
+            f"{shown(span.path)} changed after read_svmlight was called. Call it again."
+        )
     indptr = rows.indptr.astype(np.int32 if len(rows.values) <= MAX_INDEX else np.int64)
     shape = (expected.n_rows, width)
     X = sp.csr_array((rows.values, rows.indices - base, indptr), shape)

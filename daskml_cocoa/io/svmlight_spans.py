@@ -3,11 +3,12 @@
 import codecs
 import io
 import os
+import posixpath
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import fsspec
@@ -16,14 +17,14 @@ from dask.utils import parse_bytes
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-PathLike = str | os.PathLike[str]
+from daskml_cocoa._files import Location, StorageOptions, shown
 
 
 @dataclass(frozen=True)
 class Span:
     """The lines of a file that begin in `start..stop`. `stop=None` is the whole file."""
 
-    filesystem: Any
+    filesystem: fsspec.AbstractFileSystem
     path: str
     version: str  # changes with what the filesystem says of the file
     start: int
@@ -54,21 +55,31 @@ class Span:
 
 
 def find_spans(
-    path: PathLike | Sequence[PathLike],
+    path: Location | Sequence[Location],
     blocksize: int | str | None,
-    storage_options: Mapping[str, Any],
+    storage_options: StorageOptions,
 ) -> list[Span]:
-    limit = None if blocksize is None else parse_bytes(blocksize)
-    if limit is not None and limit < 1:
-        raise ValueError(f"blocksize must be at least one byte, or None, not {blocksize!r}.")
+    limit = None if blocksize is None else _in_bytes(blocksize)
+    patterns = (
+        [path]
+        if isinstance(path, str | io.IOBase) or not isinstance(path, Iterable)
+        else list(path)
+    )
+    if not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
+        raise ValueError(
+            f"path must be a path, a glob, a URL or a list of them, not {path!r:.80}. Workers "
+            "cannot share an open file."
+        )
     spans: list[Span] = []
-    for pattern in [path] if isinstance(path, str | os.PathLike) else path:
-        filesystem, name = fsspec.url_to_fs(os.fspath(pattern), **storage_options)
-        names = [name] if filesystem.isfile(name) else sorted(filesystem.glob(name))
+    for pattern in patterns:
+        filesystem, name = fsspec.url_to_fs(os.fspath(pattern), **storage_options or {})
+        names = [name] if filesystem.isfile(name) else _visible_matches(filesystem, name)
         if not names:
             # Over HTTP, fsspec reports a refusal or a failed connection as absence.
             advice = " Check the address, and the credentials in storage_options."
-            raise FileNotFoundError(f"No file matches {pattern}.{advice * ('://' in str(pattern))}")
+            raise FileNotFoundError(
+                f"No file matches {shown(pattern)}.{advice * ('://' in str(pattern))}"
+            )
         for name in names:
             spans += _cut(filesystem, name, limit)
     if not spans:
@@ -76,7 +87,25 @@ def find_spans(
     return spans
 
 
-def _cut(filesystem: Any, name: str, limit: int | None) -> Iterator[Span]:
+def _in_bytes(blocksize: int | str) -> int:
+    with suppress(ValueError, TypeError, AttributeError, OverflowError):
+        if (size := parse_bytes(blocksize if isinstance(blocksize, str) else int(blocksize))) >= 1:
+            return int(size)
+    raise ValueError(
+        f"blocksize must be at least one byte, as in '32 MiB', or None, not {blocksize!r}."
+    )
+
+
+def _visible_matches(filesystem: fsspec.AbstractFileSystem, pattern: str) -> list[str]:
+    """As in a shell. Spark and macOS leave hidden files, such as `.part-0.crc`, beside the data."""
+
+    def is_hidden(name: str) -> bool:
+        return posixpath.basename(name).startswith(".")
+
+    return sorted(n for n in filesystem.glob(pattern) if is_hidden(pattern) or not is_hidden(n))
+
+
+def _cut(filesystem: fsspec.AbstractFileSystem, name: str, limit: int | None) -> Iterator[Span]:
     info = filesystem.info(name)
     if info["type"] == "directory":
         raise ValueError(f"{name} is a folder. Name its files, as in '{name}/*'.")
@@ -89,7 +118,7 @@ def _cut(filesystem: Any, name: str, limit: int | None) -> Iterator[Span]:
         yield Span(filesystem, name, version, start, stop)
 
 
-def _seeks(filesystem: Any, name: str, size: int) -> bool:
+def _seeks(filesystem: fsspec.AbstractFileSystem, name: str, size: int) -> bool:
     """Whether a read may begin anywhere. A server shows that only when asked for a range."""
     try:
         with filesystem.open(name, "rb") as file:

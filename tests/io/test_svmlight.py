@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import zipfile
 
@@ -68,15 +69,30 @@ def test_a_glob_of_plain_and_compressed_files_has_one_width_and_base(tmp_path, b
         assert_array_equal(y.compute(), np.concatenate(expected[1::2]))
 
 
-@pytest.mark.parametrize("options", [{"n_features": 9}, {"zero_based": True}, {"n_features": 4}])
+@pytest.mark.parametrize(
+    "options", [{"n_features": 9, "zero_based": False}, {"zero_based": True}, {"n_features": 4}]
+)
 def test_options_mean_what_they_do_in_scikit_learn(file, options):
     file.write_bytes(CLEAN)
     expected, _ = load_svmlight_file(file, **options)
     assert_array_equal(read_dense(file, **options)[0], expected.toarray())
 
 
-def test_an_empty_file_does_not_shift_the_columns_of_the_others(tmp_path):
+@pytest.mark.parametrize("zero_based", [True, False])
+@pytest.mark.parametrize("row", list(itertools.product([0, 7], repeat=3)))
+def test_a_test_file_keeps_its_columns_or_asks_where_they_start(file, row, zero_based):
+    dump_svmlight_file([[0, 0, 0], row], [0, 1], str(file), zero_based=zero_based)
+    if any(row) and not row[0 if zero_based else -1]:
+        with pytest.raises(ValueError, match=r"zero_based=False.*zero_based=True"):
+            read_svmlight(file, n_features=3, blocksize=4)
+    else:
+        assert_array_equal(read_dense(file, n_features=3, blocksize=4)[0][1], row)
+    assert_array_equal(read_dense(file, n_features=3, zero_based=zero_based)[0][1], row)
+
+
+def test_sparks_other_files_do_not_disturb_the_data(tmp_path):
     (tmp_path / "_SUCCESS").touch()
+    (tmp_path / ".part-0.crc").write_bytes(b"crc\0\0\0\2\0")
     (tmp_path / "part-0").write_bytes(CLEAN)
     assert_array_equal(read_dense(tmp_path / "*")[0], DENSE)
 
@@ -159,6 +175,8 @@ def test_unreadable_sources_are_refused(tmp_path):
         read_svmlight(tmp_path / "*.svm")
     with pytest.raises(ValueError, match="is a folder"):
         read_svmlight(tmp_path)
+    with pytest.raises(ValueError, match="path must be"):
+        read_svmlight(io.BytesIO(CLEAN))
     with pytest.raises(ValueError, match="list of files is empty"):
         read_svmlight([])
     (tmp_path / "cut.gz").write_bytes(gzip.compress(CLEAN)[:-12])
@@ -170,7 +188,15 @@ def test_unreadable_sources_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [{"n_features": 0}, {"n_features": 2.5}, {"zero_based": "yes"}, {"blocksize": 0}]
+    "option",
+    [
+        {"n_features": 0},
+        {"n_features": 2.5},
+        {"zero_based": "yes"},
+        {"blocksize": 0},
+        {"blocksize": "big"},
+        {"blocksize": [1]},
+    ],
 )
 def test_bad_options_are_refused(file, option):
     file.write_bytes(CLEAN)
