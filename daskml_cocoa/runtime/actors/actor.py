@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
-from distributed import get_worker
+from distributed import Client, Worker, get_worker
 
 from daskml_cocoa.runtime import _distributed
 
@@ -64,7 +64,7 @@ def _local_loop(pid: int) -> asyncio.AbstractEventLoop:
 class Caller:
     """Calls Actors from a client, from a worker, or within this process."""
 
-    def __init__(self, client: Any = None, worker: Any = None) -> None:
+    def __init__(self, client: Client | None = None, worker: Worker | None = None) -> None:
         self._node = node = client or worker
         self._loop = _local_loop(os.getpid()) if node is None else _distributed.event_loop(node)
 
@@ -73,11 +73,11 @@ class Caller:
         """The caller for a task of the cluster, or thread of the process, that has this Actor."""
         return cls(worker=None if address.worker is None else get_worker())
 
-    def submit(self, coroutine: Coroutine[Any, Any, T]) -> threads.Future[T]:
+    def submit(self, coroutine: Coroutine[object, None, T]) -> threads.Future[T]:
         """From any thread, start a coroutine on the loop where `call` may be awaited."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
-    async def call(self, address: Address, method: str, *args: Any) -> Any:
+    async def call(self, address: Address, method: str, *args: object) -> Any:
         message = pickle.dumps((method, args), protocol=5)
         try:
             reply = await self._deliver(address, message)

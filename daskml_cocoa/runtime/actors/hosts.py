@@ -7,10 +7,10 @@ from concurrent import futures as threads
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import cloudpickle
-from dask import is_dask_collection
+from dask import compute, is_dask_collection
 from distributed import Future, secede
 
 from daskml_cocoa.runtime import _distributed
@@ -19,6 +19,8 @@ from daskml_cocoa.runtime.cluster.session import Session, release
 from .actor import Actor, Address, Caller, local_actors
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+Task: TypeAlias = "Future | threads.Future[T]"
 Order: TypeAlias = tuple[str | None, Callable[[], Actor]]
 
 POLL_SECONDS = 0.05
@@ -31,7 +33,7 @@ class Hosts:
     def __init__(self) -> None:
         self._session = Session(limit_blas=False).__enter__()  # it stays open as the user works
         self._client = self._session.client
-        self._futures: dict[Address, Any] = {}
+        self._futures: dict[Address, Future] = {}
         self.caller = Caller(self._client)
 
     def workers(self) -> Sequence[str | None]:
@@ -86,18 +88,22 @@ class Hosts:
         release([self._futures.pop(address, None)])
 
     def run_all(
-        self, function: Callable[[int, Any], T], items: Sequence[Any]
+        self, function: Callable[[int, Item], T], items: Sequence[Item]
     ) -> Generator[dict[int, T], None, None]:
         """Run `function(position, item)` for all items at once, however few threads there are.
 
         Yields the results that are new, by position, and often none, so that no wait is blind.
         """
-        finished: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        finished: SimpleQueue[tuple[int, Task[T]]] = SimpleQueue()
+
+        def note(position: int, task: "Task[T]") -> None:
+            finished.put((position, task))
+
         launch = _on_threads if self._client is None else self._on_workers
         tasks = launch(function, items)
         try:
             for position, task in enumerate(tasks):
-                task.add_done_callback(lambda task, at=position: finished.put((at, task)))
+                task.add_done_callback(partial(note, position))
             left = len(tasks)
             while left:
                 news = []
@@ -116,7 +122,9 @@ class Hosts:
             self.stop(address)
         self._session.__exit__()
 
-    def _on_workers(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+    def _on_workers(
+        self, function: Callable[[int, Item], T], items: Sequence[Item]
+    ) -> "list[Task[T]]":
         workers, tasks = self.workers(), []
         for position, item in enumerate(items):
             if is_dask_collection(item):
@@ -132,12 +140,14 @@ class Hosts:
         return tasks
 
 
-def _on_threads(function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
-    def work(position: int, item: Any) -> Any:
-        return function(position, item.compute() if is_dask_collection(item) else item)
+def _on_threads(function: Callable[[int, Item], T], items: Sequence[Item]) -> "list[Task[T]]":
+    def work(position: int, item: Item) -> T:
+        return function(position, compute(item)[0] if is_dask_collection(item) else item)
 
     pool = threads.ThreadPoolExecutor(len(items) or 1)
-    tasks = [pool.submit(work, position, item) for position, item in enumerate(items)]
+    tasks: list[Task[T]] = [
+        pool.submit(work, position, item) for position, item in enumerate(items)
+    ]
     pool.shutdown(wait=False)
     return tasks
 
@@ -152,6 +162,6 @@ def _build(recipe: bytes, address: Address) -> Actor:
     return actor
 
 
-def _seceded(function: Callable[..., T], *args: Any) -> T:
+def _seceded(function: Callable[..., T], *args: object) -> T:
     secede()
     return function(*args)

@@ -11,13 +11,16 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Data
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _POSITION_STEP = 0x9E3779B97F4A7C15
 _MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
@@ -50,7 +53,7 @@ class Expected:
             )
 
 
-def digest(chunk: Any) -> bytes:
+def digest(chunk: Data) -> bytes:
     """One pass over a chunk, and none for an object that was read before."""
     if known := _digests.get(id(chunk)):
         return known
@@ -64,7 +67,7 @@ def digest(chunk: Any) -> bytes:
     return result
 
 
-def _arrays(chunk: Any) -> Iterator[Array]:
+def _arrays(chunk: Data) -> Iterator[Array]:
     """Arrays that together determine a chunk's values."""
     if sp.issparse(chunk):
         yield from _sparse_arrays(chunk)
@@ -86,7 +89,7 @@ def _arrays(chunk: Any) -> Iterator[Array]:
                 yield from _column_arrays(column)
 
 
-def _sparse_arrays(matrix: Any) -> Iterator[Array]:
+def _sparse_arrays(matrix: sp.sparray) -> Iterator[Array]:
     if matrix.format not in ("csr", "csc", "coo"):
         matrix = matrix.tocsr()
     if not matrix.has_canonical_format:  # SciPy may put the chunk itself in this form at any time
@@ -100,7 +103,7 @@ def _sparse_arrays(matrix: Any) -> Iterator[Array]:
         yield from (matrix.indices[: matrix.nnz], matrix.indptr)
 
 
-def _column_arrays(column: Any) -> Iterator[Array]:
+def _column_arrays(column: "pd.Series") -> Iterator[Array]:
     dtype = column.dtype
     if isinstance(dtype, np.dtype):
         yield column.to_numpy()
@@ -117,7 +120,7 @@ def _column_arrays(column: Any) -> Iterator[Array]:
         yield from (codes, np.asarray(levels))
 
 
-def _summarise(array: Array) -> Any:
+def _summarise(array: Array) -> object:
     """Plain Python values that differ whenever arrays of one shape do."""
     if array.dtype.kind == "f" and array.itemsize > 8:  # whose padding is arbitrary
         array = array.astype(np.float64)

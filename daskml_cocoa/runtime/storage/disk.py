@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from typing import IO, Any, Generic, NamedTuple, TypeVar
+from itertools import islice
+from typing import IO, Generic, NamedTuple, TypeVar
 
 import cloudpickle
 import lz4.frame
@@ -26,16 +27,18 @@ _WORTH_COMPRESSING = 0.75
 _SKELETON_BYTES = 1 << 14
 
 
-def as_folders(external_memory: Any) -> tuple[str, ...]:
+def as_folders(external_memory: object) -> tuple[str, ...]:
     """What a user gave as `external_memory`. None is no folders."""
     if external_memory is None:
         return ()
     folders = external_memory if isinstance(external_memory, list | tuple) else [external_memory]
-    if not folders or not all(isinstance(folder, str | os.PathLike) for folder in folders):
+    paths = tuple(os.fspath(each) for each in folders if isinstance(each, str | os.PathLike))
+    if not paths or len(paths) < len(folders) or any("://" in path for path in paths):
         raise ValueError(
-            f"external_memory must be a folder or a list of folders, not {external_memory!r}."
+            f"external_memory must be a folder or a list of folders on the workers' own disks, not "
+            f"{external_memory!r}."
         )
-    return tuple(map(os.fspath, folders))
+    return paths
 
 
 class _Extent(NamedTuple):
@@ -132,25 +135,29 @@ class DiskBlocks(Generic[T]):
     def close(self) -> None:
         self._cleanup.close()
 
-    def _load(self, position: int, read: Callable[[_Extent], Any]) -> T:
+    def _load(self, position: int, read: Callable[[_Extent], bytes | memoryview]) -> T:
         skeleton, extents = self._index[position]
         pickled = read(skeleton) if isinstance(skeleton, _Extent) else skeleton
         return pickle.loads(pickled, buffers=[read(extent) for extent in extents])
 
 
-def is_mapped(matrix: Any) -> bool:
+def is_mapped(matrix: object) -> bool:
     """Whether a dense or sparse matrix is a view of a `DiskBlocks` file."""
     return isinstance(_owner(getattr(matrix, "data", None)), _Mapping)
 
 
 def prefetched(blocks: Iterable[T]) -> Iterator[T]:
     """Iterate while another thread is already reading the next block."""
-    source, end = iter(blocks), object()
+    source = iter(blocks)
+
+    def take() -> list[T]:
+        return list(islice(source, 1))
+
     with ThreadPoolExecutor(1, thread_name_prefix="prefetch") as reader:
-        ahead: Any = reader.submit(next, source, end)
-        while (block := ahead.result()) is not end:
-            ahead = reader.submit(next, source, end)
-            yield block
+        ahead = reader.submit(take)
+        while taken := ahead.result():
+            ahead = reader.submit(take)
+            yield taken[0]
 
 
 @cache
@@ -177,18 +184,18 @@ def _explaining(folder: Folder) -> Iterator[None]:
         ) from error
 
 
-def _split(block: Any) -> tuple[bytes, list[pickle.PickleBuffer]]:
+def _split(block: object) -> tuple[bytes, list[pickle.PickleBuffer]]:
     buffers: list[pickle.PickleBuffer] = []
     return cloudpickle.dumps(block, protocol=5, buffer_callback=buffers.append), buffers
 
 
-def _owner(view: Any) -> Any:
+def _owner(view: object) -> object:
     while isinstance(view, memoryview | np.ndarray):
         view = view.obj if isinstance(view, memoryview) else view.base
     return view
 
 
-def drop_pages(array: Any) -> None:
+def drop_pages(array: object) -> None:
     """If it is mapped from a file, have it stop counting as memory until it is touched again."""
     if isinstance(owner := _owner(array), _Mapping) and hasattr(mmap, "MADV_DONTNEED"):
         owner.madvise(mmap.MADV_DONTNEED)
@@ -215,7 +222,7 @@ def _write(file: IO[bytes], compress: bool, raw: memoryview) -> _Extent:
     return extent
 
 
-def _map(extent: _Extent, access: int = mmap.ACCESS_READ) -> Any:
+def _map(extent: _Extent, access: int = mmap.ACCESS_READ) -> bytes | memoryview:
     if extent.size == 0:
         return b""
     lead = extent.offset % mmap.ALLOCATIONGRANULARITY
@@ -225,7 +232,7 @@ def _map(extent: _Extent, access: int = mmap.ACCESS_READ) -> Any:
     return lz4.frame.decompress(mapped) if extent.compressed else memoryview(mapped)[lead:]
 
 
-def _read(extent: _Extent) -> Any:
+def _read(extent: _Extent) -> bytes | memoryview:
     data = _map(extent)
     if isinstance(data, memoryview):  # so that it is the reading thread that waits for the disk
         np.frombuffer(data, np.uint8)[:: mmap.PAGESIZE].max()

@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from daskml_cocoa._typing import Array, Matrix
+
 from .disk import DiskBlocks, is_mapped
 
 
@@ -17,7 +19,7 @@ class Spilled:
     position: int
 
 
-def unspilled(value: Any) -> Any:
+def unspilled(value: object) -> Any:
     return value.file.read(value.position) if isinstance(value, Spilled) else value
 
 
@@ -27,10 +29,10 @@ class Spillable:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __set__(self, instance: Any, value: Any) -> None:
+    def __set__(self, instance: object, value: object) -> None:
         vars(instance)[self._name] = value
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else unspilled(vars(instance)[self._name])
 
 
@@ -38,12 +40,12 @@ class ArrayFile:
     """Arrays that are changed in place on disk, and mapped only while a view of them is in use."""
 
     def __init__(self, folder: str) -> None:
-        self._disk: DiskBlocks[Any] = DiskBlocks([folder], compress=False)
+        self._disk: DiskBlocks[Array] = DiskBlocks([folder], compress=False)
 
-    def hold(self, array: Any) -> Spilled:
+    def hold(self, array: Array) -> Spilled:
         return Spilled(self, self._disk.append(array))
 
-    def read(self, position: int) -> Any:
+    def read(self, position: int) -> Array:
         return self._disk.in_place(position)
 
 
@@ -59,21 +61,21 @@ class SpillFile:
     ) -> None:
         """`has_room(share)` tells whether the worker uses less than that share of its memory."""
         self.folder, self.has_room = folder, has_room
-        self._disk: DiskBlocks[Any] = DiskBlocks([folder], compress=False)
+        self._disk: DiskBlocks[Matrix] = DiskBlocks([folder], compress=False)
         self._most_mapped, self._share = threads + 1, share
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="read-ahead")
-        self._mapped: dict[int, Future[Any]] = {}  # the least recently wanted first
+        self._mapped: dict[int, Future[Matrix]] = {}  # the least recently wanted first
         self._successors: dict[int, int] = {}
         self._latest = -1
         self._lock = threading.Lock()
 
-    def hold(self, matrix: Any) -> Any:
+    def hold(self, matrix: Matrix) -> "Matrix | Spilled":
         """The matrix itself if there is room for it, and otherwise a `Spilled`."""
         if self.has_room(self._share) and not is_mapped(matrix):
             return matrix
         return Spilled(self, self._disk.append(matrix))
 
-    def read(self, position: int) -> Any:
+    def read(self, position: int) -> Matrix:
         with self._lock:
             wanted = self._request(position)
             if position != self._latest:
@@ -86,7 +88,7 @@ class SpillFile:
         self._mapped.clear()
         self._disk.close()
 
-    def _request(self, position: int) -> Future[Any]:
+    def _request(self, position: int) -> Future[Matrix]:
         known = self._mapped.pop(position, None)
         self._mapped[position] = known or self._reader.submit(self._disk.__getitem__, position)
         if len(self._mapped) > self._most_mapped:
