@@ -1,8 +1,9 @@
 """Estimators to and from model files."""
 
+import os
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -89,6 +90,8 @@ def save_model(
     ...     load_model(f"{folder}/steps.cocoa").predict([["b"]]).round(6)
     array([3.])
     """
+    if isinstance(estimator, str | os.PathLike):
+        raise ValueError("The model comes first: save_model(estimator, path).")
     encoder = Encoder(stored.name_of)
     document = _describe(estimator, encoder)
     try:
@@ -172,13 +175,12 @@ def load_model(
     """
     if max_bytes is not None and not (isinstance(max_bytes, Real) and max_bytes > 0):
         raise ValueError(f"max_bytes must be a positive number or None, not {max_bytes!r}.")
-    document: dict[str, Any]
     document, arrays = model_file.read(path, storage_options, max_bytes)
     with model_file.refusing_damage(path):
         classes = {each["estimator"] for each in _estimators(document)}
         unknown = sorted(classes - {"Pipeline", *stored.ESTIMATORS})
         if not unknown:
-            return _build(document, arrays, document["version"])
+            return _build(document, arrays, cast(int, document["version"]))
     raise ValueError(
         f"{shown(path)} holds a {unknown[0]!r}, which this release does not know. The file is "
         "damaged, or a later release wrote it: upgrade daskml-cocoa."

@@ -10,7 +10,7 @@ from typing import Annotated, get_type_hints
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._migrations import migrated
+from daskml_cocoa._migrations import VERSION, migrated
 from daskml_cocoa._sklearn import check_parameters
 from daskml_cocoa._typing import Array
 from daskml_cocoa.io import hints
@@ -47,7 +47,8 @@ def _are_numbers(values: object) -> bool:
 
 
 def _are_distinct(labels: Array) -> bool:
-    return labels.ndim == 1 and len(set(labels.tolist())) == len(labels) > 0
+    sound = labels.ndim == 1 and labels.dtype.kind != "c" and (labels == labels).all()
+    return bool(sound) and len(set(labels.tolist())) == len(labels) > 1
 
 
 Count = Annotated[int, lambda n: 0 <= n < 2**63]
@@ -64,6 +65,7 @@ _ATTRIBUTES: dict[str, object] = {
         np.ndarray, lambda names: all(isinstance(n, str) for n in names)
     ],
     "classes_": Annotated[np.ndarray | list, lambda labels: _are_distinct(np.asarray(labels))],
+    "_needs_offset": bool,
     "n_iter_": Count | Counts | None,
     # Linear models
     "coef_": Numbers,
@@ -94,6 +96,9 @@ _ATTRIBUTES: dict[str, object] = {
     "label_distributions_": Shares,
     "transduction_": np.ndarray,
 }
+# An earlier release may have let a fit have, or a user then set, other parameters that this one
+# refuses. Such a model must still open, and only its next fit needs them.
+_READ_BY_PREDICTIONS = {"n_jobs", "power", "link", "kernel", "gamma", "n_neighbors"}
 
 
 def name_of(kind: type, names: Mapping[str, str] = RECORDS) -> str | None:
@@ -109,7 +114,9 @@ def build(path: str, stored: Mapping[str, object], version: int) -> object:
     if dataclasses.is_dataclass(kind):
         hints.check(path.partition(":")[2], arguments, _field_hints(path))
     else:
-        check_parameters(kind(**{k: v for k, v in arguments.items() if not holds_unsaved(v)}))
+        names = arguments if version == VERSION else _READ_BY_PREDICTIONS & arguments.keys()
+        trial = kind(**{n: arguments[n] for n in names if not holds_unsaved(arguments[n])})
+        getattr(type(trial), "_check_parameters", check_parameters)(trial)
     return kind(**arguments)
 
 
@@ -125,6 +132,9 @@ def check_attributes(kind: type, attributes: Mapping[str, object]) -> None:
         for name, hint in inspect.get_annotations(base).items()
     }
     hints.check(kind.__name__, attributes, declared | _ATTRIBUTES)
+    names = getattr(attributes.get("_schema"), "names", None)
+    if names and tuple(np.asarray(attributes.get("feature_names_in_", names), object)) != names:
+        raise ValueError("feature_names_in_ does not match the schema")
 
 
 @cache

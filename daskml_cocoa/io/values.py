@@ -15,6 +15,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 
 from daskml_cocoa._typing import Array
 
@@ -43,6 +44,8 @@ class Unsaved:
 
 
 def holds_unsaved(value: object) -> bool:
+    if isinstance(value, BaseEstimator):
+        return holds_unsaved(value.get_params())
     if isinstance(value, dict):
         return holds_unsaved(list(value.items()))
     if isinstance(value, list | tuple):
@@ -132,7 +135,7 @@ class Decoder:
             case [("objects", {"shape": list(shape), "items": list(items)})] if -1 not in shape:
                 return np.fromiter(self.decode(items), object).reshape(shape)
             case [("csr", [data, indices, indptr, [int(height), int(width)]])]:
-                return _matrix(*self.decode([data, indices, indptr]), shape=(height, width))
+                return _matrix((height, width), *self.decode([data, indices, indptr]))
             case [("interval", [left, right, str(closed)])]:
                 import pandas as pd
 
@@ -152,13 +155,13 @@ class Decoder:
 
 
 def _mapping(pairs: list[Any]) -> dict[object, object]:
-    mapping = dict(pair for pair in pairs if isinstance(pair, list))
+    mapping: dict[object, object] = dict(pair for pair in pairs if isinstance(pair, list))
     if len(mapping) < len(pairs):
         raise ValueError("a mapping's entries are not pairs with distinct keys")
     return mapping
 
 
-def _matrix(data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> sp.csr_array:
+def _matrix(shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> sp.csr_array:
     """SciPy would round the indices, drop entries past the last row, and skip an empty matrix."""
     kinds = indices.dtype.kind + indptr.dtype.kind
     if kinds != "ii" or indptr[-1] != len(data) or (np.diff(indptr) < 0).any():

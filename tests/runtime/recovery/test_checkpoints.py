@@ -10,6 +10,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import psutil
 import pytest
@@ -234,6 +235,52 @@ def test_no_file_is_open_when_it_is_replaced_or_removed(tmp_path, monkeypatch, c
     MODELS["dual"]().set_params(checkpoint_dir=tmp_path).fit(X, y)
     assert "Resuming" in caplog.text
     assert set(touched) == {"replace", "remove"}
+
+
+def test_a_checkpoint_is_for_its_owner_alone(tmp_path):
+    interrupted(MODELS["dual"]().set_params(checkpoint_dir=tmp_path / "new/folder"), 3)
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "new/folder").iterdir()] == [0o600]
+
+
+@pytest.mark.parametrize("protocol", ["memory", "file"])
+@pytest.mark.parametrize("name", ["dual", "trees"])
+def test_a_fit_resumes_from_a_url(name, protocol, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    url = f"{protocol}://{tmp_path}/fits"
+    store, folder = fsspec.url_to_fs(url)
+    interrupted(MODELS[name]().set_params(checkpoint_dir=url), 3)
+    assert len(store.ls(folder)) == 1
+    resumed = MODELS[name]().set_params(checkpoint_dir=url).fit(X, y)
+    assert f"Resuming from {url}" in caplog.text
+    assert signature(resumed) == signature(MODELS[name]().fit(X, y))
+    assert not store.find(folder)
+    assert os.listdir() == ["fits"] * (protocol == "file")
+
+
+@pytest.mark.parametrize("name", ["dual", "trees", "folds"])
+@pytest.mark.parametrize("place", ["file", "file/below", "read-only", "unknown://bucket"])
+def test_a_folder_that_cannot_hold_a_checkpoint_is_refused_before_the_first_round(
+    name, place, tmp_path, monkeypatch
+):
+    def refusing(path, flags, *args, **options):  # as root may write in any folder
+        if "read-only" in os.fspath(path):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        return open_file(path, flags, *args, **options)
+
+    monkeypatch.chdir(tmp_path)
+    Path("file").touch()
+    open_file, counter = os.open, AtRound({})
+    monkeypatch.setattr(os, "open", refusing)
+    with pytest.raises(ValueError, match=f"checkpoint_dir='{place}' cannot hold"):
+        MODELS[name]().set_params(checkpoint_dir=place).set_callbacks(counter).fit(X, y)
+    assert counter.rounds <= 1  # the end of the fit is reported too
+
+
+def test_a_folder_that_is_removed_during_a_fit_is_made_again(tmp_path):
+    model = MODELS["dual"]().set_params(checkpoint_dir=tmp_path / "fits")
+    with pytest.raises(KeyboardInterrupt):
+        disturbed(model, X, y, {2: lambda: shutil.rmtree(tmp_path / "fits"), 4: crash})
+    assert len(list((tmp_path / "fits").iterdir())) == 1
 
 
 def fixture_fit(folder):
