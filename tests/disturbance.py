@@ -5,8 +5,14 @@ import numpy as np
 from sklearn.callback import FitCallback
 
 from daskml_cocoa import ElasticNet, GBDTClassifier, Lasso, LassoCV, LinearSVC, LogisticRegression
-from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
+from daskml_cocoa.linear.plan import Plan, Reserve, Stage, StallRule
+from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.solvers import CoCoA
+
+
+def with_reserve(solver, patience):
+    return Plan((Stage(solver),), Reserve(InteriorPoint(), StallRule(patience, 0.25)))
+
 
 MODELS = {
     "dual": lambda: LinearSVC(C=0.02, loss="hinge", solver=CoCoA(n_blocks=8)),
@@ -15,7 +21,9 @@ MODELS = {
     "quasi_newton": lambda: LogisticRegression(l1_ratio=0.5, solver="quasi_newton", tol=1e-10),
     "newton": lambda: LinearSVC(loss="hinge", solver="newton"),
     "working_set": lambda: LogisticRegression(C=0.05, l1_ratio=1, solver="working_set", tol=1e-9),
-    "fallback": lambda: LinearSVC(loss="hinge", solver=Fallback(CoCoA(n_blocks=4), 2), tol=1e-8),
+    "fallback": lambda: LinearSVC(
+        loss="hinge", solver=with_reserve(CoCoA(n_blocks=4), 2), tol=1e-8
+    ),
     "folds": lambda: LassoCV(alphas=3, eps=0.1, cv=2, solver=CoCoA(n_blocks=2)),
     "trees": lambda: GBDTClassifier(n_estimators=40, max_depth=4, subsample=0.8),
 }

@@ -48,7 +48,8 @@ def race(model, solver, X, y, target, tol=0, patience=PATIENCE):
 
     def note_state(fit):
         """It is on the client, or else with the leader."""
-        states.append(fit.state.solve.state or fit.shards.lead(attrgetter("state"), peek=True))
+        held = fit.state.solve.states or fit.shards.lead(attrgetter("state"), peek=True)
+        states.append(held.latest)
         return result(fit)
 
     spy = mock.patch.object(trainer._LinearFit, "result", note_state)

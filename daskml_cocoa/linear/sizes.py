@@ -1,4 +1,4 @@
-"""The amounts of data, in stored entries, at which the best way to work changes."""
+"""The sizes at which the best way to work changes. Those of data count its stored entries."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,22 @@ class Sizes:
     largest_view: int = 1 << 30
     #: The most that a working set may hold, as all of it meets on one worker.
     working_set: int = 1 << 26
+    #: What a round costs for each block besides its pass: by Dask's tasks, and by the team's links.
+    task: int = 1 << 19
+    message: int = 1 << 16
+    #: A block of rows has vectors with a number for each column, and one of columns has several as
+    #: long as y. With fewer entries than these for each number, vectors cost more than the data.
+    per_column: int = 4
+    per_row: int = 64
+    #: Enough blocks for the threads of a large machine.
+    most_blocks: int = 256
+    #: The rounds of a typical fit, whose vectors are weighed against moving the data once.
+    rounds: int = 50
+
+    @property
+    def two_threads(self) -> int:
+        """From here on a second block repays itself, if rounds do not grow with the blocks."""
+        return self.block // 8
 
 
 SIZES = Sizes()

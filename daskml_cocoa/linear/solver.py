@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,16 +16,11 @@ from daskml_cocoa.runtime import Blocks, ShardCalls, TeamCalls
 
 from .certificate import Certificate, Round
 from .problem import Problem, Rows, Targets
+from .sizes import SIZES
 
 AUTO_OR_COUNT = [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")]
-# Below this many stored entries, a pass over the data costs less than a round of messages.
-SMALL_ENTRIES = 1 << 22
-_LARGEST_BLOCK_ENTRIES = 1 << 27
-_MOST_BLOCKS = 256
-TYPICAL_ROUNDS = 50
-_ENTRIES_PER_COLUMN = 4  # a block of rows has vectors with a number for each
-# A block of columns has vectors as long as y, which in a thinner one cost more than its entries.
-_ENTRIES_PER_ROW, _LARGEST_THIN_BLOCK_ENTRIES = 64, 1 << 30
+#: What a solver adds to `solver_info_`.
+Details: TypeAlias = dict[str, str | float | None]
 
 
 class Shape(NamedTuple):
@@ -35,7 +30,7 @@ class Shape(NamedTuple):
     n_features: int
     nnz: int
     sparse: bool
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.floating]
     n_chunks: tuple[int, int]
 
     @classmethod
@@ -45,33 +40,33 @@ class Shape(NamedTuple):
     @property
     def small(self) -> bool:
         """Whether two blocks are enough."""
-        return self.nnz <= 3 * SMALL_ENTRIES
+        return self.nnz <= 3 * SIZES.block
 
     def few_blocks(self, axis: int) -> int:
         """For methods whose rounds grow with the blocks: the chunks, unless tiny or huge."""
-        largest = _LARGEST_BLOCK_ENTRIES
+        largest = SIZES.largest_block
         if axis and self.n_chunks[0] == 1:  # whole columns, which workers hold as they are
-            largest = max(largest, min(_ENTRIES_PER_ROW * self.n_rows, _LARGEST_THIN_BLOCK_ENTRIES))
+            largest = max(largest, min(SIZES.per_row * self.n_rows, SIZES.largest_view))
         fewest = max(2, -(-self.nnz // largest))
-        most = min(-(-self.nnz // SMALL_ENTRIES), (self.n_rows, self.n_features)[axis])
+        most = min(-(-self.nnz // SIZES.block), (self.n_rows, self.n_features)[axis])
         return max(min(max(self.n_chunks[axis], fewest), most), 1)
 
     def block_share(self, axis: int, n_outputs: int = 1) -> float:
         """For methods whose rounds do not grow with the blocks: the most of the data in one.
 
-        Chunks are halved until they are within it, so blocks have about `SMALL_ENTRIES` each.
+        Chunks are halved until they are within it, so blocks have about `SIZES.block` each.
         """
-        vectors = _ENTRIES_PER_ROW * self.n_rows if axis else _ENTRIES_PER_COLUMN * self.n_features
-        entries = 1.5 * max(SMALL_ENTRIES, self.nnz / _MOST_BLOCKS, vectors)
-        share = min(entries, _LARGEST_THIN_BLOCK_ENTRIES) / max(self.nnz, 1)
-        return min(share, 0.75) if self.nnz * n_outputs > SMALL_ENTRIES // 8 else share
+        vectors = SIZES.per_row * self.n_rows if axis else SIZES.per_column * self.n_features
+        entries = 1.5 * max(SIZES.block, self.nnz / SIZES.most_blocks, vectors)
+        share = min(entries, SIZES.largest_view) / max(self.nnz, 1)
+        return min(share, 0.75) if self.nnz * n_outputs > SIZES.two_threads else share
 
 
 def many_row_blocks(problem: Problem, data: Dataset) -> Blocks:
     """Enough for a large machine, for a method that sends a model's worth in each round."""
     share = Shape.of(data).block_share(0, problem.n_outputs)
     blocks = data.row_blocks(block_bytes=int(share * data.nbytes) + 1)
-    vectors = TYPICAL_ROUNDS * 8 * problem.n_outputs * data.n_features * len(blocks)
+    vectors = SIZES.rounds * 8 * problem.n_outputs * data.n_features * len(blocks)
     return replace(blocks, in_runs=vectors > data.nbytes)
 
 
@@ -83,6 +78,7 @@ class Run(NamedTuple):
     tol: float
     targets: Targets | None  # of all the rows, if the blocks are of columns
     certificate: Certificate
+    keep_duals: bool = False  # if so, more rounds may be asked for after one has converged
 
     def rows(self) -> Rows:
         assert self.targets is not None
@@ -113,8 +109,6 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
     name: ClassVar[str]
     #: Whether `iterate` uses nothing but its arguments, and so can run on a worker.
     portable: ClassVar[bool] = True
-    #: Whether its calls go out as Dask tasks, and not over the workers' own links.
-    by_tasks: ClassVar[bool] = False
 
     @abstractmethod
     def obstacle(self, problem: Problem, shape: Shape) -> str | None:
@@ -126,9 +120,11 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks()
 
-    def running(self, state: Any) -> "Solver":
-        """The one that takes the steps from this state, or with None, the first steps."""
+    def running(self, state: None) -> "Solver":
         return self
+
+    def details(self, state: State) -> Details:
+        return {}
 
     @abstractmethod
     def start(self, run: Run, shards: TeamCalls, coef: Array) -> State:
@@ -140,3 +136,13 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
 
         Given the state as it was at any `yield`, it must go on exactly as it would have.
         """
+
+
+class TaskSolver(Solver[State]):
+    """Its calls go out through `client.map` and futures, so none may need a team."""
+
+    @abstractmethod
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> State: ...
+
+    @abstractmethod
+    def iterate(self, run: Run, shards: ShardCalls, state: State) -> Iterator[Round]: ...

@@ -1,11 +1,11 @@
-"""Runs a solver on a dataset, and keeps its history."""
+"""Runs a plan of solvers on a dataset, and keeps its history."""
 
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -17,50 +17,66 @@ from daskml_cocoa.runtime import (
     Leader,
     Observer,
     Report,
+    ShardCalls,
     Shards,
+    TeamCalls,
     drive,
     record,
 )
 from daskml_cocoa.runtime.loop import Batch, worker_loop
 
 from .certificate import Certificate, Round
+from .duals import confirmed, dual_values
 from .partition.columns import targets_of
+from .plan import Plan, Position, States, turn
 from .problem import Problem
 from .projection import Projection
-from .solver import Run, Shape, Solver, SolverState
+from .sizes import SIZES
+from .solver import Details, Run, Shape, Solver, SolverState, TaskSolver
+
+T = TypeVar("T")
 
 _HISTORY = ("seconds", "primal", "dual", "bytes")
-# What a round costs per block besides its entries, counted in entries: by tasks, and otherwise.
-_TASK_OVERHEAD, _MESSAGE_OVERHEAD = 1 << 19, 1 << 16
 _STATE_BYTES = 32  # for each row and output: targets, margins and duals
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Solution:
     coef: Array
     history: dict[str, Array]
     gap: float
     short: bool  # whether it ended before reaching `tol`, without being asked to
-    solver: str  # the name of the one that took the last step
+    info: dict[str, Any]  # for `solver_info_`
+    duals: Array | None = None  # if asked for: a row for each output, with the rows' costs
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.coef, self.history, self.gap, self.short, self.solver))
+
+    @property
+    def solver(self) -> str:
+        """The name of the one that took the last step."""
+        return self.info["stages"][-1]
 
 
 class Trainer:
-    """Solves problems on one dataset with one solver, loading the blocks once."""
+    """Solves problems on one dataset with one plan, loading the blocks once."""
 
     def __init__(
         self,
         data: Dataset,
         problem: Problem,
-        solver: Solver,
+        plan: Plan,
         *,
         tol: float,
         max_iter: int,
         seed: int,
         threads: int | None = None,
     ) -> None:
-        self.solver, self.shape, self.seed = solver, Shape.of(data), seed
+        self.plan, self.shape, self.seed = plan, Shape.of(data), seed
         self.tol, self.max_iter = tol, max_iter
-        blocks = solver.blocks(problem, data)
-        if solver.by_columns(problem, self.shape):
+        self.solver = plan.stages[0].solver  # the first
+        blocks = (plan.cut_for or self.solver).blocks(problem, data)
+        if self.solver.by_columns(problem, self.shape):
             blocks = data.with_targets(blocks)
         else:
             row_bytes = _STATE_BYTES * problem.n_outputs
@@ -80,28 +96,42 @@ class Trainer:
         start: Array | None = None,
         observer: Observer[Solution] | None = None,
         checkpoint: Checkpoint | None = None,
+        keep_duals: bool = False,
     ) -> Solution:
-        return drive(_LinearFit(self, problem, start), observer, checkpoint)
+        run = Run(problem, self.shape, self.tol, None, Certificate(), keep_duals)
+        solution = drive(fit := _LinearFit(self, run, start), observer, checkpoint)
+        return replace(solution, duals=fit.read(dual_values)) if keep_duals else solution
 
 
 @record
 class SolveState:
-    """What travels between the client and the leader, which keeps the solver's own state."""
+    """What travels between the client and the leader, which keeps the solvers' own states."""
 
     certificate: Certificate
     start: Array | None  # the first coefficients, unless they are zero
-    started: bool = False
-    solver: str = ""
+    position: Position
+    stages: list[str] = field(default_factory=list)  # the names of the solvers that have run
+    rounds: list[int] = field(default_factory=list)  # of each
+    details: Details = field(default_factory=dict)
     final: Array | None = None  # the coefficients, once they have converged
-    state: SolverState | None = None  # of a solver that runs on the client
+    states: States | None = None  # of a solver that runs on the client
     projection: Projection | None = None
 
     @classmethod
-    def at(cls, coef: Array | None) -> Self:
+    def at(cls, plan: Plan, coef: Array | None) -> Self:
         if coef is None or not coef.any():
-            return cls(Certificate(), None)
+            return cls(Certificate(), None, Position.first(plan))
         # A warm start's first objective may be anything, so it cannot stand for the null model's.
-        return cls(Certificate(null_objective=0.0), coef.copy())
+        return cls(Certificate(null_objective=0.0), coef.copy(), Position.first(plan))
+
+    def count(self, solver: str, details: Details) -> None:
+        """A round."""
+        if self.stages[-1:] != [solver]:
+            self.stages.append(solver)
+            self.rounds.append(0)
+        self.rounds[-1] += 1
+        self.details |= details
+        self.start = None  # which need travel no more
 
 
 @record
@@ -114,33 +144,39 @@ class _LinearFit(Algorithm[Solution]):
     state: LinearFitState
     shards: Shards
 
-    def __init__(self, trainer: Trainer, problem: Problem, start: Array | None) -> None:
+    def __init__(self, trainer: Trainer, run: Run, start: Array | None) -> None:
         self._trainer, self.shards, self._short = trainer, trainer.shards, False
-        self._run = Run(problem, trainer.shape, trainer.tol, None, Certificate())
-        self.state = LinearFitState(SolveState.at(start), [])
+        self._run = run
+        self.state = LinearFitState(SolveState.at(trainer.plan, start), [])
 
     def restart(self, model: Mapping[str, Array]) -> None:
-        self.state = LinearFitState(SolveState.at(model["coef"]), [])
+        self.state = LinearFitState(SolveState.at(self._trainer.plan, model["coef"]), [])
 
     def model(self) -> dict[str, Array]:
-        solve = self.state.solve
-        if solve.final is not None:
-            return {"coef": solve.final}
-        if solve.state is not None:
-            return {"coef": solve.state.coefficients(self._run, self.shards)}
-        return {"coef": self.shards.lead(fetch_coefficients, self._run, peek=True)}
+        final = self.state.solve.final
+        return {"coef": self.read(coefficients) if final is None else final}
+
+    def read(self, reader: Callable[[Run, ShardCalls, SolverState], T]) -> T:
+        """Something of the latest solver's state, wherever that is kept."""
+        if states := self.state.solve.states:
+            return reader(self._run, self.shards, states.latest)
+        return self.shards.lead(read_state, reader, self._run, peek=True)
 
     def result(self) -> Solution:
         columns = dict(zip(_HISTORY, np.transpose(self.state.history), strict=True))
         columns["bytes"] = columns["bytes"].astype(np.int64)
         gap = float(columns["primal"][-1] - columns["dual"][-1])
-        return Solution(self.model()["coef"], columns, gap, self._short, self.state.solve.solver)
+        solve = self.state.solve
+        info = {"stages": list(solve.stages), "rounds": list(solve.rounds), **solve.details}
+        return Solution(self.model()["coef"], columns, gap, self._short, info)
 
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         history, sent = self.state.history, self.shards.bytes
         began = time.perf_counter() - (history[-1][0] if history else 0)
         for rounds, ages, state in self._rounds(singly):
             self.state.solve, seconds = state, time.perf_counter() - began
+            if not rounds:
+                continue
             moved, sent = self.shards.bytes - sent, self.shards.bytes
             for (primal, dual, _), age in zip(rounds, ages, strict=True):
                 history.append([seconds - age, primal, dual, moved / len(rounds)])
@@ -150,53 +186,76 @@ class _LinearFit(Algorithm[Solution]):
             ]
         self._short = True
 
-    def _rounds(self, singly: bool) -> Iterator[Batch]:
-        solver, shape, state = self._trainer.solver, self._run.shape, self.state.solve
-        limit = self._trainer.max_iter - len(self.state.history)
+    def _rounds(self, singly: bool) -> Iterator[Batch[Round, SolveState]]:
+        """A batch ends where a turn does, so that each solver runs on its own transport."""
+        while solver := self.state.solve.position.solver(self._trainer.plan):
+            if (limit := self._trainer.max_iter - len(self.state.history)) <= 0:
+                return
+            began = self.state.solve.position.turn
+            for batch in self._batches_of(solver, limit, singly):
+                yield batch
+                if batch.state.position.turn != began:
+                    break
+
+    def _batches_of(
+        self, solver: Solver, limit: int, singly: bool
+    ) -> Iterator[Batch[Round, SolveState]]:
+        plan, run, state = self._trainer.plan, self._run, self.state.solve
         if not solver.portable:
-            rounds = _certified(solver, self._run, self.shards, state, keeper=state)
+            state.states = state.states or States()
+            rounds = _certified(plan, run, self.shards, state, state.states)
             return (Batch([found], [0.0], state) for found in islice(rounds, limit))
-        overhead = _TASK_OVERHEAD if solver.by_tasks else _MESSAGE_OVERHEAD
-        entries = shape.nnz * self._run.problem.n_outputs + overhead * len(self.shards)
-        launch = partial(self.shards.lead, by_tasks=solver.by_tasks)
-        return worker_loop(launch, partial(_lead, solver, self._run), state, limit, entries, singly)
+        by_tasks = isinstance(solver, TaskSolver)
+        overhead = SIZES.task if by_tasks else SIZES.message
+        entries = run.shape.nnz * run.problem.n_outputs + overhead * len(self.shards)
+        launch = self.shards.lead_by_tasks if by_tasks else self.shards.lead
+        return worker_loop(launch, partial(_lead, plan, run), state, limit, entries, singly)
 
 
-def _lead(solver: Solver, run: Run, leader: Leader, state: SolveState) -> Iterator[Round]:
+def _lead(plan: Plan, run: Run, leader: Leader, state: SolveState) -> Iterator[Round]:
     run = run._replace(targets=targets_of(leader))
-    for found in _certified(solver, run, leader, state, keeper=leader):
+    if not state.stages:  # the last solve's may still be there
+        leader.state = States()
+    # Only a `TaskSolver`, which asks for no more, gets a leader without a team.
+    for found in _certified(plan, run, cast(TeamCalls, leader), state, leader.state):
         if found.converged:  # which saves the client a task
-            state.final = leader.state.coefficients(run, leader)
+            state.final = coefficients(run, leader, leader.state.latest)
         yield found
 
 
-def fetch_coefficients(leader: Leader, run: Run) -> Array:
-    return leader.state.coefficients(run, leader)
+def read_state(leader: Leader, reader: Callable[[Run, ShardCalls, SolverState], T], run: Run) -> T:
+    return reader(run._replace(targets=targets_of(leader)), leader, leader.state.latest)
+
+
+def coefficients(run: Run, shards: ShardCalls, state: SolverState) -> Array:
+    return state.coefficients(run, shards)
 
 
 def _certified(
-    solver: Solver, run: Run, shards: Any, state: SolveState, keeper: Leader | SolveState
+    plan: Plan, run: Run, shards: TeamCalls, state: SolveState, states: States
 ) -> Iterator[Round]:
-    """The solver's rounds, up to the first whose gap is within `tol` of its objective."""
-    run = run._replace(certificate=state.certificate)
-    if not state.started:
-        shape = run.problem.n_outputs, run.shape.n_features + 1
-        keeper.state = solver.start(
-            run, shards, np.zeros(shape) if state.start is None else state.start
-        )
-        state.start, state.started = None, True
-        if run.problem.has_gap and len(run.problem.unpenalised):
-            state.projection = Projection()
-    for found in solver.iterate(run, shards, keeper.state):
-        state.solver = solver.running(keeper.state).name
+    """The rounds of one turn, up to the first whose gap is within `tol` of its objective."""
+    run, at = run._replace(certificate=state.certificate), state.position
+    solver = at.solver(plan)
+    assert solver is not None
+    if run.problem.has_gap and len(run.problem.unpenalised):
+        state.projection = state.projection or Projection()
+    for found in turn(plan, run, shards, at, states, state.start):
+        state.count(solver.name, solver.details(states.latest))
         if not np.isfinite(found.primal):
             raise ValueError(
-                f"The objective overflowed with solver={state.solver!r}. Scale X and y down, or if "
+                f"The objective overflowed with solver={solver.name!r}. Scale X and y down, or if "
                 "you set the solver's step (such as sigma), make it more cautious."
             )
-        if state.projection and keeper.state:
-            bound = state.projection.bound(run, shards, keeper.state)
+        if state.projection:
+            bound = state.projection.bound(run, shards, states.latest)
             found = run.certificate.update(np.array([found.primal]), bound, np.inf, run.tol)
+        if found.converged and run.keep_duals:
+            found = confirmed(run, shards, states.latest, found)
+        at.hear(found, run.tol)
+        if gives_way := at.stalled and not found.converged:
+            at.end_turn(plan)  # before the yield, at which a batch may end
         yield found
-        if found.converged:
+        if gives_way or found.converged:
             return
+    at.end_turn(plan)

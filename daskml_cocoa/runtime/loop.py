@@ -8,10 +8,11 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, TypeVar
 
-#: `rounds(team or leader, state)` advances `state` in place, and yields something small per round.
-Rounds: TypeAlias = Callable[[Any, Any], Iterator[Any]]
+Workers = TypeVar("Workers")  # a team, or a leader
+State = TypeVar("State")
+Found = TypeVar("Found")  # something small, in each round
 
 _TASK_SECONDS = 1.0
 _GUESSED_ENTRIES_PER_SECOND = 1 << 26
@@ -19,25 +20,25 @@ _MOST_ROUNDS_PER_TASK = 1000
 _CLOCK_TICK = 0.016  # on Windows, a shorter task may seem to take no time
 
 
-class Batch(NamedTuple):
-    reports: list[Any]
+class Batch(NamedTuple, Generic[Found, State]):
+    reports: list[Found]
     ages: list[float]  # seconds from each round's end to the batch's
-    state: Any
+    state: State
 
 
 def worker_loop(
-    launch: Callable[..., Any],
-    rounds: Rounds,
-    state: Any,
+    launch: Callable[..., Batch[Found, State]],
+    rounds: Callable[[Workers, State], Iterator[Found]],
+    state: State,
     limit: float,
     entries: float = math.inf,
     singly: bool = False,
     most: int | None = None,
-) -> Iterator[Batch]:
+) -> Iterator[Batch[Found, State]]:
     """Run until `rounds` ends, or for `limit` rounds, and at `most` so many in a task.
 
-    `launch` is `Shards.together` or `Shards.lead`. The first task is sized by the `entries` that a
-    round reads, if known, and later ones by the clock.
+    `rounds` advances `state` in place, and `launch` is a method of `Shards` that runs it. The first
+    task is sized by the `entries` that a round reads, if known, and later ones by the clock.
     """
     most = 1 if singly else most or _MOST_ROUNDS_PER_TASK
     rounds_per_second = _GUESSED_ENTRIES_PER_SECOND / max(entries, 1)
@@ -52,7 +53,9 @@ def worker_loop(
         state, limit = batch.state, limit - count
 
 
-def run_rounds(workers: Any, rounds: Rounds, state: Any, count: int) -> Batch:
+def run_rounds(
+    workers: Workers, rounds: Callable[[Workers, State], Iterator[Found]], state: State, count: int
+) -> Batch[Found, State]:
     timed = [(report, time.perf_counter()) for report in islice(rounds(workers, state), count)]
     ages = [timed[-1][1] - ended for _, ended in timed]
     return Batch([report for report, _ in timed], ages, state)

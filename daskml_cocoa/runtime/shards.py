@@ -10,10 +10,11 @@ from collections.abc import Callable, Mapping
 from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from .blocks import Blocks
-from .calls import Call, TeamCalls
+from .calls import Args, Call, TeamCalls
 from .cluster.connection import logger
 from .collectives.fold import Node
 from .constants import Constants
+from .leader import Leader, TeamLeader
 from .recovery import snapshot
 from .recovery.journal import Journal
 from .shard import StateLost
@@ -77,16 +78,18 @@ class Shards(TeamCalls):
         return self._past_bytes + (self._backend.bytes if self._backend else 0)
 
     def lead(
-        self, function: Callable[..., T], *args: Any, by_tasks: bool = False, peek: bool = False
+        self, function: Callable[[TeamLeader, *Args], T], *args: *Args, peek: bool = False
     ) -> T:
         """Run `function(leader, *args)` beside block 0, where it makes calls as the client would.
 
-        They travel over the workers' own links, or `by_tasks` and futures. A function that only
-        peeks can say so, and is then not repeated after a loss.
+        They travel over the workers' own links. A function that only peeks can say so, and is
+        then not repeated after a loss.
         """
-        call = Call("lead", function, args, self.round, by_tasks=by_tasks)
-        ((result, self.round),) = self._run(call, logged=not peek).values()
-        return result
+        return self._lead(Call("lead", function, args, self.round), logged=not peek)
+
+    def lead_by_tasks(self, function: Callable[[Leader, *Args], T], *args: *Args) -> T:
+        """Like `lead`, but each call goes out through `client.map`, and comes back in futures."""
+        return self._lead(Call("lead", function, args, self.round, by_tasks=True), logged=True)
 
     def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[Any, ...]]) -> T:
         """Like `together`, for a function whose state is kept elsewhere than in the shards.
@@ -124,6 +127,10 @@ class Shards(TeamCalls):
         self.round = int(snapshot.read(file, "shards/")["round"])
         self._journal.start_from(file)
         self._surviving(lambda backend: backend.restore(file))
+
+    def _lead(self, call: Call, logged: bool) -> Any:
+        ((result, self.round),) = self._run(call, logged).values()
+        return result
 
     def _run(self, call: Call, logged: bool = True) -> dict[Node, Any]:
         if not (logged and self.remote) or call.kind == "peek":

@@ -8,10 +8,10 @@ import pytest
 
 from daskml_cocoa.data.grid import Grid
 from daskml_cocoa.graph.algorithms import neighbours
-from daskml_cocoa.linear import solver
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import ALL, LINEAR, TREES, make
+from tests.linear.sizes import resized
 
 _WITH_L1 = ["Lasso", "ElasticNet", "LassoCV", "ElasticNetCV"]
 _WITH_L2 = [name for name in LINEAR if not name.startswith(("Lasso", "LinearRegression"))]
@@ -44,9 +44,8 @@ def several_blocks():
         counts.append(len(blocks))
         start(shards, blocks, *args, **kwargs)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with resized(block=100), pytest.MonkeyPatch.context() as patch:
         patch.setattr(Grid, "spans", small_spans)
-        patch.setattr(solver, "SMALL_ENTRIES", 100)
         patch.setattr(neighbours, "_MIN_ROWS", 20)
         patch.setattr(Shards, "__init__", counted_start)
         yield

@@ -9,16 +9,13 @@ from sklearn import datasets, linear_model
 from sklearn.base import clone
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
-from daskml_cocoa.linear.solvers import gram
-from daskml_cocoa.linear.solvers.newton import hessian
-from daskml_cocoa.linear.solvers.newton import solver as newton
+from daskml_cocoa.linear.plan import Plan, Stage, StallRule
 from daskml_cocoa.linear.solvers.quasi_newton.solver import QuasiNewton
-from daskml_cocoa.linear.solvers.succession import Succession
-from daskml_cocoa.linear.solvers.working_set import solver as working_set
 from daskml_cocoa.solvers import CoCoA
-from tests.clusters import patched_everywhere
 from tests.disturbance import disturbed
 from tests.linear.reference import make_data, objective, optimum, ours
+from tests.linear.sizes import resized
+from tests.linear.solvers.rough import rough_hessians, rough_products
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -165,7 +162,7 @@ def test_liblinear_penalises_the_intercept():
 
 @pytest.mark.parametrize("noise", [1.0, 1e-5])
 def test_float32_products_give_way_to_float64_when_the_gap_needs_it(noise, monkeypatch):
-    monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
+    rough_products(monkeypatch)
     X = make_data("real", n=3000)[0].astype(np.float32)
     y = X[:, :3].sum(axis=1) + noise * np.random.default_rng(0).standard_normal(3000)
     model = Lasso(1e-3 * noise).fit(X, y)
@@ -185,9 +182,7 @@ def test_float32_products_give_way_to_float64_when_the_gap_needs_it(noise, monke
     ],
 )
 def test_rough_hessians_reach_the_same_optimum(name, parameters, kind, monkeypatch):
-    monkeypatch.setattr(newton, "_SAMPLE_PRODUCTS", 0)
-    monkeypatch.setattr(hessian, "MOST_COUPLED", 0)
-    monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
+    rough_hessians(monkeypatch)
     X, y, _ = make_data(kind, n=1500)
     X = X.astype(np.float32)
     model = ours(name, parameters | {"tol": 1e-7}).fit(X, y)
@@ -196,26 +191,25 @@ def test_rough_hessians_reach_the_same_optimum(name, parameters, kind, monkeypat
     assert objective(model, X, y) == pytest.approx(best, rel=2e-7)
 
 
+@pytest.mark.parametrize("solver", ["auto", "working_set"])
 @pytest.mark.parametrize("limit", [1 << 26, 10])
-def test_a_working_set_over_several_blocks(backend, limit, monkeypatch):
+def test_a_working_set_over_several_blocks(backend, limit, solver):
     """Past its size limit, it goes on as primal CoCoA."""
-    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
     X, y = wide()
-    with patched_everywhere(backend, f"{working_set.__name__}.MAX_ENTRIES", limit):
-        model = Lasso(2e-3).fit(X, y)
+    with resized(backend, block=1000, gathered=1000, working_set=limit):
+        model = Lasso(2e-3, solver=solver).fit(X, y)
     best = objective(optimum("Lasso", {"alpha": 2e-3}, X, y), X, y)
     assert 0 <= objective(model, X, y) - best * (1 - 1e-9) <= model.dual_gap_ + 2e-9 * best
     assert model.n_blocks_ == 2
     assert (model.n_iter_ <= 5) == (limit > 10)
+    assert model.solver_ == ("working_set" if limit > 10 else "cocoa")
 
 
-def test_many_blocks_do_not_overfill_a_working_set(monkeypatch):
-    monkeypatch.setattr(working_set, "MAX_ENTRIES", 20_000)
-    monkeypatch.setattr(working_set, "_NEW_ENTRIES", 2500)
-    monkeypatch.setattr(working_set, "cocoa", None)  # to which a full one would give way
-    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 1000)
+def test_many_blocks_do_not_overfill_a_working_set():
     X = np.random.default_rng(0).standard_normal((100, 3000))
-    model = Lasso(0.5).fit(X, X[:, :3].sum(axis=1))
+    with resized(block=1000, working_set=20_000):
+        model = Lasso(0.5).fit(X, X[:, :3].sum(axis=1))
+    assert model.solver_ == "working_set"
     assert model.n_blocks_ > 20
     assert np.flatnonzero(model.coef_).tolist() == [0, 1, 2]
 
@@ -253,8 +247,8 @@ def test_a_stalled_solver_gives_way_and_a_checkpoint_resumes_across_that(at, tmp
     monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_SECONDS", 0)
     monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_RATIO", 0)
     X, y, _ = make_data("binary")
-    crawling = CoCoA("dual", 2, sigma=1e4)
-    model = LogisticRegression(solver=Succession(crawling, QuasiNewton(), patience=2), tol=1e-8)
+    crawling = Stage(CoCoA("dual", 2, sigma=1e4), StallRule(2, 0.5))
+    model = LogisticRegression(solver=Plan((crawling, Stage(QuasiNewton()))), tol=1e-8)
     twin = clone(model).fit(X, y)
     assert twin.solver_ == "quasi_newton"
     assert (np.diff(twin.history_["primal"]) <= 1e-10).all()
@@ -268,11 +262,11 @@ def test_a_stalled_solver_gives_way_and_a_checkpoint_resumes_across_that(at, tmp
 
 
 @pytest.mark.parametrize("model", [LogisticRegression(), LinearSVC(loss="hinge", C=0.01)], ids=repr)
-def test_one_matrix_in_memory_gets_blocks_by_its_size(model, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.linear.solver.SMALL_ENTRIES", 10_000)
+def test_one_matrix_in_memory_gets_blocks_by_its_size(model):
     rng = np.random.default_rng(0)
     X = sp.random_array((8000, 2100), density=0.005, rng=rng, format="csr")
-    assert model.fit(X, X @ rng.standard_normal(2100) > 0).n_blocks_ == 8
+    with resized(block=10_000):
+        assert model.fit(X, X @ rng.standard_normal(2100) > 0).n_blocks_ == 8
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from sklearn.linear_model import ElasticNet as Reference
 from daskml_cocoa import ElasticNet, Lasso
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.working_set import path, solver
+from tests.linear.sizes import resized
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -66,9 +67,13 @@ def test_a_wide_path_on_a_cluster(client):
     check(trace(da.from_array(X, (25, 800)), fit_intercept=True), fit_intercept=True)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 10), ("_MOST_PASSES", 1)])
-def test_a_path_goes_on_point_by_point_where_batches_fail(limit, value, monkeypatch):
-    monkeypatch.setattr(path, limit, value)
+def test_a_path_goes_on_point_by_point_where_a_batch_is_too_large():
+    with resized(working_set=10):
+        assert len(check(trace())) == 25
+
+
+def test_a_path_goes_on_point_by_point_where_batches_fail(monkeypatch):
+    monkeypatch.setattr(path, "_MOST_PASSES", 1)
     assert len(check(trace())) == 25
 
 

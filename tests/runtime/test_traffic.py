@@ -5,13 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from distributed import get_task_stream
+from distributed import Client, get_task_stream
 from distributed.comm import tcp
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from daskml_cocoa import ElasticNetCV, Lasso, LogisticRegression
+from daskml_cocoa import ElasticNetCV, Lasso, LinearSVC, LogisticRegression
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.runtime.cluster.placement import place_in_runs
@@ -19,7 +20,8 @@ from daskml_cocoa.runtime.cluster.session import Session
 from daskml_cocoa.runtime.collectives.topology import broadcast_parents, merges
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import start_cluster
-from tests.disturbance import disturbed, lazy_data
+from tests.disturbance import AtRound, disturbed, lazy_data
+from tests.linear.sizes import resized
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 WORKERS, LENGTH = 6, 100_000
@@ -90,10 +92,51 @@ def test_cocoa_maps_and_reduces_on_the_workers_and_the_client_hears_scalars(six,
     with get_task_stream() as stream:
         actions = {2: received.clear, 5: lambda: heard.append(sum(received))}
         disturbed(model, X, np.arange(shape[0]) % 2, actions)
-    assert heard[0] / 3 < 0.2 * 8 * LENGTH
+    assert 0 < heard[0] / 3 < 0.2 * 8 * LENGTH
     names = [task["key"].rsplit("-", 1)[0] for task in stream.data]
     assert names.count("local-solve") >= 6 * WORKERS
     assert {"reduce", "step", "relay"} <= set(names)
+
+
+BRIEF = {"tol": 0, "max_iter": 4}
+PATHS_TO_COCOA = {
+    "by name, dual": (LinearSVC(solver="cocoa", **BRIEF), ["cocoa"]),
+    "by name, primal": (Lasso(1e-3, solver="cocoa", **BRIEF), ["cocoa"]),
+    "a hinge loss": (LinearSVC(loss="hinge", **BRIEF), ["cocoa"]),
+    "text": (LogisticRegression(**BRIEF), ["cocoa"]),
+    "text that stalls": (LogisticRegression(C=1e4, max_iter=25), ["cocoa", "quasi_newton"]),
+    "a full working set": (Lasso(1e-3, **BRIEF), ["working_set", "cocoa"]),
+    "the same by name": (Lasso(1e-3, solver="working_set", **BRIEF), ["working_set", "cocoa"]),
+}
+
+
+@pytest.mark.parametrize("path", PATHS_TO_COCOA)
+def test_each_round_of_cocoa_and_of_no_other_solver_maps_local_solves(path, client, monkeypatch):
+    model, stages = PATHS_TO_COCOA[path]
+    X = sp.random_array((150, 5000), density=0.02, format="csr", rng=0)
+    X, y = sp.vstack([X, X]), np.random.default_rng(0).integers(2, size=300)
+    names, totals, real_map = Counter(), [], Client.map
+
+    def counting(self, function, *columns, key, **options):
+        names[key[0].rsplit("-", 1)[0]] += 1
+        return real_map(self, function, *columns, key=key, **options)
+
+    monkeypatch.setattr(Client, "map", counting)
+    rounds = range(1, model.max_iter + 1)
+    note = AtRound(dict.fromkeys(rounds, lambda: totals.append(names["local-solve"])))
+    with resized(client, block=X.nnz // 2, gathered=10, working_set=10):
+        model = clone(model).set_callbacks(note).fit(X, y)
+    assert (model.solver_info_["stages"], model.solver_) == (stages, stages[-1])
+    assert model.n_blocks_ == 2
+    by_stage = np.split(np.diff(totals, prepend=0), np.cumsum(model.solver_info_["rounds"])[:-1])
+    for stage, maps in zip(stages, by_stage, strict=True):
+        if stage == "cocoa":
+            # A callback makes each round a batch, which submits one map ahead in vain. The first
+            # round also has the calls that start the stage.
+            assert maps[0] >= 2
+            assert set(maps[1:]) == {2}
+        else:
+            assert not maps.any()
 
 
 def test_a_snapshot_goes_to_peers_and_not_to_the_client(six, received, monkeypatch):
@@ -110,7 +153,7 @@ def test_a_snapshot_goes_to_peers_and_not_to_the_client(six, received, monkeypat
         holders = [own for key, own in six.who_has().items() if key.startswith(("save", "relay"))]
         held = Counter(own[0] for own in holders if len(own) == 1)
     assert min(held[worker] for worker in six.nthreads()) >= 2
-    assert sum(received) < 8 * LENGTH
+    assert 0 < sum(received) < 8 * LENGTH
 
 
 def test_the_masks_of_shuffled_folds_are_sent_once(six, monkeypatch):

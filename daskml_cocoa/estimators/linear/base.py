@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.lazy.offsets import without_zero
@@ -24,6 +24,7 @@ from daskml_cocoa.linear.auto import SOLVERS, choose
 from daskml_cocoa.linear.diagnostics.intercept import better_intercept
 from daskml_cocoa.linear.kernels.lines import multiply
 from daskml_cocoa.linear.objectives import PenaltyFactors
+from daskml_cocoa.linear.plan import Plan
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.scales import standard_deviations
 from daskml_cocoa.linear.solver import Shape, Solver
@@ -43,7 +44,7 @@ SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
     **COMMON_CONSTRAINTS,
     "fit_intercept": ["boolean"],
     "max_iter": [Interval(Integral, 1, sys.maxsize, closed="both"), None],
-    "solver": [StrOptions({"auto", *SOLVERS, *_SERIAL_SOLVERS}), Solver],
+    "solver": [StrOptions({"auto", *SOLVERS, *_SERIAL_SOLVERS}), Solver, Hidden(Plan)],
     "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
 }
@@ -85,7 +86,10 @@ _SHARED_ATTRIBUTES = """coef_, intercept_ : ndarray or float
         For each round: `seconds` so far, the `primal` and `dual` objectives, and `bytes` sent.
     n_iter_, n_blocks_ : int
     solver_ : str
-        The name of the solver that ran last."""
+        The name of the solver that ran last.
+    solver_info_ : dict
+        The `stages` that ran and the `rounds` of each. For CoCoA, also its `form`, `local_steps`
+        (H), `gamma`, `sigma` (σ′), whether it was `damped`, and the round of any `fallback`."""
 
 
 class LinearModel(Estimator):
@@ -101,6 +105,8 @@ class LinearModel(Estimator):
     warm_start: bool
     penalty_factor: Any = None
     standardize: bool = False
+    keep_duals: bool = False
+    solver_info_: dict[str, object]
     _cost_scale: float | None = None  # of the fit's problem, by which `coef_table` knows its rows
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -136,6 +142,9 @@ class LinearModel(Estimator):
                 start = self._warm_coefficients(data, problem)
                 self._solve(data, trainer, problem.times(factors), start, reporter)
 
+    def _keep_duals(self, duals: Array | None) -> None:
+        """For an estimator that has the parameter `keep_duals`."""
+
     def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
         """`_scoring`, with an offset if the model takes one."""
         if offset is not None and not self._offset_name:
@@ -168,19 +177,18 @@ class LinearModel(Estimator):
         if len(given):
             factors = penalty_factors(problem, given, None)
             check_unpenalised(problem.times(factors), data.schema)
-        with self._trainer(data, problem.times(factors), solver) as trainer:
+        with self._trainer(data, problem.times(factors), solver and Plan.of(solver)) as trainer:
             if self.standardize:
                 columns = np.arange(data.n_features)
                 deviations = standard_deviations(trainer.shards, trainer.shape, columns, exact=True)
                 factors = penalty_factors(problem, given, deviations)
             yield trainer, factors
 
-    def _trainer(self, data: Dataset, problem: Problem, solver: Solver | None = None) -> Trainer:
-        solver = solver or choose(self._asked_solver(problem), problem, Shape.of(data))
+    def _trainer(self, data: Dataset, problem: Problem, plan: Plan | None = None) -> Trainer:
         return Trainer(
             data,
             problem,
-            solver,
+            plan or choose(self._asked_solver(problem), problem, Shape.of(data)),
             tol=self.tol,
             max_iter=self._rounds(),
             seed=self._seed(),
@@ -217,7 +225,8 @@ class LinearModel(Estimator):
 
         trainer.shards.send_once(*(g for g in problem.penalties if not g.uniform))
         checkpoint = self._checkpoint(data, trainer.seed, start)
-        solution = trainer.solve(problem, start, report.observer(attributes), checkpoint)
+        observer = report.observer(attributes)
+        solution = trainer.solve(problem, start, observer, checkpoint, self.keep_duals)
         if problem.penalise_intercept:
             self._check_penalised_intercept(data, trainer, problem, solution)
         self.coef_, self.intercept_ = attributes(solution).values()
@@ -225,7 +234,8 @@ class LinearModel(Estimator):
         self.dual_gap_, self.history_ = solution.gap, solution.history
         self.n_iter_: Any = len(solution.history["primal"])
         self.n_blocks_ = len(trainer.shards)
-        self.solver_ = solution.solver
+        self.solver_, self.solver_info_ = solution.solver, solution.info
+        self._keep_duals(solution.duals)
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
         # For plots, which have no X.
         self._column_scales = used, standard_deviations(trainer.shards, trainer.shape, used)

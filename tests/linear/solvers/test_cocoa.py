@@ -1,4 +1,6 @@
+import pickle
 import runpy
+import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -6,13 +8,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import minimize
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, InconsistentVersionWarning
 from sklearn.model_selection import GridSearchCV
 
-from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression, Ridge
+from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression, Ridge, load_model
 from daskml_cocoa.linear.solvers.cocoa import damping
 from daskml_cocoa.solvers import CoCoA
 from tests.linear.reference import make_data, objective, optimum, ours
+from tests.linear.sizes import resized
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -72,7 +75,7 @@ def test_damping_saves_rounds_and_so_do_local_steps(form):
 
     assert rounds() < 0.7 * rounds(damping=None)
     assert rounds() < 0.7 * rounds(local_steps=2)
-    assert rounds(sigma=8.0) == rounds(damping=None)
+    assert rounds(sigma=8.0) == rounds(gamma=1) == rounds(damping=None)
 
 
 def test_blocks_that_hardly_interfere_cost_few_more_rounds():
@@ -83,21 +86,21 @@ def test_blocks_that_hardly_interfere_cost_few_more_rounds():
     assert many < 2 * few
 
 
-def test_rounds_between_scans_keep_to_a_shortlist(monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.linear.solvers.cocoa.primal_local.SMALL_ENTRIES", 100)
+def test_rounds_between_scans_keep_to_a_shortlist():
     X, y, weight = make_data("real", n=40, p=120)
-    model = Lasso(0.1, solver=CoCoA("primal", 2), tol=1e-6).fit(X, y, weight)
+    with resized(block=100, scratch=100):
+        model = Lasso(0.1, solver=CoCoA("primal", 2), tol=1e-6).fit(X, y, weight)
     best = objective(optimum("Lasso", {"alpha": 0.1}, X, y, weight), X, y, weight)
     assert objective(model, X, y, weight) == pytest.approx(best, rel=1e-6)
     assert (np.diff(model.history_["dual"][:5]) == 0).all()
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_narrow_blocks_solve_exactly_even_with_collinear_columns(order, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.linear.solvers.cocoa.primal_local.SMALL_ENTRIES", 300)
+def test_narrow_blocks_solve_exactly_even_with_collinear_columns(order):
     X, y, weight = make_data("real", n=200, p=6)
     X = np.array(np.column_stack([X, X[:, 0] + X[:, 1], X[:, 2], np.ones(200)]), order=order)
-    model = Lasso(0.01, solver=CoCoA("primal", 1), tol=1e-9).fit(X, y, weight)
+    with resized(scratch=300):
+        model = Lasso(0.01, solver=CoCoA("primal", 1), tol=1e-9).fit(X, y, weight)
     best = objective(optimum("Lasso", {"alpha": 0.01}, X, y, weight), X, y, weight)
     assert model.history_["primal"][0] == pytest.approx(best, rel=1e-9)
 
@@ -107,9 +110,11 @@ def test_a_stall_falls_back_on_the_published_algorithm(form, monkeypatch):
     X, y, _ = make_data("binary")
     model = LogisticRegression(solver=CoCoA(form, n_blocks=4), tol=1e-6)
     damped = model.fit(X, y).n_iter_
+    assert (model.solver_info_["damped"], model.solver_info_["fallback"]) == (True, None)
     monkeypatch.setattr(damping, "_PATIENCE", 2)
     monkeypatch.setattr(damping, "_PROGRESS", 0.0)
     assert model.fit(X, y).n_iter_ > damped
+    assert [model.solver_info_[key] for key in ("damped", "fallback", "sigma")] == [False, 3, 4]
     best = objective(optimum("LogisticRegression", {}, X, y), X, y)
     assert objective(model, X, y) == pytest.approx(best, rel=1e-6)
 
@@ -131,6 +136,40 @@ def test_a_users_local_solver(name, parameters, form, local_solver, layout):
     model = ours(name, parameters | {"solver": solver}).fit(layout(X), y, weight)
     best = objective(optimum(name, parameters, X, y, weight), X, y, weight)
     assert 0 <= objective(model, X, y, weight) - best * (1 - 1e-9) <= model.dual_gap_ + 1e-8 * best
+
+
+@pytest.mark.parametrize("form", ["primal", "dual"])
+def test_solver_info_has_what_the_local_solver_was_given(form):
+    X, y, _ = make_data("real")
+    seen = []
+
+    def note(subproblem, rng):
+        seen.append(subproblem)
+        return proximal(subproblem, rng)
+
+    solver = CoCoA(form, 3, gamma=0.5, local_steps=7, local_solver=note)
+    with pytest.warns(ConvergenceWarning):
+        model = Ridge(1.0, fit_intercept=False, solver=solver, tol=0, max_iter=4).fit(X, y)
+    assert model.solver_info_ == {
+        **{"stages": ["cocoa"], "rounds": [4], "form": form, "local_steps": 7},
+        **{"gamma": 0.5, "sigma": 1.5, "damped": False, "fallback": None},
+    }
+    assert sorted((each.round, each.block_index) for each in seen) == list(np.ndindex(4, 3))
+    last = sorted(seen, key=lambda each: (each.round, each.block_index))[-3:]
+    whole = np.vstack([each.block for each in last])
+    np.testing.assert_allclose(whole[:, : X.shape[form == "dual"]], X if form == "dual" else X.T)
+
+
+def test_a_gamma_of_one_survives_saving_and_an_earlier_releases_is_the_default(tmp_path):
+    X, y, _ = make_data("real")
+    model = Ridge(solver=CoCoA(gamma=1.0)).fit(X, y)
+    model.save_model(tmp_path / "model.cocoa")
+    for loaded in (load_model(tmp_path / "model.cocoa"), pickle.loads(pickle.dumps(model))):
+        assert loaded.solver.gamma == 1
+        assert loaded.solver_info_ == model.solver_info_
+    stored = Path(__file__).parents[2] / "fixtures" / "release-0.3.0" / "cocoa.pickle"
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        assert pickle.loads(stored.read_bytes()).solver.gamma is None
 
 
 def test_a_wild_local_solver_cannot_falsify_the_gap():

@@ -11,10 +11,9 @@ from sklearn.base import clone
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LinearSVR, LogisticRegression, Ridge
 from daskml_cocoa.linear.solvers.interior_point import elimination
 from daskml_cocoa.linear.solvers.interior_point import solver as interior_point
-from daskml_cocoa.linear.solvers.interior_point.fallback import Fallback
 from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.solvers import CoCoA
-from tests.disturbance import disturbed
+from tests.disturbance import disturbed, with_reserve
 from tests.linear.reference import make_data, objective, optimum, ours
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -112,7 +111,7 @@ def test_auto_certifies_raw_tables_on_which_its_first_choice_stalls(data, model)
 
 
 def crawling(form="dual"):
-    return Fallback(CoCoA(form, 3, sigma=1e4), patience=2)
+    return with_reserve(CoCoA(form, 3, sigma=1e4), patience=2)
 
 
 @pytest.mark.parametrize("form", ["dual", "primal"])
@@ -157,7 +156,7 @@ def test_the_first_solver_goes_on_undisturbed_if_a_step_would_cost_too_much(monk
     X, y, _ = make_data("real")
     first = CoCoA("primal", 3, sigma=10)
     alone = Lasso(0.03, solver=first).fit(sp.csr_array(X), y)
-    model = Lasso(0.03, solver=Fallback(first, patience=1)).fit(sp.csr_array(X), y)
+    model = Lasso(0.03, solver=with_reserve(first, patience=1)).fit(sp.csr_array(X), y)
     assert model.solver_ == "cocoa"
     np.testing.assert_array_equal(model.history_["primal"], alone.history_["primal"])
 

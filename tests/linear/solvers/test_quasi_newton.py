@@ -17,6 +17,7 @@ from daskml_cocoa.linear.solvers.quasi_newton.products import Design
 from tests.clusters import patched_everywhere, start_cluster
 from tests.disturbance import disturbed
 from tests.linear.reference import objective
+from tests.linear.sizes import resized
 from tests.linear.test_certificates import MODELS, check_bounds, fit
 
 certifies = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -26,8 +27,8 @@ seeds = st.integers(0, 2**32 - 1)
 @contextmanager
 def like_large_data(client=None, entries=300):
     sizes = {f"{layout.__name__}.{name}": 4 for name in ("_HEAD", "_WHOLE", "_SLICED")}
-    with ExitStack() as stack:
-        for name, size in (sizes | {"daskml_cocoa.linear.solver.SMALL_ENTRIES": entries}).items():
+    with resized(client, block=entries), ExitStack() as stack:
+        for name, size in sizes.items():
             stack.enter_context(patched_everywhere(client, name, size))
         yield
 
@@ -103,8 +104,7 @@ def test_slices_give_the_same_bits_on_any_workers_and_after_a_loss():
         assert model.n_blocks_ > 1
         return model.coef_.tobytes(), model.history_["dual"].tobytes()
 
-    with like_large_data(entries=50), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("daskml_cocoa.linear.solver._ENTRIES_PER_COLUMN", 0.3)
+    with like_large_data(entries=50), resized(per_column=0.3):
         twins = {name: fitted(name) for name in models}
         with start_cluster(3) as client, like_large_data(client, 50):
             assert {name: fitted(name) for name in models} == twins

@@ -313,5 +313,6 @@ def test_a_worker_dies_in_a_led_call(mortal, victim, by_tasks, tmp_path):
         return leader.state
 
     with Dataset(X) as data, Shards(data.row_blocks(2)) as shards:
-        assert [shards.lead(lead, by_tasks=by_tasks) for _ in range(3)] == [12, 42, 90]
+        launch = shards.lead_by_tasks if by_tasks else shards.lead
+        assert [launch(lead) for _ in range(3)] == [12, 42, 90]
     assert (tmp_path / "died").exists()

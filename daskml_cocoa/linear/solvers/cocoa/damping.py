@@ -5,7 +5,7 @@ blocks see only moves towards the shared vector, so they can be bolder. Damping 
 gives way to the published algorithm if the gap stalls.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class DualDamping:
     tau: Array
     norms: Array  # of each feature, summed over the blocks
     detector: StallDetector | None  # None: it never gives way
+    sigma: float = 1.0  # the paper's σ′. Damped, each feature has its own, and this is their mean
+    fallback: int | None = None  # the round in which it gave way
 
     @classmethod
     def start(
@@ -69,12 +71,16 @@ class DualDamping:
             part = run.problem.penalised
             self.tau[:, part] = np.broadcast_to(1 / l2, self.tau.shape)[:, part]
         scale = self.tau * (self.norms if active else settings.sigma_prime(len(shards)))
-        shards.map(set_curvature, scale[:1] if (l2 == l2[0]).all() else scale, active)
+        distinct = slice(1 if (l2 == l2[0]).all() else None)
+        sigmas = shards.map(set_curvature, scale[distinct], l2[distinct], active)
+        self.sigma = float(np.mean(sigmas) if active else settings.sigma_prime(len(shards)))
 
     def stalled(self, gap: float) -> bool:
         return self.active and self.detector is not None and self.detector.stalled(gap)
 
-    def next_model(self, problem: Problem, model: Array, shared: Array, change: Any) -> Array:
+    def next_model(
+        self, problem: Problem, model: Array, shared: Array, change: Array | float
+    ) -> Array:
         model, part = model + self.tau * (shared + change), problem.penalised
         for output, penalty in enumerate(problem.penalties):
             if self.active:
@@ -105,16 +111,19 @@ class PrimalDamping:
 
     active: bool
     average: Array
-    interference: Any  # for each objective
+    interference: Array | float  # for each objective
     n_blocks: int
     detector: StallDetector
     rounds: int = 0
+    sigma: float = 1.0  # the paper's σ′ in the last round: the greatest of the outputs'
+    fallback: int | None = None  # the round in which it gave way
 
     @classmethod
     def start(cls, problem: Problem, margins: Array, n_blocks: int, damped: bool) -> Self:
         exact = n_blocks == 1 and problem.loss.quadratic  # the subproblem is then the problem
+        bounded = bool(np.isfinite(problem.loss.smoothness))  # or a trust region sets σ′
         return cls(
-            damped and not exact,
+            damped and bounded and not exact,
             margins,
             max(n_blocks / 2, 1.0),
             n_blocks,
@@ -127,14 +136,20 @@ class PrimalDamping:
 
     def view(
         self, problem: Problem, rows: Rows, duals: Array, settings: CoCoASettings
-    ) -> tuple[Array, Any]:
+    ) -> tuple[Array, Array | float]:
         """The duals that the blocks see in place of the present ones, and their σ′."""
         if not self.active:
             return duals, settings.sigma_prime(self.n_blocks)
         return duals_at(problem, rows, self.average), self.tau * self.interference
 
     def adapt(
-        self, problem: Problem, rows: Rows, old: Any, new: Any, modelled: Array, gap: float
+        self,
+        problem: Problem,
+        rows: Rows,
+        old: tuple[Array, Array],
+        new: tuple[Array, Array],
+        modelled: Array,
+        gap: float,
     ) -> None:
         """After a step from the `old` margins and duals to the `new`.
 
@@ -143,7 +158,8 @@ class PrimalDamping:
         soon show their own.
         """
         self.rounds += 1
-        self.active = self.active and not self.detector.stalled(gap)
+        if self.active and self.detector.stalled(gap):
+            self.active, self.fallback = False, self.rounds
         if not self.active:
             return
         (old_margins, old_duals), (margins, duals) = old, new

@@ -36,6 +36,14 @@ class ColumnSizes(NamedTuple):
     cost: float
     target: float  # Σ cost · y
     n_rows: int  # with a cost above zero
+    steps: int  # the most that a round takes
+
+
+class DualTask(NamedTuple):
+    centred: CentredProblem
+    settings: CoCoASettings
+    mode: Mode
+    round: int
 
 
 class DualUpdate(NamedTuple):
@@ -45,20 +53,16 @@ class DualUpdate(NamedTuple):
 
 
 def cocoa_dual(
-    shard: Shard,
-    centred: CentredProblem,
-    settings: CoCoASettings,
-    model: Message,
-    correction: DualCorrection,
-    mode: Mode,
+    shard: Shard, task: DualTask, model: Message, correction: DualCorrection
 ) -> DualUpdate:
     """The local solve, and on the way, this block's part of the gap."""
+    centred, settings, mode, _ = task
     problem, block, duals, coef = centred.problem, shard.block, shard.state.duals, model.unpacked()
     rows, margins = centred.rows(block), centred.margins(block, coef)
     loss, dual_loss = problem.loss_value(rows, margins), correction.dual_loss(problem, rows, duals)
     before = duals.copy() if settings.gamma < 1 else duals
     if settings.local_solver:
-        change = _solve_by_user(shard, centred, settings, rows, coef)
+        change = _solve_by_user(shard, task, rows, coef)
     elif problem.loss.coupled:
         change = _solve_coupled(shard, centred, settings, rows, margins)
     else:
@@ -71,7 +75,7 @@ def cocoa_dual(
 
 
 def start_duals(
-    shard: Shard, centred: CentredProblem, warm: Array | None
+    shard: Shard, centred: CentredProblem, settings: CoCoASettings, warm: Array | None
 ) -> tuple[Array | None, ColumnSizes]:
     block, rows = shard.block, centred.rows(shard.block)
     duals, shared = np.zeros(rows.y.shape), None
@@ -82,17 +86,21 @@ def start_duals(
     squares = sum_squares(lines, shift_for(lines, centred.origin), cost)
     squares = np.append(squares, centred.problem.bias**2 * cost.sum())
     shard.state = DualBlockState(duals, np.sqrt(squares), np.empty(0))
-    totals = cost.sum(), cost @ rows.y[0], int(np.count_nonzero(cost))
+    totals = cost.sum(), cost @ rows.y[0], int(np.count_nonzero(cost)), _steps(block, settings)
     return shared, ColumnSizes(shard.state.norms, squares, *totals)
 
 
-def set_curvature(shard: Shard, scale: Array, damped: bool) -> None:
-    """Damped, blocks divide each feature's `scale` by their norms: a rare one needs little."""
+def set_curvature(shard: Shard, scale: Array, l2: Array, damped: bool) -> float:
+    """Damped, blocks divide each feature's `scale` by their norms: a rare one needs little.
+
+    Returns the σ′ that this amounts to, for the average feature that the block has.
+    """
     curvature, norms = scale, shard.state.norms
     if damped:
         curvature = np.divide(scale, norms, out=np.ones_like(scale), where=norms > 0)
     shard.state.curvature = curvature.copy()
     shard.cache.pop("stiffness", None)
+    return float((curvature * l2)[:, norms > 0].mean()) if norms.any() else 1.0
 
 
 def _stiffnesses(shard: Shard, centred: CentredProblem) -> Array:
@@ -157,9 +165,8 @@ def _solve_coupled(
     return np.divide(moved.T, curvature, order="C")
 
 
-def _solve_by_user(
-    shard: Shard, centred: CentredProblem, settings: CoCoASettings, rows: Rows, coef: Array
-) -> Array:
+def _solve_by_user(shard: Shard, task: DualTask, rows: Rows, coef: Array) -> Array:
+    centred, settings = task.centred, task.settings
     assert settings.local_solver is not None
     X, curvatures, rng = shard.block.X, shard.state.curvature, shard.rng()
     X = widened(X, centred.origin, np.full((1, X.shape[0]), float(centred.problem.bias)))
@@ -171,8 +178,9 @@ def _solve_by_user(
             separable = DualLoss(centred.problem.loss, rows.y[output, used], cost)
             curvature = curvatures[output % len(curvatures)]
             subproblem = Subproblem(
-                block, cost * dual[used], coef[output].copy(), curvature.copy(), separable, steps
-            )
+                block, cost * dual[used], coef[output].copy(), curvature.copy(), separable, steps,
+                shard.index, task.round,
+            )  # fmt: skip
             new = solved_by(settings.local_solver, subproblem, rng)
             change[output] = (new - cost * dual[used]) @ block
             dual[used] = new / cost

@@ -31,10 +31,16 @@ class PrimalState:
     improved: Array  # a column: the outputs whose latest coefficients are their best
     start: Matrix | None  # the coefficients, until the first round has taken them to the blocks
     region: TrustRegion | None  # for a loss whose curvature has no bound
+    local_steps: int | None = None  # the paper's H, for the average block. None: they solve exactly
 
     def schedule(self) -> tuple[int, Matrix | None, Array]:
         """What the blocks must know of earlier rounds."""
         return self.damping.rounds, self.start, self.improved
+
+    def note(self, task: PrimalTask, update: PrimalUpdate) -> None:
+        """That a round has been run."""
+        self.start, self.damping.sigma = None, float(np.max(task.sigma))
+        self.local_steps = -(-update.steps // task.n_blocks) or None
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         parts = shards.peek(best_coefficients, self.improved)
@@ -62,7 +68,8 @@ def iterate(
         # v += γ Σ Δv_k
         state.shared.add(problem, rows, update.margins)
 
-        old, margins, state.start = (margins, duals), state.shared.total(), None
+        state.note(task, update)
+        old, margins = (margins, duals), state.shared.total()
         duals = duals_at(problem, rows, margins)
         found, gap = _certify(run, rows, state, margins, seen, update)
         damping.adapt(problem, rows, old, (margins, duals), update.curvature, gap)
@@ -86,7 +93,8 @@ def _iterate_in_region(
         )
         before = replace(state.shared)
         state.shared.add(problem, rows, update.margins)
-        state.start, state.damping.rounds = None, state.damping.rounds + 1
+        state.note(task, update)
+        state.damping.rounds += 1
         found, _ = _certify(run, rows, state, state.shared.total(), duals, update)
         region.adapt(problem, rows, margins, state.shared.total(), update.curvature)
         if not state.improved.all():

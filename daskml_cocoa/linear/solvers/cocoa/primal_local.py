@@ -1,8 +1,9 @@
 """What a block of features does in a round of CoCoA's primal form."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,11 +12,12 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.descent import Centring, descend, measure
 from daskml_cocoa.linear.kernels.lines import combine, multiply, rows_of
 from daskml_cocoa.linear.kernels.quadratic import minimise
+from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import Columns, choose, excesses
 from daskml_cocoa.linear.problem import Feasibility, Problem
-from daskml_cocoa.linear.solver import SMALL_ENTRIES, Shape
-from daskml_cocoa.linear.solvers.gram import Moments
+from daskml_cocoa.linear.sizes import SIZES
+from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, add, record
 
 from .settings import CoCoASettings
@@ -42,7 +44,7 @@ class PrimalTask(NamedTuple):
     n_blocks: int
     problem: Problem
     settings: CoCoASettings
-    sigma: Any  # the paper's σ′: one, or one for each output
+    sigma: Array | float  # the paper's σ′: one, or one for each output
     round: int
     start: Matrix | None  # the coefficients, in the first round
     improved: Array  # a column: the outputs whose coefficients are their best so far
@@ -53,7 +55,7 @@ class PrimalTask(NamedTuple):
     @property
     def scan_every(self) -> int:
         """Rounds. In between, a large block looks only at a shortlist of its columns."""
-        return min(1 + self.shape.nnz // (4 * SMALL_ENTRIES * self.n_blocks), _MOST_ROUNDS_PER_SCAN)
+        return min(1 + self.shape.nnz // (4 * SIZES.block * self.n_blocks), _MOST_ROUNDS_PER_SCAN)
 
     def sigma_for(self, output: int) -> float:
         return np.broadcast_to(self.sigma, self.problem.n_outputs)[output]
@@ -64,12 +66,13 @@ class PrimalUpdate(NamedTuple):
     curvature: Array  # Σ curvature · change², for each block's change by itself
     penalty: Array
     gain: float
+    steps: int  # the most that were allowed, for the output with the most
     feasibility: Feasibility | None
 
     def merge(self, other: "PrimalUpdate") -> "PrimalUpdate":
         both = self.feasibility and other.feasibility and self.feasibility.merge(other.feasibility)
-        margins, curvature, penalty, gain = add(self[:-1], other[:-1])
-        return PrimalUpdate(margins, curvature, penalty, gain, both)
+        margins, curvature, penalty, gain, steps = add(self[:-1], other[:-1])
+        return PrimalUpdate(margins, curvature, penalty, gain, steps, both)
 
 
 class _OutputUpdate(NamedTuple):
@@ -77,6 +80,7 @@ class _OutputUpdate(NamedTuple):
 
     margins: Array
     curvature: float
+    steps: int = 0
 
 
 def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpdate:
@@ -102,13 +106,15 @@ def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpda
             correlations = correlations[:, _shortlist(shard, problem, columns, correlations)]
 
     if exact:
-        steps = list(_exact_steps(shard, task, columns, correlations))
+        updates = list(_exact_steps(shard, task, columns, correlations))
     else:
-        steps = list(_descent_steps(shard, task, columns, correlations, residuals))
-    margins, curvature = (np.array(field) for field in zip(*steps, strict=True))
+        updates = list(_descent_steps(shard, task, columns, correlations, residuals))
+    margins, curvature, steps = (np.array(field) for field in zip(*updates, strict=True))
     gain = np.inf if task.problem.has_gap else float(np.abs(np.vecdot(residuals, margins)).sum())
     penalty = problem.penalty_value(shard.state.coef)
-    return PrimalUpdate(margins, problem.total(curvature), penalty, gain, feasibility)
+    return PrimalUpdate(
+        margins, problem.total(curvature), penalty, gain, int(steps.max()), feasibility
+    )
 
 
 def _set_curvature(shard: Shard, task: PrimalTask, curvature: Array, columns: Columns) -> None:
@@ -127,7 +133,7 @@ def _set_curvature(shard: Shard, task: PrimalTask, curvature: Array, columns: Co
 
 def _products(X: Array, weights: Array, centre: bool) -> Array:
     """A slab of rows at a time, as one that is kept by columns must be copied."""
-    height, weights = SMALL_ENTRIES // X.shape[1], np.broadcast_to(weights, len(X))
+    height, weights = SIZES.scratch // X.shape[1], np.broadcast_to(weights, len(X))
     slabs = (slice(first, first + height) for first in range(0, len(X), height))
     parts = (Moments.of(X[s], np.empty((0, len(X[s]))), weights[s], np.float64) for s in slabs)
     moments = reduce(Moments.merge, parts)
@@ -162,10 +168,14 @@ def _descent_steps(
         sigma = task.sigma_for(output)
         curvature = np.full(task.shape.n_rows, sigma * shard.state.curvature[output])
         penalty, residual = penalty.take(active), residuals[output]
-        new = _solve(task, penalty, block, coef[active], residual, curvature, rng)
+        steps = task.settings.local_steps or _passes(penalty, block) * len(active)
+        subproblem = Subproblem(
+            block, coef[active], -residual, curvature, penalty, steps, shard.index, task.round
+        )
+        new = _solve(task, subproblem, penalty, rng)
         margins = combine(block, _move(coef, active, new, task.settings.gamma)[None])
         centring = Centring(*measure(rows_of(margins), curvature, task.problem.free_intercept))
-        yield _OutputUpdate(margins[0], centring.norms[0] / sigma)
+        yield _OutputUpdate(margins[0], centring.norms[0] / sigma, steps)
 
 
 def _move(coef: Array, active: Array | slice, new: Array, gamma: float) -> Array:
@@ -203,30 +213,23 @@ def _listed(shard: Shard, columns: Columns) -> tuple[Array, Matrix]:
 def _room(columns: Columns, used: Array) -> int:
     """How many columns may join those in use."""
     wanted = max(columns.size // 100, 500)
-    return max(columns.new_ones_allowed(wanted, SMALL_ENTRIES), int(np.count_nonzero(used)), 10)
+    return max(columns.new_ones_allowed(wanted, SIZES.scratch), int(np.count_nonzero(used)), 10)
 
 
-def _solve(
-    task: PrimalTask,
-    penalty: Penalty,
-    block: Matrix,
-    coef: Array,
-    residual: Array,
-    curvature: Array,
-    rng: np.random.Generator,
-) -> Array:
+def _passes(penalty: Penalty, block: Matrix) -> int:
+    cheap = SIZES.cheap // max(block.size, 1)
+    return _PASSES if penalty.kinked else min(max(cheap, 1), _PASSES)
+
+
+def _solve(task: PrimalTask, sub: Subproblem, penalty: Penalty, rng: np.random.Generator) -> Array:
     settings, centre = task.settings, task.problem.free_intercept
-    cheap = SMALL_ENTRIES // max(block.size, 1)
-    passes = _PASSES if penalty.kinked else min(max(cheap, 1), _PASSES)
-    steps = settings.local_steps or passes * len(coef)
     if settings.local_solver is None:
         decrease = 0.0 if settings.local_steps else _DECREASE
         return descend(
-            block, coef, residual, curvature, penalty,
-            centre=centre, steps=steps, decrease=decrease, rng=rng,
+            sub.block, sub.variables, -sub.linear, sub.curvature, penalty,
+            centre=centre, steps=sub.local_steps, decrease=decrease, rng=rng,
         )  # fmt: skip
-    block = block.astype(np.float64)
+    block = sub.block.astype(np.float64)
     if centre and not sp.issparse(block):
-        block -= np.average(block, axis=1, weights=curvature)[:, None]
-    subproblem = Subproblem(block, coef.copy(), -residual, curvature, penalty, steps)
-    return solved_by(settings.local_solver, subproblem, rng)
+        block -= np.average(block, axis=1, weights=sub.curvature)[:, None]
+    return solved_by(settings.local_solver, replace(sub, block=block), rng)

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
+from daskml_cocoa._migrations import Migration
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.sizes import SIZES
 from daskml_cocoa.linear.solver import (
     AUTO_OR_COUNT,
-    TYPICAL_ROUNDS,
+    Details,
     Run,
     Shape,
-    Solver,
-    SolverState,
+    TaskSolver,
 )
 from daskml_cocoa.runtime import Blocks, ShardCalls
 
@@ -24,8 +25,10 @@ from . import dual, primal
 from .settings import CoCoASettings
 from .subproblem import LocalSolver
 
+FormState: TypeAlias = dual.DualState | primal.PrimalState
 
-class CoCoA(Solver):
+
+class CoCoA(TaskSolver[FormState]):
     """Communication-efficient primal-dual optimisation (Smith et al., JMLR 2018).
 
     In a round, every block improves its own variables against a local model of the objective, and
@@ -38,8 +41,9 @@ class CoCoA(Solver):
         The dual form splits the samples, needs an L2 term, and sends one number per feature.
     n_blocks : int or "auto", default="auto"
         The paper's K. Rounds grow with it, so "auto" keeps it small: 1 for small data.
-    gamma : float in (0, 1], default=1.0
-        How much of each update is taken: 1 adds them, and 1/K averages them.
+    gamma : float in (0, 1], default=None
+        How much of each update is taken: 1 adds them, and 1/K averages them. None adds them too,
+        and leaves `damping` free to act.
     sigma : float, default=None
         The paper's σ′, which makes local steps cautious. None is γK, which is always safe.
     local_steps : int or "auto", default="auto"
@@ -65,11 +69,11 @@ class CoCoA(Solver):
     """
 
     name = "cocoa"
-    by_tasks = True
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _migrations = (Migration(version=2, parameter="gamma", old=1.0, new=None),)
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "form": [StrOptions({"auto", "primal", "dual"})],
         "n_blocks": AUTO_OR_COUNT,
-        "gamma": [Interval(Real, 0, 1, closed="right")],
+        "gamma": [Interval(Real, 0, 1, closed="right"), None],
         "sigma": [Interval(Real, 0, None, closed="neither"), None],
         "local_steps": AUTO_OR_COUNT,
         "local_solver": [callable, None],
@@ -80,7 +84,7 @@ class CoCoA(Solver):
         self,
         form: str = "auto",
         n_blocks: int | str = "auto",
-        gamma: float = 1.0,
+        gamma: float | None = None,
         sigma: float | None = None,
         local_steps: int | str = "auto",
         local_solver: LocalSolver | None = None,
@@ -117,23 +121,34 @@ class CoCoA(Solver):
         n_blocks = shape.few_blocks(axis) if self.n_blocks == "auto" else int(self.n_blocks)
         blocks = data.column_blocks(n_blocks) if axis else data.row_blocks(n_blocks)
         update_bytes = 8 * problem.n_outputs * (shape.n_rows if axis else shape.n_features)
-        return replace(blocks, in_runs=TYPICAL_ROUNDS * update_bytes * n_blocks > data.nbytes)
+        return replace(blocks, in_runs=SIZES.rounds * update_bytes * n_blocks > data.nbytes)
 
-    def start(self, run: Run, shards: ShardCalls, coef: Array) -> SolverState:
+    def start(self, run: Run, shards: ShardCalls, coef: Array) -> FormState:
         form = dual if run.targets is None else primal  # as the blocks were cut
         return form.start(run, shards, coef, self._settings())
 
-    def iterate(self, run: Run, shards: ShardCalls, state: Any) -> Iterator[Round]:
-        form = dual if run.targets is None else primal
-        return form.iterate(run, shards, state, self._settings())
+    def iterate(self, run: Run, shards: ShardCalls, state: FormState) -> Iterator[Round]:
+        if isinstance(state, dual.DualState):
+            return dual.iterate(run, shards, state, self._settings())
+        return primal.iterate(run, shards, state, self._settings())
+
+    def details(self, state: FormState) -> Details:
+        return {
+            "form": "dual" if isinstance(state, dual.DualState) else "primal",
+            "local_steps": state.local_steps,
+            "gamma": self._settings().gamma,
+            "sigma": state.damping.sigma,
+            "damped": state.damping.active,
+            "fallback": state.damping.fallback,
+        }
 
     def _settings(self) -> CoCoASettings:
         return CoCoASettings(
-            float(self.gamma),
+            float(self.gamma or 1),
             self.sigma,
             None if self.local_steps == "auto" else int(self.local_steps),
             self.local_solver,
-            damped=self.damping == "auto" and self.gamma == 1 and self.sigma is None,
+            damped=self.damping == "auto" and self.gamma is None and self.sigma is None,
         )
 
     def _dual_obstacle(self, problem: Problem) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,9 @@ class Separable(Protocol):
     """A convex function that is a sum over the variables."""
 
     @property
-    def bounds(self) -> tuple[Any, Any]: ...
+    def bounds(self) -> tuple[Array | float, Array | float]: ...
     def value(self, variables: Array, /) -> float: ...
-    def prox(self, x: Array, step: Any) -> Array: ...
+    def prox(self, x: Array, step: Array | float) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Subproblem:
         and also has `l1`, `l2` and `positive`.
     local_steps : int
         The paper's H: how many coordinate steps the default solver would take at most.
+    block_index : int
+        Which of the K blocks this is, from 0.
+    round : int
+        How many rounds of CoCoA came before this one.
 
     Examples
     --------
@@ -65,6 +69,8 @@ class Subproblem:
     curvature: Array
     separable: Separable
     local_steps: int
+    block_index: int = 0
+    round: int = 0
 
     def objective(self, delta: Array) -> float:
         """The value that a local solver lowers."""
@@ -92,7 +98,7 @@ class DualLoss:
     def value(self, variables: Array) -> float:
         return float(-self.cost @ self.loss.dual_value(self.y, variables / self.cost))
 
-    def prox(self, x: Array, step: Any) -> Array:
+    def prox(self, x: Array, step: Array | float) -> Array:
         return self.cost * self.loss.step(x / self.cost, self.y, np.zeros(1), self.cost / step)
 
 

@@ -7,7 +7,6 @@ columns for the next batch.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,11 +16,12 @@ from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at, margins_of, targets_of
 from daskml_cocoa.linear.problem import Problem, Rows
-from daskml_cocoa.linear.solver import SMALL_ENTRIES, Shape
+from daskml_cocoa.linear.sizes import SIZES
+from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shards, Team, TeamLeader
 
 from .restricted import Aim, solve_restricted
-from .solver import MAX_ENTRIES, Scan, gather_candidates, scan_columns
+from .solver import Scan, gather_candidates, scan_columns
 
 _BATCH = 10
 _MOST_PASSES = 6  # that a point may fail when it is next in line
@@ -37,7 +37,7 @@ def certified_points(
     max_iter: int,
 ) -> Iterator[tuple[Array, float, int]]:
     """Each point's coefficients, gap and passes, until one proves too hard for this method."""
-    batch = int(np.clip(SMALL_ENTRIES // shape.n_rows, 1, _BATCH))
+    batch = int(np.clip(SIZES.scratch // shape.n_rows, 1, _BATCH))
     guesses, passes, penalties = sp.csr_array(start), 0, iter(penalties)
     ahead: tuple[Penalty, ...] = ()
     while guesses is not None and passes < min(_MOST_PASSES, max_iter):
@@ -79,7 +79,7 @@ def check_and_solve(
     done = int(np.cumprod(gaps <= tol * primal).sum())
 
     following, better = ahead.penalties[done : done + batch], None
-    if following and entries <= MAX_ENTRIES:
+    if following and entries <= SIZES.working_set:
         starts = guesses[min(done, problem.n_outputs - 1) :]
         better = leader.together(
             solve_points, replace(ahead, penalties=following), starts, Aim(0.0, tol, shape.nnz)
@@ -87,7 +87,7 @@ def check_and_solve(
     return guesses[:done], gaps[:done], better
 
 
-def solve_points(team: Team, points: Problem, starts: Matrix, aim: Aim) -> Any:
+def solve_points(team: Team, points: Problem, starts: Matrix, aim: Aim) -> Matrix | None:
     """On the worker of block 0, and without intercepts. Points past `starts` follow the last."""
     if (gathered := gather_candidates(team, points)) is None:
         return None

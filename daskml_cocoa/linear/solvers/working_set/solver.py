@@ -1,7 +1,7 @@
 """Sparse models on wide data: find the few columns that matter, and solve those on one worker."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from daskml_cocoa.linear.partition.columns import (
     targets_of,
 )
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
+from daskml_cocoa.linear.sizes import SIZES
 from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.linear.solvers.cocoa import primal as cocoa
-from daskml_cocoa.linear.solvers.cocoa.settings import CoCoASettings
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, TeamCalls, record
 
-from .restricted import Aim, solve_restricted
+from .restricted import Aim, Point, solve_restricted
 
-_NEW_ENTRIES = 1 << 23  # how much all the blocks may add to the working set in a round
-MAX_ENTRIES = 1 << 26  # a larger working set stays spread over the workers
+_NEW_SHARE = 1 / 8  # of its limit, that all the blocks may add to the working set in a round
 _MOST_IDLE = 10  # rounds in which rounding error lets neither bound improve
 
 
@@ -36,12 +34,12 @@ class WorkingSetState:
     margins: Margins
     entries: int | None = None  # in the columns that the last scan set aside
     wanted_gap: float = np.inf
-    best_bounds: Any = np.inf  # the objective, and minus the dual
+    best_bounds: Array | float = np.inf  # the objective, and minus the dual
     idle: int = 0
-    fallback: cocoa.PrimalState | None = None  # once the working set is too large for one worker
+    outgrown: bool = False  # whether it has become too large for one worker
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
-        return self.fallback.coefficients(run, shards) if self.fallback else self.coef.copy()
+        return self.coef.copy()
 
 
 @record
@@ -85,9 +83,7 @@ class WorkingSet(Solver[WorkingSetState]):
 
     def iterate(self, run: Run, shards: TeamCalls, state: WorkingSetState) -> Iterator[Round]:
         problem, rows = run.problem, run.rows()
-        while len(shards) == 1 or (state.entries or 0) <= MAX_ENTRIES:
-            if state.idle >= _MOST_IDLE:
-                return
+        while not state.outgrown and state.idle < _MOST_IDLE:
             duals = None if state.entries is None else _step(run, shards, state)
             margins = state.margins.total()
             duals = duals_at(problem, rows, margins) if duals is None else duals
@@ -96,6 +92,7 @@ class WorkingSet(Solver[WorkingSetState]):
                 scan_columns, problem, run.shape, len(shards), rows.cost * duals, used,
                 combine=Scan.merge,
             )  # fmt: skip
+            state.outgrown = len(shards) > 1 and state.entries > SIZES.working_set
             penalty = problem.take(used).penalty_value(state.coef[:, used])
             primal = problem.loss_value(rows, margins) + penalty
             dual = problem.bound(rows, duals, feasibility)
@@ -107,17 +104,17 @@ class WorkingSet(Solver[WorkingSetState]):
             state.idle = 0 if (bounds < state.best_bounds).any() else state.idle + 1
             state.best_bounds = np.minimum(bounds, state.best_bounds)
             yield run.certify(primal, dual)
-        state.fallback = state.fallback or cocoa.start(run, shards, state.coef, CoCoASettings())
-        yield from cocoa.iterate(run, shards, state.fallback, CoCoASettings())
 
 
 def _step(run: Run, shards: TeamCalls, state: WorkingSetState) -> Array | None:
     """Returns `Point.duals`."""
     coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
-    indices, point = shards.together(
+    solved = shards.together(
         solve_working_set, run.problem, (used, coef[:, used]),
         state.margins.offsets, Aim(state.wanted_gap, run.tol, run.shape.nnz),
     )  # fmt: skip
+    assert solved is not None, "the result is that of block 0's worker"
+    indices, point = solved
     coef[:, indices], state.margins = point.coef, Margins(point.margins, point.offsets)
     if run.problem.free_intercept:
         coef[:, -1:] = point.offsets / run.problem.bias
@@ -137,8 +134,12 @@ def scan_columns(
     if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
         wanted = max(wanted, int(np.count_nonzero(excess > 0)))
     # A few at least, if all blocks have room for them, or if a neighbour has entered.
-    few = 10 if in_use.any() else columns.new_ones_allowed(10, MAX_ENTRIES / 2 / n_blocks)
-    extra = max(columns.new_ones_allowed(wanted, _NEW_ENTRIES / n_blocks), few, int(in_use.sum()))
+    few = 10 if in_use.any() else columns.new_ones_allowed(10, SIZES.working_set / 2 / n_blocks)
+    extra = max(
+        columns.new_ones_allowed(wanted, _NEW_SHARE * SIZES.working_set / n_blocks),
+        few,
+        int(in_use.sum()),
+    )
     in_use[columns.problem.unpenalised] = True
     chosen = choose(excess, in_use, extra)
     taken = columns.take(chosen)
@@ -163,7 +164,7 @@ def solve_working_set(
     support: tuple[Array, Array],
     offsets: Array,
     aim: Aim,
-) -> Any:
+) -> tuple[Array, Point] | None:
     """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
     if (gathered := gather_candidates(team, problem)) is None:
         return None
