@@ -34,10 +34,8 @@ def heavy():
 
 with open("jobs", "rb") as file:
     jobs = [(daskml_cocoa.load_model(path), *more) for path, *more in pickle.load(file)]
+at_first = heavy()
 found = [model.predict(X, output_margin=True, **options) for model, X, options in jobs]
-at_first, (model, X, _) = heavy(), jobs[0]
-for _ in range(10):
-    model.predict(X)
 with open("found", "wb") as file:
     pickle.dump((found, at_first, heavy()), file)
 """
@@ -62,7 +60,7 @@ print(*records._RECORDS.values())
 """
 
 
-def test_trees_are_served_without_dask_or_numba_and_with_the_kernels_bits(tmp_path):
+def test_trees_are_loaded_without_numba_and_served_without_dask(tmp_path):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((600, 4)).astype(np.float32)
     y = X @ [1, 2, 3, 0]

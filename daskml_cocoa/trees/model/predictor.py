@@ -3,24 +3,23 @@
 The tile holds only the features that the forest uses, each twice: with missing values as -inf and
 as +inf. A node reads the copy that sends them its way, so a step is one comparison. A leaf is its
 own child. One or two rows would leave most of a tile idle, so they walk alone.
-
-Starting numba takes as long as thousands of small predictions, so NumPy makes the first few.
 """
 
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from daskml_cocoa._jit import has_started, kernel, readonly
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._typing import Array, Integer, Matrix
 from daskml_cocoa.trees.storage.columns import as_float32, blank_missing
+
+if TYPE_CHECKING:
+    from .forest import Forest
 
 _TILE = 64
 _ALONE = 2  # rows
-_FEW_ROWS, _FEW_CALLS = 256, 10  # for NumPy
-_calls = count()
 _NO_LEAVES, _NO_MARGIN = np.empty((0, 0), np.int32), np.empty((0, 0))
 
 
@@ -42,7 +41,7 @@ class _Walk(NamedTuple):
 class Predictor:
     """A `Forest`, laid out for the kernels."""
 
-    def __init__(self, forest: Any) -> None:
+    def __init__(self, forest: "Forest") -> None:
         self._n_features, self._missing = forest.n_features, forest.missing
         splits, ids = forest.left > 0, np.arange(len(forest.left))
         roots, set_sizes = forest.tree_starts[:-1], np.diff(forest.category_starts)
@@ -94,14 +93,9 @@ class Predictor:
             categorical = np.isin(np.arange(X.shape[1]), self._used[self._categorical])
             X = blank_missing(X, self._missing, categorical)  # the kernels know one value only
         missing = self._markers[X.dtype.itemsize]
-        if type(X) is np.ndarray and len(margin):
-            if not has_started() and len(X) <= _FEW_ROWS and next(_calls) < _FEW_CALLS:
-                _run_in_numpy(X[:, self._used], missing, self._walk, trees, margin)
-                return
-            if len(X) <= _ALONE:
-                X = X.astype(np.float64, "C")
-                _run_alone(X, self._used, missing, self._walk, trees, margin)
-                return
+        if type(X) is np.ndarray and len(margin) and len(X) <= _ALONE:
+            _run_alone(X.astype(np.float64, "C"), self._used, missing, self._walk, trees, margin)
+            return
         tile = np.zeros(2 * max(len(self._used), 1) * _TILE)
         job = missing, tile, self._walk, trees, margin, leaves
         if sparse.issparse(X):
@@ -122,20 +116,6 @@ def _depths(left: Array, roots: Array, tree: Array) -> Array:
             break
         level = np.concatenate([children, children + 1])
     return depths
-
-
-def _run_in_numpy(used: Array, missing: Array, walk: _Walk, trees: Array, margin: Array) -> None:
-    """The kernels' steps, for all rows and trees at once, given the columns that are used."""
-    used, rows = used.astype(np.float64), np.arange(len(used))
-    is_missing = np.isnan(used) | (used == missing)
-    values = np.where(is_missing[..., None], [-np.inf, np.inf], used[..., None])
-    n = walk.roots[trees, None].repeat(len(rows), axis=1)
-    for _ in range(walk.depths[trees].max(initial=0)):
-        x = values[rows, *np.divmod(walk.lane[n] // _TILE, 2)]
-        level = np.clip(x + 1, 0, walk.set_end[n]).astype(np.int64)
-        n = walk.left[n] + ((x >= walk.threshold[n]) | walk.sets[walk.set_start[n] + level])
-    for tree, leaves in zip(trees, walk.value[n], strict=True):  # in the kernels' order
-        margin[tree % len(margin)] += leaves
 
 
 @kernel(inline="always")
@@ -236,12 +216,12 @@ def _walk_tile(
 
 
 @kernel(inline="always")
-def _step(tile: Array, walk: _Walk, n: Any, row: Any) -> Any:
+def _step(tile: Array, walk: _Walk, n: Integer, row: int) -> Integer:
     return np.uint32(walk.left[n] + np.uint32(tile[walk.lane[n] + row] >= walk.threshold[n]))
 
 
 @kernel(inline="always")
-def _descend(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, at: Array) -> None:
+def _descend(tile: Array, n_rows: int, walk: _Walk, root: int, depth: int, at: Array) -> None:
     """The top three nodes read runs of the tile, which vectorises. Below, 8 rows share a loop."""
     low = walk.left[root]
     high = low + np.uint32(low != root)
@@ -264,7 +244,7 @@ def _descend(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, at: A
 
 
 @kernel(inline="always")
-def _descend_sets(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, at: Array) -> None:
+def _descend_sets(tile: Array, n_rows: int, walk: _Walk, root: int, depth: int, at: Array) -> None:
     at[:] = root
     for _ in range(depth):
         for row in range(n_rows):
@@ -274,5 +254,5 @@ def _descend_sets(tile: Array, n_rows: int, walk: _Walk, root: Any, depth: int, 
 
 
 @kernel(inline="always")
-def _in_set(walk: _Walk, n: Any, x: float) -> Any:
+def _in_set(walk: _Walk, n: int, x: float) -> int:
     return walk.sets[walk.set_start[n] + np.int64(min(max(x + 1, 0.0), walk.set_end[n]))]
