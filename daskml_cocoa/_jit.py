@@ -3,7 +3,6 @@
 numba takes half a second to start, so it is imported only when a kernel is first called.
 """
 
-import sys
 from collections.abc import Callable
 from functools import cached_property, partial, update_wrapper
 from operator import attrgetter
@@ -15,7 +14,7 @@ from ._lazy import deferred
 from ._typing import Array
 
 ir, types = deferred("llvmlite.ir"), deferred("numba.core.types")
-_numba = deferred(_NUMBA := f"{__package__}._numba")
+_numba = deferred(f"{__package__}._numba")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,11 +67,6 @@ class _Intrinsic:
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """`numba.extending.intrinsic`, once a kernel needs it."""
     return cast(Any, _Intrinsic(definition))
-
-
-def has_started() -> bool:
-    """Whether this process has already paid for starting numba."""
-    return _NUMBA in sys.modules
 
 
 def readonly(array: Any, dtype: Any = None) -> Array:

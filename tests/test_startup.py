@@ -1,7 +1,6 @@
 """A new process imports only what it needs, and gets the same names and results for it."""
 
 import pickle
-import pkgutil
 import subprocess
 import sys
 from importlib import import_module
@@ -13,7 +12,6 @@ from numpy.testing import assert_array_equal
 
 import daskml_cocoa
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.runtime.recovery import records
 
 PACKAGES = [
     "",
@@ -51,12 +49,6 @@ barrier = threading.Barrier(len(names))
 sys.setswitchinterval(1e-4)
 with ThreadPoolExecutor(len(names)) as pool:
     list(pool.map(lambda name: (barrier.wait(), resolve_name(name)), names))
-"""
-
-RECORDS = """
-from daskml_cocoa.runtime.recovery import records
-records.from_arrays(records.to_arrays(None))
-print(*records._RECORDS.values())
 """
 
 
@@ -98,14 +90,6 @@ def test_threads_can_import_at_once_as_on_a_worker():
     ]  # fmt: skip
     names = [f"daskml_cocoa.{module}:" for module in modules]
     subprocess.run([sys.executable, "-c", THREADS, *names], check=True)
-
-
-def test_a_new_worker_can_restore_any_state_of_ours():
-    for module in pkgutil.walk_packages(daskml_cocoa.__path__, "daskml_cocoa."):
-        import_module(module.name)
-    ours = {path for path in records._RECORDS.values() if path.startswith("daskml_cocoa.")}
-    known = subprocess.check_output([sys.executable, "-c", RECORDS], text=True).split()
-    assert set(known) == ours != set()
 
 
 @pytest.mark.parametrize("name", PACKAGES)

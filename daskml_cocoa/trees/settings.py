@@ -48,6 +48,8 @@ class Settings:
     category_guard: float = 1.0  # multiplies the noise that a categorical split must exceed
     class_weight: Array | None = None
     frequency_weights: bool = False
+    on_margin: bool = False  # whether the fit was given a base margin
+    held_out_shares: Array | None = None  # `validation_fraction`, adjusted for each class
     folders: tuple[str, ...] = ()
 
     @property

@@ -1,15 +1,17 @@
 """The boosted trees' parameters and methods, without a cluster."""
 
 import pickle
+import sys
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 from sklearn.utils.class_weight import compute_sample_weight
 
-from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
+from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
 from daskml_cocoa.trees.boosting import loading
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -42,7 +44,7 @@ def test_several_quantiles_cover_their_share():
 def test_absolute_error_ignores_outliers():
     spoiled = np.where(np.arange(len(y)) % 50, y, 1e9)
     model = GBDTRegressor(objective="reg:absoluteerror", min_child_weight=20, n_estimators=50)
-    assert model.fit(X, spoiled).score(X, y) > 0.6
+    assert r2_score(y, model.fit(X, spoiled).predict(X)) > 0.6
 
 
 def test_a_callable_objective_equals_the_one_it_copies():
@@ -291,3 +293,15 @@ def test_export_refuses_a_float32_threshold_that_rounding_would_cross(tmp_path):
     model = GBDTClassifier(n_estimators=1).fit(seconds, seconds[:, 0] >= 1.7e9 + 128)
     with pytest.raises(ValueError, match="cannot separate"):
         model.to_xgboost(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("kind", [GBDTRegressor, GBDTRanker])
+def test_a_count_that_no_kernel_could_hold_is_refused_by_name(kind):
+    counts = "n_estimators max_depth max_leaves max_bin min_child_samples early_stopping_rounds"
+    extra = {"qid": np.arange(len(y)) // 30} if kind is GBDTRanker else {}
+    for name in (*counts.split(), "n_jobs", *["lambdarank_num_pair_per_sample"] * len(extra)):
+        with pytest.raises(ValueError, match=f"'{name}' parameter"):
+            kind(**{name: 10**30}).fit(X, labels(y), **extra)
+        if name not in ("n_estimators", "max_bin"):
+            model = kind(n_estimators=1, validation_fraction=0.2, **{name: sys.maxsize})
+            assert model.fit(X, labels(y), **extra).n_iter_ == 1

@@ -1,6 +1,7 @@
 """Each name in XGBoost's scikit-learn interface works as it does there, or is refused."""
 
 import inspect
+import io
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,9 @@ def test_every_method_argument_and_attribute_is_there(ours, theirs):
     )
     public = [name for name in dir(expected) if name[0] != "_" and hasattr(expected, name)]
     assert [name for name in public if not hasattr(found, name)] == []
-    for name in ("best_iteration", "best_score", "feature_importances_", "intercept_"):
+    # XGBoost's NDCG leaves tied rows in their stored order, where ours averages over the orders.
+    score = [] if ours is GBDTRanker else ["best_score"]
+    for name in ("best_iteration", *score, "feature_importances_", "intercept_"):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-4)
     assert found.get_booster().best_score == found.best_score
     assert found.get_num_boosting_rounds() == expected.get_num_boosting_rounds()
@@ -137,8 +140,12 @@ def test_other_names_get_a_hint_or_pythons_own_error():
         GBDTRegressor(num_leaves=31)
     with pytest.raises(ValueError, match=r"'feature_fraction'\. Use colsample_bytree"):
         GBDTRegressor().set_params(feature_fraction=0.5)
-    with pytest.raises(TypeError, match="unexpected keyword argument 'depth'"):
+    with pytest.raises(TypeError, match=r"'depth'\. Use max_depth"):
         GBDTRegressor(depth=3)
+    with pytest.raises(TypeError, match=r"'expectile_alpha'\. Use quantile_alpha"):
+        GBDTRegressor(expectile_alpha=0.9)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'height'"):
+        GBDTRegressor(height=3)
     with pytest.raises(ValueError, match="eta is another name for learning_rate"):
         GBDTRegressor(eta=0.1, learning_rate=0.2)
     with pytest.raises(ValueError, match=r"scale_pos_weight=2 .* Use sample_weight"):
@@ -182,7 +189,7 @@ def test_saving_loading_and_continuing(tmp_path):
     loaded.load_model(path)
     assert_same_forest(loaded, first)
     whole = GBDTRegressor(**SMALL | {"n_estimators": 6}).fit(X, y)
-    for start in (first, path):
+    for start in (first, path, io.BytesIO(path.read_bytes())):
         assert_same_forest(GBDTRegressor(**SMALL).fit(X, y, xgb_model=start), whole)
     with pytest.raises(ValueError, match="Give the model itself"):
         GBDTRegressor().fit(X, y, xgb_model=first.get_booster())

@@ -9,6 +9,7 @@ import pytest
 from distributed import get_worker
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 
 from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor
 from daskml_cocoa.runtime import loop
@@ -113,7 +114,7 @@ def files_open_in(folder):
     return [link for link in links if link.startswith(str(folder))]
 
 
-class Hook:
+class Hook(FitCallback):
     """A scikit-learn callback that calls `action(round)`."""
 
     def __init__(self, action):

@@ -7,54 +7,60 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.checks import as_values
-from daskml_cocoa.data.lazy.offsets import OffsetFormat, width_of
+from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
 from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.losses import Objective
+from daskml_cocoa.trees.boosting.metric_functions import Function
 from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage import levels
 
-from . import inputs
-from .fitted import FittedTrees
+from . import inputs, refusals
+from .files import Model, StoredTrees
+from .fitted import FittedTrees, Task
 from .inputs import FIT_PARAMETERS, Examples
 from .options import constant_start, make_settings, watched
 
 
-class BoostedTrees(FittedTrees):
+class BoostedTrees(StoredTrees):
     """A subclass chooses its objective and metrics, and gives its `fit`'s arguments to `_boost`."""
 
-    _declared_levels: dict[int, Array]  # for the export; older models lack it
+    __metadata_request__fit: ClassVar = {BASE_MARGIN: True}
 
     @abstractmethod
-    def _task(self, y: Data) -> Any:
+    def _task(self, y: Data) -> Task:
         """How a `Dataset` is to read this target."""
 
     @abstractmethod
-    def _choose_loss(self, options: Any, data: Dataset) -> tuple[str, Objective]: ...
+    def _choose_loss(self, options: SimpleNamespace, data: Dataset) -> tuple[str, Objective]: ...
 
     @abstractmethod
-    def _metric(self, options: Any, loss: Objective, given: Any) -> Metric:
+    def _metric(
+        self, options: SimpleNamespace, loss: Objective, given: str | Function | None
+    ) -> Metric:
         """The metric for one entry of `eval_metric`, or the objective's own for None."""
 
-    def _class_weight(self, options: Any, data: Dataset) -> Array | None:
+    def _class_weight(self, options: SimpleNamespace, data: Dataset) -> Array | None:
         return None
 
     def _boost(
         self,
         training: Examples,
         validation: Sequence[Examples],
-        verbose: Any,
-        xgb_model: Any,
+        verbose: bool | int | None,
+        xgb_model: Model | None,
         feature_weights: Data,
     ) -> None:
         self._check_parameters()
@@ -65,62 +71,100 @@ class BoostedTrees(FittedTrees):
             options.feature_weights = feature_weights
         _check_monitoring(options, validation, verbose)
         earlier = self._earlier_model(options, xgb_model)
-        X, y, weight, extra = training
-        task = self._task(y)
+        self._check_margins(training, validation, earlier)
+        X, y, weight, *_ = training
+        task, threads = self._task(y), self._threads()
         with ExitStack() as stack:
             like = earlier._schema if earlier else None
-            data = stack.enter_context(self._fitting(X, y, weight, task, like, extra))
+            data = stack.enter_context(self._fitting(X, y, weight, task, like, training.extra))
+            self._needs_offset |= _had_margin(earlier)
+            self._had_base_margin = training.margin is not None
+            self._read_classes(data, earlier)
             start = self._read_columns(options, data, earlier)
-            self._objective, loss = self._choose_loss(options, data)
-            self._had_base_margin = BASE_MARGIN in data.extra_shapes
-            class_weight, seed = self._class_weight(options, data), self._next_seed(earlier)
-            settings = make_settings(options, data, loss, class_weight, seed)
+            settings = self._settings(options, data, earlier)
             n_earlier = start.n_rounds if start else 0
             n_rounds = int(options.n_estimators) + (0 if xgb_model is None else n_earlier)
             if earlier:
                 self._check_continues(earlier, settings, n_rounds, xgb_model is None)
             elif options.base_score is not None:
-                start = constant_start(options.base_score, loss, settings)
+                start = constant_start(options.base_score, settings)
             sets = [
-                stack.enter_context(Dataset(*each, task=task, raw=True, like=data, extra=extra))
-                for *each, extra in validation
+                stack.enter_context(
+                    Dataset(*each[:3], task=task, raw=True, like=data, extra=each.extra)
+                )
+                for each in validation
             ]
-            _check_shapes(data, sets, loss.n_outputs)
+            refusals.check_validation(data, sets, validation, settings, threads)
+            validates = bool(sets or options.validation_fraction)
             prints = [each.fingerprint() for each in sets] if self.checkpoint_dir else []
             prints += [] if feature_weights is None else [str(list(feature_weights))]
             plan = Plan(
                 n_rounds=n_rounds,
                 start=start,
                 eval_sets=sets,
-                metrics=self._metrics(options, loss, bool(sets or options.validation_fraction)),
+                metrics=self._metrics(options, settings.loss, validates),
                 patience=options.early_stopping_rounds,
-                checkpoint=self._checkpoint(data, seed, start, prints),
-                threads=self._threads(),
+                checkpoint=self._checkpoint(data, settings.seed, start, prints),
+                threads=threads,
                 print_every=int(verbose or 0),
             )
             with reporting(self, n_rounds - n_earlier, X, y, weight) as report:
                 boosted = boost(data, settings, plan, report.observer(_attributes))
+                refusals.check_weights_allow_splits(data, settings, boosted.forest)
                 self.__dict__.update(_attributes(boosted))
 
-    def _metrics(self, options: Any, loss: Objective, used: bool = True) -> list[Metric]:
+    def _check_margins(
+        self, training: Examples, validation: Sequence[Examples], earlier: Self | None
+    ) -> None:
+        """Once a model has a base margin, all the rows that it meets need one."""
+        if _had_margin(earlier) or without_zero(training.margin) is not None:
+            for each in (training, *validation):
+                if each.margin is None:
+                    refuse_missing(type(self).__name__, BASE_MARGIN, each.margin_name)
+
+    def _settings(self, options: SimpleNamespace, data: Dataset, earlier: Self | None) -> Settings:
+        self._objective, loss = self._choose_loss(options, data)
+        refusals.check_margin(data, BASE_MARGIN, loss.n_outputs)
+        class_weight, seed = self._class_weight(options, data), self._next_seed(earlier)
+        settings = make_settings(options, data, loss, class_weight, seed, self._had_base_margin)
+        refusals.check_counts(options, data, settings, self._threads())
+        if not settings.validation_fraction or data.classes is None:
+            return settings
+        shares = survey.held_out_shares(data, settings, self._threads())
+        return replace(settings, held_out_shares=shares)
+
+    def _metrics(
+        self, options: SimpleNamespace, loss: Objective, used: bool = True
+    ) -> list[Metric]:
         given = options.eval_metric or None
         entries = given if isinstance(given, list | tuple) else [given]
         return watched(options, [self._metric(options, loss, each) for each in entries])
 
-    def _earlier_model(self, options: Any, xgb_model: Any) -> Any:
+    def _earlier_model(self, options: SimpleNamespace, xgb_model: Model | None) -> Self | None:
         """The model whose trees this fit adds to, as it is before the fit."""
         if xgb_model is not None:
             return copy.copy(self._same_kind(xgb_model, "xgb_model"))
         return copy.copy(self) if options.warm_start and hasattr(self, "_forest") else None
 
-    def _next_seed(self, earlier: Any) -> int:
+    def _next_seed(self, earlier: Self | None) -> int:
         seed = self._seed()
         if not isinstance(self.random_state, Integral | None):
             seed = getattr(earlier, "_last_seed", seed)  # or other rows would be held out
         self._last_seed = seed
         return seed
 
-    def _read_columns(self, options: Any, data: Dataset, earlier: Any) -> Forest | None:
+    def _read_classes(self, data: Dataset, earlier: Self | None) -> None:
+        """A batch for more rounds need not have every class."""
+        known = getattr(earlier, "classes_", None)
+        if known is None or data.classes is None:
+            return
+        if set(data.classes.tolist()) < set(known.tolist()):
+            data.widen_classes(known)
+            self.classes_ = known
+
+    def _read_columns(
+        self, options: SimpleNamespace, data: Dataset, earlier: Self | None
+    ) -> Forest | None:
         """Complete the schema, and return the earlier trees as they read that schema."""
         schema, start = data.schema, None
         if earlier:
@@ -129,9 +173,14 @@ class BoostedTrees(FittedTrees):
         self._schema = data.schema = replace(schema, missing=marker)
         declared = getattr(earlier, "_declared_levels", {})
         self._declared_levels = levels.declared_levels(data, declared)
+        self._sparse_gaps = earlier._sparse_gaps if earlier else None
+        if data.sparse and marker != 0:
+            gaps = survey.columns_with_gaps(data, float(options.missing), self._threads())
+            known = gaps if self._sparse_gaps is None else self._sparse_gaps
+            self._sparse_gaps = np.union1d(gaps, known)
         return start
 
-    def _check_continues(self, earlier: Any, settings: Settings, total: int, warm: bool) -> None:
+    def _check_continues(self, earlier: Self, settings: Settings, total: int, warm: bool) -> None:
         forest = earlier._forest
         now, then = (getattr(each, "classes_", ()) for each in (self, earlier))
         changed = {
@@ -164,6 +213,8 @@ class BoostedTrees(FittedTrees):
 class RowwiseTrees(BoostedTrees):
     """Trees for a loss that takes each row by itself, which is any but a ranker's."""
 
+    __metadata_request__fit: ClassVar = {BASE_MARGIN: True, "base_margin_val": True}
+
     def fit(
         self,
         X: Data,
@@ -177,13 +228,14 @@ class RowwiseTrees(BoostedTrees):
         X_val: Data = None,
         y_val: Data = None,
         sample_weight_val: Data = None,
+        base_margin_val: Data = None,
         verbose: bool | int | None = None,
-        xgb_model: Any = None,
+        xgb_model: Model | None = None,
         feature_weights: Data = None,
     ) -> Self:
         sets = inputs.eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
-        sets += inputs.validation_set(X_val, y_val, sample_weight_val)
-        training = Examples.of(X, y, sample_weight, base_margin)
+        sets += inputs.validation_set(X_val, y_val, sample_weight_val, base_margin_val)
+        training = Examples(X, y, sample_weight, base_margin)
         self._boost(training, sets, verbose, xgb_model, feature_weights)
         return self
 
@@ -196,7 +248,7 @@ class RowwiseTrees(BoostedTrees):
         y : array, Series or DataFrame, in memory or Dask
             Several columns are several targets, which for a classifier hold 0 or 1.
         sample_weight : array or Series, in memory or Dask, optional
-        X_val, y_val, sample_weight_val : optional
+        X_val, y_val, sample_weight_val, base_margin_val : optional
             One more validation set, after those of `eval_set`. A `Pipeline` can transform it, with
             `transform_input=["X_val"]`.
         {FIT_PARAMETERS}
@@ -211,18 +263,16 @@ def has_several_columns(y: Data) -> bool:
     return y is not None and width_of(as_values(y, "y")) > 1
 
 
-def check_targets(name: str, loss: Objective, data: Dataset) -> None:
-    """Refuse targets outside the objective's range."""
-    (low, high), (least, most) = loss.domain, data.target_range
-    if least < low or most > high or (least == low and not loss.takes_lowest):
-        raise ValueError(
-            f"objective={name!r} needs y within {'[' if loss.takes_lowest else '('}{low}, "
-            f"{high}], but y runs from {least} to {most}. Transform y, or choose another "
-            "objective."
-        )
+def _had_margin(model: FittedTrees | None) -> bool:
+    """Whether it was fitted with a base margin other than 0, in this release or an earlier one."""
+    return model is not None and (
+        model._needs_offset or (model._had_base_margin and not model._forest.on_margin)
+    )
 
 
-def _check_monitoring(options: Any, validation: Sequence[Examples], verbose: Any) -> None:
+def _check_monitoring(
+    options: SimpleNamespace, validation: Sequence[Examples], verbose: object
+) -> None:
     if options.early_stopping_rounds and not (validation or options.validation_fraction):
         raise ValueError(
             "early_stopping_rounds needs an eval_set, X_val and y_val, or a validation_fraction."
@@ -231,17 +281,7 @@ def _check_monitoring(options: Any, validation: Sequence[Examples], verbose: Any
         raise ValueError(f"verbose must be True, False or a number of rounds, not {verbose!r}.")
 
 
-def _check_shapes(data: Dataset, sets: Sequence[Dataset], n_outputs: int) -> None:
-    for each in (data, *sets):
-        if (shape := each.extra_shapes.get(BASE_MARGIN)) is not None:
-            name = BASE_MARGIN if each is data else "base_margin_eval_set"
-            OffsetFormat(name, n_outputs).check_width(int(np.prod(shape)))
-        if each.target_shape != data.target_shape:
-            found, expected = (int(np.prod(d.target_shape)) for d in (each, data))
-            raise ValueError(f"A validation y has {found} column(s), but y has {expected}.")
-
-
-def _attributes(boosted: Boosted) -> dict[str, Any]:
+def _attributes(boosted: Boosted) -> dict[str, object]:
     return {
         "_forest": boosted.forest,
         "best_iteration_": boosted.best_round,

@@ -1,9 +1,10 @@
 """Gradient-boosted trees for classification."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.trees.boosting import losses
-from daskml_cocoa.trees.boosting.metric_functions import function_metric
+from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
+from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
 from daskml_cocoa.trees.boosting.metrics import (
     CLASS_METRICS,
     SUBSET_ACCURACY,
@@ -25,7 +27,8 @@ from daskml_cocoa.trees.boosting.metrics import (
 from daskml_cocoa.trees.boosting.validation import final_score
 
 from .base import RowwiseTrees, has_several_columns
-from .fitted import Finish, Rounds, by_row
+from .fitted import Finish, Rounds, Task, by_row
+from .inputs import Examples
 from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
 
 _SOFTMAX = ("multi:softprob", "multi:softmax")
@@ -63,7 +66,9 @@ class GBDTClassifier(Classifier, RowwiseTrees):
     array([0, 1, 2])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = parameter_constraints(
+    __metadata_request__predict_proba: ClassVar = {BASE_MARGIN: True}
+    __metadata_request__decision_function: ClassVar = {BASE_MARGIN: True}
+    _parameter_constraints: ClassVar = parameter_constraints(
         objective=[StrOptions({"binary:logistic", "reg:logistic", *_SOFTMAX}), callable],
         class_weight=[dict, StrOptions({"balanced"})],
         scale_pos_weight=[Interval(Real, 0, None, closed="neither")],
@@ -73,22 +78,22 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         self,
         *,
         objective: str | Callable[[Array, Array], tuple[Array, Array]] = "binary:logistic",
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: Mapping[Hashable, float] | str | None = None,
         scale_pos_weight: float = 1.0,
-        **shared: Any,
+        **shared: object,
     ) -> None:
-        self._store_with_shared(locals())
+        self._store_with_shared(locals(), shared)
 
     @property
     def n_classes_(self) -> int:
         """The number of classes."""
         return len(self.classes_)
 
-    def decision_function(self, X: Data) -> Any:
+    def decision_function(self, X: Data, *, base_margin: Data = None) -> Data:
         """The margins: log-odds of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
         self._check_fitted()
         finish = by_row if self._multilabel() else _decisions
-        return self._finished(finish, X, True, None, None)
+        return self._finished(finish, X, True, base_margin, None)
 
     def predict_proba(
         self,
@@ -96,7 +101,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         validate_features: bool = True,
         base_margin: Data = None,
         iteration_range: Rounds = None,
-    ) -> Any:
+    ) -> Data:
         """Probabilities of shape (n_rows, n_classes), in the order of `classes_`.
 
         With several targets, each column is one target's probability of 1. The arguments are as in
@@ -106,20 +111,25 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         finish = partial(_probabilities, self._link())
         return self._finished(finish, X, validate_features, base_margin, iteration_range)
 
-    def staged_predict_proba(self, X: Data) -> Iterator[Any]:
+    def staged_predict_proba(self, X: Data, *, base_margin: Data = None) -> Iterator[Data]:
         """Yield what `predict_proba` would give after each round, up to `best_iteration_`."""
         self._check_fitted()
-        return self._staged(partial(_probabilities, self._link()), X)
+        return self._staged(partial(_probabilities, self._link()), X, self._margin(base_margin))
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+    def score(
+        self, X: Data, y: Data, sample_weight: Data = None, *, base_margin: Data = None
+    ) -> float:
         """The weighted share of rows predicted right: with several targets, in all of them."""
         self._check_fitted()
         if not self._multilabel():
-            return super().score(X, y, sample_weight)
-        with self._scoring(X, y, sample_weight, "multioutput") as data:
+            return self._score(X, y, sample_weight, self._margin(base_margin))
+        with self._judged(Examples(X, y, sample_weight, base_margin), "multioutput") as (
+            data,
+            trees,
+        ):
             if data.target_shape != (n_targets := self._forest.n_outputs,):
                 raise ValueError(f"y must have a column for each of the {n_targets} targets.")
-            return final_score(data, self._trees(), SUBSET_ACCURACY, self._threads())
+            return final_score(data, trees, SUBSET_ACCURACY, self._threads())
 
     def _multilabel(self) -> bool:
         return self._objective == "binary:logistic" and self._forest.n_outputs > 1
@@ -127,10 +137,10 @@ class GBDTClassifier(Classifier, RowwiseTrees):
     def _finish(self) -> Finish:
         return _flags if self._multilabel() else partial(_labels, self.classes_)
 
-    def _task(self, y: Data) -> Any:
+    def _task(self, y: Data) -> Task:
         return "multioutput" if has_several_columns(y) else "classification"
 
-    def _choose_loss(self, options: Any, data: Dataset) -> tuple[str, losses.Objective]:
+    def _choose_loss(self, options: SimpleNamespace, data: Dataset) -> tuple[str, losses.Objective]:
         if data.classes is None:
             self.classes_ = np.array([0, 1])
             return "binary:logistic", _multilabel_loss(options, data)
@@ -138,19 +148,24 @@ class GBDTClassifier(Classifier, RowwiseTrees):
             return "multi:softprob", losses.SoftmaxObjective(len(data.classes))
         return "binary:logistic", losses.LogisticObjective()
 
-    def _metrics(self, options: Any, loss: losses.Objective, used: bool = True) -> list[Metric]:
+    def _metrics(
+        self, options: SimpleNamespace, loss: losses.Objective, used: bool = True
+    ) -> list[Metric]:
         # XGBoost's users often name "logloss" or "mlogloss" for any classes, with no eval_set.
         if not used and isinstance(options.eval_metric, str):
             parse_metric(options.eval_metric, CLASS_METRICS)
             return []
         return super()._metrics(options, loss, used)
 
-    def _metric(self, options: Any, loss: losses.Objective, given: Any) -> Metric:
+    def _metric(
+        self, options: SimpleNamespace, loss: losses.Objective, given: str | Function | None
+    ) -> Metric:
         if callable(given):
-            return function_metric(given, classifies=True)
+            return function_metric(given, loss, classifies=True)
+        loss = loss.like if isinstance(loss, losses.CustomObjective) else loss
         return make_metric(given or loss.metric, metric_names(loss, classifies=True))
 
-    def _class_weight(self, options: Any, data: Dataset) -> Array | None:
+    def _class_weight(self, options: SimpleNamespace, data: Dataset) -> Array | None:
         if data.classes is None:
             return None
         weight = class_weights(options.class_weight, data)
@@ -166,7 +181,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
             raise ValueError("the forest does not match classes_")
 
 
-def _multilabel_loss(options: Any, data: Dataset) -> losses.Objective:
+def _multilabel_loss(options: SimpleNamespace, data: Dataset) -> losses.Objective:
     if options.objective in _SOFTMAX or data.target_range[0] < 0 or data.target_range[1] > 1:
         raise ValueError(
             f"y has {data.target_shape[0]} columns, so each must hold 0 or 1 and the objective "

@@ -1,9 +1,10 @@
-"""What becomes of XGBoost's and LightGBM's parameters that are not options here."""
+"""What becomes of the parameters of XGBoost, LightGBM and CatBoost that are not options here."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 #: XGBoost's other spellings, which its scikit-learn interface passes on to the booster.
 ALIASES = {
@@ -21,7 +22,7 @@ OBSOLETE = {"use_label_encoder", "silent", "num_class"}
 class Fixed(NamedTuple):
     """A parameter that only takes None, or a value that describes what is done anyway."""
 
-    allowed: tuple[Any, ...]
+    allowed: tuple[object, ...]
     advice: str
 
 
@@ -63,6 +64,14 @@ _OBJECTIVES = {
     "rank:map": 'Use "rank:ndcg", with eval_metric="map" if you wish',
     "survival:cox": 'Use "count:poisson", with the logarithm of the time at risk as base_margin',
     "survival:aft": 'Use "count:poisson", with the logarithm of the time at risk as base_margin',
+    "reg:expectileerror": 'Use "reg:quantileerror", or give the expectile loss as a function',
+    # CatBoost's
+    "Logloss": 'Use "binary:logistic"',
+    "MultiClass": 'Use "multi:softprob"',
+    "RMSE": 'Use "reg:squarederror"',
+    "MAE": 'Use "reg:absoluteerror"',
+    "Poisson": 'Use "count:poisson"',
+    "YetiRank": 'Use "rank:ndcg"',
     # LightGBM's
     "binary": 'Use "binary:logistic"',
     "multiclass": 'Use "multi:softprob"',
@@ -95,12 +104,47 @@ _LIGHTGBM = {
     ("boosting_type", "boosting"): "the default, which is plain gradient boosting",
     ("categorical_feature",): "a DataFrame with string or category columns",
 }
-_HINTS = {name: f"Use {ours}" for names, ours in _LIGHTGBM.items() for name in names}
+_CATBOOST = {
+    ("iterations", "num_trees"): "n_estimators",
+    ("depth",): "max_depth",
+    ("l2_leaf_reg",): "reg_lambda",
+    ("loss_function",): "objective",
+    ("custom_metric", "custom_loss"): "eval_metric",
+    ("random_seed",): "random_state",
+    ("thread_count",): "n_jobs",
+    ("border_count",): "max_bin",
+    ("rsm",): "colsample_bylevel",
+    ("class_weights", "auto_class_weights"): "class_weight",
+    ("od_type", "od_wait", "use_best_model"): "early_stopping_rounds, which keeps the best round",
+    ("bootstrap_type", "bagging_temperature", "random_strength"): "subsample and colsample_bynode",
+    ("cat_features", "one_hot_max_size"): "a DataFrame with string or category columns",
+    ("text_features",): "TableEncoder(text=...) before the trees",
+    ("save_snapshot", "snapshot_file", "train_dir"): "checkpoint_dir",
+    ("logging_level", "metric_period"): "verbose",
+    ("task_type", "devices"): "a Dask Client for more CPUs",
+    ("allow_writing_files",): "the default, which writes no files",
+}
+_XGBOOST = {
+    ("expectile_alpha",): 'quantile_alpha with "reg:quantileerror", or a function as the objective',
+    ("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type"): (
+        "a lower learning_rate with subsample, in place of dropout"
+    ),
+    ("updater", "process_type", "refresh_leaf"): "tree_method, and xgb_model to add rounds",
+    ("max_cached_hist_node",): "external_memory to save memory",
+    ("seed_per_iteration",): "random_state",
+}
+_HINTS = {
+    name: f"Use {ours}"
+    for names, ours in (_LIGHTGBM | _CATBOOST | _XGBOOST).items()
+    for name in names
+}
 _HINTS["coll_cfg"] = "Leave it out: the workers talk over Dask's own connections"
 _HINTS["allow_group_split"] = "Leave it out: a query's rows are always brought together"
 
 
-def translated(given: Mapping[str, Any], ours: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def translated(
+    given: Mapping[str, object], ours: Mapping[str, object] | None = None
+) -> dict[str, object]:
     """The `given` parameters under our names, joined to those that are `ours` already."""
     result = dict(ours or {})
     for name, value in given.items():
@@ -111,13 +155,13 @@ def translated(given: Mapping[str, Any], ours: Mapping[str, Any] | None = None) 
     return result
 
 
-def unknown(model: Any, name: str) -> str | None:
+def unknown(model: BaseEstimator, name: str) -> str | None:
     """The message for a parameter that belongs to another library, if this is one."""
     hint = _HINTS.get(name)
     return hint and f"{type(model).__name__} has no parameter {name!r}. {hint}."
 
 
-def refuse_unsupported(model: Any) -> None:
+def refuse_unsupported(model: BaseEstimator) -> None:
     fixed = FIXED if hasattr(model, "class_weight") else FIXED | _FIXED_WITHOUT_CLASSES
     for name, (allowed, advice) in fixed.items():
         value = getattr(model, name, None)

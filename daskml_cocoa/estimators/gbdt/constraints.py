@@ -1,36 +1,45 @@
 """The parameters that say something about each column, checked against the data."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset, Schema
 from daskml_cocoa.data.levels import positions
 
+Signs = Mapping[str, int] | Mapping[int, int] | Sequence[int] | Array | str
+Groups = Iterable[Iterable[str | int]] | str
 
-def monotone_signs(given: Any, schema: Schema) -> dict[int, int]:
+
+def monotone_signs(given: Signs | None, schema: Schema) -> dict[int, int]:
     if given is None:
         return {}
-    if isinstance(given, str):  # XGBoost's "(1,0,-1)"
-        words = [word.strip() for word in given.strip("()[] ,").split(",")]
-        given = [{"1": 1, "0": 0, "-1": -1}.get(word, word) for word in words]
-    if not isinstance(given, Mapping):
-        if len(given) != schema.n_features:
-            raise ValueError(
-                f"monotone_constraints has {len(given)} entries, but X has {schema.n_features} "
-                "features. Give one for each, or a dict."
-            )
-        given = dict(enumerate(given))
-    columns = _columns(list(given), schema, "monotone_constraints")
-    for sign in given.values():
+    signs: Sequence[object]
+    if isinstance(given, Mapping):
+        columns, signs = _columns(list(given), schema, "monotone_constraints"), [*given.values()]
+    else:
+        columns, signs = list(range(schema.n_features)), _listed_signs(given)
+    if len(signs) != len(columns):
+        raise ValueError(
+            f"monotone_constraints has {len(signs)} entries, but X has {schema.n_features} "
+            "features. Give one for each, or a dict."
+        )
+    for sign in signs:
         if sign not in (-1, 0, 1):
             raise ValueError(f"monotone_constraints must hold only -1, 0 and 1, not {sign!r}.")
-    return {j: int(sign) for j, sign in zip(columns, given.values(), strict=True) if sign}
+    return {j: 1 if sign == 1 else -1 for j, sign in zip(columns, signs, strict=True) if sign}
+
+
+def _listed_signs(given: Sequence[int] | Array | str) -> Sequence[object]:
+    if not isinstance(given, str):
+        return list(given)
+    words = [word.strip() for word in given.strip("()[] ,").split(",")]  # XGBoost's "(1,0,-1)"
+    return [{"1": 1, "0": 0, "-1": -1}.get(word, word) for word in words]
 
 
 def level_orders(data: Dataset, monotone: Mapping[int, int]) -> dict[int, Array]:
@@ -58,7 +67,7 @@ def level_orders(data: Dataset, monotone: Mapping[int, int]) -> dict[int, Array]
     return orders
 
 
-def _orders_in(levels: Mapping[int, Array], table: Any) -> dict[int, Array | None]:
+def _orders_in(levels: Mapping[int, Array], table: Data) -> dict[int, Array | None]:
     orders: dict[int, Array | None] = {}
     for column, known in levels.items() if len(table) else ():
         dtype, orders[column] = table.dtypes.iloc[column], None
@@ -68,12 +77,12 @@ def _orders_in(levels: Mapping[int, Array], table: Any) -> dict[int, Array | Non
     return orders
 
 
-def interaction_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
+def interaction_groups(given: Groups | None, schema: Schema) -> tuple[tuple[int, ...], ...]:
     try:
-        groups = json.loads(given or "[]") if isinstance(given, str) else given
-        groups = [] if groups is None else list(groups)
+        parsed = json.loads(given or "[]") if isinstance(given, str) else given
+        groups = [] if parsed is None else list(parsed)
     except (ValueError, TypeError):
-        groups = [given]
+        groups = [str(given)]
     if not all(isinstance(group, list | tuple | set | np.ndarray) for group in groups):
         raise ValueError(
             "interaction_constraints must be a list of lists of columns, such as "
@@ -83,7 +92,7 @@ def interaction_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...
     return tuple(tuple(sorted(set(group))) for group in found)
 
 
-def sampling_weights(given: Any, schema: Schema) -> Array | None:
+def sampling_weights(given: ArrayLike | None, schema: Schema) -> Array | None:
     if given is None:
         return None
     weights = np.asarray(given, np.float64)
@@ -97,11 +106,13 @@ def sampling_weights(given: Any, schema: Schema) -> Array | None:
     return weights
 
 
-def _columns(keys: list[Any], schema: Schema, parameter: str) -> list[int]:
+def _columns(keys: Sequence[object], schema: Schema, parameter: str) -> list[int]:
     """The numbers of columns that are given by name or by number."""
     numbers = {name: column for column, name in enumerate(schema.names or ())}
-    columns = [numbers.get(key, key) if isinstance(key, str) else key for key in keys]
-    for key, column in zip(keys, columns, strict=True):
+    columns = []
+    for key in keys:
+        column = numbers.get(key) if isinstance(key, str) else key
         if not (isinstance(column, Integral) and 0 <= int(column) < schema.n_features):
             raise ValueError(f"{parameter} names {key!r}, which is not a column of X.")
-    return list(map(int, columns))
+        columns.append(int(column))
+    return columns

@@ -1,31 +1,30 @@
-"""What fitted trees do: predict, explain, report and export."""
+"""What fitted trees do: predict, explain and report."""
 
-import json
-import os
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from pathlib import Path
-from typing import Any
+from typing import ClassVar, Literal
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
-from daskml_cocoa.data import Offset
+from daskml_cocoa.data import Dataset, Offset
+from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
+from daskml_cocoa.data.lazy.offsets import OffsetFormat, without_zero
 from daskml_cocoa.estimators.base import Predictor
-from daskml_cocoa.estimators.persistence import load_model
+from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.boosting.validation import History
-from daskml_cocoa.trees.model import export
 from daskml_cocoa.trees.model.contributions import Explainer
 from daskml_cocoa.trees.model.forest import Forest
 
-from .options import LOSSES, describe_objective
+from .inputs import Examples
+from .options import LOSSES
 from .parameters import TreeParameters
 
 dask = deferred("dask")
@@ -33,12 +32,17 @@ dask = deferred("dask")
 # Turns margins of shape (n_outputs, n_rows) into what a method returns.
 Finish = Callable[[Array], Array]
 Rounds = tuple[int, int] | None
+Task = Literal["regression", "multioutput", "classification"]
 
 
 class FittedTrees(TreeParameters):
     """A subclass says how margins become predictions. Older models lack what has a default here."""
 
     _raw = True
+    _offset_name = BASE_MARGIN
+    # A base margin that is given is always meant for the model, so routing needs no request for it.
+    __metadata_request__predict: ClassVar = {BASE_MARGIN: True}
+    __metadata_request__score: ClassVar = {BASE_MARGIN: True}
     _forest: Forest
     _objective: str  # as fitted, by XGBoost's name; for a callable, one with the same link
     _had_base_margin = False
@@ -56,7 +60,7 @@ class FittedTrees(TreeParameters):
         validate_features: bool = True,
         base_margin: Data = None,
         iteration_range: Rounds = None,
-    ) -> Any:
+    ) -> Data:
         """Predict a value, label or score for each row of X.
 
         Parameters
@@ -67,8 +71,9 @@ class FittedTrees(TreeParameters):
         validate_features : bool, default=True
             If False, a frame's columns are taken by position, whatever their names.
         base_margin : array or Series, in memory or Dask, optional
-            The margin from which each row starts, in place of `intercept_`. With several outputs it
-            has a column for each.
+            Each row's margin as in `fit`, or one number for all. A model that was fitted with one
+            needs one, and 0 asks for one unit of exposure. In any other model it takes the place of
+            `intercept_`, as in XGBoost.
         iteration_range : (int, int), optional
             Use the rounds from the first number up to, but not including, the second. By default,
             or if the second is 0, they run through `best_iteration_`.
@@ -84,7 +89,7 @@ class FittedTrees(TreeParameters):
 
     def predict_contributions(
         self, X: Data, *, base_margin: Data = None, iteration_range: Rounds = None
-    ) -> Any:
+    ) -> Data:
         """Exact SHAP values: how much each feature adds to each row's margin.
 
         They are those of XGBoost's `pred_contribs`. The arguments are as in `predict`.
@@ -97,10 +102,10 @@ class FittedTrees(TreeParameters):
         """
         self._check_fitted()
         forest = self._trees(iteration_range)
-        explain = partial(_contributions, Explainer(forest), forest.base)
-        return self._map_features(explain, X, base_margin)
+        explain = partial(_contributions, Explainer(forest), forest)
+        return self._map_features(explain, X, self._margin(base_margin))
 
-    def apply(self, X: Data, iteration_range: Rounds = None) -> Any:
+    def apply(self, X: Data, iteration_range: Rounds = None) -> Data:
         """The leaf that each row reaches in each tree that `predict` uses.
 
         Returns
@@ -113,10 +118,10 @@ class FittedTrees(TreeParameters):
         forest = self._trees(iteration_range)
         return self._map_features(partial(forest.apply, n_rounds=forest.n_rounds), X)
 
-    def staged_predict(self, X: Data) -> Iterator[Any]:
+    def staged_predict(self, X: Data, *, base_margin: Data = None) -> Iterator[Data]:
         """Yield what `predict` would give after each round, up to `best_iteration_`."""
         self._check_fitted()
-        return self._staged(self._finish(), X)
+        return self._staged(self._finish(), X, self._margin(base_margin))
 
     @property
     def feature_importances_(self) -> Array:
@@ -162,77 +167,6 @@ class FittedTrees(TreeParameters):
             raise ValueError("No metric was recorded. Fit with eval_set or validation_fraction.")
         return self.evals_result_
 
-    def save_model(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a file that `load_model` reads, without pickle.
-
-        XGBoost cannot read that file: `to_xgboost` writes one that it can.
-        """
-        super().save_model(path)
-        if Path(path).suffix.lower() in (".json", ".ubj"):
-            warnings.warn(
-                f"{path} is in daskml-cocoa's format, whatever its name, so load_model reads it "
-                "but XGBoost cannot. Use to_xgboost to write a file for XGBoost.",
-                stacklevel=2,
-            )
-
-    def load_model(self, path: str | os.PathLike[str]) -> None:
-        """Become the model, parameters included, that `save_model` wrote to a file."""
-        self.__dict__.update(vars(self._same_kind(path, "load_model")))
-
-    def to_xgboost(self, path: str | os.PathLike[str]) -> None:
-        """Write the trees that `predict` uses as a JSON model that XGBoost loads.
-
-        XGBoost gives the same margins on dense input. It reads the absent entries of a sparse
-        matrix as missing, where this model reads zeros unless `missing=0`.
-
-        Raises
-        ------
-        ValueError
-            If XGBoost cannot represent the model: a threshold or leaf does not fit in float32, a
-            category is neither an integer nor ASCII text, a column holds times, or quantiles are
-            sorted. Also if the path ends in ".ubj".
-        """
-        self._check_fitted()
-        if Path(path).suffix.lower() == ".ubj":
-            raise ValueError(
-                f"to_xgboost writes JSON, but XGBoost would read {path} as UBJSON. Use a path that "
-                'ends in ".json". XGBoost\'s own save_model can convert that file.'
-            )
-        # XGBoost before 3.1 reads only one base score, and it matters only beside a base margin.
-        keep_base = self._forest.n_outputs == 1 or self._had_base_margin
-        Path(path).write_text(self._exported(keep_base), encoding="utf-8")
-
-    def get_booster(self) -> Any:
-        """A new `xgboost.Booster` with the trees that `predict` uses, as from `to_xgboost`."""
-        self._check_fitted()
-        try:
-            import xgboost
-        except ImportError as error:
-            raise ImportError("get_booster needs XGBoost: pip install xgboost.") from error
-        booster = xgboost.Booster(model_file=bytearray(self._exported(keep_base=True).encode()))
-        if hasattr(self, "best_score"):
-            booster.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
-        return booster
-
-    def _exported(self, keep_base: bool) -> str:
-        forest, declared = self._trees(), getattr(self, "_declared_levels", {})
-        objective = describe_objective(self._options(), self._objective, forest.n_outputs)
-        document = export.to_xgboost(forest, objective, self._schema, declared, keep_base)
-        return json.dumps(document, ensure_ascii=False)
-
-    def _same_kind(self, given: Any, argument: str) -> Any:
-        """A fitted model with this one's task, from itself or from its file."""
-        model = load_model(given) if isinstance(given, str | os.PathLike) else given
-        ours = next(kind for kind in type(self).__mro__ if "_defaults" in vars(kind))
-        if not isinstance(model, ours):
-            raise ValueError(
-                f"{argument} takes a fitted {ours.__name__}, or the file that its save_model "
-                f"wrote, but got a {type(model).__name__}. Give the model itself in place of its "
-                "get_booster(). Models that XGBoost trained cannot be read."
-            )
-        check_is_fitted(model)
-        return model
-
     def _rounds(self, iteration_range: Rounds = None) -> range:
         if iteration_range is None:
             return range(self.best_iteration_ + 1)
@@ -254,18 +188,36 @@ class FittedTrees(TreeParameters):
         """The columns of X that the trees read."""
         return X
 
-    def _map_features(self, function: Callable[..., Array], X: Data, margin: Data = None) -> Any:
-        offset = None if margin is None else Offset(margin, "base_margin", self._forest.n_outputs)
-        return self._map_rows(function, self._features(X), offset)
+    def _margin(self, given: Data) -> Offset | None:
+        """The user's base margin. The number 0 does not cost a model without one its intercept."""
+        given = given if self._had_base_margin else without_zero(given)
+        return self._offset(given, self._forest.n_outputs)
+
+    def _map_features(
+        self, function: Callable[..., Array], X: Data, margin: Offset | None = None
+    ) -> Data:
+        return self._map_rows(function, self._features(X), margin)
+
+    @contextmanager
+    def _judged(self, examples: Examples, task: Task) -> Iterator[tuple[Dataset, Forest]]:
+        """Rows to score and the trees that predict, with one base margin for all moved to these."""
+        forest, margin = self._trees(), self._margin(examples.margin)
+        if margin and margin.constant:
+            start = OffsetFormat(BASE_MARGIN).read(np.full(1, margin.values), 1)[0]
+            forest, margin = replace(forest, base=forest.origin(start.repeat(margin.width))), None
+        extra = examples._replace(margin=margin and margin.checked()).extra
+        with self._scoring(examples.X, examples.y, examples.weight, task, extra) as data:
+            yield data, forest
 
     def _finished(
         self, finish: Finish, X: Data, check_names: bool, margin: Data, iteration_range: Rounds
-    ) -> Any:
-        if not check_names and is_frame(X):
+    ) -> Data:
+        if not check_names and is_frame(X := as_pandas(X)):
             X, labels = self._features(X).copy(), self._schema.names or self._schema.headers
             if len(X.columns) == self._schema.n_features:
                 X.columns = list(labels or range(len(X.columns)))
-        return self._map_features(self._through(finish, self._rounds(iteration_range)), X, margin)
+        predict = self._through(finish, self._rounds(iteration_range))
+        return self._map_features(predict, X, self._margin(margin))
 
     def _predictor(self) -> Predictor:
         return self._through(self._finish(), self._rounds())
@@ -276,26 +228,15 @@ class FittedTrees(TreeParameters):
     def _link(self) -> Objective:
         return LOSSES[self._objective]()
 
-    def _staged(self, finish: Finish, X: Data) -> Iterator[Any]:
-        forest = self._forest
-        margin = forest.base[:, None]
+    def _staged(self, finish: Finish, X: Data, start: Offset | None) -> Iterator[Data]:
+        if dask.is_dask_collection(X):
+            for number in self._rounds():
+                yield self._map_features(self._through(finish, range(number + 1)), X, start)
+            return
+        margin = self._map_features(self._through(np.transpose, range(0)), X, start)
         for number in self._rounds():
-            if dask.is_dask_collection(X):
-                yield self._map_features(self._through(finish, range(number + 1)), X)
-            else:
-                margin = margin + self._map_features(partial(_one_round, forest, number), X).T
-                yield finish(margin.copy())
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        forest = self._forest
-        if not (
-            isinstance(forest, Forest)
-            and forest.n_features == self._schema.n_features
-            and 0 <= self.best_iteration_ < forest.n_rounds
-            and self._objective in LOSSES
-        ):
-            raise ValueError("the forest does not match the other attributes")
+            margin = margin + self._map_features(partial(_one_round, self._forest, number), X)
+            yield finish(margin.T.copy())
 
 
 def by_row(values: Array) -> Array:
@@ -310,11 +251,15 @@ def _predict(
 
 
 def _one_round(forest: Forest, number: int, X: Matrix) -> Array:
-    return forest.margin(X, range(number, number + 1), np.zeros((X.shape[0], forest.n_outputs))).T
+    margin = np.zeros((forest.n_outputs, X.shape[0]))
+    forest.add_rounds(X, range(number, number + 1), margin)
+    return margin.T
 
 
-def _contributions(explain: Explainer, base: Array, X: Matrix, start: Array | None = None) -> Array:
+def _contributions(
+    explain: Explainer, forest: Forest, X: Matrix, start: Array | None = None
+) -> Array:
     found = explain(X)
     if start is not None:
-        found[..., -1] += start - base
-    return found[:, 0] if len(base) == 1 else found
+        found[..., -1] += forest.origin(start) - forest.base
+    return found[:, 0] if forest.n_outputs == 1 else found

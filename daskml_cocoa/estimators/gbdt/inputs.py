@@ -1,14 +1,18 @@
 """The arguments of `fit`, sorted into a training set and validation sets."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from daskml_cocoa._typing import Data
+from daskml_cocoa.data.blocks import QUERY_IDS
+from daskml_cocoa.data.lazy.offsets import without_zero
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 
 FIT_PARAMETERS = """\
 base_margin : array or Series, in memory or Dask, optional
-            The margin from which each row starts, in place of the intercept, such as the logarithm
-            of its exposure. With several outputs it has a column for each.
+            A margin for each row, such as the logarithm of its exposure, to which the intercept and
+            the trees add. With several outputs it has a column for each. The model then needs one
+            to predict, score or validate too, where 0 asks for one unit of exposure.
         eval_set : list of (X, y), optional
             Data to work out `eval_metric` on after each round.
         sample_weight_eval_set, base_margin_eval_set : list, optional
@@ -25,14 +29,22 @@ class Examples(NamedTuple):
     X: Data
     y: Data
     weight: Data
-    extra: dict[str, Data]  # as a `Dataset` takes it
+    margin: Data
+    name: str = "X"  # of the argument that held X
+    margin_name: str = BASE_MARGIN
+    qid: Data = None
 
-    @classmethod
-    def of(cls, X: Data, y: Data, weight: Data = None, base_margin: Data = None) -> "Examples":
-        return cls(X, y, weight, {BASE_MARGIN: base_margin})
+    @property
+    def extra(self) -> dict[str, Data]:
+        """The further inputs, as a `Dataset` takes them."""
+        return {BASE_MARGIN: without_zero(self.margin), QUERY_IDS: self.qid}
 
 
-def eval_sets(eval_set: Any, weights: Any, margins: Any) -> list[Examples]:
+def eval_sets(
+    eval_set: Sequence[tuple[Data, Data]] | None,
+    weights: Sequence[Data] | None,
+    margins: Sequence[Data] | None,
+) -> list[Examples]:
     pairs = [] if eval_set is None else eval_set
     if not isinstance(pairs, list | tuple) or not all(
         isinstance(pair, list | tuple) and len(pair) == 2 and pair[1] is not None for pair in pairs
@@ -40,10 +52,13 @@ def eval_sets(eval_set: Any, weights: Any, margins: Any) -> list[Examples]:
         raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_valid, y_valid)].")
     weights = one_each(weights, "sample_weight_eval_set", len(pairs))
     margins = one_each(margins, "base_margin_eval_set", len(pairs))
-    return [Examples.of(X, y, *more) for (X, y), *more in zip(pairs, weights, margins, strict=True)]
+    return [
+        Examples(X, y, weight, margin, "eval_set", "base_margin_eval_set")
+        for (X, y), weight, margin in zip(pairs, weights, margins, strict=True)
+    ]
 
 
-def one_each(given: Any, name: str, n_sets: int) -> list[Any]:
+def one_each(given: Sequence[Data] | None, name: str, n_sets: int) -> list[Data]:
     if given is None:
         return [None] * n_sets
     if not isinstance(given, list | tuple) or len(given) != n_sets:
@@ -53,9 +68,9 @@ def one_each(given: Any, name: str, n_sets: int) -> list[Any]:
     return list(given)
 
 
-def validation_set(X: Data, y: Data, weight: Data) -> list[Examples]:
-    if X is None and y is None and weight is None:
+def validation_set(X: Data, y: Data, weight: Data, margin: Data) -> list[Examples]:
+    if all(each is None for each in (X, y, weight, margin)):
         return []
     if X is None or y is None:
         raise ValueError("A validation set needs both X_val and y_val.")
-    return [Examples.of(X, y, weight)]
+    return [Examples(X, y, weight, margin, "X_val", "base_margin_val")]

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any
+from types import SimpleNamespace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset, Schema
@@ -35,7 +36,12 @@ LOSSES: dict[str, type[losses.Objective]] = {
 
 
 def make_settings(
-    options: Any, data: Dataset, loss: losses.Objective, class_weight: Array | None, seed: int
+    options: SimpleNamespace,
+    data: Dataset,
+    loss: losses.Objective,
+    class_weight: Array | None,
+    seed: int,
+    on_margin: bool,
 ) -> Settings:
     if callable(options.objective):
         loss = losses.CustomObjective(loss.n_outputs, function=options.objective, like=loss)
@@ -61,11 +67,12 @@ def make_settings(
         feature_weights=constraints.sampling_weights(options.feature_weights, data.schema),
         class_weight=class_weight,
         frequency_weights=bool(options.frequency_weights),
+        on_margin=on_margin,
         folders=as_folders(options.external_memory),
     )
 
 
-def watched(options: Any, metrics: Sequence[Metric]) -> list[Metric]:
+def watched(options: SimpleNamespace, metrics: Sequence[Metric]) -> list[Metric]:
     """The metrics, of which the last decides when to stop."""
     metrics = list(metrics)
     if len({metric.name for metric in metrics}) < len(metrics):
@@ -75,21 +82,27 @@ def watched(options: Any, metrics: Sequence[Metric]) -> list[Metric]:
     return metrics
 
 
-def constant_start(base_score: Any, loss: losses.Objective, settings: Settings) -> Forest:
+def constant_start(base_score: ArrayLike, settings: Settings) -> Forest:
+    loss = (
+        settings.loss.like if isinstance(settings.loss, losses.CustomObjective) else settings.loss
+    )
     base, (low, high) = np.ravel(base_score).astype(float), loss.domain
     if len(base) not in (1, loss.n_outputs):
         raise ValueError(
             f"base_score has {len(base)} entries, but the model has {loss.n_outputs} output(s)."
         )
     if not ((low < base) & (base < high)).all():
-        raise ValueError(f"base_score={base_score} is a prediction, so must be in ({low}, {high}).")
+        raise ValueError(
+            f"base_score={base_score!r} is a prediction, so must be in ({low}, {high})."
+        )
     # As in XGBoost, a score for each of several classes is a margin.
     margin = base if len(base) > 1 and isinstance(loss, losses.SoftmaxObjective) else None
     margin = loss.link(np.resize(base, loss.n_outputs)) if margin is None else margin
-    return Forest.constant(margin, settings.n_features, settings.missing)
+    forest = Forest.constant(margin, settings.n_features, settings.missing)
+    return replace(forest, on_margin=settings.on_margin)
 
 
-def describe_objective(options: Any, name: str, n_outputs: int) -> dict[str, Any]:
+def describe_objective(options: SimpleNamespace, name: str, n_outputs: int) -> dict[str, object]:
     """The objective as XGBoost's model files have it."""
     given = vars(options)
     if name.startswith("rank:"):

@@ -2,19 +2,23 @@
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._typing import Array
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator
 from daskml_cocoa.runtime.storage.disk import Folder
+from daskml_cocoa.trees.boosting.metric_functions import Function
 from daskml_cocoa.trees.storage.binning import MAX_BINS
 
 from . import compatibility
+from .constraints import Groups, Signs
 
 SHARED_PARAMETERS = """\
 n_estimators : int, default=100
@@ -53,7 +57,7 @@ n_estimators : int, default=100
     interaction_constraints : list of lists or str, optional
         Groups of features, by name or number. A path through a tree stays within one group.
     base_score : float or one for each output, optional
-        The prediction before any tree. By default the best constant.
+        The prediction before any tree, at a base margin of 0. By default the best constant.
     missing : float, default=nan
         A value of numeric features that is missing, as NaN always is. An entry absent from a
         sparse matrix is zero, so 0 gives XGBoost's reading of one.
@@ -61,20 +65,21 @@ n_estimators : int, default=100
         Split string and category columns by sets of levels. If False they are refused.
     category_guard : float, default=1
         Multiplies the gain that a split of categories is expected to have by chance, and must beat.
-    frequency_weights : bool, default=False
+    frequency_weights : bool, optional
         Whether `sample_weight` counts repeated rows, as in a table of counts. Otherwise a row is
-        one observation whatever its weight. This only affects splits of categories.
+        one observation whatever its weight. This only affects splits of categories. By default it
+        is False, but `fit` asks for it if the weights look like counts and levels have few rows.
     eval_metric : str, callable or list of them, optional
         XGBoost's names, by default the objective's own. A function `(y_true, y_pred)` gets all
         the validation rows at once, on the client. Weighted rows add `sample_weight=`.
     maximize : bool, optional
         Whether early stopping seeks a high value of the last metric. By default it does for "auc",
-        "aucpr", the ranking metrics and scikit-learn's scores, such as `roc_auc_score`.
+        "aucpr", the ranking metrics, and a function that is highest for a perfect prediction.
     early_stopping_rounds : int, optional
         Stop when the last metric on the last validation set has not improved for this long.
     validation_fraction : float, optional
         Hold out this share of the training rows, at random, as the last validation set.
-        They keep their sample and class weights.
+        They are stratified by class, and keep their sample and class weights.
     importance_type : {"gain", "weight", "cover", "total_gain", "total_cover"}, default="gain"
     warm_start : bool, default=False
         Add to the trees of the last fit. The new trees also learn new categories.
@@ -110,13 +115,19 @@ best_iteration_ : int
     feature_names_in_ : ndarray of str
         Present if X had column names."""
 
+
+def count_from(least: int) -> Interval:
+    """Whole numbers that a kernel can hold."""
+    return Interval(Integral, least, 2**63 - 1, closed="both")
+
+
 _SHARE = [Interval(Real, 0, 1, closed="right")]
 _NONNEGATIVE = [Interval(Real, 0, None, closed="left")]
-_SHARED_CONSTRAINTS: dict[str, list[Any]] = {
+_SHARED_CONSTRAINTS: dict[str, list[object]] = {
     **COMMON_CONSTRAINTS,
-    "n_estimators": [Interval(Integral, 1, None, closed="left")],
-    "max_depth": [Interval(Integral, 0, None, closed="left")],
-    "max_leaves": [Interval(Integral, 0, None, closed="left")],
+    "n_estimators": [count_from(1)],
+    "max_depth": [count_from(0)],
+    "max_leaves": [count_from(0)],
     "grow_policy": [StrOptions({"depthwise", "lossguide"})],
     "tree_method": [StrOptions({"hist", "approx", "exact", "auto"})],
     "max_bin": [Interval(Integral, 2, MAX_BINS, closed="both")],
@@ -128,19 +139,19 @@ _SHARED_CONSTRAINTS: dict[str, list[Any]] = {
     "monotone_constraints": ["array-like", dict, str],
     "interaction_constraints": ["array-like", str],
     "feature_weights": ["array-like"],
-    "min_child_samples": [Interval(Integral, 0, None, closed="left")],
+    "min_child_samples": [count_from(0)],
     "base_score": [Interval(Real, None, None, closed="neither"), "array-like"],
     "missing": [Real],
     "enable_categorical": ["boolean"],
     "frequency_weights": ["boolean"],
     "eval_metric": [str, callable, list, tuple],
     "maximize": ["boolean"],
-    "early_stopping_rounds": [Interval(Integral, 1, None, closed="left")],
+    "early_stopping_rounds": [count_from(1)],
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
     "importance_type": [StrOptions({"gain", "weight", "cover", "total_gain", "total_cover"})],
     "warm_start": ["boolean"],
     "external_memory": [str, os.PathLike, list, tuple],
-    "n_jobs": [Integral],
+    "n_jobs": [count_from(-(2**63))],
     "random_state": ["random_state", np.random.Generator],
     "verbosity": [Interval(Integral, 0, 3, closed="both")],
     "validate_parameters": ["boolean", Interval(Integral, 0, 1, closed="both")],
@@ -155,7 +166,7 @@ _NOT_FOR_BOOSTER = {
 }
 
 
-def parameter_constraints(**own: list[Any]) -> dict[str, Any]:
+def parameter_constraints(**own: list[object]) -> dict[str, list[object] | str]:
     """An estimator's `_parameter_constraints`, given those of its own parameters."""
     return {name: [*each, None] for name, each in (_SHARED_CONSTRAINTS | own).items()} | {
         name: "no_validation" for name in _FIXED if name not in own
@@ -165,8 +176,8 @@ def parameter_constraints(**own: list[Any]) -> dict[str, Any]:
 class TreeParameters(Estimator):
     """A subclass's `__init__` takes its own parameters and `**shared`: see `with_shared`."""
 
-    _defaults: ClassVar[dict[str, Any]]
-    objective: str | Callable[..., Any]
+    _defaults: ClassVar[dict[str, object]]
+    objective: str | Callable[..., tuple[Array, Array]]
 
     def __init__(
         self,
@@ -188,15 +199,15 @@ class TreeParameters(Estimator):
         colsample_bytree: float = 1.0,
         colsample_bylevel: float = 1.0,
         colsample_bynode: float = 1.0,
-        feature_weights: Any = None,
-        monotone_constraints: Any = None,
-        interaction_constraints: Any = None,
+        feature_weights: ArrayLike | None = None,
+        monotone_constraints: Signs | None = None,
+        interaction_constraints: Groups | None = None,
         base_score: float | None = None,
         missing: float = np.nan,
         enable_categorical: bool = True,
         category_guard: float = 1.0,
-        frequency_weights: bool = False,
-        eval_metric: Any = None,
+        frequency_weights: bool | None = None,
+        eval_metric: str | Function | Sequence[str | Function] | None = None,
         maximize: bool | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
@@ -205,7 +216,7 @@ class TreeParameters(Estimator):
         external_memory: Folder | Sequence[Folder] | None = None,
         checkpoint_dir: Folder | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
         verbose: bool = False,
         verbosity: int | None = None,
         validate_parameters: bool | None = None,
@@ -221,18 +232,21 @@ class TreeParameters(Estimator):
     ) -> None:
         self._store_parameters(locals())
 
-    def _store_with_shared(self, arguments: dict[str, Any]) -> None:
+    def _store_with_shared(
+        self, arguments: dict[str, object], shared: Mapping[str, object]
+    ) -> None:
         """Keep the arguments of a subclass's `__init__`, whose `locals()` these are."""
-        shared = compatibility.translated(arguments.pop("shared"))
+        del arguments["shared"]
+        shared = compatibility.translated(shared)
         for name in shared.keys() - self._defaults.keys():
             raise TypeError(
                 compatibility.unknown(self, name)
                 or f"{type(self).__name__}.__init__() got an unexpected keyword argument {name!r}"
             )
-        TreeParameters.__init__(self, **shared)
-        self._store_parameters(arguments)
+        TreeParameters.__init__(self)
+        self._store_parameters({**shared, **arguments})
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Set parameters, which may have XGBoost's other names for them, such as `eta`."""
         own = self.get_params(deep=False)  # a subclass may use one of those names itself
         others = {name: params.pop(name) for name in params.keys() - own.keys()}
@@ -241,7 +255,7 @@ class TreeParameters(Estimator):
                 raise ValueError(message)
         return super().set_params(**compatibility.translated(others, params))
 
-    def get_xgb_params(self) -> dict[str, Any]:
+    def get_xgb_params(self) -> dict[str, object]:
         """The parameters that describe the same fit to `xgboost.train`."""
         given = vars(self._options())
         return {

@@ -1,19 +1,22 @@
 """Gradient-boosted trees that rank the rows of each query."""
 
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from types import SimpleNamespace
+from typing import ClassVar, Self
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._sklearn import Interval, StrOptions
+from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.blocks import QUERY_IDS
+from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.trees.boosting.losses import Objective
+from daskml_cocoa.trees.boosting.metric_functions import Function
 from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective, check_relevance
 from daskml_cocoa.trees.boosting.ranking_metrics import query_function_metric, ranking_metric
@@ -21,9 +24,16 @@ from daskml_cocoa.trees.boosting.validation import final_score
 
 from . import inputs
 from .base import BoostedTrees
-from .fitted import Finish, by_row
+from .files import Model
+from .fitted import Finish, Task, by_row
 from .inputs import FIT_PARAMETERS, Examples
-from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
+from .parameters import (
+    SHARED_ATTRIBUTES,
+    SHARED_PARAMETERS,
+    count_from,
+    parameter_constraints,
+    with_shared,
+)
 
 dask = deferred("dask")
 
@@ -60,9 +70,9 @@ class GBDTRanker(BoostedTrees):
     array([0, 2, 1])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = parameter_constraints(
+    _parameter_constraints: ClassVar = parameter_constraints(
         objective=[StrOptions({"rank:ndcg", "rank:pairwise"})],
-        lambdarank_num_pair_per_sample=[Interval(Integral, 1, None, closed="left")],
+        lambdarank_num_pair_per_sample=[count_from(1)],
         lambdarank_normalization=["boolean"],
         lambdarank_score_normalization=["boolean"],
         ndcg_exp_gain=["boolean"],
@@ -81,9 +91,9 @@ class GBDTRanker(BoostedTrees):
         lambdarank_pair_method: str = "topk",
         lambdarank_unbiased: bool = False,
         scale_pos_weight: float | None = None,
-        **shared: Any,
+        **shared: object,
     ) -> None:
-        self._store_with_shared(locals())
+        self._store_with_shared(locals(), shared)
 
     def fit(
         self,
@@ -100,10 +110,10 @@ class GBDTRanker(BoostedTrees):
         sample_weight_eval_set: Sequence[Data] | None = None,
         base_margin_eval_set: Sequence[Data] | None = None,
         verbose: bool | int | None = None,
-        xgb_model: Any = None,
+        xgb_model: Model | None = None,
         feature_weights: Data = None,
     ) -> Self:
-        training = _with_queries(Examples.of(X, y, sample_weight, base_margin), qid, group)
+        training = _with_queries(Examples(X, y, sample_weight, base_margin), qid, group)
         sets = inputs.eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
         ids = inputs.one_each(eval_qid, "eval_qid", len(sets))
         sizes = inputs.one_each(eval_group, "eval_group", len(sets))
@@ -143,25 +153,27 @@ class GBDTRanker(BoostedTrees):
         *,
         qid: Data = None,
         group: Data = None,
+        base_margin: Data = None,
     ) -> float:
         """The last `eval_metric`, by default NDCG. The queries are given as in `fit`."""
         check_is_fitted(self)
-        X, y, weight, extra = _with_queries(Examples.of(X, y, sample_weight), qid, group)
+        examples = _with_queries(Examples(X, y, sample_weight, base_margin), qid, group)
         options = self._options()
         metric = self._metrics(options, self._link())[-1]
-        with self._scoring(X, y, weight, "regression", extra) as data:
-            return final_score(data, self._trees(), metric, self._threads())
+        with self._judged(examples, "regression") as (data, trees):
+            return final_score(data, trees, metric, self._threads())
 
     def _features(self, X: Data) -> Data:
+        X = as_pandas(X)
         return X.drop(columns=QUERY_IDS) if _has_queries(X) else X
 
     def _finish(self) -> Finish:
         return by_row
 
-    def _task(self, y: Data) -> Any:
+    def _task(self, y: Data) -> Task:
         return "regression"
 
-    def _choose_loss(self, options: Any, data: Dataset) -> tuple[str, Objective]:
+    def _choose_loss(self, options: SimpleNamespace, data: Dataset) -> tuple[str, Objective]:
         loss = LambdaRankObjective(
             top=int(options.lambdarank_num_pair_per_sample),
             by_ndcg=options.objective == "rank:ndcg",
@@ -173,13 +185,15 @@ class GBDTRanker(BoostedTrees):
             check_relevance(data.target_range, loss.exponential_gain)
         return options.objective, loss
 
-    def _metric(self, options: Any, loss: Objective, given: Any) -> Metric:
+    def _metric(
+        self, options: SimpleNamespace, loss: Objective, given: str | Function | None
+    ) -> Metric:
         if callable(given):
-            return query_function_metric(given)
+            return query_function_metric(given, loss)
         name = given or f"ndcg@{options.lambdarank_num_pair_per_sample}"
         return ranking_metric(name, bool(options.ndcg_exp_gain))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
@@ -190,7 +204,7 @@ def _has_queries(X: Data) -> bool:
 
 
 def _with_queries(examples: Examples, qid: Data, group: Data, prefix: str = "") -> Examples:
-    X, ways = examples.X, f'{prefix}qid, {prefix}group or a column "qid" in X'
+    X, ways = as_pandas(examples.X), f'{prefix}qid, {prefix}group or a column "qid" in X'
     n_given = (qid is not None) + (group is not None) + _has_queries(X)
     if n_given != 1:
         raise ValueError(f"A ranker needs each row's query. Give exactly one of {ways}.")
@@ -198,7 +212,7 @@ def _with_queries(examples: Examples, qid: Data, group: Data, prefix: str = "") 
         X, qid = X.drop(columns=QUERY_IDS), X[QUERY_IDS]
     elif group is not None:
         qid = _ids_from_sizes(group, examples.y, f"{prefix}group")
-    return examples._replace(X=X, extra=examples.extra | {QUERY_IDS: qid})
+    return examples._replace(X=X, qid=qid)
 
 
 def _ids_from_sizes(group: Data, y: Data, name: str) -> Array:

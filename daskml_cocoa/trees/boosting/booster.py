@@ -4,9 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
@@ -17,7 +15,8 @@ from daskml_cocoa.trees.settings import Settings
 
 from . import loading
 from .metrics import Metric
-from .rounds import BoostingState, best_constant, boost_rounds
+from .rounds import BoostingState, boost_rounds
+from .start import starting_point
 from .validation import History, Monitor, Validation
 
 
@@ -66,9 +65,10 @@ class _Boosting(Algorithm[Boosted]):
     resumed: Forest | None = None
 
     def restart(self, model: Mapping[str, Array]) -> None:
-        self.resumed = Forest(**{name: _unboxed(array) for name, array in model.items()})
+        values = {name: array.item() for name, array in model.items() if not array.ndim}
+        self.resumed = Forest(**{**model, **values})
 
-    def model(self) -> dict[str, Any]:
+    def model(self) -> dict[str, Array]:
         return {each.name: getattr(self.forest, each.name) for each in fields(self.forest)}
 
     def result(self) -> Boosted:
@@ -78,7 +78,7 @@ class _Boosting(Algorithm[Boosted]):
     def batches(self, singly: bool) -> Iterator[Iterator[Report]]:
         """A batch is cut short after the fact, so it need not be of single rounds."""
         training, monitor, plan = self.training, self.monitor, self.plan
-        self.forest = _starting_point(training, self.data, self.settings, plan, self.resumed)
+        self.forest = starting_point(training, self.data, self.settings, self.resumed or plan.start)
         for scores in monitor.score(self.forest) if self.forest.n_trees else ():
             monitor.record(scores)
         rounds = partial(boost_rounds, training.layout, self.settings, training.weights)
@@ -99,31 +99,6 @@ class _Boosting(Algorithm[Boosted]):
         return Report(figures, monitor.exhausted)
 
 
-def _starting_point(
-    training: loading.Training,
-    data: Dataset,
-    settings: Settings,
-    plan: Plan,
-    resumed: Forest | None,
-) -> Forest:
-    """The forest to add to, with the training margins set to match."""
-    constant = partial(Forest.constant, n_features=data.n_features, missing=settings.missing)
-    if given := resumed or plan.start:
-        forest = given
-    elif data.classes is not None:
-        totals = data.class_totals * (1 if settings.class_weight is None else settings.class_weight)
-        forest = constant(settings.loss.link((totals / totals.sum())[-settings.loss.n_outputs :]))
-    elif settings.loss.by_queries:  # which only differences between margins enter
-        forest = constant(np.zeros(1))
-    else:
-        loading.start_at(np.zeros(settings.loss.n_outputs), training)
-        job = training.layout, settings, training.weights
-        forest = constant(settings.loss.link(training.shards.together(best_constant, *job)))
-    # Prediction adds the same numbers in the same order as training, so this loses no bit.
-    loading.start_from(forest, training, data, plan.threads)
-    return forest
-
-
 def _monitor(stack: ExitStack, data: Dataset, settings: Settings, plan: Plan) -> Monitor:
     sources = [*plan.eval_sets, *([data] if settings.validation_fraction else [])]
     sets = []
@@ -132,7 +107,3 @@ def _monitor(stack: ExitStack, data: Dataset, settings: Settings, plan: Plan) ->
         sets.append(Validation(shards, source.n_rows, of_training_data=source is data))
     first_round = plan.start.n_rounds if plan.start else 0
     return Monitor(sets, plan.metrics, settings, plan.patience, first_round)
-
-
-def _unboxed(array: Array) -> Any:
-    return array if array.ndim else array.item()

@@ -1,10 +1,9 @@
 """From a `Dataset` to shards that hold binned or sorted features, targets and margins."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +21,7 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.columns import blank_missing
+from daskml_cocoa.trees.storage.partition import Hold
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
 from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
 from daskml_cocoa.trees.storage.sketch import Sketch
@@ -49,6 +49,7 @@ class Training:
     shards: Shards
     layout: type[Layout]
     weights: WeightBounds
+    threads: int | None
 
 
 def is_wide(data: Dataset) -> bool:
@@ -86,22 +87,17 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
                 "No row with any weight is left to train on. Check class_weight and "
                 "scale_pos_weight, or lower validation_fraction."
             )
-        yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)))
+        yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)), threads)
 
 
-def start_at(constant: Array, training: Training) -> None:
-    """Give all the training rows the same margins."""
-    training.shards.together(set_margin, constant[:, None])
-
-
-def start_from(forest: Forest, training: Training, data: Dataset, threads: int | None) -> None:
+def start_from(forest: Forest, training: Training, data: Dataset) -> None:
     """Set the training rows' margins to a forest's, starting from any base margins."""
     if not forest.n_trees and BASE_MARGIN not in data.extra_shapes:
-        start_at(forest.base, training)
+        training.shards.together(set_margin, forest.base[:, None])
     elif training.layout is RowLayout:
         training.shards.map(predict_margin, forest)
     else:
-        with Shards(row_blocks(data), threads=threads) as rows:
+        with Shards(row_blocks(data), threads=training.threads) as rows:
             margin = np.hstack(rows.map(margin_of_rows, forest))
         training.shards.together(set_margin, margin)
 
@@ -140,7 +136,7 @@ def _store(shard: Shard, settings: Settings) -> Store:
     return list
 
 
-def _holder(shard: Shard, settings: Settings) -> Callable[[Array], Any]:
+def _holder(shard: Shard, settings: Settings) -> Hold:
     """Rows' state goes to disk only when it must, since every tree writes it."""
     if _is_full(shard):
         folders = _folders(shard, settings)

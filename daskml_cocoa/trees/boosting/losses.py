@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -128,15 +128,24 @@ class AbsoluteError(Objective):
 
 @dataclass(frozen=True)
 class PseudoHuberError(Objective):
+    """`slopes` has an entry for each output.
+
+    The Hessian vanishes for residuals far beyond the slope, so that Newton's steps stall or
+    overshoot. With `reweighted` it is the gradient over the residual, as in iteratively reweighted
+    least squares. That bounds the loss from above, so no step overshoots.
+    """
+
     metric = "mphe"
     constant_hessian = False
-    slope: float = 1.0
+    slopes: tuple[float, ...] = (1.0,)
+    reweighted: bool = False
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
-        for target, own in self.by_output(y, margin):
+        for (target, own), slope in zip(self.by_output(y, margin), self.slopes, strict=True):
             residual = own - target
-            damping = 1 / np.hypot(1, residual / self.slope)
-            out[:, 0], out[:, 1] = residual * damping, damping * damping * damping
+            damping = 1 / np.hypot(1, residual / slope)
+            out[:, 0] = residual * damping
+            out[:, 1] = damping if self.reweighted else damping * damping * damping
             yield
 
     def start_quantiles(self) -> tuple[float, ...]:
@@ -235,7 +244,7 @@ class CustomObjective(Objective):
     """A user's `function(y, margin) -> (grad, hess)`, with the link of the loss `like`."""
 
     constant_hessian = False
-    function: Callable[..., Any]
+    function: Callable[..., tuple[Array, Array]]
     like: Objective
 
     def derivatives(self, y: Array, margin: Array, out: Array) -> Iterator[None]:
@@ -261,7 +270,7 @@ class CustomObjective(Objective):
         return self.like.link(prediction)
 
 
-def _needs_weights(function: Callable[..., Any]) -> bool:
+def _needs_weights(function: Callable[..., tuple[Array, Array]]) -> bool:
     parameter = inspect.signature(function).parameters.get("sample_weight")
     return parameter is not None and parameter.default is parameter.empty
 

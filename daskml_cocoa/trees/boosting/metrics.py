@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -15,6 +15,8 @@ from .losses import LogisticObjective, Objective, SoftmaxObjective
 # Scores that agree in sign, exponent and 12 further bits count as tied in a ranking.
 _KEY_BITS = 21
 _TINY = 1e-16
+
+RowLoss = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,15 @@ class Scored:
 
 @dataclass(frozen=True)
 class Metric:
-    """`finish` of the sum of the blocks' `summarise` is the metric of all their rows."""
+    """`finish` of the sum of the blocks' `summarise` is the metric of all their rows.
+
+    If its direction is not known, `maximise` is a function that finds it from such a sum.
+    """
 
     name: str
-    summarise: Callable[[Scored], Any]
-    finish: Callable[[Any], float]
-    maximise: bool = False
+    summarise: Callable[[Scored], object]
+    finish: Callable[..., float]
+    maximise: bool | Callable[..., bool] = False
     gathers_rows: bool = False  # whether a summary is as large as its rows
 
 
@@ -63,50 +68,61 @@ def parse_metric(given: str, known: Sequence[str]) -> tuple[str, float | None]:
     return name, float(number) if at else None
 
 
-def make_metric(
-    given: str, known: Sequence[str], slope: float = 1.0, alphas: Any = 0.5, power: float = 1.5
-) -> Metric:
-    """`slope`, `alphas` and `power` are the model's parameters for the metrics that have one."""
+class Shape(NamedTuple):
+    """The model's parameters for the metrics that have one: one value, or one for each output."""
+
+    slope: float | tuple[float, ...] = 1.0
+    alphas: tuple[float, ...] = (0.5,)
+    power: float = 1.5
+
+
+def make_metric(given: str, known: Sequence[str], shape: Shape | None = None) -> Metric:
     name, number = parse_metric(given, known)
+    shape = shape or Shape()
     if name == "tweedie-nloglik":
-        power = power if number is None else number
+        power = shape.power if number is None else number
         if not 1 < power < 2:
             raise ValueError(f"eval_metric={given!r} needs a power between 1 and 2, not {power}.")
-        given = f"{name}@{power:g}"
-    threshold = 0.5 if number is None else number
+        given, shape = f"{name}@{power:g}", shape._replace(power=power)
     if name in ("auc", "aucpr"):
         area = _area_under_roc if name == "auc" else _area_under_precision
         return Metric(name, _rank_table, partial(_one_against_rest, area), maximise=True)
-    losses: dict[str, Callable[[Array, Array], Array]] = {
+    loss_of = row_loss(name, shape, 0.5 if number is None else number)
+    root = name in ("rmse", "rmsle")
+    return Metric(given, partial(_by_row, loss_of), _root_mean if root else weighted_mean)
+
+
+def row_loss(name: str, shape: Shape, threshold: float = 0.5) -> RowLoss:
+    """The metric's loss for each output and row, as a function of y and the predictions."""
+    slope, alphas = np.reshape(shape.slope, (-1, 1)), np.reshape(shape.alphas, (-1, 1))
+    losses: dict[str, RowLoss] = {
         "rmse": lambda y, p: (p - y) ** 2,
         "rmsle": lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2,
         "mae": lambda y, p: abs(p - y),
         "mape": lambda y, p: abs(p - y) / np.maximum(abs(y), np.finfo(float).eps),
         "mphe": lambda y, p: slope**2 * (np.hypot(1, (p - y) / slope) - 1),
-        "quantile": lambda y, p: (y - p) * (np.reshape(alphas, (-1, 1)) - (y < p)),
+        "quantile": lambda y, p: (y - p) * (alphas - (y < p)),
         "poisson-nloglik": lambda y, p: p - y * _log(p) + special.gammaln(y + 1),
         "gamma-deviance": lambda y, p: 2 * (_log(p) - _log(y) + y / np.maximum(p, _TINY) - 1),
         "gamma-nloglik": lambda y, p: y / np.maximum(p, _TINY) + _log(p),
-        "tweedie-nloglik": partial(_tweedie_loss, power),
+        "tweedie-nloglik": partial(_tweedie_loss, shape.power),
         "logloss": lambda y, p: -y * _log(p) - (1 - y) * _log(1 - p),
         "error": lambda y, p: (p > threshold) != y,
         "mlogloss": lambda y, p: -_log(np.take_along_axis(p, y[None], axis=0)),
         "merror": lambda y, p: p.argmax(axis=0, keepdims=True) != y,
     }
-    root = name in ("rmse", "rmsle")
-    return Metric(given, partial(_by_row, losses[name]), _root_mean if root else weighted_mean)
+    return losses[name]
 
 
 def _tweedie_loss(power: float, y: Array, p: Array) -> Array:
-    p = np.maximum(p, _TINY)
-    return p ** (1 - power) * (p / (2 - power) - y / (1 - power))
+    return p ** (2 - power) / (2 - power) - y * np.maximum(p, _TINY) ** (1 - power) / (1 - power)
 
 
 def _log(p: Array) -> Array:
     return np.log(np.maximum(p, _TINY))
 
 
-def _by_row(loss_of: Callable[[Array, Array], Array], rows: Scored) -> Array:
+def _by_row(loss_of: RowLoss, rows: Scored) -> Array:
     losses = loss_of(rows.y.T, rows.prediction).mean(axis=0)
     return np.array([(losses * rows.weight).sum(), rows.weight.sum()])
 
@@ -119,7 +135,7 @@ def _root_mean(sums: Array) -> float:
     return weighted_mean(sums) ** 0.5
 
 
-def _rank_table(rows: Scored) -> Any:
+def _rank_table(rows: Scored) -> sparse.csr_array:
     """Rows 2k and 2k + 1: the weight at each rounded score of class k's negatives and positives."""
     exclusive = len(rows.margin) > 1 and rows.y.ndim == 1  # whether outputs are rival classes
     log_odds = _log_odds if exclusive else np.asarray
@@ -138,7 +154,7 @@ def _log_odds(margin: Array) -> Array:
     return np.log(np.maximum(p, 1e-300)) - _log(1 - p)
 
 
-def _one_against_rest(area: Callable[[Array, Array], float], table: Any) -> float:
+def _one_against_rest(area: Callable[[Array, Array], float], table: sparse.csr_array) -> float:
     """The classes' areas, weighted by their prevalence. NaN if the rows have only one class."""
     total = weight = 0.0
     for first in range(0, table.shape[0], 2):

@@ -4,6 +4,8 @@ A float's bits can be put in an order that agrees with its value. The quantile i
 at a time, from integer histograms of the next byte among the rows that match so far.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from daskml_cocoa._jit import kernel
@@ -23,23 +25,32 @@ def residual_quantiles(
 
     Rows are weighted by their quantised Hessians.
     """
-    groups = np.arange(group_of_node.max() + 1)
-    found, wanted = np.zeros(len(groups), np.uint64), None
 
-    def count(rows: TrainingRows, shift: int) -> Array:
-        weights = np.zeros((len(groups), 256), np.int64)
-        own = target_of(rows.y, output), rows.margin[output]
-        _count(*own, rows.pairs, rows.node, group_of_node, found, shift, weights)
-        return weights
+    def count(rows: TrainingRows, found: Array, shift: int) -> Array:
+        own = target_of(rows.y, output), rows.margin[output], rows.pairs[:, 1]
+        return count_bytes(*own, rows.node, group_of_node, found, shift)
 
+    def count_all(found: Array, shift: int) -> Array:
+        return layout.total(layout.each(count, found, shift))
+
+    return select(count_all, group_of_node.max() + 1, alpha, n_bytes)
+
+
+def select(
+    count: Callable[[Array, int], Array], n_groups: int, alpha: float, n_bytes: int
+) -> Array:
+    """Each group's quantile. `count(found, shift)` is the sum of `count_bytes` over all rows."""
+    groups, found, wanted = np.arange(n_groups), np.zeros(n_groups, np.uint64), None
     for shift in range(56, 56 - 8 * n_bytes, -8):
-        weights = layout.total(layout.each(count, shift))
+        weights = count(found, shift)
         through = weights.cumsum(axis=1)
         if wanted is None:
-            wanted = np.minimum(np.ceil(alpha * through[:, -1]).astype(np.int64), through[:, -1])
+            wanted = alpha * through[:, -1]
+            wanted = np.ceil(wanted).astype(np.int64) if weights.dtype.kind == "i" else wanted
+        wanted = np.minimum(wanted, through[:, -1])  # which rounding may have put it above
         byte = (through >= wanted[:, None]).argmax(axis=1)
-        wanted -= (through - weights)[groups, byte]
-        found |= byte.astype(np.uint64) << np.uint64(shift)
+        wanted -= np.where(byte, through[groups, byte - 1], 0)
+        found = found | byte.astype(np.uint64) << np.uint64(shift)
     known = ~np.uint64((1 << shift) - 1)
     return np.where(found & _SIGN, found ^ _SIGN, ~found & known).view(np.float64)
 
@@ -59,20 +70,22 @@ def made_monotone(nodes: Array, weight: Array, monotone: Array) -> Array:
 
 
 @kernel
-def _count(
+def count_bytes(
     y: Array,
     margin: Array,
-    pairs: Array,
+    weight: Array,
     node: Array,
     group_of_node: Array,
     found: Array,
     shift: int,
-    weights: Array,
-) -> None:
+) -> Array:
+    """The weight at each value of the residuals' next byte, in each group."""
+    weights = np.zeros((len(found), 256), weight.dtype)
     for row in range(len(y)):
         bits = np.float64(y[row] - margin[row]).view(np.uint64)
         key = ~bits if bits & _SIGN else bits | _SIGN
         group = group_of_node[node[row]]
         rest = (key ^ found[group]) >> np.uint64(shift)
         if rest < np.uint64(256):
-            weights[group, rest] += pairs[row, 1]
+            weights[group, rest] += weight[row]
+    return weights

@@ -1,6 +1,10 @@
-"""NDCG, mean average precision and precision, as XGBoost defines them: means over queries."""
+"""NDCG, mean average precision and precision, as XGBoost defines them: means over queries.
 
-from dataclasses import replace
+Rows with tied scores count as the mean over all their orders (McSherry and Najork, 2008), so the
+order in which a query's rows are stored cannot flatter a model.
+"""
+
+import sys
 from functools import partial
 
 import numpy as np
@@ -8,7 +12,8 @@ import numpy as np
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 
-from .metric_functions import Block, Function, function_metric
+from .losses import Objective
+from .metric_functions import Function, function_metric
 from .metrics import Metric, Scored, parse_metric, weighted_mean
 from .ranking import check_relevance, descending, discounts, gains, ideal_dcg, query_starts
 
@@ -23,18 +28,16 @@ def ranking_metric(given: str, exponential_gain: bool) -> Metric:
     if top is not None and not (top >= 1 and top.is_integer()):
         raise ValueError(f"eval_metric={given!r} needs a whole number from 1 up after its '@'.")
     kind = {"ndcg": _NDCG, "map": _MAP, "pre": _PRECISION}[name]
-    options = kind, int(top or _DEFAULT_TOP), float(not given.endswith("-"))
+    options = kind, min(int(top or _DEFAULT_TOP), sys.maxsize), float(not given.endswith("-"))
     return Metric(given, partial(_by_query, exponential_gain, options), weighted_mean, True)
 
 
-def query_function_metric(function: Function) -> Metric:
+def query_function_metric(function: Function, loss: Objective) -> Metric:
     """As in XGBoost, the mean over queries of `function(y_true, y_score)`, on the client."""
-    metric = function_metric(function, classifies=False)
-    return replace(metric, finish=partial(_on_each_query, function))
+    return function_metric(function, loss, classifies=False, judge=_on_each_query)
 
 
-def _on_each_query(function: Function, blocks: list[Block]) -> float:
-    y, score, weight = map(np.concatenate, zip(*blocks, strict=True))
+def _on_each_query(function: Function, y: Array, score: Array, weight: Array) -> float:
     starts = query_starts(y)
     spans = map(slice, starts[:-1], starts[1:])
     found = [function(y[own, 0], score[own]) if len(y[own]) > 1 else 1.0 for own in spans]
@@ -64,10 +67,15 @@ def _score(starts: Array, gain: Array, score: Array, kind: int, top: int, if_non
         order = descending(score[first:stop], room)
         shown = min(top, stop - first)
         dcg = hits = precisions = n_relevant = 0.0
-        for rank in range(shown):
-            own = gain[first + order[rank]]
-            dcg, hits = dcg + own * discount[rank], hits + (own > 0)
-            precisions += (own > 0) * hits / (rank + 1)
+        rank = 0
+        while rank < shown:
+            tied, total, relevant = _tie(gain[first:stop], score[first:stop], order, rank)
+            before, share = hits, relevant / tied
+            others = (relevant - 1) / max(tied - 1, 1)  # their share, given that one is relevant
+            for place in range(rank, min(rank + tied, shown)):
+                dcg, hits = dcg + total / tied * discount[place], hits + share
+                precisions += share * (before + (place - rank) * others + 1) / (place + 1)
+            rank += tied
         for row in range(first, stop):
             n_relevant += gain[row] > 0
         if kind == _PRECISION:
@@ -79,3 +87,13 @@ def _score(starts: Array, gain: Array, score: Array, kind: int, top: int, if_non
         else:
             found[query] = dcg / ideal_dcg(gain[first:stop], discount, top)
     return found
+
+
+@kernel(inline="always")
+def _tie(gain: Array, score: Array, order: Array, rank: int) -> tuple[int, float, float]:
+    """How many rows from this rank on have its score, their gain, and how many are relevant."""
+    end, total, relevant = rank, 0.0, 0.0
+    while end == rank or (end < len(score) and score[order[end]] == score[order[rank]]):
+        total, relevant = total + gain[order[end]], relevant + (gain[order[end]] > 0)
+        end += 1
+    return end - rank, total, relevant

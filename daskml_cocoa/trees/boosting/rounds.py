@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Team, record
 from daskml_cocoa.trees.growing.fixed_point import Scale, WeightBounds
 from daskml_cocoa.trees.growing.grower import grow
@@ -13,10 +12,10 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
-from .losses import CustomObjective, Objective, SquaredError
+from .losses import Objective
 from .quantiles import made_monotone, residual_quantiles
 
-_MOST = 1e120  # gains square the sums of gradients
+MOST = 1e120  # gains square the sums of gradients
 
 
 @record
@@ -58,49 +57,16 @@ def _together(layout: Layout, growing: list[Generator[Search, None, Forest]]) ->
         layout.search(searches)
 
 
-def best_constant(
-    team: Team, kind: type[Layout], settings: Settings, weights: WeightBounds
-) -> Array:
-    """Each target's weighted mean, or the loss's starting quantiles. Margins must be zero."""
-    layout, loss = kind(team, settings), settings.loss
-    outputs = range(loss.n_outputs)
-    # This also leaves the weights in the pairs.
-    mean = -np.array([_mean_gradient(layout, SquaredError(), weights, k) for k in outputs])
-    if alphas := loss.start_quantiles():
-        everyone = np.zeros(1, np.int64)
-        return np.hstack([residual_quantiles(layout, k, everyone, alphas[k], 8) for k in outputs])
-    if isinstance(loss, CustomObjective) and isinstance(loss.like, SquaredError):
-        # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
-        slope_at_zero = [_mean_gradient(layout, loss, weights, k) for k in outputs]
-        for k in outputs:
-            layout.each(TrainingRows.add_tree, k, mean[k : k + 1])
-        with np.errstate(all="ignore"):
-            slope_at_mean = [_mean_gradient(layout, loss, weights, k) for k in outputs]
-        return np.where(np.abs(slope_at_mean) <= np.abs(slope_at_zero), mean, 0.0)
-    return mean
-
-
-def _mean_gradient(layout: Layout, loss: Objective, weights: WeightBounds, output: int) -> float:
-    grad_peak, _ = _differentiate(layout, loss, output)
-    if not grad_peak < _MOST:
-        return np.inf
-    layout.each(TrainingRows.flatten)
-    scale = Scale.of(grad_peak, 1.0, weights)
-    grad, hess, *_ = layout.total(
-        layout.each(TrainingRows.quantise, scale, 1.0, layout.settings.key())
-    )
-    return grad * scale.grad_unit / (hess * scale.hess_unit)
-
-
 def _boost(
     layout: Layout, output: int, weights: WeightBounds, number: int
 ) -> Generator[Search, None, Forest]:
     settings, loss = layout.settings, layout.settings.loss
-    grad_peak, hess_peak = _differentiate(layout, loss, output)
-    if not grad_peak < _MOST:
+    grad_peak, hess_peak = differentiate(layout, loss, output)
+    if not grad_peak < MOST:
         raise ValueError(
-            f"The objective's gradient or Hessian is NaN or above {_MOST}. Rescale y, lower "
-            "learning_rate, set max_delta_step or, if the objective is your own, correct it."
+            f"The objective's gradient or Hessian is NaN or above {MOST}. Rescale y, lower "
+            "learning_rate or set max_delta_step. A base_margin must be on the margin's scale, "
+            "such as the logarithm of the exposure. If the objective is your own, correct it."
         )
     tree = yield from grow(layout, Scale.of(grad_peak, hess_peak, weights), (number, output))
     nodes = tree.nodes
@@ -116,7 +82,7 @@ def _boost(
     return tree.as_forest(value, settings)
 
 
-def _differentiate(layout: Layout, loss: Objective, output: int) -> tuple[float, float]:
+def differentiate(layout: Layout, loss: Objective, output: int) -> tuple[float, float]:
     """Work out every row's derivatives, and return the peaks that set their scale."""
     layout.each(TrainingRows.differentiate, loss, output)
     return loss.peaks or np.max(layout.gather(layout.each(TrainingRows.peaks)), axis=0).tolist()

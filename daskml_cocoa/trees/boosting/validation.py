@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TreeMargins, held_out, with_class_weight
 
-from .loading import BASE_MARGIN, row_blocks, targets_of
+from .loading import BASE_MARGIN, margin_of_rows, row_blocks, targets_of
 from .metrics import Metric, Scored
 
 History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
@@ -32,7 +31,7 @@ class Monitor:
     """The metrics of every round so far, and the rule for stopping early.
 
     As in XGBoost, the last metric on the last set decides. Rounds before `first_round`, which a
-    warm start brings, do not use up `patience`.
+    warm start brings, do not use up `patience`, and the first new round takes over as the best.
     """
 
     def __init__(
@@ -45,6 +44,7 @@ class Monitor:
     ) -> None:
         self._sets, self._metrics, self._settings = sets, metrics, settings
         self._first_round, self._best = first_round, np.inf
+        self._maximise = metrics[-1].maximise if metrics else False
         self.patience = patience
         self.n_rounds = self.best_round = 0
         self.history: History = {
@@ -67,13 +67,16 @@ class Monitor:
             )
             for each in self._sets
         ]
-        return [
+        scores = [
             [
                 [metric.finish(s) for metric, s in zip(self._metrics, own[number], strict=True)]
                 for own in by_set
             ]
             for number in range(trees.n_rounds)
         ]
+        if self.patience and callable(self._maximise) and not np.isnan(scores[0][-1][-1]):
+            self._maximise = self._maximise(by_set[-1][0][-1])
+        return scores
 
     def record(self, scores: list[list[float]]) -> dict[str, float]:
         """Take one round of `score`, and return the last set's metrics by name."""
@@ -108,14 +111,14 @@ class Monitor:
                 f"Cannot stop early: {metric.name} is undefined on the validation rows, which "
                 "have no weight or only one class. Give more of them, or another eval_metric."
             )
-        loss = -score if metric.maximise else score
-        if loss < self._best:
+        loss = -score if self._maximise else score
+        if loss < self._best or self.n_rounds == self._first_round:
             self._best, self.best_round = loss, self.n_rounds
 
 
 def score_rounds(
     shard: Shard, trees: Forest, metrics: Sequence[Metric], settings: Settings, only_held_out: bool
-) -> tuple[tuple[Any, ...], ...]:
+) -> tuple[tuple[object, ...], ...]:
     """Add the rounds to the shard's margins one by one, and summarise every metric after each."""
     X, y, weight = shard.block.X, targets_of(shard.block), shard.block.weight
     start = shard.block.extra.get(BASE_MARGIN)
@@ -143,7 +146,7 @@ def final_score(data: Dataset, forest: Forest, metric: Metric, threads: int | No
     return metric.finish(summary)
 
 
-def _summarise(shard: Shard, forest: Forest, metric: Metric) -> tuple[Any]:
-    y, weight, margin = targets_of(shard.block), shard.block.weight, forest.margin(shard.block.X)
+def _summarise(shard: Shard, forest: Forest, metric: Metric) -> tuple[object]:
+    y, weight, margin = targets_of(shard.block), shard.block.weight, margin_of_rows(shard, forest)
     weight = np.ones(len(y)) if weight is None else weight
     return (metric.summarise(Scored(y, weight, margin, margin, forest.base)),)

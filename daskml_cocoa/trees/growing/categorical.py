@@ -9,8 +9,6 @@ share of the spread that is signal.
 A feature with a monotone constraint has an order of its own, and is only cut along that.
 """
 
-from typing import Any
-
 import numpy as np
 
 from daskml_cocoa._jit import kernel
@@ -18,7 +16,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .cells import read
-from .split import Features, SplitRule, is_allowed, may_reach, offer, offer_cut, score_to_beat
+from .split import Features, Node, SplitRule, is_allowed, may_reach, offer, offer_cut, score_to_beat
 
 _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
 _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
@@ -61,7 +59,7 @@ def search_categorical(
 
 @kernel
 def _cut_in_order(
-    rule: SplitRule, node: Any, features: Features, j: int, cells: Array, goes_right: Array
+    rule: SplitRule, node: Node, features: Features, j: int, cells: Array, goes_right: Array
 ) -> None:
     """Levels with no rows here keep to the order too, so that the constraint holds for them."""
     order = features.orders[features.order_start[j] :][: features.n_levels[j]]
@@ -81,7 +79,9 @@ def _cut_in_order(
 
 
 @kernel
-def _rank_levels(rule: SplitRule, node: Any, cells: Array, present: Array, keys: Array) -> Any:
+def _rank_levels(
+    rule: SplitRule, node: Node, cells: Array, present: Array, keys: Array
+) -> tuple[int, float]:
     """List the levels that have rows, with their sort keys. Returns how many, and the shrinkage."""
     n = 0
     for cell in range(len(cells)):
@@ -108,7 +108,7 @@ def _rank_levels(rule: SplitRule, node: Any, cells: Array, present: Array, keys:
 
 @kernel
 def _best_prefix(
-    rule: SplitRule, node: Any, feature: int, cells: Array, order: Array, shrinkage: float
+    rule: SplitRule, node: Node, feature: int, cells: Array, order: Array, shrinkage: float
 ) -> int:
     """How many levels of `order` go left in a split that beats the node's best; else zero."""
     grad = hess = np.int64(0)
@@ -125,7 +125,7 @@ def _best_prefix(
 
 
 @kernel
-def _record(node: Any, order: Array, n_left: int, n_levels: int, goes_right: Array) -> None:
+def _record(node: Node, order: Array, n_left: int, n_levels: int, goes_right: Array) -> None:
     """Make the lighter set the right child, so that levels with no rows here join the heavier."""
     left, right = order[:n_left], order[n_left:]
     swap = 2 * node.left_hess < node.hess

@@ -4,12 +4,19 @@ A *wide* cell is two 64-bit words. A *packed* one is a single word, with the gra
 half. Either kind is added with one instruction, and sums of either are exact.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from daskml_cocoa._jit import intrinsic, ir, kernel, types
 from daskml_cocoa._typing import Array, Integer
+
+if TYPE_CHECKING:
+    from llvmlite.ir import IRBuilder, Value
+    from numba.core.base import BaseContext
+    from numba.core.types import Type
+    from numba.core.types.containers import UniTuple
 
 PACKED, WIDE = 1, 2  # words in a cell, which are an array's last axis
 
@@ -34,10 +41,14 @@ def read(cells: Array, i: Integer) -> tuple[Integer, Integer]:
 
 
 @intrinsic
-def add_to(typing_context: Any, cells: Any, start: Any, offset: Any, words: Any) -> Any:
+def add_to(
+    typing_context: object, cells: "Type", start: "Type", offset: "Type", words: "UniTuple"
+) -> tuple[object, Callable[..., None]]:
     """`cells.reshape(-1, len(words))[start + offset] += words`, for a tuple of one or two."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: "BaseContext", builder: "IRBuilder", signature: object, args: Sequence["Value"]
+    ) -> None:
         index, word = ir.IntType(32), ir.IntType(64)
         value = builder.extract_value(args[3], 0)
         if len(words) == WIDE:

@@ -4,8 +4,6 @@ Its cost follows the stored entries, not the bins, so wide sparse data uses it f
 `tree_method`. Given bins, it cuts only at their edges and finds the split that histograms would.
 """
 
-from typing import Any
-
 import numpy as np
 
 from daskml_cocoa._jit import kernel, prefetch
@@ -16,6 +14,7 @@ from daskml_cocoa.trees.storage.columns import SortedColumns
 from .cells import read
 from .split import (
     Features,
+    Node,
     SplitRule,
     cut_may_reach,
     is_allowed,
@@ -105,7 +104,7 @@ def scan(
 
 
 @kernel(inline="always")
-def _is_candidate(rule: SplitRule, node: Any, tally: Any) -> bool:
+def _is_candidate(rule: SplitRule, node: Node, tally: np.record) -> bool:
     """Whether a bound on the gain leaves room for a best split. For most rare features it does not.
 
     The child without the absent rows has only stored entries, so at most the positive or the
@@ -114,13 +113,13 @@ def _is_candidate(rule: SplitRule, node: Any, tally: Any) -> bool:
     if tally.hess * rule.hess_unit < rule.min_child_weight:
         return False
     most = (tally.absolute_grad + abs(tally.grad)) // 2 + 1
-    least_hess = np.int64(rule.min_child_weight / rule.hess_unit)
+    least_hess = int(rule.min_child_weight / rule.hess_unit)
     rest, rest_hess = abs(node.grad) + most, node.hess - tally.hess
     return may_reach(rule, score_to_beat(node), most, least_hess, rest, rest_hess)
 
 
 @kernel(inline="always")
-def _put(entry: Any, position: int, key: float, grad: int, hess: int) -> None:
+def _put(entry: np.record, position: int, key: float, grad: int, hess: int) -> None:
     entry.position, entry.key, entry.grad, entry.hess = position, key, grad, hess
 
 

@@ -191,11 +191,23 @@ def sum_moments(
             sums[2] += np.int64(np.rint(g * g * scale.square) * w * u)
 
 
+@kernel(inline="always")
+def _uniform(key: np.uint64, row: int) -> float:
+    """A number in [0, 1), by a hash (SplitMix64) of the row's global number."""
+    bits = dither(key, row)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def draw_uniforms(key: np.uint64, first_row: int, out: Array) -> None:
+    for i in range(len(out)):
+        out[i] = _uniform(key, first_row + i)
+
+
 @kernel
 def draw_rows(key: np.uint64, first_row: int, share: float, chosen: Array) -> None:
-    """Choose each row with probability `share`, by a hash (SplitMix64) of its global number."""
+    """Choose each row with probability `share`."""
     for i in range(len(chosen)):
-        bits = dither(key, first_row + i)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        chosen[i] = np.int64(bits >> np.uint64(11)) < share * 2.0**53
+        chosen[i] = _uniform(key, first_row + i) < share

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.pages import Page, Routes
 from daskml_cocoa.trees.storage.partition import PageBuffers
-from daskml_cocoa.trees.storage.parts import BinnedPart, Part
+from daskml_cocoa.trees.storage.parts import BinnedPart, Part, Read
 from daskml_cocoa.trees.storage.rows import TrainingRows
 from daskml_cocoa.trees.storage.sketch import Sketch
 from daskml_cocoa.trees.storage.team_sketch import merged_sketch
@@ -33,13 +33,14 @@ from .split import NODE, Level, SplitRule
 from .team_histograms import Requests, TeamHistograms
 
 T = TypeVar("T")
+_Splits = list[tuple[bytearray, dict[int, Array]]]  # each level's nodes and categories
 _SPARE_BYTES = 64 << 20  # for a worker's rows in trees that grow beside the first
 
 
 class Search(NamedTuple):
     """A tree's request for the best splits of its newest level."""
 
-    layout: Any
+    layout: "Layout"
     level: Level
     rule: SplitRule
 
@@ -53,9 +54,9 @@ class Layout(ABC):
         self.team, self.settings = team, settings
         self.monotone = settings.features().monotone
         on_disk = any(part.on_disk for shard in team.shards for part in shard.cache["parts"])
-        self._read: Callable[[Iterable[Any]], Iterator[Any]] = prefetched if on_disk else iter
+        self._read: Read = prefetched if on_disk else iter
 
-    def each(self, function: Callable[..., T], *args: Any) -> list[T]:
+    def each(self, function: Callable[..., T], *args: object) -> list[T]:
         """`function(rows, *args)` for this worker's sets of rows, on its threads."""
         return self.team.spread(lambda rows: function(rows, *args), self.rows)
 
@@ -90,11 +91,11 @@ class Layout(ABC):
     def _allreduce_splits(self, levels: list[Level]) -> None:
         """Give each node the best of the splits that the members found among their features."""
 
-        def own() -> list[tuple[bytearray, dict[int, Array]]]:
+        def own() -> _Splits:
             # Pickling records would spend longer on their type than on their bytes.
             return [(bytearray(level.nodes), level.categories) for level in levels]
 
-        def adopt(_: Any, theirs: list[tuple[bytearray, dict[int, Array]]]) -> Any:
+        def adopt(_: object, theirs: _Splits) -> _Splits:
             for level, (nodes, categories) in zip(levels, theirs, strict=True):
                 level.adopt(np.frombuffer(nodes, NODE), categories)
             return own()
@@ -159,13 +160,14 @@ class RowLayout(Layout):
         if summed is None or summed.bins is not part.bins:
             n_trees = 1 + len(self._kept["more_rows"])
             summed = self._kept["histograms"] = TeamHistograms(self.team, part, n_trees)
-        layouts = {layout._place: layout for layout, _, _ in searches}
+        trees = [cast(RowLayout, search.layout) for search in searches]
+        layouts = {layout._place: layout for layout in trees}
         # No member knows how many rows a node has, so their Hessians stand in for that.
         running = {
             layout._place: summed.own[layout._place].search(
                 level, rule, layout.rows[0].cells.shape[1], level.nodes["hess"]
             )
-            for layout, level, rule in searches
+            for layout, (_, level, rule) in zip(trees, searches, strict=True)
         }
 
         def accumulate(blocks: range, room: PageBuffers, requests: Requests) -> None:

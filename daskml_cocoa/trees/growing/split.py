@@ -1,7 +1,7 @@
 """The gain of a split, and the best split of a node given its histogram."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,7 +22,27 @@ NODE = np.dtype(
         ("left", np.int64),  # the left child, which the right one follows; 0 for a leaf
     ]
 )
+Sums = tuple[Integer, Integer]  # of gradients and of Hessians
 _ROUNDING = 1e-12  # scores that agree to this share are equal, but for rounding
+
+
+class Node(Protocol):
+    """A record of type `NODE`, as kernels see it."""
+
+    grad: int
+    hess: int
+    lower: float
+    upper: float
+    weight: float
+    score: float
+    gain: float
+    threshold: float
+    noise: float
+    feature: int
+    left_grad: int
+    left_hess: int
+    missing_right: int
+    left: int
 
 
 class SplitRule(NamedTuple):
@@ -86,7 +106,7 @@ class Level:
 
 
 @kernel(inline="always")
-def _beats(gain: float, feature: int, node: Any) -> bool:
+def _beats(gain: float, feature: int, node: Node) -> bool:
     return gain > node.gain or (gain == node.gain and feature < node.feature)
 
 
@@ -103,7 +123,7 @@ def is_allowed(allowed: Array, position: int, j: int) -> bool:
 
 
 @kernel
-def _solve(rule: SplitRule, node: Any, grad: int, hess: int) -> tuple[float, float]:
+def _solve(rule: SplitRule, node: Node, grad: int, hess: int) -> tuple[float, float]:
     """The best weight for a leaf within `node`'s bounds, and twice the loss that it saves."""
     g, curvature = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
     if curvature <= 0:
@@ -114,7 +134,9 @@ def _solve(rule: SplitRule, node: Any, grad: int, hess: int) -> tuple[float, flo
 
 
 @kernel
-def open_node(rule: SplitRule, node: Any, grad: int, hess: int, lower: float, upper: float) -> None:
+def open_node(
+    rule: SplitRule, node: Node, grad: int, hess: int, lower: float, upper: float
+) -> None:
     node.grad, node.hess, node.lower, node.upper = grad, hess, lower, upper
     node.weight, node.score = _solve(rule, node, grad, hess)
     node.gain, node.feature, node.left = _ROUNDING * abs(node.score), -1, 0
@@ -153,14 +175,14 @@ def open_children(
 
 
 @kernel(inline="always")
-def score_to_beat(node: Any) -> float:
+def score_to_beat(node: Node) -> float:
     """What the two children's scores must add up to, at least, to beat the best split."""
     return (node.score + node.gain) * (1 - _ROUNDING)
 
 
 @kernel(inline="always")
 def may_reach(
-    rule: SplitRule, to_beat: float, grad: Any, hess: Any, rest: Any, rest_hess: Any
+    rule: SplitRule, to_beat: float, grad: float, hess: float, rest: float, rest_hess: float
 ) -> bool:
     """A quick test without division. L1 and bounds only lower a score, so it ignores them."""
     g, h = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
@@ -171,7 +193,7 @@ def may_reach(
 @kernel
 def offer(
     rule: SplitRule,
-    node: Any,
+    node: Node,
     feature: int,
     sign: Integer,
     grad: Integer,
@@ -199,7 +221,7 @@ def offer(
 
 @kernel
 def offer_cut(
-    rule: SplitRule, node: Any, feature: int, sign: int, below: Any, missing: Any
+    rule: SplitRule, node: Node, feature: int, sign: int, below: Sums, missing: Sums
 ) -> bool:
     """Offer a cut with the sums `below` it, sending the `missing` sums right and then left."""
     taken = offer(rule, node, feature, sign, below[0], below[1], np.float64(1))
@@ -213,7 +235,7 @@ def offer_cut(
 
 
 @kernel(inline="always")
-def cut_may_reach(rule: SplitRule, to_beat: float, total: Any, below: Any, missing: Any) -> bool:
+def cut_may_reach(rule: SplitRule, to_beat: float, total: Sums, below: Sums, missing: Sums) -> bool:
     grad, hess = below
     if may_reach(rule, to_beat, grad, hess, total[0] - grad, total[1] - hess):
         return True
@@ -225,7 +247,7 @@ def cut_may_reach(rule: SplitRule, to_beat: float, total: Any, below: Any, missi
 
 @kernel
 def _any_may_reach(
-    rule: SplitRule, to_beat: float, total: Any, missing: Any, words: Array, running: Array
+    rule: SplitRule, to_beat: float, total: Sums, missing: Sums, words: Array, running: Array
 ) -> bool:
     """`cut_may_reach` for all of a feature's packed cells, in vector instructions."""
     word = np.int64(0)

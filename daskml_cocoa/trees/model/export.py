@@ -1,7 +1,7 @@
 """A forest in XGBoost's JSON model format."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,23 +35,26 @@ _SAFE_MARGIN = 10.0  # a probability beyond it would lose its digits in float32
 
 def to_xgboost(
     forest: Forest,
-    objective: dict[str, Any],
+    objective: Mapping[str, object],
     schema: Schema,
     declared: Mapping[int, Array],
     keep_base: bool,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The JSON document, given XGBoost's description of the objective.
 
     XGBoost reads a level that the file lacks as its neighbour. So the file also gets the levels
     that were `declared` but had no rows, and they go where missing values go.
 
     Unless told to `keep_base`, it adds the start to the first trees' leaves, and has a neutral one.
+    So it does for trees that were grown on top of a base margin, which XGBoost would put in the
+    place of their start.
     """
     _check_float32(forest, schema)
     categories = {j: _all_levels(schema, j, declared.get(j)) for j in schema.categories}
     forest = forest.recoded({j: positions(categories[j], schema.categories[j]) for j in categories})
-    n_outputs, classifies = forest.n_outputs, objective["name"].startswith("multi:")
-    base_score, rest = _base_score(forest.base, objective["name"], keep_base)
+    n_outputs, name = forest.n_outputs, str(objective["name"])
+    classifies = name.startswith("multi:")
+    base_score, rest = _base_score(forest.base, name, keep_base and not forest.on_margin)
     types = ["c" if j in categories else "float" for j in range(forest.n_features)]
     model = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
@@ -75,6 +78,22 @@ def to_xgboost(
         "objective": objective,
     }
     return {"learner": learner, "version": [3, 1, 0]}
+
+
+def for_sparse_rows(forest: Forest, gaps: Array, schema: Schema) -> Forest:
+    """The forest with missing values sent where zero goes, since XGBoost takes absent for missing.
+
+    `gaps` are the columns in which the training rows had missing values as well as absent ones.
+    """
+    numeric = (forest.left > 0) & ~np.isnan(forest.threshold)
+    moved = numeric & (forest.missing_right != (forest.threshold <= 0))
+    for column in np.intersect1d(forest.feature[moved], gaps).tolist():
+        raise ValueError(
+            f"The trees tell the missing values of sparse column {schema.label(column)} from its "
+            "zeros, but XGBoost reads a sparse matrix's zeros as missing. Fit again with "
+            "missing=0, or on dense rows."
+        )
+    return replace(forest, missing_right=forest.missing_right ^ moved)
 
 
 def _base_score(base: Array, objective: str, keep: bool) -> tuple[str, Array]:
@@ -138,7 +157,7 @@ def _all_levels(schema: Schema, column: int, declared: Array | None) -> Array:
     return narrow if narrow.tolist() == levels.tolist() else levels
 
 
-def _tree(forest: Forest, tree: int, rest: Array) -> dict[str, Any]:
+def _tree(forest: Forest, tree: int, rest: Array) -> dict[str, object]:
     first, stop = forest.tree_starts[tree : tree + 2]
     own, sets = slice(first, stop), forest.category_starts[first : stop + 1]
     left, sizes = forest.left[own], np.diff(sets)
@@ -175,12 +194,12 @@ def _floats(values: Array) -> list[float]:
     return [float(str(value)) for value in values.clip(-_LARGEST, _LARGEST).astype(np.float32)]
 
 
-def _encoding(categories: Mapping[int, Array], n_features: int) -> dict[str, Any]:
+def _encoding(categories: Mapping[int, Array], n_features: int) -> dict[str, object]:
     """The levels, from which XGBoost recodes a frame."""
     if not categories:
         return {}
     levels = [categories.get(j, np.empty(0)) for j in range(n_features)]
-    columns: list[dict[str, Any]] = []
+    columns: list[dict[str, object]] = []
     for own in levels:
         if own.dtype.name in _INTEGER_TYPES:
             # XGBoost's parser reads signed 64-bit integers, and then casts them.

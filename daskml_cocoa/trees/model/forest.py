@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -51,6 +50,9 @@ class Forest:
     category_starts, categories : ndarray
         A node with a NaN threshold sends `categories[category_starts[n]:category_starts[n + 1]]`
         right, and other levels left.
+    on_margin : bool
+        Whether the trees were grown on top of base margins. A row's base margin is then added to
+        `base`. Otherwise it takes the place of `base`, as in XGBoost.
     """
 
     n_features: int
@@ -66,6 +68,7 @@ class Forest:
     cover: Array
     category_starts: Array
     categories: Array
+    on_margin: bool = False
 
     def __post_init__(self) -> None:
         if (fault := self._fault()) is not None:
@@ -78,6 +81,8 @@ class Forest:
                 return f"{name} is not a vector of {np.dtype(dtype)}"
         if not (isinstance(self.n_features, int) and isinstance(self.missing, float)):
             return "n_features or missing has the wrong type"
+        if not isinstance(self.on_margin, bool):
+            return "on_margin is not a boolean"
         n_nodes, starts, sets = len(self.left), self.tree_starts, self.category_starts
         if any(len(getattr(self, name)) != n_nodes for name in _OF_NODES):
             return "the nodes' arrays differ in length"
@@ -85,6 +90,10 @@ class Forest:
             return "the nodes do not divide into whole rounds of trees"
         if len(sets) != n_nodes + 1 or not _divides(sets, len(self.categories), 0):
             return "the categories do not divide among the nodes"
+        if not np.isfinite(np.concatenate([self.base, self.value, self.cover])).all():
+            return "a weight or a cover is not finite"
+        if not ((self.gain >= 0) & (self.cover >= 0)).all():
+            return "a gain or a cover is negative or NaN"
         # Children come in order and after their parents, so that every walk ends at a leaf.
         splits = np.flatnonzero(self.left)
         tree = starts.searchsorted(splits, "right") - 1
@@ -103,13 +112,14 @@ class Forest:
             return "a split is neither numeric nor categorical"
         return None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Forest"], tuple[object, ...]]:
         return Forest, tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
     def constant(cls, base: Array, n_features: int, missing: float) -> "Forest":
         arrays = {name: np.zeros(name.endswith("starts") * 1, t) for name, t in _TYPES.items()}
-        return cls(n_features, missing, **arrays | {"base": np.array(base, np.float64)})
+        arrays["base"] = np.array(base, np.float64)
+        return cls(n_features, missing, **arrays, on_margin=False)
 
     @property
     def n_trees(self) -> int:
@@ -126,13 +136,13 @@ class Forest:
     def extended(self, more: Sequence["Forest"]) -> "Forest":
         """This forest followed by the trees of others, whose `base` is ignored."""
         parts = [self, *more]
-        arrays: dict[str, Any] = {}
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         for name in (*_OF_NODES, "categories"):
             arrays[name] = np.concatenate([getattr(part, name) for part in parts])
         for name in ("tree_starts", "category_starts"):
             sizes = [np.diff(getattr(part, name)) for part in parts]
             arrays[name] = np.concatenate([[0], *sizes]).cumsum()
-        return replace(self, **arrays)
+        return Forest(**arrays)
 
     def rounds(self, start: int, stop: int) -> "Forest":
         """The trees of some rounds."""
@@ -164,13 +174,21 @@ class Forest:
         starts = np.concatenate([[0], sizes]).cumsum()
         return replace(self, category_starts=starts, categories=np.concatenate(sets))
 
-    def margin(self, X: Matrix, rounds: range | None = None, start: Array | None = None) -> Array:
-        """The sum of `base` and some rounds, or all, of shape (n_outputs, n_rows).
+    def levels_needed(self) -> dict[int, int]:
+        """For each feature that is split by sets, how many levels it must have at least."""
+        features = self.feature.repeat(np.diff(self.category_starts))
+        return {int(j): int(self.categories[features == j].max()) + 1 for j in np.unique(features)}
 
-        `start` takes the place of `base`, and has a row for each of X's.
-        """
+    def origin(self, start: Array | None) -> Array:
+        """The margins before any tree, given base margins with a column for each output."""
+        if start is None:
+            return self.base
+        return start + self.base if self.on_margin else start
+
+    def margin(self, X: Matrix, rounds: range | None = None, start: Array | None = None) -> Array:
+        """The sum of `origin(start)` and some rounds, or all, of shape (n_outputs, n_rows)."""
         margin = np.empty((self.n_outputs, X.shape[0]))
-        margin.T[:] = self.base if start is None else start.reshape(margin.T.shape)
+        margin.T[:] = self.origin(None if start is None else start.reshape(margin.T.shape))
         self.add_rounds(X, range(self.n_rounds) if rounds is None else rounds, margin)
         return margin
 

@@ -5,7 +5,7 @@ histograms. Between them they take most of a fit's time.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -170,7 +170,7 @@ def _mark_sparse(
 
 
 @kernel
-def _words(cells: Array, i: Integer) -> Any:
+def _words(cells: Array, i: Integer) -> tuple[Integer, ...]:
     if cells.ndim == PACKED:
         return (cells[i],)
     return cells[i, 0], cells[i, 1]
@@ -214,7 +214,7 @@ def _accumulate_dense(
 
 
 @kernel(inline="always")
-def _fetch(slab: Array, rows: Array, i: Any, step: np.uint64) -> np.int64:
+def _fetch(slab: Array, rows: Array, i: Integer, step: np.uint64) -> np.int64:
     """The codes of the i-th row. `step` is the stream's advance for each, in 256ths of a row."""
     prefetch(slab, rows[i + np.uint64(AHEAD)])
     prefetch(slab, np.uint64(len(slab)) + (i * step >> np.uint64(8)))

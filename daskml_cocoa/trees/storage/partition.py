@@ -1,13 +1,13 @@
 """Which rows are in which node, kept so that a node costs only its own rows."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from daskml_cocoa._jit import kernel, prefetch
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.storage.spill import Spillable
+from daskml_cocoa.runtime.storage.spill import Spillable, Spilled
 from daskml_cocoa.trees.growing.cells import PACKED
 
 PAGE_ROWS = 1 << 16  # so a row's number within its page takes two bytes
@@ -18,6 +18,10 @@ _EVERY_ROW = np.arange(PAGE_ROWS + AHEAD, dtype=np.uint32)
 def page_slices(n_rows: int) -> list[slice]:
     size = -(-n_rows // -(-n_rows // PAGE_ROWS))
     return [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
+
+
+# Keeps an array for a `Spillable` field: as it is, or on disk.
+Hold = Callable[[Array], Array | Spilled]
 
 
 class Selection(NamedTuple):
@@ -43,7 +47,7 @@ class NodePartition:
 
     _order = Spillable("_order")
 
-    def __init__(self, n_rows: int, hold: Callable[[Array], Any]) -> None:
+    def __init__(self, n_rows: int, hold: Hold) -> None:
         self.pages = page_slices(n_rows)
         self._order = hold(np.zeros(n_rows, np.uint16))
         self._spans = np.zeros((len(self.pages), 128, 2), np.uint32)

@@ -1,7 +1,7 @@
 """One block's features, stored for split finding: as pages of bins, or as sorted columns."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -19,8 +19,19 @@ from .partition import PageBuffers
 from .rows import TrainingRows
 from .sketch import Sketch
 
-# Keeps items for repeated reading: `list`, or something that writes them to disk.
-Store = Callable[[Iterable[Any]], Any]
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """Keeps items for repeated reading: `list`, or something that writes them to disk."""
+
+    def __call__(self, items: Iterable[T], /) -> Iterable[T]: ...
+
+
+class Read(Protocol):
+    """Goes through stored items: `iter`, or something that reads ahead from disk."""
+
+    def __call__(self, items: Iterable[T], /) -> Iterator[T]: ...
 
 
 def sketch_matrix(X: Matrix, weight: Array | None, missing: float, size: int) -> Sketch:
@@ -45,7 +56,8 @@ class BinnedPart:
         return Sketch.of(self._strips, weight, len(weight), self._settings.sketch_size)
 
     def rebin(self, bins: Bins) -> None:
-        self._encode(self._source[0], bins)
+        (X,) = self._source
+        self._encode(X, bins)
 
     def _encode(self, X: Matrix, bins: Bins) -> None:
         absent = absent_value(self._settings.missing)
@@ -55,7 +67,7 @@ class BinnedPart:
         self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent))
 
     def search(
-        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Any
+        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Read
     ) -> None:
         """Record the best splits among these features, of which this part has every row."""
         if self._histograms is None:
@@ -96,7 +108,7 @@ class SortedPart:
         self._bins = bins
 
     def search(
-        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Any
+        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Read
     ) -> None:
         described, allowed = rows.for_scan(level), level.allows(self.features)
         for strip in read(self._strips):

@@ -1,10 +1,9 @@
 """What boosting keeps for each training row."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +17,23 @@ from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
 from daskml_cocoa.trees.settings import Settings
 
-from .partition import NodePartition, PageBuffers, Selection
+from .partition import Hold, NodePartition, PageBuffers, Selection
 
 _ALL_ONES = readonly(np.empty(0))
 
 
+def holdout_draws(settings: Settings, start: int, n_rows: int) -> Array:
+    """A uniform random number for each row. The rows with the lowest are held out."""
+    draws = np.empty(n_rows)
+    fixed_point.draw_uniforms(_word(settings.key()), start, draws)
+    return draws
+
+
 def held_out(settings: Settings, start: int, y: Array) -> Array:
     """Which rows `validation_fraction` keeps from training. A query follows its first row."""
-    drawn = _draw(settings.key(), start, len(y), settings.validation_fraction)
+    by_class = settings.held_out_shares
+    share = settings.validation_fraction if by_class is None else by_class[y]
+    drawn = holdout_draws(settings, start, len(y)) < share
     return drawn[y[:, 1].astype(np.intp) - start] if settings.loss.by_queries else drawn
 
 
@@ -57,10 +65,11 @@ def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) ->
 class TreeMargins:
     """A shard's state: the sum of the trees so far, of shape (n_outputs, n_rows)."""
 
-    values: Any
+    values: Array
 
 
-TreeMargins.values = Spillable("values")  # only now, or `dataclass` would take it for a default
+# Only now, or `dataclass` would take it for a default.
+setattr(TreeMargins, "values", Spillable("values"))  # noqa: B010
 
 
 class TrainingRows:
@@ -96,7 +105,7 @@ class TrainingRows:
         weight: Array | None,
         start: int,
         settings: Settings,
-        hold: Callable[[Array], Any] = np.asarray,
+        hold: Hold = np.asarray,
     ) -> None:
         self.y, self.start = hold(readonly(y)), start
         self._weight = _ALL_ONES if weight is None else hold(readonly(weight, np.float64))
@@ -116,7 +125,7 @@ class TrainingRows:
         self._described_level = -1
         self._lock = threading.Lock()
 
-    def _allocate(self, hold: Callable[[Array], Any]) -> None:
+    def _allocate(self, hold: Hold) -> None:
         """What one growing tree needs."""
         n_rows = len(self.y)
         self.pairs = hold(np.zeros((n_rows, 2), np.int64))

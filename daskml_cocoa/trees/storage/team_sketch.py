@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ def merged_sketch(team: Team, sketch: Callable[[Shard], Sketch], size: int) -> S
     n_blocks, n_runs = len(team.owners), 1 + int(np.count_nonzero(np.diff(team.owners)))
     width = 1 << (n_blocks * _RUNS_PER_WAVE * team.size // n_runs).bit_length() - 1
     sketches = team.stream(lambda shard: ((0, shard.index), sketch(shard)))
-    merged: dict[Node, Any] = {}
+    merged: dict[Node, Sketch] = {}
     for first in range(0, n_blocks, width):
         own = islice(sketches, team.owners[first : first + width].count(team.rank))
         wave = reduce_to_first(team, fold(own, n_blocks, merge), merge)

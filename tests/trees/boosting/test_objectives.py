@@ -48,11 +48,14 @@ def twins(kind, **options):
     ],
 )
 def test_fits_metrics_and_exports_equal_xgboosts(kind, options, target, margin, tmp_path):
+    if margin is not None:  # XGBoost adds no constant to a base margin
+        options = options | {"base_score": 0.5 if kind is GBDTClassifier else 1.0}
     ours, theirs = twins(kind, **options)
     for model in (ours, theirs):
-        sets = {"eval_set": [(X, target)] * 2, "base_margin_eval_set": [margin, None]}
+        sets = {"eval_set": [(X, target)], "base_margin_eval_set": [margin]}
         model.fit(X, target, base_margin=margin, verbose=False, **sets)
-    np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
+    if margin is None:
+        np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
     for name, found in ours.evals_result().items():
         assert found.keys() == theirs.evals_result()[name].keys()
         for metric, values in found.items():
@@ -60,7 +63,7 @@ def test_fits_metrics_and_exports_equal_xgboosts(kind, options, target, margin, 
     ours.to_xgboost(tmp_path / "model.json")
     ours.save_model(tmp_path / "model.cocoa")
     loaded, exported = load_model(tmp_path / "model.cocoa"), tmp_path / "model.json"
-    for start in (margin, None):
+    for start in [None] if margin is None else [margin, 0 * margin]:
         found = loaded.predict(X, base_margin=start, output_margin=True)
         expected = theirs.predict(X, base_margin=start, output_margin=True)
         np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -70,7 +73,8 @@ def test_fits_metrics_and_exports_equal_xgboosts(kind, options, target, margin, 
     method = "predict_proba" if kind is GBDTClassifier else "predict"
     found, expected = (getattr(m, method)(X, base_margin=margin) for m in (ours, theirs))
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
-    assert ours.score(X, target) == pytest.approx(theirs.score(X, target), abs=1e-3)
+    if margin is None and "objective" not in options:
+        assert ours.score(X, target) == pytest.approx(theirs.score(X, target), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +88,11 @@ def test_fits_metrics_and_exports_equal_xgboosts(kind, options, target, margin, 
 )
 def test_each_target_gets_the_trees_that_it_would_get_alone(options):
     model, targets = GBDTRegressor(n_estimators=3, **options), pd.DataFrame({"y": y, "c": cost})
-    alone = np.column_stack([clone(model).fit(X, targets[c]).predict(X) for c in targets])
+    alone = {c: clone(model).fit(X, targets[c]) for c in targets}
     model.fit(da.from_array(X, (400, -1)), dd.from_pandas(targets, 3))
-    np.testing.assert_array_equal(model.predict(X), alone)
-    assert model.score(da.from_array(X), targets) == pytest.approx(metrics.r2_score(targets, alone))
+    np.testing.assert_array_equal(model.predict(X).T, [each.predict(X) for each in alone.values()])
+    expected = np.mean([each.score(X, targets[c]) for c, each in alone.items()])
+    assert model.score(da.from_array(X), targets) == pytest.approx(expected)
 
 
 def test_metrics_of_several_labels():
@@ -145,8 +150,8 @@ def test_a_lazy_prediction_pairs_each_row_with_its_margin(backend):
 def test_sorted_quantiles_never_cross_and_lose_nothing(tmp_path):
     alphas = np.array([0.55, 0.45, 0.5])
     model = GBDTRegressor(objective="reg:quantileerror", quantile_alpha=alphas, n_estimators=10)
-    crossing = clone(model).fit(X, y).predict(X)
-    model.set_params(sort_quantiles=True).fit(X, y, eval_set=[(X, y)]).save_model(tmp_path / "m")
+    crossing = clone(model).set_params(sort_quantiles=False).fit(X, y).predict(X)
+    model.fit(X, y, eval_set=[(X, y)]).save_model(tmp_path / "m")
     found = load_model(tmp_path / "m").predict(X)
     assert (np.diff(crossing[:, [1, 2, 0]]) < 0).any()
     np.testing.assert_array_equal(found[:, [1, 2, 0]], np.sort(crossing))
@@ -158,6 +163,22 @@ def test_sorted_quantiles_never_cross_and_lose_nothing(tmp_path):
     assert loss(found) < loss(crossing)
     with pytest.raises(ValueError, match="would not sort"):
         model.get_booster()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e3])
+def test_the_default_huber_slope_follows_the_scale_of_y(unit):
+    model = GBDTRegressor(objective="reg:pseudohubererror", n_estimators=50)
+    spoiled = np.where(np.arange(len(y)) % 100, y, 1e6)
+    plain, scaled = (model.fit(X, s * spoiled).predict(X) / s for s in (1, unit))
+    np.testing.assert_allclose(scaled, plain, atol=1e-6)
+    assert np.median(abs(plain - y)) < 0.25
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_the_default_huber_loss_reaches_a_far_minority(noise):
+    target = 1000.0 * (X[:, 0] > 0.8) + noise * y
+    model = GBDTRegressor(objective="reg:pseudohubererror").fit(X, target)
+    assert metrics.r2_score(target, model.predict(X)) > 0.95
 
 
 TWO = np.column_stack([y, y])

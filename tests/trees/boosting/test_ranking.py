@@ -1,9 +1,13 @@
 """GBDTRanker, against XGBoost and against the definitions."""
 
+from functools import cache
+from itertools import permutations
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 from hypothesis import given
@@ -38,6 +42,7 @@ def test_scores_and_metrics_equal_xgboosts(options, weight):
     names = ["map@5", "ndcg", "ndcg@3-", "ndcg@10"]
     # XGBoost leaves the weight off the score of a query that has no relevant row.
     relevant = (y > 1) | ((weight is not None) & (np.diff(qid, prepend=-1) > 0))
+    untied = np.random.default_rng(0).permutation(len(y)) / len(y)  # XGBoost does not average ties
     ours, theirs = (
         kind(eval_metric=names, n_jobs=1, **OPTIONS, **options).fit(
             X,
@@ -46,6 +51,7 @@ def test_scores_and_metrics_equal_xgboosts(options, weight):
             sample_weight=weight,
             eval_set=[(X, relevant)],
             eval_group=[sizes],
+            base_margin_eval_set=[untied],
             sample_weight_eval_set=[weight],
             verbose=False,
         )
@@ -56,6 +62,38 @@ def test_scores_and_metrics_equal_xgboosts(options, weight):
     for name in names:
         found, expected = (m.evals_result()["validation_0"][name] for m in (ours, theirs))
         np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@given(st.integers(0, 2**32), st.integers(1, 6), st.sampled_from(["ndcg", "map", "pre"]))
+def test_tied_rows_count_as_the_mean_over_their_orders(seed, top, name):
+    rng = np.random.default_rng(seed)
+    relevance, score = rng.integers(3, size=(2, rng.integers(2, 6))).astype(float)
+    relevance[0] += 1
+    orders = [list(order) for order in permutations(range(len(score)))]
+    shown = np.array([relevance[o] for o in orders if (np.diff(score[o]) <= 0).all()])[:, :top]
+    hits = shown > 0
+    precisions = hits * hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
+    expected = {
+        "ndcg": ndcg_score([2**relevance - 1], [score], k=top),
+        "map": precisions.sum(axis=1).mean() / min(np.count_nonzero(relevance), top),
+        "pre": hits.mean(),
+    }
+    model, rows = constant_ranker().set_params(eval_metric=f"{name}@{top}"), X[: len(score)]
+    found = model.score(rows, relevance, group=[len(score)], base_margin=score)
+    assert found == pytest.approx(expected[name])
+
+
+@cache
+def constant_ranker():
+    return GBDTRanker(n_estimators=1, learning_rate=0).fit(X, y, qid=qid)
+
+
+def test_rows_sorted_by_relevance_do_not_flatter_the_first_tree():
+    order = np.lexsort((-y, qid))
+    rows = order[qid % 2 == 0]
+    held = {"eval_set": [(X[rows], y[rows])], "eval_qid": [qid[rows]]}
+    model = GBDTRanker(max_depth=1, early_stopping_rounds=10, n_estimators=30)
+    assert model.fit(X, y, qid=qid, **held).best_iteration_ > 10
 
 
 @given(st.integers(0, 2**32), st.integers(1, 12), st.sampled_from([0.0, 1.0, 400.0]))
@@ -97,9 +135,14 @@ def test_chunks_may_cut_a_query_anywhere(backend, monkeypatch):
 def test_a_column_of_query_ids_serves_scikit_learns_tools(tmp_path):
     df = pd.DataFrame(X).add_prefix("x").assign(qid=qid)
     model = GBDTRanker(eval_metric="ndcg@5", **OPTIONS).fit(dd.from_pandas(df, 4), y)
-    theirs = xgboost.XGBRanker(eval_metric="ndcg@5", n_jobs=1, **OPTIONS).fit(df, y)
+    theirs = xgboost.XGBRanker(n_jobs=1, **OPTIONS).fit(df, y)
     model.save_model(tmp_path / "ranker")
-    assert load_model(tmp_path / "ranker").score(df, y) == pytest.approx(theirs.score(df, y))
+    loaded = load_model(tmp_path / "ranker")
+    np.testing.assert_allclose(loaded.predict(df), theirs.predict(df), atol=1e-4)
+    features = df.drop(columns="qid")
+    for rows in (df, pl.from_pandas(df)):
+        assert loaded.score(rows, y) == pytest.approx(model.score(features, y, qid=qid))
+        np.testing.assert_array_equal(loaded.predict(rows), model.predict(features))
     assert model.predict_contributions(df).shape == (len(y), X.shape[1] + 1)
     assert cross_val_score(model, df, y, groups=qid, cv=GroupKFold(2)).min() > 0.5
 
@@ -120,9 +163,11 @@ def test_early_stopping_maximises_and_a_function_gets_each_query():
 
 def test_precision_is_the_share_of_relevant_rows_at_the_top():
     model = GBDTRanker(eval_metric="pre@3", **OPTIONS).fit(X, y, qid=qid)
-    order = pd.DataFrame({"q": qid, "s": -model.predict(X), "hit": y > 0}).sort_values(["q", "s"])
+    untied = np.random.default_rng(0).random(len(y))
+    score = model.predict(X, base_margin=untied)
+    order = pd.DataFrame({"q": qid, "s": -score, "hit": y > 0}).sort_values(["q", "s"])
     expected = order.groupby("q").head(3).groupby("q").hit.mean().mean()
-    assert model.score(X, y, qid=qid) == pytest.approx(expected)
+    assert model.score(X, y, qid=qid, base_margin=untied) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What weights mean to the guard against rare categories."""
 
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,3 +112,43 @@ def test_without_categories_integer_weights_are_always_repeated_rows(method):
         np.arange(600).repeat(counts),
     )
     assert_same_forest(clone(model).fit(X, y, counts), model.fit(X[repeated], y[repeated]))
+
+
+@pytest.mark.parametrize("n_levels", [4, 150])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_table_of_counts_asks_what_its_weights_mean(n_levels, lazy):
+    p = np.random.default_rng(0).uniform(0.05, 0.95, n_levels)
+    cells = pd.DataFrame({"g": pd.Categorical(np.arange(n_levels).repeat(2))})
+    y, counts = [0, 1] * n_levels, np.c_[1000 * (1 - p), 1000 * p].round().ravel()
+    given = (dd.from_pandas(cells, 3), y, da.from_array(counts, 5)) if lazy else (cells, y, counts)
+    for model in (GBDTClassifier(), GBDTRegressor()):
+        with pytest.raises(ValueError, match=r"column 'g'.*frequency_weights=True"):
+            model.fit(*given)
+    found = GBDTClassifier(frequency_weights=True).fit(*given).predict_proba(cells)[::2, 1]
+    np.testing.assert_allclose(found, p, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("weight", "n_levels"),
+    [
+        (lambda rng: rng.uniform(1, 1000, 1500), 300),
+        (lambda rng: rng.choice([1, 7, 500], 1500), 300),
+        (lambda rng: rng.integers(1, 1000, 1500), 5),
+    ],
+    ids=["fractional", "a few values", "many rows for each level"],
+)
+def test_other_weights_need_no_explanation(weight, n_levels):
+    df, y = frame()
+    rng = np.random.default_rng(0)
+    df["id"], weight = pd.Categorical(rng.integers(n_levels, size=len(y))), weight(rng)
+    default, told = (GBDTRegressor(n_estimators=3, frequency_weights=f) for f in (None, False))
+    assert_same_forest(default.fit(df, y, weight), told.fit(df, y, weight))
+
+
+@pytest.mark.parametrize("kind", [GBDTClassifier, GBDTRegressor])
+def test_weights_that_are_too_small_for_any_split_are_refused(kind):
+    X, y = table()
+    shares = np.full(len(y), 1 / len(y))
+    with pytest.raises(ValueError, match=r"sample_weight adds up to 1 .* by their mean"):
+        kind(n_estimators=2).fit(X, labels(y), shares)
+    assert kind(n_estimators=2, min_child_weight=0).fit(X, labels(y), shares).n_iter_ == 2

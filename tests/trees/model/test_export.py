@@ -1,11 +1,15 @@
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
 from tests.trees.helpers import frame, labels, table
+
+SORTS = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 4)
 
 
 @pytest.fixture
@@ -42,7 +46,8 @@ def test_xgboost_gives_the_same_margins_and_leaves(path, n_classes, method):
         {},
         {"objective": "reg:absoluteerror"},
         {"objective": "reg:pseudohubererror"},
-        {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]},
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.55, 0.5], "sort_quantiles": False},
         {"objective": "reg:logistic"},
         {"objective": "count:poisson"},
         {"objective": lambda y, margin: (margin - y, np.ones_like(y))},
@@ -56,6 +61,39 @@ def test_xgboost_gives_the_same_predictions(path, options):
     model.to_xgboost(path)
     theirs = xgboost.Booster(model_file=path).predict(xgboost.DMatrix(X))
     np.testing.assert_allclose(theirs, model.predict(X), 1e-5, 1e-6)
+
+
+def test_sorted_quantiles_are_exported_only_to_an_xgboost_that_sorts(path):
+    X, y = table()
+    model = GBDTRegressor(objective="reg:quantileerror", quantile_alpha=[0.45, 0.5, 0.55])
+    model.set_params(n_estimators=10).fit(X, y)
+    if SORTS:
+        model.to_xgboost(path)
+        theirs = xgboost.Booster(model_file=path).inplace_predict(X)
+        np.testing.assert_allclose(theirs, model.predict(X), atol=1e-5)
+    else:
+        with pytest.raises(ValueError, match=r"3\.4 or later"):
+            model.to_xgboost(path)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "lazy", "wide", "missing=0"])
+def test_xgboost_agrees_on_the_sparse_matrix_of_the_fit(form, tmp_path):
+    X, y = table(n_features=300 if form == "wide" else 6, missing=0)
+    rows = sparse.csr_matrix(X)
+    given = {"csc": rows.tocsc(), "lazy": da.from_array(X, 400).map_blocks(sparse.csr_matrix)}
+    model = GBDTRegressor(n_estimators=5, missing=0 if form == "missing=0" else np.nan)
+    model.fit(given.get(form, rows), y).save_model(tmp_path / "model")
+    booster = load_model(tmp_path / "model").get_booster()
+    np.testing.assert_allclose(booster.inplace_predict(rows), model.predict(rows), atol=1e-5)
+    found = booster.predict(xgboost.DMatrix(X, missing=model.missing))
+    np.testing.assert_allclose(found, model.predict(rows), atol=1e-5)
+
+
+def test_sparse_rows_with_both_zeros_and_gaps_are_refused(path):
+    X, y = table(missing=0)
+    X[y > 1, 2] = np.nan
+    with pytest.raises(ValueError, match=r"sparse column 2 .* missing=0"):
+        GBDTRegressor(n_estimators=5).fit(sparse.csr_array(X), y).to_xgboost(path)
 
 
 def test_adjacent_float32_values_stay_apart(path):
@@ -95,7 +133,10 @@ def every_level(levels):
         pd.Index(["f", "b", "", "a", "B", "ab"]),
         *(pd.Index([5, 3, 0, 100, 7, 9], f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)),
         pd.Index([5, -3, 0, -(2**62), 7, 2**62]),
-        pd.Index([5, 2**63 + 1, 0, 2**63 + 2, 7, 9], "uint64"),
+        pytest.param(
+            pd.Index([5, 2**63 + 1, 0, 2**63 + 2, 7, 9], "uint64"),
+            marks=pytest.mark.skipif(SORTS, reason="XGBoost 3.4 refuses a frame with such levels"),
+        ),
     ],
     ids=lambda levels: str(levels.dtype),
 )

@@ -1,0 +1,139 @@
+"""What a fit finds out about its targets, weights and columns before it loads them."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data import Dataset, RowBlock
+from daskml_cocoa.runtime import Blocks, Shard, Shards
+
+from .boosting.loading import BASE_MARGIN, row_blocks
+from .settings import Settings
+from .storage.columns import blank_missing
+from .storage.rows import holdout_draws
+
+T = TypeVar("T")
+
+_SMALL_CLASS = 10_000  # rows; chance holds out nearly the right share of a larger class
+_SAMPLED_TARGETS = 100_000  # enough for quartiles to three digits or so
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 1000, 50  # enough to tell a scale
+
+
+class Weights(NamedTuple):
+    """Of the sample weights above zero. `values` lists the distinct ones, up to a limit."""
+
+    n_rows: int
+    total: float
+    square: float
+    n_fractional: int
+    values: list[float]
+
+
+def weights(data: Dataset, most_values: int, threads: int | None) -> Weights:
+    found = _total(data.target_blocks(), threads, _weights_of, most_values)
+    return found._replace(values=sorted(set(found.values))[:most_values])
+
+
+def _weights_of(shard: Shard, most_values: int) -> Weights:
+    weight = shard.block.weight[shard.block.weight > 0]
+    n_fractional = np.count_nonzero(weight != weight.round())
+    values = [] if n_fractional else np.unique(weight)[:most_values].tolist()
+    return Weights(len(weight), weight.sum(), np.square(weight).sum(), int(n_fractional), values)
+
+
+def held_out_shares(data: Dataset, settings: Settings, threads: int | None) -> Array:
+    """For each class, the bound on `holdout_draws` that holds out `validation_fraction` of it.
+
+    A class of two rows or more has one on each side. A single row is trained on.
+    """
+    assert data.classes is not None
+    with Shards(data.target_blocks(), threads=threads) as shards:
+        sizes = shards.map_reduce(_class_sizes, len(data.classes))
+        small = (sizes > 0) & (sizes <= _SMALL_CLASS)
+        labels, draws = map(np.concatenate, shards.map_reduce(_draws_of, settings, small))
+    sizes = sizes[small]
+    n_held = np.rint(settings.validation_fraction * sizes).astype(np.intp).clip(1, sizes - 1)
+    shares = np.full(len(small), settings.validation_fraction)
+    shares[small] = draws[np.lexsort((draws, labels))][sizes.cumsum() - sizes + n_held]
+    return shares
+
+
+def _class_sizes(shard: Shard, n_classes: int) -> Array:
+    return np.bincount(shard.block.y[_counts(shard.block)], minlength=n_classes)
+
+
+def _draws_of(shard: Shard, settings: Settings, wanted: Array) -> tuple[list[Array], list[Array]]:
+    block = shard.block
+    rows = _counts(block) & wanted[block.y]
+    return [block.y[rows]], [holdout_draws(settings, block.start, len(rows))[rows]]
+
+
+def target_scales(data: Dataset, threads: int | None) -> tuple[float, ...]:
+    """The interquartile range of each target, less any base margin.
+
+    Where most rows have one value, it is the median distance of the other rows from that value.
+    """
+    step = -(-data.n_rows // _SAMPLED_TARGETS)
+    y, weight = map(np.concatenate, _total(data.target_blocks(), threads, _targets_of, step))
+    return tuple(_scale(own, weight) if len(own) else 1.0 for own in y.T)
+
+
+def _targets_of(shard: Shard, step: int) -> tuple[list[Array], list[Array]]:
+    block = shard.block
+    rows = _sampled(block, step)
+    y = block.y[rows] - (block.extra[BASE_MARGIN][rows] if BASE_MARGIN in block.extra else 0)
+    weight = np.ones(len(rows)) if block.weight is None else block.weight[rows]
+    return [y.reshape(len(rows), block.y[:1].size)], [weight]
+
+
+def _scale(y: Array, weight: Array) -> float:
+    low, high = np.quantile(y, [0.25, 0.75], weights=weight, method="inverted_cdf")
+    if low < high or not (others := y != low).any():
+        return float(high - low) or 1.0
+    distance = abs(y[others] - low)
+    return float(np.quantile(distance, 0.5, weights=weight[others], method="inverted_cdf"))
+
+
+def numeric_sample(data: Dataset, missing: float, threads: int | None) -> Array:
+    """Evenly spaced rows of some of a dense X's numeric columns, with NaN where missing."""
+    others = [*data.schema.categories, *(data.schema.times or ())]
+    columns = np.setdiff1d(np.arange(data.n_features), others)
+    columns = columns[:: len(columns) // _SAMPLED_COLUMNS + 1]
+    step = -(-data.n_rows // _SAMPLED_ROWS)
+    sample = np.vstack(_total(row_blocks(data), threads, _features_of, step, columns))
+    return blank_missing(sample, missing, np.zeros(len(columns), np.bool_))
+
+
+def _features_of(shard: Shard, step: int, columns: Array) -> list[Array]:
+    return [shard.block.X[np.ix_(_sampled(shard.block, step), columns)]]
+
+
+def columns_with_gaps(data: Dataset, missing: float, threads: int | None) -> Array:
+    """The columns of a sparse X that store a missing value."""
+    return np.unique(np.concatenate(_total(row_blocks(data), threads, _gaps_of, missing)))
+
+
+def _gaps_of(shard: Shard, missing: float) -> list[Array]:
+    X = blank_missing(shard.block.X, missing, np.zeros(0, np.bool_))
+    return [np.unique(X.indices[np.isnan(X.data)])]
+
+
+def _total(blocks: Blocks, threads: int | None, function: Callable[..., T], *args: object) -> T:
+    """The sum of `function` over the blocks. Lists are joined in the blocks' order."""
+    with Shards(blocks, threads=threads) as shards:
+        return shards.map_reduce(function, *args)
+
+
+def _counts(block: RowBlock) -> Array:
+    """Which rows have any weight."""
+    assert block.y is not None
+    return np.ones(len(block.y), np.bool_) if block.weight is None else block.weight > 0
+
+
+def _sampled(block: RowBlock, step: int) -> Array:
+    """The rows that count among those whose number is a multiple of `step`."""
+    counts = _counts(block)
+    rows = np.arange(-block.start % step, len(counts), step)
+    return rows[counts[rows]]
