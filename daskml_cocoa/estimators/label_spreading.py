@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import dask
 import numpy as np
@@ -15,19 +15,23 @@ import scipy.sparse as sp
 import sklearn.metrics  # noqa: F401  (a package before its modules: see `_lazy`)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data._dask import shuffles
-from daskml_cocoa.data.checks import as_features
+from daskml_cocoa.data.checks import as_features, check_collection
 from daskml_cocoa.data.evaluation import collect
+from daskml_cocoa.data.indexing.indexable import indexable
+from daskml_cocoa.data.lazy.predictions import plain
 from daskml_cocoa.graph.adjacency import opened
-from daskml_cocoa.graph.algorithms.induction import Vote, in_memory, vote_on_workers
+from daskml_cocoa.graph.algorithms.induction import Vote, digests, in_memory, vote_on_workers
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
-from daskml_cocoa.graph.algorithms.spreading import Spreading
-from daskml_cocoa.graph.engine import Result, run_on
+from daskml_cocoa.graph.algorithms.spreading import Spreading, fill_closed_groups, is_advancing
+from daskml_cocoa.graph.engine import Result, run
+from daskml_cocoa.graph.program import Totals
 from daskml_cocoa.runtime import Shard, Shards
 from daskml_cocoa.runtime.storage.disk import Folder
 
@@ -37,6 +41,7 @@ from .scoring import accuracy_in_memory
 
 MAX_RBF_ROWS = 10_000
 MAX_SCORES = 500_000_000  # rows times classes
+_MAX_ITER, _TOL = 1000, 1e-3
 
 
 class LabelSpreading(Classifier):
@@ -56,8 +61,11 @@ class LabelSpreading(Classifier):
     alpha : float in (0, 1), default=0.2
         How much of its distribution a row takes from its neighbours, and not from its own label.
     max_iter : int, default=1000
+        Reaching the default raises a `RuntimeError`, and reaching a limit of your own gives a
+        `ConvergenceWarning`.
     tol : float, default=1e-3
-        Stop once a round changes the distributions by less than this, in all.
+        Stop once a round changes the distributions by less than this, in all, and takes a label to
+        no new row.
     n_jobs : int, optional
         Threads for the neighbour search when there is no client. All cores by default.
     external_memory : path or list of paths, optional
@@ -73,7 +81,7 @@ class LabelSpreading(Classifier):
     transduction_ : ndarray of shape (n_samples,)
         The class given to each training row.
     label_distributions_ : ndarray of shape (n_samples, n_classes)
-        A row that no label reaches is all zero.
+        A row with no path to a label is all zero.
     X_ : matrix or Dask collection
         The training rows, where they were: `predict` needs them. None for "precomputed".
     n_iter_ : int
@@ -92,7 +100,7 @@ class LabelSpreading(Classifier):
     """
 
     _reads_few_rows_quickly = False
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "kernel": [StrOptions({"knn", "precomputed", "rbf"}), callable],
         "gamma": [Interval(Real, 0, None, closed="left")],
         "n_neighbors": [Interval(Integral, 1, None, closed="left")],
@@ -111,6 +119,7 @@ class LabelSpreading(Classifier):
     max_iter: int
     tol: float
     external_memory: Folder | Sequence[Folder] | None
+    _digests: list[bytes] | None = None  # of a lazy `X_`, as `fit` read it
 
     def __init__(
         self,
@@ -119,8 +128,8 @@ class LabelSpreading(Classifier):
         gamma: float = 20,
         n_neighbors: int = 7,
         alpha: float = 0.2,
-        max_iter: int = 1000,
-        tol: float = 1e-3,
+        max_iter: int = _MAX_ITER,
+        tol: float = _TOL,
         n_jobs: int | None = None,
         external_memory: Folder | Sequence[Folder] | None = None,
         verbose: bool = False,
@@ -130,38 +139,50 @@ class LabelSpreading(Classifier):
 
     def fit(self, X: Data, y: Data) -> Self:
         """Label every row of X. In y, -1 marks a row without a label ("-1" among strings)."""
+        if self.kernel != "precomputed" and _is_shuffled(X):
+            X, y = indexable(X, y)  # `predict` needs the rows again, in this order
         with (
             self._fitting(X, y, None, "classification") as data,
             reporting(self, self.max_iter, X, y) as on_round,
         ):
             labels = self._read_labels(data)
             self._keep_rows(X, data)
-            with self._graph(data) as graph:
+            with self._graph(data) as (graph, neighbours):
                 result = self._spread(graph, labels, on_round)
-            for name, value in self._fitted(result).items():
+            for name, value in self._fitted(
+                result, neighbours if result.converged else None
+            ).items():
                 setattr(self, name, value)
-        if not result.converged and result.n_supersteps > self.max_iter:
-            warnings.warn(
-                f"max_iter={self.max_iter} was reached with a change of "
-                f"{result.totals['change']:.3g} per round, above tol={self.tol:g}. Raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            if not result.converged and result.n_supersteps > self.max_iter:
+                self._report_limit(result.totals)
         return self
 
-    def predict(self, X: Data) -> Any:
+    def predict(self, X: Data) -> Data:
         """The likeliest class of each row: a lazy dask array for Dask input, else NumPy."""
         check_is_fitted(self)
         return self._vote(X, self.classes_)
 
-    def predict_proba(self, X: Data) -> Any:
+    def predict_proba(self, X: Data) -> Data:
         """Class probabilities, of shape (n_samples, n_classes). Equal where no label reaches."""
         check_is_fitted(self)
         return self._vote(X, None)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The weighted share of rows predicted right."""
-        return accuracy_in_memory(*collect(self.predict(X), y, sample_weight))
+        check_is_fitted(self)
+        # Paired first: as a column, each prediction would need all the training rows on its worker.
+        pair = indexable if dask.is_dask_collection(X) else collect
+        X, y, sample_weight = pair(X, y, sample_weight)
+        return accuracy_in_memory(*collect(plain(self.predict(X)), y, sample_weight))
+
+    def _report_limit(self, totals: Totals) -> None:
+        advancing, change = is_advancing(totals), totals["change"]
+        state = f"a change of {change:.3g} per round, above tol={self.tol:g}"
+        state = f"{totals['left']:,.0f} rows yet to get a label" if advancing else state
+        message = f"max_iter={self.max_iter} was reached with {state}. Raise max_iter."
+        if self.max_iter == _MAX_ITER and (advancing or change >= _TOL):
+            raise RuntimeError(message)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _read_labels(self, data: Dataset) -> Array:
         """Set `classes_`, and return each row's position in it, or -1."""
@@ -181,15 +202,18 @@ class LabelSpreading(Classifier):
         return np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[data.targets()[0]]
 
     def _keep_rows(self, X: Data, data: Dataset) -> None:
-        self.X_ = None
-        if self.kernel != "precomputed":
-            # A shuffle on disk may not give the rows in this order again, and has run here anyway.
-            stays = dask.is_dask_collection(X) and not shuffles.pending(X)
-            self.X_ = X if stays else in_memory(X, data.schema)
-        self._n_blocks = max(1, -(-data.nbytes // BLOCK_BYTES)) if self.kernel == "knn" else 1
+        self.X_ = self._digests = None
+        if self.kernel != "precomputed" and dask.is_dask_collection(X):
+            self.X_, self._digests = X.copy(), digests(data)  # `X["p"] = ...` changes the original
+        elif self.kernel != "precomputed":
+            self.X_ = in_memory(X, data.schema)
+        self._n_blocks = (
+            min(max(1, -(-data.nbytes // BLOCK_BYTES)), data.n_rows) if self.kernel == "knn" else 1
+        )
 
     @contextmanager
-    def _graph(self, data: Dataset) -> Iterator[Dataset]:
+    def _graph(self, data: Dataset) -> Iterator[tuple[Dataset, Matrix | None]]:
+        """The graph of the rows, and for "knn" its matrix."""
         n = data.n_rows
         if self.kernel == "precomputed":
             if n != data.n_features:
@@ -197,15 +221,16 @@ class LabelSpreading(Classifier):
                     'With kernel="precomputed", X must be a square matrix of affinities, but it '
                     f"has shape {(n, data.n_features)}."
                 )
-            yield data
+            yield data, None
         elif self.kernel == "knn":
             if self.n_neighbors > n:
                 raise ValueError(
                     f"n_neighbors={self.n_neighbors} is more than the {n} samples. Lower it."
                 )
             checkpoint = self._checkpoint(data, 0)
-            with opened(knn_graph(data, self.n_neighbors, self._threads(), checkpoint)) as graph:
-                yield graph
+            neighbours = knn_graph(data, self.n_neighbors, self._threads(), checkpoint)
+            with opened(neighbours) as graph:
+                yield graph, neighbours
             if checkpoint:
                 checkpoint.finish()
         else:
@@ -221,7 +246,7 @@ class LabelSpreading(Classifier):
                     f"kernel(X, X) must have shape {(n, n)}, but has shape {affinity.shape}."
                 )
             with opened(affinity) as graph:
-                yield graph
+                yield graph, None
 
     def _spread(self, graph: Dataset, labels: Array, on_round: Reporter) -> Result:
         supersteps, observer = count(), on_round.observer(self._fitted)
@@ -231,14 +256,14 @@ class LabelSpreading(Classifier):
                 return False
             return bool(observer.on_round({"change": figures["change"]}, so_far))
 
-        return run_on(
-            graph,
+        return run(
             Spreading(len(self.classes_), self.alpha, self.tol),
+            graph,
             {"_label": labels},
             max_supersteps=self.max_iter + 1,
             external_memory=self.external_memory,
             checkpoint_dir=self.checkpoint_dir,
-            observer=observer._replace(on_round=report),
+            callback=observer._replace(on_round=report),
         )
 
     def _kernel_function(self) -> Callable[[Matrix, Matrix], Matrix] | None:
@@ -246,17 +271,19 @@ class LabelSpreading(Classifier):
             return partial(rbf_kernel, gamma=self.gamma)
         return None if isinstance(self.kernel, str) else self.kernel
 
-    def _fitted(self, result: Result) -> dict[str, Any]:
+    def _fitted(self, result: Result, neighbours: Matrix | None = None) -> dict[str, object]:
         scores = result.data["scores"]
         totals = scores.sum(axis=1, keepdims=True)
         scores /= np.where(totals > 0, totals, 1)
+        if neighbours is not None:
+            fill_closed_groups(scores, neighbours)
         return {
             "label_distributions_": scores,
             "transduction_": self.classes_[scores.argmax(axis=1)],
             "n_iter_": result.n_supersteps - 1,
         }
 
-    def _vote(self, X: Data, classes: Array | None) -> Any:
+    def _vote(self, X: Data, classes: Array | None) -> Data:
         vote = Vote(self.label_distributions_, self.n_neighbors, self._kernel_function(), classes)
         if self.X_ is None:
             return self._map_rows(vote.by_affinity, X)
@@ -264,11 +291,14 @@ class LabelSpreading(Classifier):
             return self._map_rows(partial(vote.among, self.X_), X)
         X = as_features(X)
         self._check_columns(X, reset=False)
-        return vote_on_workers(vote, self.X_, self._n_blocks, X, self._schema)
+        return vote_on_workers(vote, self.X_, self._digests, self._n_blocks, X, self._schema)
 
-    def _saved_attributes(self) -> dict[str, Any]:
-        rows = in_memory(self.X_, self._schema) if dask.is_dask_collection(self.X_) else self.X_
-        return {**super()._saved_attributes(), "X_": rows}
+    def _saved_attributes(self) -> dict[str, object]:
+        saved = super()._saved_attributes()
+        saved.pop("_digests", None)
+        if dask.is_dask_collection(self.X_):
+            saved["X_"] = in_memory(self.X_, self._schema, self._digests)
+        return saved
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -277,11 +307,25 @@ class LabelSpreading(Classifier):
             raise ValueError("label_distributions_ does not match the rows and the classes")
         if self.X_ is not None and self.X_.shape[1:] != (self.n_features_in_,):
             raise ValueError("X_ does not match n_features_in_")
+        if self.transduction_.shape != (n_rows,):
+            raise ValueError("transduction_ does not match the rows")
+        if (self.X_ is None) != (self.kernel == "precomputed"):
+            raise ValueError("X_ does not match the kernel")
+        k = self.n_neighbors
+        if self.kernel == "knn" and (isinstance(k, bool) or not 1 <= k <= n_rows):
+            raise ValueError("n_neighbors does not match the rows")
+        if not 1 <= self._n_blocks <= n_rows:
+            raise ValueError("_n_blocks does not match the rows")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.kernel == "precomputed"
         return tags
+
+
+def _is_shuffled(X: Data) -> bool:
+    check_collection(X, "X")
+    return dask.is_dask_collection(X) and shuffles.pending(X)
 
 
 def _affinity(shard: Shard, kernel: Callable[[Matrix, Matrix], Matrix]) -> Matrix:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
+from dask.base import is_dask_collection
 
 from daskml_cocoa._typing import Data
 from daskml_cocoa.data import Dataset
+
+from . import repeats
 
 MAX_VERTICES = 2**31 - 1
 # Each further partition adds mirrors, and so messages: they are larger than other blocks.
@@ -15,8 +17,13 @@ PARTITION_BYTES = 128 << 20
 
 
 @contextmanager
-def opened(A: Data) -> Iterator[Dataset]:
-    """Evaluate A once, and refuse it unless it is a square matrix of numbers."""
+def opened(A: Data, additive: bool = True) -> Iterator[Dataset]:
+    """Evaluate A once, and refuse it unless it is a square matrix of numbers.
+
+    If two edges side by side do not act as one of their `additive` weight, repeats are refused too.
+    """
+    if not additive and repeats.has_repeats(A):
+        raise ValueError(repeats.REFUSAL)
     with Dataset(A, raw=True) as data:
         if data.n_rows != data.n_features:
             raise ValueError(
@@ -28,10 +35,12 @@ def opened(A: Data) -> Iterator[Dataset]:
             raise ValueError("An adjacency matrix must hold numbers, not strings or categories.")
         if data.n_rows > MAX_VERTICES:
             raise ValueError(f"A graph may have {MAX_VERTICES:,} vertices at most.")
+        if not additive and is_dask_collection(A) and any(data.map_chunks(repeats.has_repeats)):
+            raise ValueError(repeats.REFUSAL)
         yield data
 
 
-def check_vertex(name: str, vertex: Any, n_vertices: int) -> int:
+def check_vertex(name: str, vertex: object, n_vertices: int) -> int:
     if not isinstance(vertex, int | np.integer) or not 0 <= vertex < n_vertices:
         raise ValueError(
             f"{name} names {vertex!r}, which is not a vertex of this graph. Its vertices are the "

@@ -3,17 +3,19 @@
 import numbers
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from dask.delayed import Delayed
 
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data.lazy.pairing import side_by_side
 
 from .adjacency import MAX_VERTICES
+from .repeats import SummedRepeats
 
 _MAX_ROW_BLOCKS = 64  # splitting the edges takes one task for each partition and row block
 
@@ -27,8 +29,8 @@ def from_edges(
     target: Data,
     weight: Data = None,
     n_vertices: int | None = None,
-    duplicates: Literal["sum", "min"] = "sum",
-) -> Any:
+    duplicates: Literal["sum", "min"] | None = None,
+) -> Data:
     """Build the adjacency matrix of a directed graph, with `A[source, target] = weight`.
 
     Parameters
@@ -39,8 +41,9 @@ def from_edges(
         One for every edge by default. An edge of weight 0 is still an edge.
     n_vertices : int, optional
         By default, one more than the highest vertex named.
-    duplicates : {"sum", "min"}, default="sum"
+    duplicates : {"sum", "min"}, optional
         What repeated edges weigh together: "sum" suits `pagerank`, and "min" `shortest_paths`.
+        By default they are summed, and `shortest_paths` then refuses the matrix if there were any.
 
     Returns
     -------
@@ -56,7 +59,7 @@ def from_edges(
            [0., 0., 1.],
            [0., 0., 0.]])
     """
-    if duplicates not in ("sum", "min"):
+    if duplicates not in ("sum", "min", None):
         raise ValueError(f'duplicates must be "sum" or "min", not {duplicates!r}.')
     columns = [source, target] if weight is None else [source, target, weight]
     if not any(map(dask.is_dask_collection, columns)):
@@ -80,7 +83,7 @@ def from_edges(
     )
 
 
-def _aligned(columns: list[Data]) -> list[list[Any]]:
+def _aligned(columns: list[Data]) -> list[list[Delayed]]:
     """Cut the columns at the same places, into parts of one delayed value per column."""
     if any(dask.is_dask_collection(column) and column.ndim != 1 for column in columns):
         raise ValueError("source, target and weight must each have one dimension.")
@@ -158,7 +161,9 @@ def _split_by_source(columns: Sequence[Data], bounds: Sequence[int]) -> list[Edg
     return [(source[pick], target[pick], weight[pick]) for pick in picks]
 
 
-def _assemble(pieces: Sequence[EdgeList], first: int, last: int, n: int, duplicates: str) -> Matrix:
+def _assemble(
+    pieces: Sequence[EdgeList], first: int, last: int, n: int, duplicates: str | None
+) -> Matrix:
     source, target, weight = map(np.concatenate, zip(*pieces, strict=True))
     source -= first
     if duplicates == "min" and len(source):
@@ -167,4 +172,5 @@ def _assemble(pieces: Sequence[EdgeList], first: int, last: int, n: int, duplica
         starts = np.flatnonzero(np.diff(pair[order], prepend=-1))
         weight = np.minimum.reduceat(weight[order], starts)
         source, target = source[order[starts]], target[order[starts]]
-    return sp.csr_array((weight, (source, target)), shape=(last - first, n))
+    matrix = sp.csr_array((weight, (source, target)), shape=(last - first, n))
+    return SummedRepeats(matrix) if duplicates is None and matrix.nnz < len(source) else matrix

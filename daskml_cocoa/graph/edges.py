@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from daskml_cocoa._typing import Array
 
 # Kernels take operations as integers, because numba cannot cache on a function argument.
 SUM, MIN, MAX, PRODUCT, FIRST = range(5)
-COMBINERS: dict[Any, int] = {np.add: SUM, np.minimum: MIN, np.maximum: MAX}
-COMPILED_GATHERS: dict[Any, int] = {**COMBINERS, np.multiply: PRODUCT}
+COMBINERS: dict[object, int] = {np.add: SUM, np.minimum: MIN, np.maximum: MAX}
+COMPILED_GATHERS: dict[object, int] = {**COMBINERS, np.multiply: PRODUCT}
 IDENTITY = {SUM: 0.0, MIN: np.inf, MAX: -np.inf}  # what each combiner makes of no messages
 
 Gather = Callable[[Array, Array], Array]
@@ -40,7 +39,7 @@ class Edges:
         self.slot = readonly(self.slot, np.uint32)
         self.weight = readonly(self.weight, self.weight.dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Edges, (self.begin, self.end, self.slot, self.weight)  # read-only again on arrival
 
     def __len__(self) -> int:

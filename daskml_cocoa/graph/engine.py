@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -21,6 +21,23 @@ from .colouring import DISTANCE
 from .edges import COMBINERS
 from .program import Totals, VertexProgram
 from .superstep import SuperstepState, collect, supersteps
+
+# By default a run may take these and two more for each vertex, which lets news cross the longest
+# path and come back. A program that needs more is likelier never to halt.
+_SPARE_SUPERSTEPS = 10_000
+
+Callback: TypeAlias = Callable[[dict[str, float]], bool | None]
+
+
+class Options(TypedDict, total=False):
+    """The arguments of `run` that the built-in algorithms pass on."""
+
+    consistency: Literal["vertex", "edge", "full"] | None
+    n_partitions: int | None
+    external_memory: Folder | Sequence[Folder] | None
+    checkpoint_dir: Folder | None
+    verbose: bool
+    callback: "Callback | Observer[Result] | None"
 
 
 @dataclass(frozen=True)
@@ -41,15 +58,15 @@ class Result:
 def run(
     program: VertexProgram,
     A: Data,
-    data: Mapping[str, Any] | None = None,
+    data: Mapping[str, Data] | None = None,
     *,
     consistency: Literal["vertex", "edge", "full"] | None = None,
-    max_supersteps: int | None = 10_000,
+    max_supersteps: int | Literal["auto"] | None = "auto",
     n_partitions: int | None = None,
     external_memory: Folder | Sequence[Folder] | None = None,
     checkpoint_dir: Folder | None = None,
     verbose: bool = False,
-    callback: Callable[[dict[str, float]], bool | None] | None = None,
+    callback: Callback | Observer[Result] | None = None,
 ) -> Result:
     """Run a vertex program until no vertex is active, or its `finished` says so.
 
@@ -68,8 +85,9 @@ def run(
         over all vertices, only those that `program.wakes` picks run, on fresh mail. Under "edge"
         no two neighbours run at once. Under "full" nor do two with an edge to the same vertex,
         and a graph that then needs more than 256 colours is refused.
-    max_supersteps : int or None, default=10000
-        Stop here, with `converged` false. A sweep of a dynamic schedule counts as one.
+    max_supersteps : int, "auto" or None, default="auto"
+        Stop here, with `converged` false. A sweep of a dynamic schedule counts as one. "auto"
+        raises a `RuntimeError` after 10,000 and two for each vertex, and None sets no limit.
     n_partitions : int, optional
         By default one a chunk of A, after merging tiny chunks and halving those above 128 MB.
     external_memory : path or list of paths, optional
@@ -96,10 +114,12 @@ def run(
     VertexProgram : Has an example.
     """
     _check_program(program, consistency)
-    check_count("max_supersteps", max_supersteps)
+    chosen = None if max_supersteps == "auto" else max_supersteps
+    check_count("max_supersteps", chosen)
     check_count("n_partitions", n_partitions)
     with ExitStack() as stack:
-        graph = A if isinstance(A, Dataset) else stack.enter_context(opened(A))
+        additive = program.combine is np.add or program.gather is not np.add
+        graph = A if isinstance(A, Dataset) else stack.enter_context(opened(A, additive))
         n_vertices = graph.n_rows
         data = {name: per_vertex(name, values, n_vertices) for name, values in (data or {}).items()}
         cut = graph.column_blocks if program.reverse else graph.row_blocks
@@ -115,27 +135,33 @@ def run(
             checkpoint = Checkpoint(checkpoint_dir, identity)
         shards, show = stack.enter_context(Shards(blocks)), None
         if verbose:
-            show = stack.enter_context(progress_bar(type(program).__name__, max_supersteps))
+            show = stack.enter_context(progress_bar(type(program).__name__, chosen))
         _check_weights(np.min(shards.prepare(layout.cut, plan)), program)
-        limit = max_supersteps or np.inf
+        limit = _SPARE_SUPERSTEPS + 2 * n_vertices if max_supersteps == "auto" else chosen or np.inf
         algorithm = _Supersteps(shards, SuperstepState(data), program, limit, graph)
-        return drive(algorithm, _observer(callback, show), checkpoint)
+        result = drive(algorithm, _observer(callback, show), checkpoint)
+    if max_supersteps == "auto" and not result.converged and result.n_supersteps >= limit:
+        raise RuntimeError(
+            f"{type(program).__name__} was still active after {limit:,} supersteps. Have it call "
+            "`v.vote_to_halt` or define `finished`, or set max_supersteps: to a number at which "
+            "to stop, or to None for no limit."
+        )
+    return result
 
 
-def run_on(
-    graph: Dataset, program: VertexProgram, data: Any, *, observer: Any, **options: Any
-) -> Result:
-    """`run` for an estimator, which has opened its graph and brings its own `Observer`."""
-    return run(program, graph, data, callback=observer, **options)
+def _observer(
+    callback: Callback | Observer[Result] | None, show: Callback | None
+) -> Observer[Result]:
+    """An estimator brings its own observer."""
+    if isinstance(callback, Observer):
+        return callback
 
-
-def _observer(callback: Any, show: Any) -> Observer[Result]:
     def on_round(figures: dict[str, float], _: object) -> bool:
         if show:
             show(figures)
         return bool(callback and callback(figures))
 
-    return callback if isinstance(callback, Observer) else Observer(on_round, bool(callback))
+    return Observer(on_round, bool(callback))
 
 
 @dataclass
@@ -172,12 +198,12 @@ class _Supersteps(Algorithm[Result]):
         )
 
 
-def check_count(name: str, value: Any) -> None:
+def check_count(name: str, value: object) -> None:
     if value is not None and not (isinstance(value, int | np.integer) and value > 0):
         raise ValueError(f"{name} must be a positive integer or None, not {value!r}.")
 
 
-def per_vertex(name: str, values: Any, n_vertices: int) -> Array:
+def per_vertex(name: str, values: Data, n_vertices: int) -> Array:
     array = np.asarray(values)
     if array.shape[:1] != (n_vertices,) or array.dtype.kind not in "biuf":
         raise ValueError(

@@ -6,7 +6,6 @@ All of this lives in `shard.cache`, so after a lost worker it is simply done aga
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,7 +40,8 @@ def cut(shard: Shard, plan: Partitioning) -> float:
 
     vertex_cut = VertexCut(rows, shard.index, plan.bounds)
     transfers: Iterable[EdgeTransfer] = vertex_cut.transfers()
-    structure: Any = [(rows.indptr, rows.indices)] if plan.consistency in ("edge", "full") else []
+    structure: Iterable[tuple[Array, Array]]
+    structure = [(rows.indptr, rows.indices)] if plan.consistency in ("edge", "full") else []
     if plan.folders:
         transfers = DiskBlocks(plan.folders, transfers)
         structure = DiskBlocks(plan.folders, structure)

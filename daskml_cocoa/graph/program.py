@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
@@ -85,7 +86,7 @@ class Vertices:
             self._taken[name] = pick(self._state.data[name], self._rows)
         return self._taken[name]
 
-    def __setitem__(self, name: str, values: Any) -> None:
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
         np.copyto(self[name], values, casting="same_kind")
 
     def vote_to_halt(self, where: Array | bool = True) -> None:
@@ -155,8 +156,8 @@ class VertexProgram(ABC):
     array([inf,  5.,  3.])
     """
 
-    combine: Any = np.add
-    gather: Any = np.multiply
+    combine: np.ufunc = np.add
+    gather: Callable[..., Array] = np.multiply
     message_shape: tuple[int, ...] = ()
     aggregators: ClassVar[Mapping[str, np.ufunc]] = {}
     edit: Callable[[Vertices, Array], None] | None = None

@@ -113,6 +113,48 @@ def test_rows_that_no_label_reaches():
     assert_array_equal(model.predict_proba([[52]]), [[0.5, 0.5]])
 
 
+def test_labels_spread_for_as_long_as_they_reach_new_rows():
+    X, truth = make_blobs(3000, centers=[(0, 0), (50, 50)], random_state=0)
+    model = LabelSpreading().fit(X, np.where(np.arange(3000) < 30, truth, -1))
+    assert_array_equal(model.transduction_, truth)
+
+
+def chain(n):
+    """A path, with a label at each end."""
+    return sp.diags_array([np.ones(n - 1)] * 2, offsets=[-1, 1]), [0, *[-1] * (n - 2), 1]
+
+
+def test_scores_do_not_underflow_far_from_the_labels():
+    model = LabelSpreading("precomputed").fit(*chain(800))
+    assert_array_equal(model.transduction_, np.arange(800) >= 400)
+
+
+def test_the_default_limit_on_rounds_raises():
+    with pytest.raises(RuntimeError, match=r"98 rows yet to get a label\. Raise max_iter"):
+        LabelSpreading("precomputed").fit(*chain(2100))
+
+
+@pytest.mark.parametrize("kernel", ["knn", "rbf"])
+def test_training_files_that_were_rewritten_are_refused(kernel, backend, tmp_path):
+    X, y, new = blobs()
+    table, new = pd.DataFrame(X).add_prefix("x").assign(y=y), pd.DataFrame(new).add_prefix("x")
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    df = dd.read_csv(path)
+    model = LabelSpreading(kernel, gamma=0.1).fit(df[list(new)], df.y)
+    assert_array_equal(
+        model.predict(new), reference(kernel, gamma=0.1).fit(X, y).predict(new.values)
+    )
+    table[::-1].to_csv(path, index=False)
+    lazy = dd.from_pandas(new, 2)
+    for use in (
+        lambda: model.predict(new),
+        lambda: lazy.assign(p=model.predict(lazy)).compute(),
+        lambda: model.save_model(tmp_path / "model"),
+    ):
+        with pytest.raises(ValueError, match="now gives other rows"):
+            use()
+
+
 def test_stopping_short_warns_and_shows_progress(capsys):
     X, y, _ = blobs()
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 from sklearn.exceptions import ConvergenceWarning
 
 from daskml_cocoa import graph
-from daskml_cocoa.graph.algorithms import components, ranking
+from daskml_cocoa.graph.algorithms import components, paths, ranking
 from daskml_cocoa.graph.algorithms.ranking import PageRank
 from tests.graph.graphs import edge_lists, skewed
 
@@ -165,6 +165,50 @@ def test_from_edges_reads_a_filtered_dask_table(backend, duplicates):
     expected = table[60:].groupby(["s", "t"]).w.agg(duplicates).to_dict()
     assert dict(zip(zip(*found.coords, strict=True), found.data, strict=True)) == expected
     assert_array_equal(graph.pagerank(A), graph.pagerank(found))
+
+
+REPEATS = [0, 0, 1], [1, 1, 2], [5, 5, 1]
+
+
+def test_repeated_edges_are_not_summed_into_longer_paths(backend):
+    columns = [da.from_array(np.array(column), 2) for column in REPEATS]
+    A, lazy = graph.from_edges(*REPEATS), graph.from_edges(*columns)
+    listed = sp.coo_array((REPEATS[2], REPEATS[:2]), (3, 3))
+    for each in (A, A + A.T, A.T, lazy, lazy.T, lazy.persist(), lazy.compute(), listed):
+        with pytest.raises(ValueError, match='duplicates="min"'):
+            graph.shortest_paths(each, 0)
+    with pytest.raises(ValueError, match='duplicates="min"'):
+        graph.run(paths.ShortestPaths(0), A)
+    for duplicates, expected in (("min", [0, 5, 6]), ("sum", [0, 10, 11])):
+        A = graph.from_edges(*columns, duplicates=duplicates)
+        assert_array_equal(graph.shortest_paths(A, 0), expected)
+    assert_array_equal(graph.shortest_paths(graph.from_edges([1, 0], [2, 1]), 0), [0, 1, 2])
+
+
+def test_pagerank_raises_at_a_limit_that_the_user_did_not_set():
+    A = graph.from_edges([0, 1, 2], [1, 2, 0])
+    with pytest.raises(RuntimeError, match="Raise max_iter"):
+        graph.pagerank(A, 0.99999, {0: 1})
+
+
+def test_a_run_crosses_a_long_chain():
+    A = graph.from_edges(np.arange(10_099), np.arange(1, 10_100))
+    result = graph.run(paths.ShortestPaths(0), A)
+    assert result.converged
+    assert_array_equal(result.data["distance"], np.arange(10_100))
+
+
+def test_a_program_that_never_halts_raises_unless_it_was_given_a_limit():
+    class Restless(graph.VertexProgram):
+        def apply(self, v, inbox):
+            return np.zeros(len(v))
+
+        def scatter(self, v, change):
+            return change
+
+    with pytest.raises(RuntimeError, match="still active after 10,006 supersteps"):
+        graph.run(Restless(), SQUARE)
+    assert not graph.run(Restless(), SQUARE, max_supersteps=5).converged
 
 
 def test_from_edges_aligns_columns_that_are_chunked_differently():

@@ -238,7 +238,7 @@ def test_an_interrupted_run_resumes_from_its_checkpoint(tmp_path, monkeypatch):
 def test_progress_is_shown_and_a_callback_can_stop(capsys):
     result = graph.run(RANKING, skewed(), verbose=True, callback=lambda f: f["residual"] < 1e-3)
     assert not result.converged
-    assert f"PageRank: round {result.n_supersteps}/" in capsys.readouterr().err
+    assert f"PageRank: round {result.n_supersteps} " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def _pick(rows: slice | _Mask | Array, chunk: Data) -> Data:
         rows = rows.astype(np.intp)
     if sp.issparse(chunk):
         chunk = chunk.tocsr()
-    return getattr(chunk, "iloc", chunk)[rows]
+    return chunk.iloc[rows] if hasattr(chunk, "iloc") else chunk[rows]
 
 
 def _join(rows: slice | _Mask | Array, *pieces: Data) -> Data:

@@ -105,7 +105,7 @@ class Predictions(da.Array):
 
     def persist(self, **options: object) -> Data:
         column = self._with_index()
-        return (super() if column is None else column).persist(**options)
+        return super().persist(**options) if column is None else column.persist(**options)
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Data], tuple[object, ...]]:
         if (column := self._with_index()) is not None:
@@ -313,7 +313,7 @@ def _is_lazy_frame(value: object) -> bool:
     return hasattr(type(value), "to_dask_array") and bool(_ndim(value))
 
 
-def _ndim(value: object) -> int:
+def _ndim(value: Data) -> int:
     return 0 if isinstance(value, type | np.dtype) else int(np.ndim(value))
 
 

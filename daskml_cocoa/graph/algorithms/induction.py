@@ -4,17 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
+from dask.delayed import Delayed
 
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, Schema, map_rows
+from daskml_cocoa.data.blocks import read_rows
+from daskml_cocoa.data.lazy.plan import plan
 from daskml_cocoa.data.lazy.predictions import plain
 from daskml_cocoa.data.lazy.rowwise import map_rows_later
+from daskml_cocoa.runtime.recovery.digest import digest
 
 from .neighbours import Neighbours, merge, nearest
 
@@ -67,15 +70,22 @@ class Vote:
         return scores / scores.sum(axis=1, keepdims=True)
 
 
-def vote_on_workers(vote: Vote, rows: Data, n_blocks: int, X: Data, schema: Schema) -> Any:
+def digests(data: Dataset) -> list[bytes]:
+    """What identifies the rows of a lazy X, in their order."""
+    return [each for each in data.map_chunks(_digest) if each]
+
+
+def vote_on_workers(
+    vote: Vote, rows: Data, expected: list[bytes] | None, n_blocks: int, X: Data, schema: Schema
+) -> Data:
     """Vote on X when the training rows are a Dask collection, read in `n_blocks` blocks."""
-    chunks, _ = _lazy_blocks(rows, schema)
+    chunks, checked = _training_chunks(rows, expected, schema)
     groups = np.array_split(np.arange(len(chunks)), min(n_blocks, len(chunks)))
     blocks = [dask.delayed(_stack)([chunks[i] for i in group]) for group in groups]
     heights = dask.delayed(list)([block.shape[0] for block in blocks])
-    model = dask.delayed(vote, traverse=False)
+    model = dask.delayed(_after)(checked, dask.delayed(vote, traverse=False))
 
-    def decide(queries: Any) -> Any:
+    def decide(queries: Delayed) -> Delayed:
         if len(blocks) == 1:
             return model.among(blocks[0], queries)
         parts = [dask.delayed(nearest)(queries, block, vote.k) for block in blocks]
@@ -95,15 +105,47 @@ def vote_on_workers(vote: Vote, rows: Data, n_blocks: int, X: Data, schema: Sche
     return map_rows_later(function, X, schema, array, strings)
 
 
-def in_memory(X: Data, schema: Schema) -> Matrix:
+def in_memory(X: Data, schema: Schema, expected: list[bytes] | None = None) -> Matrix:
     """Return all of X as one checked matrix in this process."""
     if dask.is_dask_collection(X):
-        return _stack(dask.compute(*_lazy_blocks(X, schema)[0]))
+        return _stack(dask.compute(*_training_chunks(X, expected, schema))[0])
     with Dataset(X, like=schema) as data:
         return data.row_blocks(1).recipes[0].build_here().X
 
 
-def _lazy_blocks(X: Data, schema: Schema) -> tuple[list[Any], tuple[float, ...]]:
+def _training_chunks(
+    X: Data, expected: list[bytes] | None, schema: Schema
+) -> tuple[list[Delayed], Delayed | None]:
+    """X's converted row chunks, and a task that fails unless they are those that `fit` read."""
+    (planned,), columns = plan(["X"], [X]), dask.delayed(schema, traverse=False)
+    chunks = [dask.delayed(_converted)(band, columns) for band in planned.delayed]
+    found = [dask.delayed(_digest)(chunk) for band in planned.delayed for chunk in band]
+    return chunks, dask.delayed(_compare)(found, expected) if expected else None
+
+
+def _converted(band: list[Data], schema: Schema) -> Matrix:
+    return read_rows(band, schema, False) if band[0].shape[0] else np.empty((0, schema.n_features))
+
+
+def _digest(chunk: Data) -> bytes | None:
+    """None for an empty chunk, which Dask may leave out."""
+    return digest(chunk) if all(chunk.shape) else None
+
+
+def _compare(found: list[bytes | None], expected: list[bytes]) -> None:
+    if [each for each in found if each] != expected:
+        raise ValueError(
+            "The lazy X that this LabelSpreading was fitted on now gives other rows, or another "
+            "order, so its labels no longer belong to them. Fit again. To be independent of the "
+            "files, persist X before the fit, or call save_model after it."
+        )
+
+
+def _after(_checked: None, vote: Vote) -> Vote:
+    return vote
+
+
+def _lazy_blocks(X: Data, schema: Schema) -> tuple[list[Delayed], tuple[float, ...]]:
     """Return X's row chunks, checked and converted as in training, and their heights."""
     converted = plain(map_rows(_unchanged, X, schema))
     return list(converted.to_delayed(optimize_graph=False).flat), converted.chunks[0]

@@ -1,13 +1,13 @@
 """Shortest paths from one vertex."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.engine import run
+from daskml_cocoa.graph.engine import Options, run
 from daskml_cocoa.graph.program import VertexProgram, Vertices
 
 
@@ -37,7 +37,7 @@ class ShortestPaths(VertexProgram):
         return inbox < v["distance"]
 
 
-def shortest_paths(A: Data, source: int, **options: Any) -> Array:
+def shortest_paths(A: Data, source: int, **options: Unpack[Options]) -> Array:
     """The length of the shortest directed path from `source` to each vertex.
 
     It takes one superstep for each edge of the shortest path that has the most.
@@ -46,7 +46,7 @@ def shortest_paths(A: Data, source: int, **options: Any) -> Array:
     ----------
     A : sparse matrix or dask array of shape (n_vertices, n_vertices)
         `A[i, j]` is the length of the edge from i to j. None may be negative, and a stored zero
-        is an edge.
+        is an edge. If edges repeat, build it with `from_edges(..., duplicates="min")`.
     source : int
     **options
         `consistency`, `n_partitions`, `external_memory`, `checkpoint_dir` and `verbose`, as in
@@ -64,6 +64,6 @@ def shortest_paths(A: Data, source: int, **options: Any) -> Array:
     >>> graph.shortest_paths(A, source=0)
     array([ 0.,  1.,  3., inf])
     """
-    with opened(A) as graph:
+    with opened(A, additive=False) as graph:
         program = ShortestPaths(check_vertex("source", source, graph.n_rows))
         return run(program, graph, max_supersteps=None, **options).data["distance"]

@@ -3,7 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar, Unpack
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskml_cocoa._jit import REORDER, kernel, readonly
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.graph.adjacency import check_vertex, opened
-from daskml_cocoa.graph.engine import check_count, per_vertex, run
+from daskml_cocoa.graph.engine import Options, check_count, per_vertex, run
 from daskml_cocoa.graph.program import Totals, VertexProgram, Vertices
 
 # Momentum is tried once supersteps shrink the residual by no more than this,
@@ -22,6 +22,8 @@ _MAX_RESIDUAL_GROWTH = 2.0
 _THRESHOLD_SHARE = 0.5
 _EDGES_PER_VERTEX = 8  # updating a vertex costs as much as visiting these
 _LARGE_COST = 4e6  # below this cost the graph is in the cache, and a superstep is faster in full
+
+_TOL, _MAX_ITER = 1e-8, 10_000  # which is enough for any graph up to alpha = 0.997
 
 
 class PageRank(VertexProgram):
@@ -102,7 +104,9 @@ class PageRank(VertexProgram):
         """The residual, per unit of cost, below which a vertex is not updated."""
         return _THRESHOLD_SHARE * v.totals["residual"] / v.totals["cost"] if v.superstep else 0.0
 
-    def _terms(self, v: Vertices, inbox: Array) -> tuple[Any, ...]:
+    def _terms(
+        self, v: Vertices, inbox: Array
+    ) -> tuple[Array, Array, Array, Array, Array, float, float]:
         arrays = v["rank"], v["_inflow"], inbox, self._teleport(v), readonly(v.out_weight, float)
         return *arrays, self.alpha, self._jump(v)
 
@@ -164,11 +168,11 @@ def _measure(
 def pagerank(
     A: Data,
     alpha: float = 0.85,
-    personalization: Any = None,
+    personalization: Data = None,
     *,
-    tol: float = 1e-8,
-    max_iter: int | None = 10_000,
-    **options: Any,
+    tol: float = _TOL,
+    max_iter: int | None = _MAX_ITER,
+    **options: Unpack[Options],
 ) -> Array:
     """The share of its time that a random walk spends at each vertex.
 
@@ -186,7 +190,8 @@ def pagerank(
     tol : float, default=1e-8
         A proven bound on the summed absolute error of the result.
     max_iter : int, default=10000
-        After this many supersteps, stop with a `ConvergenceWarning`.
+        The most supersteps. Reaching the default raises a `RuntimeError`, and reaching a limit of
+        your own gives a `ConvergenceWarning`.
     **options
         `consistency`, `n_partitions`, `external_memory`, `checkpoint_dir`, `verbose` and
         `callback`, as in `run`.
@@ -214,17 +219,18 @@ def pagerank(
         program = PageRank(graph.n_rows, alpha, tol, accelerate=not options.get("consistency"))
         result = run(program, graph, data, max_supersteps=max_iter, **options)
     if (error := program.error(result.totals)) > tol:
-        warnings.warn(
+        message = (
             f"pagerank stopped after {result.n_supersteps} supersteps with an error of at most "
-            f"{error:.3g}, above tol={tol:g}. Raise max_iter or tol.",
-            ConvergenceWarning,
-            stacklevel=2,
+            f"{error:.3g}, above tol={tol:g}. Raise max_iter or tol."
         )
+        if result.n_supersteps == max_iter == _MAX_ITER and error > _TOL:
+            raise RuntimeError(message)
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     rank = np.maximum(result.data["rank"], 0)  # changes that should cancel may leave rounding
     return rank / rank.sum()
 
 
-def _distribution(personalization: Any, n_vertices: int) -> Array:
+def _distribution(personalization: Data, n_vertices: int) -> Array:
     if isinstance(personalization, Mapping):
         vertices = [check_vertex("personalization", key, n_vertices) for key in personalization]
         personalization = np.bincount(vertices, list(personalization.values()), n_vertices)
