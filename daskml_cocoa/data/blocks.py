@@ -12,12 +12,15 @@ from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.runtime.blocks import Block
 
 from . import checks
-from .convert import factorize, float_type, is_frame, numpy_type, read_only, to_matrix
-from .describe import describe_features
+from .columns.read import numpy_type
+from .convert import factorize, float_type, is_frame, read_only, to_matrix
+from .describe import FeatureSummary, describe_matrix, read_chunk
 from .schema import Schema
 
 #: The one further input that holds identifiers, which a float could not.
 QUERY_IDS = "qid"
+#: What trees read in place of infinity. It is the same in both float types, and in XGBoost.
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -66,40 +69,33 @@ class BlockFormat:
 
     dtype: np.dtype[Any]
     sparse: bool
-    categories: Mapping[int, Array]
-    missing: float | None
+    schema: Schema
+    infinite: bool  # whether X may hold infinity
     classes: Array | None = None
     flat_target: bool = True
     extra_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, chunks: Sequence[FeatureSummary], schema: Schema) -> "BlockFormat":
+        """The format of X alone."""
+        infinite = any(chunk.infinity_in is not None for chunk in chunks)
+        dtype = float_type(chunk.dtype for chunk in chunks)
+        return cls(dtype, any(chunk.sparse for chunk in chunks), schema, infinite)
 
     def rows(self, bands: list[list[Any]]) -> Matrix:
         X = self.matrix(bands, "csr")
         return read_only(X if self.sparse else np.ascontiguousarray(X))
 
     def matrix(self, bands: list[list[Any]], sparse_format: str, first_column: int = 0) -> Matrix:
-        width = sum(chunk.shape[1] for chunk in bands[0])
-        categories = {
-            column - first_column: levels
-            for column, levels in self.categories.items()
-            if 0 <= column - first_column < width
-        }
-        bands = [[self._convert(chunk, categories) for chunk in band] for band in bands]
-        return _join(bands, sparse_format if self.sparse else None)
+        bands = [[self._convert(chunk, first_column) for chunk in band] for band in bands]
+        matrix = _join(bands, sparse_format if self.sparse else None)
+        return _bounded(matrix, self.schema.missing) if self.infinite else matrix
 
-    def _convert(self, chunk: Any, categories: Mapping[int, Array]) -> Matrix:
-        matrix = to_matrix(chunk, self.dtype, categories, times=True)
+    def _convert(self, chunk: Data, first_column: int) -> Matrix:
+        matrix = to_matrix(chunk, self.dtype, self.schema, first_column)
         if sp.issparse(matrix):  # as some columns of a dense table may be
             return matrix if self.sparse else matrix.toarray()
-        if self.missing is None:
-            return matrix
-        # float16 holds -999.9 as -1000, which once widened looks like any other number.
-        dtypes = chunk.dtypes if is_frame(chunk) else [chunk.dtype]
-        half = np.array([d.kind == "f" and d.itemsize == 2 for d in map(numpy_type, dtypes)])
-        if not half.any():
-            return matrix
-        half[list(categories)] = False
-        with np.errstate(over="ignore"):
-            return np.where(half & (matrix == np.float16(self.missing)), np.nan, matrix)
+        return _without_half_markers(matrix, chunk, self.schema, first_column)
 
     def target(self, bands: list[list[Any]]) -> Array | None:
         if not bands or self.classes is None:
@@ -118,13 +114,38 @@ class BlockFormat:
 
 def read_rows(band: list[Data], schema: Schema, raw: bool) -> Matrix:
     """Side-by-side chunks, checked and converted as the blocks of training were."""
-    described = [describe_features(chunk) for chunk in band]
     offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
     checks.check_columns(band[0], offsets.pop(), schema)
-    checks.check_features(list(zip(offsets, described, strict=True)), schema, raw, learning=False)
-    dtype = float_type(chunk.dtype for chunk in described)
-    sparse = any(chunk.sparse for chunk in described)
-    return BlockFormat(dtype, sparse, schema.categories, schema.missing).rows([band])
+    if is_frame(table := band[0]):  # which is read only once, as parsing may be dear
+        band = [_without_half_markers(read_chunk(table, schema), table, schema, 0)]
+    described = [describe_matrix(read_chunk(chunk, schema)) for chunk in band]
+    checks.check_features(list(zip(offsets, described, strict=True)), schema, raw)
+    return BlockFormat.of(described, schema).rows([band])
+
+
+def _without_half_markers(matrix: Matrix, chunk: Data, schema: Schema, first: int) -> Matrix:
+    """float16 holds -999.9 as -1000, which once widened looks like any other number."""
+    if schema.missing is None or sp.issparse(matrix):
+        return matrix
+    dtypes = chunk.dtypes if is_frame(chunk) else [chunk.dtype]
+    half = [
+        dtype == np.float16 and at not in schema.categories
+        for at, dtype in enumerate(map(numpy_type, dtypes), first)
+    ]
+    if not any(half):
+        return matrix
+    with np.errstate(over="ignore"):
+        return np.where(half & (matrix == np.float16(schema.missing)), np.nan, matrix)
+
+
+def _bounded(matrix: Matrix, missing: float | None) -> Matrix:
+    """With the largest numbers in place of infinities, unless those mean missing."""
+    if sp.issparse(matrix):
+        matrix = matrix.copy()
+        matrix.data = _bounded(matrix.data, missing)
+        return matrix
+    above, below = (np.nan if missing == end * np.inf else end * _LARGEST for end in (1, -1))
+    return np.nan_to_num(matrix, nan=np.nan, posinf=above, neginf=below)
 
 
 def _identifiers(bands: list[list[Any]]) -> Array:
@@ -135,7 +156,7 @@ def _identifiers(bands: list[list[Any]]) -> Array:
 def _numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
     if not bands:
         return None
-    parts = [[to_matrix(c, np.float64, {}).reshape(len(c), -1) for c in band] for band in bands]
+    parts = [[to_matrix(c, np.float64).reshape(len(c), -1) for c in band] for band in bands]
     values = np.require(_join(parts, None), None, ["C", "A"])
     return read_only(values[:, 0] if flat else values)
 

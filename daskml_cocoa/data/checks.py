@@ -15,26 +15,15 @@ from daskml_cocoa._typing import Array, Data
 from .containers import as_pandas
 from .convert import is_frame, is_missing, unmask, unwrap
 from .describe import MAX_CLASSES, FeatureSummary, ValueSummary
-from .levels import (
-    DECIMALS,
-    INTERVALS,
-    NUMBERS,
-    STRINGS,
-    exact_array,
-    is_text,
-    kind_of,
-    spell_any,
-    spell_booleans,
-    spell_numbers,
-    union,
-)
+from .levels import INTERVALS, exact_array, is_text, kind_of, union
 from .schema import Schema
 
 dask = deferred("dask")
 
 _SPARSE_VALUES = "{} is a sparse matrix, but must be dense. Use .toarray()."
-_DASK_MAKES_TEXT = "Dask turns columns of Decimal and other objects into strings"
 _ENCODER = "as in make_pipeline(TableEncoder(), model)"
+#: A model keeps several numbers for each feature, and one for each of these is already 8 GB.
+MAX_FEATURES = 1 << 30
 
 
 def as_features(X: Data) -> Data:
@@ -148,47 +137,29 @@ def check_same_columns(chunks: Sequence[FeatureSummary], X: Data) -> None:
             )
 
 
-def check_features(
-    chunks: Sequence[tuple[int, FeatureSummary]], schema: Schema, raw: bool, learning: bool
-) -> None:
+def check_features(chunks: Sequence[tuple[int, FeatureSummary]], schema: Schema, raw: bool) -> None:
     """Refuse what a model cannot read. Each chunk comes with the number of its first column."""
     for offset, chunk in chunks:
-        if raw:
-            _check_times(chunk, schema, learning)
+        if chunk.refusal:
+            raise ValueError(chunk.refusal)
         for column, kind in chunk.unreadable.items():
-            if column in chunk.times and column in (schema.times or ()):
-                continue
-            if learning or column not in schema.categories or column not in chunk.kinds:
-                _refuse_unreadable(schema.label(offset + column), kind, raw)
-        for column, seen in chunk.levels.items():
-            if len(seen) and not (raw and column in schema.categories):
-                _check_stands_for_numbers(schema.label(column), seen, column in chunk.text, raw)
-        if learning and (mixed := chunk.numeric & schema.categories.keys()):
-            refuse_mixed(schema.label(min(mixed)), NUMBERS, "strings or categories")
-        for column, levels in schema.categories.items():
-            if len(levels) and (column in chunk.numeric or column in chunk.kinds):
-                _check_levels(chunk, schema, column)
+            _refuse_unreadable(schema.label(offset + column), kind, raw)
         if chunk.nan_in is not None and not raw:
             raise ValueError(
                 f"Input X contains NaN in column {schema.label(offset + chunk.nan_in)}. Impute or "
                 "drop the missing values, put TableEncoder before the model, or use GBDTClassifier "
                 "or GBDTRegressor, which take them."
             )
-        if chunk.infinity_in is not None:
+        if chunk.infinity_in is not None and not raw:
             refuse_infinity(schema.label(offset + chunk.infinity_in))
 
 
-def _check_times(chunk: FeatureSummary, schema: Schema, learning: bool) -> None:
-    """Refuse times beside other values, and dates with a time zone beside dates without one."""
-    times = schema.times or {}
-    for column in sorted(times.keys() | (chunk.times.keys() - schema.categories.keys())):
-        other = NUMBERS if column in chunk.numeric else None
-        other = "strings or categories" if len(chunk.levels.get(column, ())) else other
-        now, then = chunk.times.get(column, other), times.get(column, NUMBERS)
-        if now not in (None, then):
-            if learning:
-                refuse_mixed(schema.label(column), str(now), then)
-            refuse_other_type(schema.label(column), str(now), then)
+def check_not_too_wide(n_features: int) -> None:
+    if n_features > MAX_FEATURES:
+        raise ValueError(
+            f"X has {n_features:,} features, and the limit is {MAX_FEATURES:,}. Leave out the "
+            "columns that are empty, or hash them into fewer."
+        )
 
 
 def check_not_empty(n_rows: int, n_features: int) -> None:
@@ -204,80 +175,23 @@ def refuse_infinity(label: str) -> NoReturn:
     raise ValueError(f"Input X contains infinity in column {label}. Replace or drop those values.")
 
 
-def refuse_mixed(label: str, one: str, other: str) -> NoReturn:
+def refuse_unencoded(label: str, what: str, hint: str = "") -> NoReturn:
     raise ValueError(
-        f"Column {label} of X holds {one} in some partitions and {other} in others. Give it one "
-        "type."
+        f"Column {label} of X holds {what}, which this model cannot use. Convert or encode it "
+        f"first, {_ENCODER}.{hint}"
     )
 
 
-def refuse_other_type(label: str, now: str, then: str, seen: Any = ()) -> NoReturn:
-    hint = f" Use astype(float): {_DASK_MAKES_TEXT}." if spell_numbers(seen) else ""
-    raise ValueError(
-        f"Column {label} of X holds {now}, but held {then} in fit. Give it the type it had "
-        f"then.{hint if then == NUMBERS else ''}"
-    )
-
-
-def _refuse_unreadable(label: str, kind: str, raw: bool) -> None:
+def _refuse_unreadable(label: str, kind: str, raw: bool) -> NoReturn:
     found = f"Column {label} of X holds {kind} values"
     if kind == "object":  # the type and words that scikit-learn's checks demand
         raise TypeError(f"{found}, but each argument must be a string or a number.")
-    in_array = raw and kind == "text"
-    otherwise = ", or give strings and categories in a DataFrame" if in_array else f", {_ENCODER}"
+    if not (raw and kind == "text"):
+        refuse_unencoded(label, f"{kind} values")
     raise ValueError(
-        f"{found}, which this model cannot use. Convert or encode it first{otherwise}."
+        f"{found}, which this model cannot use. Convert or encode it first, or give strings and "
+        "categories in a DataFrame."
     )
-
-
-def _check_stands_for_numbers(label: str, seen: Array, text: bool, raw: bool) -> None:
-    if (text or raw) and spell_booleans(seen):
-        return
-    remedy = (
-        "but held numbers in fit"
-        if raw
-        else f"which this model cannot use: encode it first, {_ENCODER}"
-    )
-    message = f"Column {label} of X holds strings or categories, {remedy}."
-    if text and spell_numbers(seen):
-        message += f" If they are amounts, use astype(float) instead: {_DASK_MAKES_TEXT}."
-    raise ValueError(message)
-
-
-def _check_levels(chunk: FeatureSummary, schema: Schema, column: int) -> None:
-    levels, seen = schema.categories[column], chunk.levels.get(column, np.empty(0))
-    now = chunk.kinds.get(column, NUMBERS)
-    then = (schema.kinds or {}).get(column, STRINGS if is_text(levels) else NUMBERS)
-    # An older model knows only the levels' text, so any other kind but numbers may match it.
-    if schema.kinds is not None or not len(seen) or NUMBERS in (now, then):
-        check_same_kind(schema.label(column), seen, now, levels, then)
-
-
-def check_same_kind(label: str, seen: Array, now: str, levels: Array, then: str) -> None:
-    """Refuse a categorical column in a type in which none of its levels could be recognised."""
-    text, other = (seen, then) if now == STRINGS else (levels, now)
-    if now == then or (now, then) == (DECIMALS, NUMBERS):
-        comparable = True
-    elif NUMBERS in (now, then):
-        comparable = spell_booleans(text)
-    else:
-        comparable = STRINGS in (now, then) and (
-            spell_any(text, other) or not set(seen).isdisjoint(levels)
-        )
-    if not comparable:
-        refuse_other_type(label, now, then)
-
-
-def warn_of_numbers_as_text(label: str, levels: Array, lazy: bool) -> None:
-    """Whole numbers in a pandas table are spared: someone chose to make those codes strings."""
-    if spell_numbers(levels) and (lazy or any("." in level for level in levels)):
-        warnings.warn(
-            f"Column {label} of X holds numbers as strings, and is fitted as categories. Use "
-            f'astype(float) if they are amounts, or astype("category") if they are codes: '
-            f"{_DASK_MAKES_TEXT}.",
-            DataConversionWarning,
-            stacklevel=2,
-        )
 
 
 def check_values(chunks: Sequence[ValueSummary], name: str, n_rows: int, length: int) -> None:

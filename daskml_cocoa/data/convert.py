@@ -1,15 +1,17 @@
 """From one chunk, as users keep it, to numbers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._pandas import column_arrays
+from daskml_cocoa._typing import Array, Data, Matrix
 
-from .levels import BOOLEANS, positions
-from .table.times import to_seconds
+from .columns.read import Column, read_numbers
+from .schema import Schema
 
 
 def _is_na(value: Any) -> bool:
@@ -79,9 +81,16 @@ def _sparse_table(table: Any) -> Matrix:
     return sp.csc_array((data, np.concatenate(rows), starts), table.shape).tocsr()
 
 
-def numpy_type(dtype: Any) -> Any:
-    """The NumPy type behind a nullable, Arrow or sparse one. Any other type as it is."""
-    return dtype.subtype if hasattr(dtype, "fill_value") else getattr(dtype, "numpy_dtype", dtype)
+def columns_of(band: list[Data]) -> list[Column]:
+    """The columns of side-by-side chunks."""
+    if is_frame(band[0]):
+        return column_arrays(band[0])
+    if any(hasattr(chunk, "nnz") for chunk in band):
+        raise TypeError(
+            "X is a sparse matrix, which standardising would make dense. Give it to the model as "
+            "it is, or give TableEncoder a DataFrame."
+        )
+    return [column for chunk in band for column in np.asarray(unmask(chunk)).T]
 
 
 def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
@@ -91,13 +100,14 @@ def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
 
 
 def to_matrix(
-    chunk: Any, dtype: Any, categories: Mapping[int, Array], times: bool = False
+    chunk: Data, dtype: DTypeLike, schema: Schema | None = None, first: int = 0
 ) -> Matrix:
-    """Numbers of this type, with each category as its level's position, and NaN if missing.
+    """Numbers of this type, with NaN if missing.
 
-    With `times`, a table's dates and durations become seconds.
+    A table's columns are read as the `schema` reads its own, from number `first` on.
     """
-    chunk = chunk if categories else unwrap(chunk)
+    numeric = not schema or schema.is_numeric
+    chunk = unwrap(chunk) if numeric or not is_frame(chunk) else chunk
     if not is_frame(chunk) and np.iscomplexobj(chunk):
         raise ValueError("Complex data not supported")
     if sp.issparse(chunk):
@@ -108,28 +118,20 @@ def to_matrix(
         return np.asarray(chunk, dtype)
     if not is_frame(chunk):
         return chunk.to_numpy(dtype, na_value=np.nan)
-    if not categories and is_plain(chunk):
+    if numeric and is_plain(chunk):
         return chunk.to_numpy(dtype)
-    matrix = np.empty(chunk.shape, dtype, order="F")
-    for index, (_, column) in enumerate(chunk.items()):
-        if index in categories:
-            matrix[:, index] = _encode(column, categories[index])
-        elif times and (seconds := to_seconds(column)) is not None:
-            matrix[:, index] = seconds
-        else:
-            matrix[:, index] = _numbers_in(column, dtype)
-    return matrix
+    return read_table(chunk, schema, first, dtype)
 
 
-def _numbers_in(column: Any, dtype: Any) -> Array:
-    from pandas.api.types import infer_dtype
-
-    if column.dtype.kind in "OU" and infer_dtype(column) in ("string", "categorical"):
-        codes, seen = column.factorize()
-        return np.array([*(BOOLEANS.get(text, text) for text in seen), np.nan], dtype)[codes]
-    if hasattr(column.dtype, "fill_value"):  # a sparse column of integers has no room for NaN
-        column = column.sparse.to_dense()
-    return column.to_numpy(dtype, na_value=np.nan)
+def read_table(
+    table: Data, schema: Schema | None, first: int = 0, dtype: DTypeLike | None = None
+) -> Array:
+    """A table, column by column. With no `dtype`, it is float32 if that is exact."""
+    columns = [
+        schema.read(at, column) if schema else read_numbers(column, str(at))
+        for at, column in enumerate(column_arrays(table), first)
+    ]
+    return np.array(columns, dtype or float_type(column.dtype for column in columns)).T
 
 
 def factorize(labels: Any) -> tuple[Array, Array]:
@@ -147,14 +149,6 @@ def factorize(labels: Any) -> tuple[Array, Array]:
     seen = np.fromiter(places, object)
     missing = np.array([is_missing(label) for label in seen], bool)
     return np.where(missing[codes], -1, codes), seen
-
-
-def _encode(column: Any, levels: Array) -> Array:
-    codes, seen = column.factorize()  # a missing value's code is -1, which picks the NaN below
-    if column.dtype == np.float16:  # which pandas widens to hash it
-        seen = np.asarray(seen, np.float16)
-    found = positions(seen, levels)
-    return np.append(np.where(found < 0, np.nan, found), np.nan)[codes]
 
 
 def read_only(matrix: Matrix) -> Matrix:

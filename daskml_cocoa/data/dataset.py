@@ -18,12 +18,10 @@ from daskml_cocoa.runtime.blocks import Blocks, Recipe
 from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
-from . import checks, describe, queries
+from . import checks, describe, inference, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
-from .convert import float_type
 from .grid import BLOCK_BYTES, Grid
 from .lazy.offsets import describe_offsets
-from .levels import STRINGS, deduplicate, spell_booleans
 from .schema import Schema
 
 dask = deferred("dask")
@@ -39,7 +37,7 @@ class Dataset:
     task : {"regression", "multioutput", "classification"}
         Whether `y` is one real number per row, any number of them, or a label.
     raw : bool
-        Allow NaN, and text or category columns, which become their levels' positions.
+        Allow NaN, infinity, times, and categories, which become their levels' positions.
     like : Dataset or Schema
         Read columns (and, from a Dataset, labels) as they were read for training.
     extra : dict
@@ -53,6 +51,8 @@ class Dataset:
     n_rows, n_features, nnz : int
     sparse : bool
     dtype : float32 or float64
+    infinite : bool
+        Whether X holds infinity, which blocks hold as the largest float32.
     schema : Schema
     classes : ndarray or None
     target_shape : tuple
@@ -66,6 +66,9 @@ class Dataset:
         With "qid", each query's first row and then `n_rows`. Row blocks hold whole queries.
     """
 
+    schema: Schema
+    infinite: bool
+    _class_counts: Array
     classes: Array | None = None
     query_starts: Array | None = None
     target_shape: tuple[int, ...] = ()
@@ -91,6 +94,7 @@ class Dataset:
                 self._given[name] = checks.as_values(values, name)
         self._extra = [name for name, values in (extra or {}).items() if values is not None]
         self._task, self._raw, self._like = task, raw, like
+        self._known = like.schema if isinstance(like, Dataset) else like
         self._grids: dict[str, Grid] = {}
 
     def __enter__(self) -> Self:
@@ -173,6 +177,18 @@ class Dataset:
         """`function` of each chunk of X as the user gave it, wherever that chunk is."""
         return self._session.apply([(function, chunk) for chunk in self._grids["X"].chunks.flat])
 
+    def learn_columns(self, columns: inference.Summaries) -> None:
+        """Decide how to read these columns, for which the schema has no rule yet."""
+        if self._raw:
+            self.schema = inference.with_columns(self.schema, columns, self.map_chunks)
+        else:
+            inference.check_numeric(self.schema, columns)
+        for at, column in columns.items():
+            if column.contents and at not in self.schema.categories:
+                self.infinite |= column.infinite
+                if column.needs_float64:
+                    self.dtype = np.dtype(np.float64)
+
     def fingerprint(self) -> str:
         """A hash of all the values and of how they are chunked."""
         with Shards(self.row_blocks()) as shards:
@@ -198,14 +214,13 @@ class Dataset:
     def _blocks(
         self, build: Callable[..., Any], spans: list[range], cover: Callable[[range], list[Any]]
     ) -> Blocks:
-        schema, flat = self.schema, not self.target_shape
         form = BlockFormat(
             self.dtype,
             self.sparse,
-            schema.categories,
-            schema.missing,
+            self.schema,
+            self.infinite,
             self.classes,
-            flat,
+            not self.target_shape,
             self.extra_shapes,
         )
         recipes = []
@@ -222,13 +237,15 @@ class Dataset:
         from .evaluation import evaluate
 
         labelled = self._task == "classification"
-        describers = {
+        describers: dict[str, Callable[[Data], object]] = {
             **dict.fromkeys(self._extra, describe_offsets),
-            "X": describe.describe_features,
+            "X": partial(describe.describe_features, like=self._known),
             "y": describe.describe_labels if labelled else describe.describe_numbers,
             QUERY_IDS: describe.describe_identifiers,
         }
-        evaluated = evaluate(self._session, list(self._given.values()), spill=True)
+        evaluated = evaluate(
+            self._session, [*self._given.values()], spill=True, names=[*self._given]
+        )
         chunks = dict(zip(self._given, evaluated, strict=True))
         for name in chunks:
             name_chunks(name, chunks[name])
@@ -282,47 +299,23 @@ class Dataset:
         X = self._grids["X"]
         self.n_rows, self.n_features = sum(X.heights), sum(X.widths)
         checks.check_not_empty(self.n_rows, self.n_features)
+        checks.check_not_too_wide(self.n_features)
         offsets = list(accumulate(X.widths[:-1], initial=0)) * len(X.heights)
         placed = [(at, chunk) for at, chunk in zip(offsets, chunks, strict=True) if chunk.shape[0]]
         chunks = [chunk for _, chunk in placed]
         checks.check_same_columns(chunks, self._given["X"])
-        self.sparse = any(chunk.sparse for chunk in chunks)
         self.nnz = sum(chunk.stored for chunk in chunks)
-        self.dtype = float_type(chunk.dtype for chunk in chunks)
-        if self._like is None:
-            self.schema = self._learn_schema(chunks)
-        else:
-            self.schema = self._like if isinstance(self._like, Schema) else self._like.schema
-            checks.check_columns(self._given["X"], self.n_features, self.schema)
-        checks.check_features(placed, self.schema, self._raw, learning=self._like is None)
-
-    def _learn_schema(self, chunks: list[describe.FeatureSummary]) -> Schema:
-        X = self._given["X"]
-        kinds: dict[int, str] = {}
-        schema = Schema(
-            self.n_features, checks.column_names(X), {}, checks.column_headers(X), kinds
+        given = self._given["X"]
+        if self._known is not None:
+            checks.check_columns(given, self.n_features, self._known)
+        self.schema = self._known or Schema(
+            self.n_features, checks.column_names(given), {}, checks.column_headers(given)
         )
-        for column in sorted({column for chunk in chunks for column in chunk.levels}):
-            coded, label = [c for c in chunks if column in c.levels], schema.label(column)
-            levels = checks.merge_levels([c.levels[column] for c in coded], f"Column {label}")
-            if not len(levels):
-                # A partition in which a column is all missing may have guessed its type wrongly.
-                if not any(column in chunk.numeric for chunk in chunks):
-                    schema.categories[column] = levels
-                continue
-            if all(column in chunk.text for chunk in coded):
-                if spell_booleans(levels):
-                    continue
-                if self._raw:
-                    checks.warn_of_numbers_as_text(label, levels, dask.is_dask_collection(X))
-            found = {chunk.kinds[column] for chunk in coded if column in chunk.kinds}
-            kinds[column] = min(found - {STRINGS}, default=STRINGS)
-            schema.categories[column] = deduplicate(levels, kinds[column])
-        times = {column: kind for chunk in chunks for column, kind in chunk.times.items()}
-        for column in times:
-            if not len(schema.categories.get(column, ())):
-                schema.categories.pop(column, None)
-        return replace(schema, times=times) if times and self._raw else schema
+        form = BlockFormat.of(chunks, self.schema)
+        self.dtype, self.sparse, self.infinite = form.dtype, form.sparse, form.infinite
+        if self._known is None and not any(chunk.refusal for chunk in chunks):
+            self.learn_columns(inference.merge_columns(chunks))
+        checks.check_features(placed, self.schema, self._raw)
 
     def _read_target(self, chunks: list[describe.ValueSummary]) -> None:
         width = sum(self._grids["y"].widths)

@@ -8,20 +8,23 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._jit import REORDER, kernel
-from daskml_cocoa._typing import Array
+from daskml_cocoa._pandas import column_arrays
+from daskml_cocoa._typing import Array, Data, Matrix
 
+from .columns.read import Empty, Numbers, read
+from .columns.summary import ColumnSummary
 from .convert import (
     factorize,
     float_type,
     is_frame,
     is_plain,
-    numpy_type,
     read_only,
+    read_table,
     to_matrix,
     unwrap,
 )
-from .levels import DECIMALS, STRINGS, as_levels, exact_array, is_text, kind_of
-from .table.times import kind_of_times
+from .levels import exact_array
+from .schema import Schema
 
 MAX_CLASSES = 100_000
 
@@ -34,13 +37,11 @@ class FeatureSummary:
     sparse: bool = False
     nan_in: int | None = None  # the first such column
     infinity_in: int | None = None
-    levels: dict[int, Array] = field(default_factory=dict)  # of text and category columns
-    numeric: frozenset[int] = frozenset()  # a table's other columns, unless all missing
-    text: frozenset[int] = frozenset()  # those with levels that are not declared categories
-    unreadable: dict[int, str] = field(default_factory=dict)  # columns and their types
-    kinds: dict[int, str] = field(default_factory=dict)  # of levels, decimals and the unreadable
-    columns: tuple[Any, ...] | None = None  # a table's labels
-    times: dict[int, str] = field(default_factory=dict)  # the unreadable that trees can read
+    unreadable: dict[int, str] = field(default_factory=dict)  # an array's columns and their types
+    columns: tuple[object, ...] | None = None  # a table's labels
+    numeric: frozenset[int] = frozenset()  # a table's columns of numbers, unless all are missing
+    summaries: dict[int, ColumnSummary] = field(default_factory=dict)  # of its other columns
+    refusal: str | None = None  # why a table cannot be read
 
     @property
     def nbytes(self) -> int:
@@ -64,23 +65,39 @@ class ValueSummary:
         return 8 * math.prod(self.shape)
 
 
-def describe_features(chunk: Any) -> FeatureSummary:
-    values = unwrap(chunk)
+def describe_features(chunk: Data, like: Schema | None = None) -> FeatureSummary:
+    """A chunk of X as the schema `like` reads it, or with what is needed to learn a schema."""
+    try:
+        if like is None and is_frame(chunk):
+            found = _describe_table(chunk)
+        else:
+            found = describe_matrix(read_chunk(chunk, like))
+    except ValueError as refusal:
+        size = math.prod(chunk.shape)
+        found = FeatureSummary(chunk.shape, size, float_type([]), refusal=str(refusal))
+    return replace(found, columns=tuple(chunk.columns)) if is_frame(chunk) else found
+
+
+def read_chunk(chunk: Data, schema: Schema | None) -> Matrix:
+    """A table as the schema reads it, in its narrowest exact type. Any other chunk unwrapped."""
     if not is_frame(chunk):
-        return _describe_matrix(values)
-    if sp.issparse(values):
-        table = replace(_describe_matrix(values), numeric=frozenset(range(chunk.shape[1])))
-    else:
-        table = _describe_plain_table(chunk) if is_plain(chunk) else _describe_table(chunk)
-    return replace(table, columns=tuple(chunk.columns))
+        return unwrap(chunk)
+    if schema is None or schema.is_numeric:
+        if is_plain(chunk):
+            return chunk.to_numpy(float_type(set(chunk.dtypes)))
+        if sp.issparse(matrix := unwrap(chunk)):
+            return matrix
+    if schema and chunk.shape[1] != schema.n_features:
+        raise ValueError(f"X has {chunk.shape[1]} features, but fit had {schema.n_features}.")
+    return read_table(chunk, schema)
 
 
-def _describe_matrix(chunk: Any) -> FeatureSummary:
+def describe_matrix(chunk: Any) -> FeatureSummary:
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
     stored = chunk.nnz if sp.issparse(chunk) else chunk.size
     try:
-        values = chunk if chunk.dtype.kind in "biuf" else to_matrix(chunk, np.float64, {})
+        values = chunk if chunk.dtype.kind in "biuf" else to_matrix(chunk, np.float64)
     except (TypeError, ValueError):
         return FeatureSummary(
             chunk.shape, stored, float_type([]), unreadable=_first_unreadable(chunk)
@@ -93,7 +110,7 @@ def _describe_matrix(chunk: Any) -> FeatureSummary:
 def _first_unreadable(matrix: Any) -> dict[int, str]:
     for column in range(matrix.shape[1] if matrix.dtype.kind in "OSUT" else 0):
         try:
-            to_matrix(matrix[:, column], np.float64, {})
+            to_matrix(matrix[:, column], np.float64)
         except ValueError:
             return {column: "text"}
         except TypeError:
@@ -101,68 +118,35 @@ def _first_unreadable(matrix: Any) -> dict[int, str]:
     return {0: str(matrix.dtype)}
 
 
-def _describe_plain_table(table: Any) -> FeatureSummary:
-    """One look at all the columns, as there may be thousands."""
-    values = table.to_numpy(float_type(set(table.dtypes)))
-    matrix = _describe_matrix(values)
-    filled = np.ones(table.shape[1]) if matrix.nan_in is None else ~np.isnan(values).all(axis=0)
-    return replace(matrix, numeric=frozenset(np.flatnonzero(filled).tolist()))
-
-
-def _describe_table(table: Any) -> FeatureSummary:
-    from pandas.api.types import infer_dtype
-
-    levels, numeric, dtypes, nans, infinities = {}, set(), [], [], []
-    text, unreadable, kinds, times = set(), {}, {}, {}
-    for index, (_, column) in enumerate(table.items()):
-        missing = np.asarray(column.isna())
-        present = column[~missing] if missing.any() else column
-        kind = infer_dtype(present)
-        declared = kind == "categorical" or str(column.dtype).startswith("dictionary")
-        if declared or kind in ("string", "bytes"):
-            distinct = present.unique()
-            levels[index] = as_levels(distinct)
-            if len(distinct):
-                kinds[index] = _kind_of_levels(distinct, levels[index])
-            if not declared:
-                text.add(index)
-        elif kind in ("boolean", "integer", "floating", "mixed-integer-float", "decimal"):
-            dtypes.append(numpy_type(column.dtype))
-            values = present.to_numpy(np.float64)
-            if len(values):
-                numeric.add(index)
-                if kind == "decimal":
-                    kinds[index] = DECIMALS
-            if np.isinf(values).any():
-                infinities.append(index)
-            if np.isnan(values).any():  # which Arrow and nullable columns tell from missing values
-                nans.append(index)
-        elif len(present):
-            unreadable[index], kinds[index] = kind, kind_of(present.iloc[0])
-            if kind_of_column := kind_of_times(present):
-                times[index] = kind_of_column
-        if missing.any():
-            nans.append(index)
+def _describe_table(table: Data) -> FeatureSummary:
+    if is_plain(table):  # one look at all the columns, as there may be thousands
+        found = describe_matrix(values := read_chunk(table, None))
+        filled = np.ones(table.shape[1]) if found.nan_in is None else ~np.isnan(values).all(axis=0)
+        return replace(found, numeric=frozenset(np.flatnonzero(filled).tolist()))
+    if sp.issparse(matrix := unwrap(table)):
+        return replace(describe_matrix(matrix), numeric=frozenset(range(table.shape[1])))
+    dtypes, summaries, nans, infinities = {}, {}, [], []
+    for at, column in enumerate(map(read, column_arrays(table))):
+        if isinstance(column, Empty):
+            nans.append(at)
+        elif isinstance(column, Numbers):
+            dtypes[at] = column.values.dtype
+            nan_in, infinity_in = _non_finite_columns(column.values[:, None])
+            nans += [at] * (nan_in is not None)
+            infinities += [at] * (infinity_in is not None)
+        else:
+            summary = summaries[at] = ColumnSummary.of_values(column).abridged()
+            nans += [at] * (summary.moments.weight < len(table) and not summary.infinite)
+            infinities += [at] * summary.infinite
     return FeatureSummary(
         table.shape,
         table.size,
-        np.dtype(np.float64) if times else float_type(dtypes),
+        float_type(dtypes.values()),
         nan_in=min(nans, default=None),
         infinity_in=min(infinities, default=None),
-        levels=levels,
-        numeric=frozenset(numeric),
-        text=frozenset(text),
-        unreadable=unreadable,
-        kinds=kinds,
-        times=times,
+        numeric=frozenset(dtypes),
+        summaries=summaries,
     )
-
-
-def _kind_of_levels(distinct: Any, levels: Array) -> str:
-    """Levels of mixed types are known by their text."""
-    kind = kind_of(distinct[0])
-    mixed = kind != STRINGS and is_text(levels) and any(kind_of(v) != kind for v in distinct)
-    return STRINGS if mixed else kind
 
 
 def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
@@ -198,7 +182,7 @@ def describe_numbers(chunk: Any) -> ValueSummary:
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")
     try:
-        values = np.asarray(to_matrix(chunk, np.float64, {}))
+        values = np.asarray(to_matrix(chunk, np.float64))
     except (TypeError, ValueError):
         return ValueSummary(chunk.shape, "values that are not numbers")
     if not values.size:

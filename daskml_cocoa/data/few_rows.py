@@ -6,7 +6,6 @@ convert or refuse the input, so the two ways cannot differ in what they refuse.
 
 import sys
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,37 +13,15 @@ import scipy.sparse as sp
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Array, Data, Matrix
 
+from .columns.read import FEW_ROWS
+from .columns.vocabulary import Vocabulary
 from .convert import is_missing
-from .levels import NUMBERS, STRINGS, is_text, may_spell_other_kind
 from .schema import Schema
 
-MAX_ROWS = 16
+MAX_ROWS = FEW_ROWS
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 _NARROW = {np.dtype(code) for code in "?bBhHf"}  # which float32 holds exactly
 _PLAIN = _NARROW | {np.dtype(code) for code in "iIlLqQd"}
-_INTEGERS = (int, np.integer, np.bool_)
-
-
-class LevelIndex:
-    """Finds the values that are spelled just as a column's levels are."""
-
-    def __init__(self, levels: Array, kind: str | None) -> None:
-        self._text = kind == STRINGS and is_text(levels)
-        self._integers = kind == NUMBERS and levels.dtype.kind in "biu"
-        known = levels.tolist() if self._text or self._integers else []
-        self._places = {level: place for place, level in enumerate(known)}
-
-    def find(self, value: Any) -> int | None:
-        """The value's position among the levels, or -1. None if only `positions` can tell."""
-        if self._text and type(value) is str:
-            place = self._places.get(value, -1)
-            return None if place < 0 and may_spell_other_kind(value) else place
-        if self._integers and isinstance(value, _INTEGERS) and type(value) is not np.timedelta64:
-            return self._places.get(int(value), -1)
-        return None
-
-
-_indexes: WeakKeyDictionary[Schema, dict[int, LevelIndex]] = WeakKeyDictionary()
 
 
 def is_few_named_rows(X: Data, schema: Schema) -> bool:
@@ -80,22 +57,25 @@ def _fits_by_position(X: Matrix, schema: Schema) -> bool:
     return (
         X.shape[1:] == (schema.n_features,)
         and 0 < X.shape[0] <= MAX_ROWS
-        and not (schema.names or schema.categories or schema.times)
+        and schema.is_numeric
+        and not schema.names
     )
 
 
 def _read_table(X: Data, schema: Schema) -> Array | None:
-    if (indexes := _indexes.get(schema)) is None:
-        kinds = schema.kinds or {}
-        indexes = {at: LevelIndex(each, kinds.get(at)) for at, each in schema.categories.items()}
-        _indexes[schema] = indexes
-    rows, times, narrow = range(len(X)), schema.times or {}, True
+    rows, indexes, narrow = range(len(X)), schema.vocabularies, True
     columns: list[Any] = []
     for at, array in enumerate(column_arrays(X)):
         if at in indexes:
             columns.append([_code(array[row], indexes[at]) for row in rows])
-        elif at in times:
-            return None
+        elif at in schema.unread:
+            columns.append([np.nan] * len(rows))
+        elif schema.times and at in schema.times:
+            try:
+                columns.append(schema.read(at, array).tolist())
+            except ValueError:
+                return None
+            narrow = False
         elif type(array) is np.ndarray and array.dtype in _PLAIN:
             columns.append(array.tolist())
             narrow = narrow and array.dtype in _NARROW
@@ -112,7 +92,7 @@ def _read_table(X: Data, schema: Schema) -> Array | None:
     return np.array(columns, np.float32 if narrow else np.float64).T.copy()
 
 
-def _code(value: Any, index: LevelIndex) -> float | None:
+def _code(value: object, index: Vocabulary) -> float | None:
     place = index.find(value)
     if place is None:
         return np.nan if not hasattr(value, "__len__") and is_missing(value) else None

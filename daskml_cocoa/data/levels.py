@@ -52,10 +52,6 @@ def spell_booleans(levels: Any) -> bool:
     return is_text(levels) and all(level in BOOLEANS for level in levels)
 
 
-def spell_numbers(levels: Any) -> bool:
-    return is_text(levels) and all(map(_NUMBER.fullmatch, levels))
-
-
 def spell_any(levels: Iterable[str], kind: str) -> bool:
     """Whether any of this text stands for a value of that kind."""
     return any(kind_of(_parse(level, kind == DECIMALS)) == kind for level in levels)
@@ -83,7 +79,7 @@ def as_levels(distinct: Any) -> Array:
     values = distinct.tolist()
     if all(kind_of(value) == NUMBERS for value in values):
         return exact_array(values)
-    return np.array(_texts(values), object)
+    return np.array(texts_of(values), object)
 
 
 def union(parts: Sequence[Array]) -> Array:
@@ -123,7 +119,7 @@ def positions(distinct: Any, levels: Array) -> Array:
 
 
 def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
-    found = _find(_texts(values), levels)
+    found = _find(texts_of(values), levels)
     (lost,) = np.nonzero(found < 0)
     if not len(lost):
         return found
@@ -134,7 +130,7 @@ def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
         found[lost] = _find(values, map(BOOLEANS.get, levels))
     else:
         decimal = isinstance(values[0], Decimal)
-        meanings = [_parse(text, decimal) for text in _texts(values)]
+        meanings = [_parse(text, decimal) for text in texts_of(values)]
         if not all(isinstance(meaning, str) for meaning in meanings):
             found[lost] = _find(meanings, (_parse(level, decimal) for level in levels))
     return found
@@ -150,7 +146,8 @@ def _narrowest(floats: Sequence[Array]) -> np.dtype[Any]:
     return min((array.dtype for array in floats), key=lambda dtype: dtype.itemsize)
 
 
-def _texts(values: list[Any]) -> list[str]:
+def texts_of(values: list[Any]) -> list[str]:
+    """The text by which each value is known."""
     if set(map(type, values)) == {str}:
         return values
     return [v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values]

@@ -14,14 +14,18 @@ from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_container, set_output
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Schema, checks, few_rows
+from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.data.lazy.offsets import width_of
 from daskml_cocoa.data.lazy.rowwise import map_bands
-from daskml_cocoa.data.table.encoding import EncodeRows, Encoding
+from daskml_cocoa.data.table.encoding import Encoding
 from daskml_cocoa.data.table.learning import Rules
+from daskml_cocoa.data.table.matrix import EncodeRows
 from daskml_cocoa.data.table.survey import survey
 
 from .base import ColumnReader
+
+_POLARS_WIDTH = 10_000  # sparse features that may be made dense, at 80 kB a row
 
 
 # scikit-learn's own `set_output` would compute a lazy result, on the client.
@@ -30,20 +34,23 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
 
     Numbers are imputed with their mean, flagged where missing, and standardised. Strings,
     categories and booleans are one-hot encoded. Dates give a trend, and their month, weekday and
-    hour. It fits on the workers, and transforms a Dask table lazily.
+    hour. Free text gives hashed words. It fits on the workers, and transforms a Dask table
+    lazily.
 
     Parameters
     ----------
     min_frequency : int, float or None, default=None
         A level with fewer rows than this, or a smaller share of the rows, is pooled with the other
-        rare ones, and with those that `fit` never saw. None is 10 rows, or 1% if that is fewer.
+        rare ones, and with those that `fit` never saw. None is 10 rows, or 1% if that is fewer,
+        or 2 if that would pool most of the rows whose level repeats.
     max_categories : int or None, default=10_000
         The most features that a column's levels may give, the pool included. The most frequent
         levels are kept.
     drop : {"first", "most_frequent"} or None, default=None
         Leave out one level of each column, as a model with no penalty needs.
     text : str or sequence of column names or positions, default=None
-        Columns of free text, which give hashed words and pairs of words.
+        Columns of free text, which give hashed words and pairs of words. A column of mostly
+        distinct values of four words or more is read so without being named.
     n_text_features : int, default=262_144
         How many features each of those columns is hashed into.
 
@@ -99,10 +106,11 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
 
         Parameters
         ----------
-        X : pandas or Dask DataFrame, or a dense array, of shape (n_samples, n_features)
+        X : pandas, Polars, Arrow or Dask table, or a dense array, of shape (n_samples, n_features)
         y : ignored
         """
         self._check_parameters()
+        X = as_pandas(X)
         table = checks.as_features(X)
         width = width_of(table)
         if np.isnan(width):
@@ -112,10 +120,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         rules = Rules(
             schema, self.min_frequency, self.max_categories, self.drop, text, self.n_text_features
         )
-        encoding, numeric_text = survey(table, rules)
-        for column, levels in numeric_text.items():
-            lazy = dask.is_dask_collection(X)
-            checks.warn_of_numbers_as_text(schema.label(column), np.array(levels, object), lazy)
+        encoding = survey(table, rules)
         self._check_columns(X, reset=True)
         self.n_features_in_, self._schema, self._encoding = width, schema, encoding
         return self
@@ -129,14 +134,16 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
             It is dense if at least half of its entries are stored. `fit` decides that.
         """
         self._check_fitted()
-        encode = EncodeRows(self._encoding, self._schema)
-        as_array = _checked_container(output_container(self)) == "default"
-        if as_array and few_rows.is_few_named_rows(X, self._schema):
+        X, encode = as_pandas(X), EncodeRows(self._encoding, self._schema)
+        container = output_container(self)
+        if container == "default" and few_rows.is_few_named_rows(X, self._schema):
             return encode.of_columns(column_arrays(X))
         table = checks.as_features(X)
         self._check_columns(X, reset=False)
-        if as_array:
+        if container == "default":
             return map_bands(encode, table, self._schema, prune=False)
+        if _checked_container(container) == "polars":
+            return _as_polars(encode, self.get_feature_names_out(), table)
         return _as_frame(encode, self.get_feature_names_out(), table)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -146,7 +153,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         return np.array(_unique([n for each, column in pairs for n in each.names(column)]), object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """With `transform="pandas"`, return a table with the features' names, lazy if X is."""
+        """With "pandas" or "polars", return a table with the features' names, lazy if X is."""
         set_output(self, _checked_container(transform))
         return self
 
@@ -163,8 +170,10 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
 
 
 def _checked_container(container: str | None) -> str | None:
-    if container not in (None, "default", "pandas"):
-        raise ValueError(f'The output of TableEncoder is "default" or "pandas", not {container!r}.')
+    if container not in (None, "default", "pandas", "polars"):
+        raise ValueError(
+            f'The output of TableEncoder is "default", "pandas" or "polars", not {container!r}.'
+        )
     return container
 
 
@@ -190,6 +199,21 @@ def _unique(names: list[str]) -> list[str]:
             name += "_"
         taken[name] = None
     return list(taken)
+
+
+def _as_polars(encode: EncodeRows, names: Array, X: Data) -> Data:
+    if dask.is_dask_collection(X):
+        raise ValueError('A Polars table cannot be lazy. For Dask input, set transform="pandas".')
+    if len(names) > _POLARS_WIDTH and not encode.encoding.dense:
+        raise ValueError(
+            f"Polars has no sparse columns, and these {len(names):,} features are mostly zeros. "
+            'Set transform="default" or "pandas".'
+        )
+    import polars as pl
+
+    matrix = map_bands(encode, X, encode.schema)
+    dense = matrix.toarray() if sp.issparse(matrix) else matrix
+    return pl.DataFrame(dense, names.tolist(), orient="row")
 
 
 def _as_frame(encode: EncodeRows, names: Array, X: Data) -> Any:

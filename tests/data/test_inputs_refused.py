@@ -68,7 +68,7 @@ def reordered(X, y):
 FITS = [
     (NOT_TREES, lambda X, y: (lazy(spoil(X, np.nan)), y), "X contains NaN in column 3"),
     (NOT_TREES, lambda X, y: (frame(spoil(X, np.nan)), y), "X contains NaN in column 'd'"),
-    (ALL, lambda X, y: (lazy(sp.csr_array(spoil(X, np.inf))), y), "infinity in column 3"),
+    (NOT_TREES, lambda X, y: (lazy(sp.csr_array(spoil(X, np.inf))), y), "infinity in column 3"),
     (ALL, lambda X, y: (X, lazy(spoil(y, np.nan))), "y contains NaN"),
     (ALL, lambda X, y: (X, lazy(spoil(y, -np.inf))), "y contains infinity"),
     (SUPERVISED, lambda X, y: (X, y, lazy(spoil(y * 0 + 1, np.nan))), "sample_weight contains NaN"),
@@ -111,7 +111,7 @@ def test_a_refused_first_fit_leaves_no_model(name):
     X, y = table(name)
     model = make(name)
     with pytest.raises(ValueError, match="infinity"):
-        model.fit(spoil(X, np.inf), y)
+        model.fit(X, spoil(y, np.inf))
     with pytest.raises(NotFittedError):
         model.predict(X)
 
@@ -149,7 +149,7 @@ def test_a_column_that_changes_type_is_refused(name):
     with pytest.raises(ValueError, match="'c' of X holds numbers, but held strings"):
         model.predict(df.assign(c=1))
     with pytest.raises(ValueError, match="'a' of X holds strings or categories, but held numbers"):
-        model.predict(df.assign(a="1"))
+        model.predict(df.assign(a="one"))
 
 
 @pytest.mark.parametrize("name", FAMILIES["gram"][1])

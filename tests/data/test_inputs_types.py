@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
-from sklearn.exceptions import DataConversionWarning
 
 from daskml_cocoa import load_model
 from daskml_cocoa.data import Dataset, Schema, map_rows
@@ -220,26 +219,8 @@ def test_categories_come_back_from_parquet_as_plain_columns(backend, tmp_path):
         assert_array_equal(model.predict(again).compute(), Y)
 
 
-@pytest.mark.parametrize("number", [lambda x: Decimal(f"{x:.2f}"), float, int])
-@pytest.mark.parametrize("name", one_of_each(ALL))
-def test_amounts_that_dask_made_strings_do_not_pass_in_silence(name, number):
-    X, y = table(name)
-    df = pd.DataFrame(X, columns=COLUMNS)
-    df["b"] = pd.Series([number(x) for x in df.b], dtype=object)
-    lazy, advice = dd.from_pandas(df, 2), r"Column 'b' .*astype\(float\)"
-    model = make(name).fit(df, y)
-    assert_same(name, response(model, df), response(clean_fit(name), X))
-    with pytest.raises(ValueError, match=advice):
-        model.predict(lazy).compute()
-    expect = pytest.warns if name in TREES else pytest.raises
-    with expect(DataConversionWarning if name in TREES else ValueError, match=advice):
-        make(name).fit(lazy, y)
-    advised = make(name).fit(lazy.astype({"b": float}), y)
-    assert_same(name, response(advised, df), response(model, df))
-
-
 @pytest.mark.parametrize("given", [["007", "12"], ["1.5", "n/a"], category(["1.5", "2.5"])])
-def test_codes_that_resemble_numbers_do_not_warn(given):
+def test_codes_that_resemble_numbers_are_levels(given):
     model = make("GBDTClassifier").fit(dd.from_pandas(rows(given), 2), Y)
     assert_array_equal(model.predict(rows(given)), Y)
 

@@ -15,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.exceptions import DataConversionWarning
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -291,23 +290,12 @@ def test_arrays_are_read_by_position():
     assert_same_features(encoded(da.from_array(masked, (7, 3))), expected)
 
 
-def test_amounts_that_dask_made_text_are_warned_of():
-    X = dd.from_pandas(pd.DataFrame({"price": [Decimal(i) / 4 for i in range(2000)]}), 2)
-    with pytest.warns(DataConversionWarning, match="'price'.*astype"):
-        TableEncoder().fit(X)
-
-
-def test_so_are_amounts_among_which_a_file_had_a_stray_word():
-    with pytest.warns(DataConversionWarning, match="'price'.*astype"):
-        TableEncoder().fit(pd.DataFrame({"price": ["?", "1.5", "2", "3", "4.25", "7"]}))
-
-
 @pytest.mark.parametrize(
     ("X", "message"),
     [
         (partitions([1.0], [np.inf]), "infinity in column 'x'"),
         (partitions([1.0], ["a"]), "'x' of X holds numbers in some partitions and strings"),
-        (partitions(DAYS, DAYS.dt.tz_localize("UTC")), "'x' of X holds dates in several time"),
+        (partitions(DAYS, DAYS.dt.tz_localize("UTC")), "'x' of X holds dates without a time"),
         (partitions([1.0], [2.0]).query("x > 5"), "0 sample"),
     ],
 )
@@ -323,7 +311,7 @@ def test_a_refused_fit_leaves_the_encoder_as_it_was(X, message, backend):
     ("change", "message"),
     [
         ({"age": np.inf}, "infinity in column 'age'"),
-        ({"age": "3.5"}, r"'age' of X holds strings.*held numbers.*astype\(float\)"),
+        ({"age": "3,5"}, "'age' of X holds strings.*held numbers.*'3,5'"),
         ({"town": 7}, "'town' of X holds numbers, but held strings"),
         ({"plan": "10"}, "'plan' of X holds strings, but held numbers"),
         ({"joined": "31/01/2024"}, "'joined' of X holds strings.*held dates"),

@@ -1,22 +1,39 @@
-"""How each column becomes features. These records are part of the model file's format."""
+"""How each column becomes features. These records are part of the model file's format.
 
+Older models lack the fields that have defaults, which must therefore be plain values.
+"""
+
+import math
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import checks
-from daskml_cocoa.data.few_rows import LevelIndex
-from daskml_cocoa.data.levels import as_levels, is_text, kind_of, positions
-from daskml_cocoa.data.schema import Schema
+from daskml_cocoa.data.columns.read import Column, distinct, read_numbers, read_times
+from daskml_cocoa.data.columns.times import (
+    CALENDAR,
+    DURATIONS,
+    INSTANTS,
+    LOCAL_DATES,
+    NEVER,
+    is_zone,
+)
+from daskml_cocoa.data.columns.vocabulary import Vocabulary
+from daskml_cocoa.data.levels import NUMBERS, is_text
 
-from . import columns
-
-#: For each row, one of a column's features and its value. A value of zero stores nothing.
-Entry = tuple[Array | int, Array]
+#: For each row, one of a column's features and its value, where zero stores nothing. Or else the
+#: first of several features, and a sparse matrix of their values.
+Entry = tuple[Array | int, Matrix]
+#: In place of a feature's number: all zeros, or the mean of the features in `typical`.
+NO_FEATURE, AVERAGE = -1, -2
+#: The places in each part of `Dated.parts`: one for each hour, and the last for a missing date.
+_CALENDAR_PLACES = 25
 
 
 class ColumnEncoding(ABC):
@@ -33,7 +50,7 @@ class ColumnEncoding(ABC):
     @abstractmethod
     def names(self, column: str) -> list[str]: ...
 
-    def entries(self, column: Any, label: str) -> list[Entry]:
+    def entries(self, column: Column, label: str) -> list[Entry]:
         """The column's values, in the order of the features. `label` is for messages."""
         return []
 
@@ -52,12 +69,19 @@ class Ignored(ColumnEncoding):
 
 @dataclass(frozen=True, eq=False)
 class Standardised(ColumnEncoding):
-    """A number, which is zero if missing, and then a flag for that if `fit` saw any missing."""
+    """A number, which is zero if missing, and then a flag for that if `fit` saw any missing.
+
+    The `scale` is infinite for a column that varied only by rounding.
+    """
 
     content: str
     mean: float
     scale: float
     flagged: bool
+
+    def __post_init__(self) -> None:
+        known = self.content in (NUMBERS, DURATIONS, LOCAL_DATES) and self.flagged in (False, True)
+        _require(known and math.isfinite(self.mean) and self.scale > 0, self)
 
     @property
     def width(self) -> int:
@@ -66,122 +90,126 @@ class Standardised(ColumnEncoding):
     def names(self, column: str) -> list[str]:
         return [column, f"{column}_missing"][: self.width]
 
-    def entries(self, column: Any, label: str) -> list[Entry]:
-        values = (self._read(column, label) - self.mean) / self.scale
-        return self.entries_of(values, label)
+    def entries(self, column: Column, label: str) -> list[Entry]:
+        if self.content == DURATIONS:
+            return self.entries_of(read_times(column, label, DURATIONS).seconds(), label)
+        return self.entries_of(read_numbers(column, label).astype(np.float64, copy=False), label)
 
     def entries_of(self, values: Array, label: str) -> list[Entry]:
         finite = np.isfinite(values)
         if np.count_nonzero(finite) == len(values):
-            return [(0, values)]
+            return [(0, (values - self.mean) / self.scale)]
         if np.isinf(values).any():
             checks.refuse_infinity(label)
-        imputed = np.where(finite, values, 0.0)
+        imputed = np.where(finite, (values - self.mean) / self.scale, 0.0)
         return [(0, imputed), (1, ~finite)] if self.flagged else [(0, imputed)]
-
-    def _read(self, column: Any, label: str) -> Array:
-        if self.content == columns.NUMBERS and column.dtype.kind in "biuf":
-            return columns.as_numbers(column)
-        if columns.is_declared(column):
-            column = np.asarray(column, object)
-        content = columns.content(column)
-        if content is None:
-            return np.full(len(column), np.nan)
-        if content != self.content:
-            checks.refuse_other_type(label, content, self.content, columns.distinct(column)[1])
-        return (columns.as_numbers if content == columns.NUMBERS else columns.as_seconds)(column)
 
 
 @dataclass(frozen=True, eq=False)
 class OneHot(ColumnEncoding):
-    """`features` has the feature, or -1, of each level, then of a missing value, then of others."""
+    """`features` has the feature of each level, then of a missing value, then of any other.
+
+    `typical` has the features over which an `AVERAGE` is taken. `kind` and `loose` are as in a
+    `Vocabulary`.
+    """
 
     levels: Array
     kind: str
     features: Array
-    _index: LevelIndex = field(init=False, repr=False)
+    loose: bool = False
+    typical: Array | None = None
+    _vocabulary: Vocabulary = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.features.shape != (len(self.levels) + 2,):
-            raise ValueError("the features do not match the levels")
-        object.__setattr__(self, "_index", LevelIndex(self.levels, self.kind))
+        object.__setattr__(self, "_vocabulary", Vocabulary(self.levels, self.kind, self.loose))
+        _require(_are_features(self.features, len(self.levels) + 2, self.typical), self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OneHot, (self.levels, self.kind, self.features)
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return OneHot, (self.levels, self.kind, self.features, self.loose, self.typical)
 
     @property
     def width(self) -> int:
-        return int(self.features.max()) + 1
+        return _width(self.features)
 
     def names(self, column: str) -> list[str]:
         levels = self.levels.tolist() if is_text(self.levels) else list(self.levels)
         named = dict(zip(self.features.tolist(), [*levels, "missing", "infrequent"], strict=True))
         return [f"{column}_{named[feature]!s}" for feature in range(self.width)]
 
-    def entries(self, column: Any, label: str) -> list[Entry]:
-        codes, seen = columns.distinct(column)
-        places: list[Any] = (
-            list(map(self._index.find, seen)) if len(self.levels) else [-1] * len(seen)
-        )
-        if None in places:
-            places = self._search(seen, label)
-        return [_indicator(self.features[[*places, -2]][codes])]
-
-    def _search(self, seen: list[Any], label: str) -> list[int]:
-        """The places of values that may be levels in another type or spelling."""
-        kinds = {kind_of(value) for value in {type(value): value for value in seen}.values()}
-        narrow = all(isinstance(value, np.floating) for value in seen)
-        values = np.array(seen) if narrow else np.fromiter(seen, object)
-        if len(kinds) == 1:
-            checks.check_same_kind(label, as_levels(values), kinds.pop(), self.levels, self.kind)
-        return positions(values, self.levels).tolist()
+    def entries(self, column: Column, label: str) -> list[Entry]:
+        codes, places = self._vocabulary.positions(column, label)
+        return _indicators(self.features[[*places, -2]][codes], self.typical)
 
 
 @dataclass(frozen=True, eq=False)
 class Dated(ColumnEncoding):
-    """A trend, and for some parts of the calendar the feature, or -1, of each value."""
+    """A trend, and for some parts of the calendar the feature of each value, as in a `OneHot`.
+
+    A date in the year 9999 would flatten the trend, so there it counts as `latest`. If `fit` saw
+    such a date, they are `endless`, and the last feature flags them.
+    """
 
     trend: Standardised
     parts: dict[str, Array]
     zone: str | None
+    typical: dict[str, Array] | None = None
+    latest: float | None = None
+    endless: bool = False
+
+    def __post_init__(self) -> None:
+        _require(self.zone is None or is_zone(self.zone), self)
+        _require(math.isfinite(self.latest or 0) and self.endless in (False, True), self)
+        for part, features in self.parts.items():
+            _require(part in CALENDAR, self)
+            _require(_are_features(features, _CALENDAR_PLACES, self._typical(part)), self)
+            _require((features[len(CALENDAR[part]) :] < 0).all(), self)
 
     @property
     def width(self) -> int:
-        return self.trend.width + sum(int(part.max()) + 1 for part in self.parts.values())
+        return self.trend.width + sum(map(_width, self.parts.values())) + self.endless
 
     @property
     def entries_per_row(self) -> int:
         return 1 + len(self.parts)
 
     def names(self, column: str) -> list[str]:
-        return [f"{column}_trend", f"{column}_missing"][: self.trend.width] + [
-            f"{column}_{part}_{columns.CALENDAR[part][place]}"
+        calendar = [
+            f"{column}_{part}_{CALENDAR[part][place]}"
             for part, features in self.parts.items()
             for place in np.flatnonzero(features >= 0)
         ]
+        trend = [f"{column}_trend", f"{column}_missing"][: self.trend.width]
+        return [*trend, *calendar, *[f"{column}_never"] * self.endless]
 
-    def entries(self, column: Any, label: str) -> list[Entry]:
-        dates, then = columns.as_dates(column), _dates_in(self.zone)
-        if dates is None or (dates.tz is None) != (self.zone is None):
-            content = columns.content(column)
-            if content is None:
-                return self.trend.entries_of(np.full(len(column), np.nan), label)
-            checks.refuse_other_type(label, content if dates is None else _dates_in(dates.tz), then)
-        seconds, places = columns.split_dates(dates, self.zone)
-        found = self.trend.entries_of((seconds - self.trend.mean) / self.trend.scale, label)
-        first = self.trend.width
+    def entries(self, column: Column, label: str) -> list[Entry]:
+        dates = read_times(column, label, LOCAL_DATES if self.zone is None else INSTANTS)
+        seconds, places = dates.seconds(), dates.calendar(self.zone)
+        never = seconds >= NEVER
+        if self.latest is not None:
+            seconds[never] = self.latest
+        found, first = self.trend.entries_of(seconds, label), self.trend.width
         for part, features in self.parts.items():
-            chosen, values = _indicator(features[places[part]])
-            found.append((first + chosen, values))
-            first += int(features.max()) + 1
-        return found
+            chosen = _indicators(features[places[part]], self._typical(part))
+            found += [(first + feature, values) for feature, values in chosen]
+            first += _width(features)
+        return [*found, (first, never)] if self.endless else found
+
+    def _typical(self, part: str) -> Array | None:
+        return self.typical.get(part) if self.typical else None
 
 
 @dataclass(frozen=True, eq=False)
 class Hashed(ColumnEncoding):
-    """Free text, as counts of hashed words and pairs of words, scaled to unit length."""
+    """Free text, as counts of hashed words and pairs of words, scaled to unit length.
+
+    With `marks`, a word goes on through combining marks, such as the vowels of Indian scripts.
+    """
 
     n_features: int
+    marks: bool = False
+
+    def __post_init__(self) -> None:
+        _require(self.n_features > 0, self)
 
     @property
     def width(self) -> int:
@@ -190,18 +218,17 @@ class Hashed(ColumnEncoding):
     def names(self, column: str) -> list[str]:
         return [f"{column}_hash_{feature}" for feature in range(self.n_features)]
 
-    def matrix(self, column: Any, dtype: str) -> Matrix:
+    def entries(self, column: Column, label: str) -> list[Entry]:
         from sklearn.feature_extraction.text import HashingVectorizer
 
-        codes, seen = columns.distinct(column)
+        codes, seen = distinct(column)
         hasher = HashingVectorizer(
-            n_features=self.n_features,
-            ngram_range=(1, 2),
-            alternate_sign=False,
-            dtype=np.dtype(dtype).type,
+            n_features=self.n_features, ngram_range=(1, 2), alternate_sign=False
         )
+        if self.marks:
+            hasher.tokenizer, hasher.token_pattern = _words, None
         texts = [value if isinstance(value, str | bytes) else str(value) for value in seen]
-        return sp.csr_array(hasher.transform([*texts, ""]))[codes]
+        return [(0, sp.csr_array(hasher.transform([*texts, ""]))[codes])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,76 +241,55 @@ class Encoding:
     starts: list[int] = field(init=False, repr=False)  # of each column's features, and their end
 
     def __post_init__(self) -> None:
+        _require(self.dtype in ("float32", "float64"), self)
+        _require(not (self.dense and any(isinstance(each, Hashed) for each in self.columns)), self)
         widths = [column.width for column in self.columns]
         if sum(widths) > np.iinfo(np.int32).max:
             raise ValueError(f"A table may have 2**31 - 1 features at most, not {sum(widths):,}.")
         object.__setattr__(self, "starts", np.cumsum([0, *widths]).tolist())
 
 
-@dataclass(frozen=True)
-class EncodeRows:
-    """The function from side-by-side chunks to their features."""
-
-    encoding: Encoding
-    schema: Schema
-
-    def empty_result(self) -> Matrix:
-        shape, dtype = (0, self.encoding.starts[-1]), self.encoding.dtype
-        return np.empty(shape, dtype) if self.encoding.dense else sp.csr_array(shape, dtype=dtype)
-
-    def __call__(self, band: list[Any]) -> Matrix:
-        if not band[0].shape[0]:
-            return self.empty_result()
-        arrays = columns.columns_of(band)
-        checks.check_columns(band[0], len(arrays), self.schema)
-        return self.of_columns(arrays)
-
-    def of_columns(self, arrays: list[Any]) -> Matrix:
-        encoding, n_rows = self.encoding, len(arrays[0])
-        entries: list[Entry] = []
-        texts = []
-        for index, (column, array) in enumerate(zip(encoding.columns, arrays, strict=True)):
-            start = encoding.starts[index]
-            if isinstance(column, Hashed):
-                texts.append((start, column.matrix(array, encoding.dtype)))
-            for feature, values in column.entries(array, self.schema.label(index)):
-                entries.append((start + feature, values))
-        shape = n_rows, encoding.starts[-1]
-        if encoding.dense:
-            return _dense(entries, shape, encoding.dtype)
-        matrix = _sparse(entries, shape, encoding.dtype)
-        for start, words in texts:
-            matrix += sp.csr_array((words.data, words.indices + start, words.indptr), shape)
-        return matrix
+def _width(features: Array) -> int:
+    return max(int(features.max()) + 1, 0)
 
 
-def _indicator(features: Array) -> tuple[Array, Array]:
-    return features, features >= 0
+def _indicators(features: Array, typical: Array | None) -> list[Entry]:
+    entries: list[Entry] = [(features, features >= 0)]
+    if typical is not None and (averaged := features == AVERAGE).any():
+        mean = np.bincount(typical[typical >= 0], minlength=1) / len(typical)
+        entries.append((0, sp.csr_array([np.zeros_like(mean), mean])[averaged.astype(np.intp)]))
+    return entries
 
 
-def _dates_in(zone: Any) -> str:
-    return "dates" if zone is None else "dates with a time zone"
+def _words(text: str) -> list[str]:
+    if text.isascii():
+        return re.findall(r"\w\w+", text)
+    return _word_with_marks().findall(unicodedata.normalize("NFC", text))
 
 
-def _dense(entries: list[Entry], shape: tuple[int, int], dtype: str) -> Matrix:
-    matrix = np.zeros(shape, dtype)
-    for feature, values in entries:
-        if isinstance(feature, int):
-            matrix[:, feature] = values
-        else:
-            (rows,) = values.nonzero()
-            matrix[rows, feature[rows]] = 1
-    return matrix
+@cache
+def _word_with_marks() -> re.Pattern[str]:
+    scripts = map(chr, range(0x20000))  # later planes hold only ideographs and tags
+    marks = "".join(each for each in scripts if unicodedata.category(each).startswith("M"))
+    return re.compile(rf"\w[\w{marks}]+")
 
 
-def _sparse(entries: list[Entry], shape: tuple[int, int], dtype: str) -> Matrix:
-    features = np.empty((len(entries), shape[0]), np.int32)
-    values = np.empty(features.shape, dtype)
-    for slot, entry in enumerate(entries):
-        features[slot], values[slot] = entry
-    stored = (values != 0).T
-    starts = np.zeros(shape[0] + 1, sp.get_index_dtype(maxval=values.size))
-    np.cumsum(stored.sum(axis=1), out=starts[1:])
-    matrix = sp.csr_array((values.T[stored], features.T[stored], starts), shape)
-    matrix.has_canonical_format = True
-    return matrix
+def _are_features(features: Array, length: int, typical: Array | None) -> bool:
+    """Whether these number some features from 0 with no gaps, and `typical` is among them."""
+    if features.shape != (length,) or features.dtype != np.int32:
+        return False
+    used = np.unique(features[features >= 0])
+    if not np.array_equal(used, np.arange(len(used))):
+        return False
+    if typical is None:
+        return bool(features.min() >= NO_FEATURE)
+    if typical.ndim != 1 or typical.dtype != np.int32 or not len(typical):
+        return False
+    return bool(
+        features.min() >= AVERAGE and NO_FEATURE <= typical.min() <= typical.max() < len(used)
+    )
+
+
+def _require(holds: object, record: object) -> None:
+    if not holds:
+        raise ValueError(f"the fields of a {type(record).__name__} record do not fit together")

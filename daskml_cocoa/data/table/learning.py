@@ -1,39 +1,45 @@
 """From the summary of a whole table to the way each of its columns is encoded."""
 
-import heapq
 import math
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import checks
-from daskml_cocoa.data.levels import (
-    BOOLEANS,
-    NUMBERS,
-    STRINGS,
-    deduplicate,
-    exact_array,
-    positions,
-    spell_booleans,
-)
+from daskml_cocoa.data.columns.spelling import FLAGS, LEVELS, PROSE
+from daskml_cocoa.data.columns.summary import ColumnSummary
+from daskml_cocoa.data.columns.times import CALENDAR, INSTANTS, LOCAL_DATES, NEVER, common_zone
+from daskml_cocoa.data.columns.vocabulary import Vocabulary, count_levels, most_frequent
+from daskml_cocoa.data.levels import NUMBERS
 from daskml_cocoa.data.schema import Schema
 
-from . import columns
-from .encoding import ColumnEncoding, Dated, Encoding, Hashed, Ignored, OneHot, Standardised
-from .summary import DATE_TEXT, ColumnSummary, TableSummary
+from .encoding import (
+    AVERAGE,
+    NO_FEATURE,
+    ColumnEncoding,
+    Dated,
+    Encoding,
+    Hashed,
+    Ignored,
+    OneHot,
+    Standardised,
+)
+from .summary import TableSummary
 
-# By default a level is rare if it has fewer rows than both of these.
+#: By default a level is rare if it has fewer rows than both of these.
 _RARE_ROWS, _RARE_SHARE = 10, 0.01
+#: Fewer rows than this, which may all be slips, must not set the price of every unseen level.
+_LEAST_POOL = 5
+#: An average level is spread over this many frequent ones at most, as each takes an entry.
+_TYPICAL_LEVELS = 128
 _DENSE_SHARE = 0.5  # of its entries that a dense result stores
-
-
-class Learned(NamedTuple):
-    encoding: Encoding
-    numeric_text: dict[int, tuple[str, ...]]  # some levels of each column that may be amounts
+#: How far apart rounding may leave equal numbers, relative to their size, by the bytes of a float.
+#: That is a few dozen operations in float64. float32 has too few digits to spare more than a few.
+_ROUNDING = {4: 4 * 2.0**-23, 8: 32 * 2.0**-52}
 
 
 @dataclass(frozen=True)
@@ -49,113 +55,106 @@ class Rules:
 
     def prune(self, table: TableSummary) -> TableSummary:
         """Forget the levels that cannot be kept. The counts must be over all rows."""
-        return table.with_counts([self._frequent(c.counts, table.n_rows) for c in table.columns])
+        least = self._least_rows(table.n_rows, repeated=True)
+        limit = self.max_categories
+        return table.with_counts([most_frequent(c.counts, limit, least) for c in table.columns])
 
-    def learn(self, table: TableSummary) -> Learned:
+    def learn(self, table: TableSummary) -> Encoding:
         checks.check_not_empty(table.n_rows, self.schema.n_features)
         found = [self._column(at, column, table.n_rows) for at, column in enumerate(table.columns)]
         stored = sum(each.entries_per_row for each in found)
-        dense = not self.text and stored >= _DENSE_SHARE * sum(each.width for each in found)
-        numbers = [c.float_sizes for c in table.columns if columns.NUMBERS in c.contents]
-        dtype = "float32" if set(numbers) == {frozenset({4})} else "float64"
-        doubtful = {
-            index: column.numeric_text
-            for index, column in enumerate(table.columns)
-            if column.numeric_text and isinstance(found[index], OneHot)
+        dense = stored >= _DENSE_SHARE * sum(each.width for each in found)
+        dense &= not any(isinstance(each, Hashed) for each in found)
+        sizes = {
+            column.float_sizes
+            for column, each in zip(table.columns, found, strict=True)
+            if isinstance(each, Standardised) and each.content == NUMBERS
         }
-        return Learned(Encoding(found, dense, dtype), doubtful)
+        return Encoding(found, dense, "float32" if sizes == {frozenset({4})} else "float64")
 
     def _column(self, index: int, column: ColumnSummary, n_rows: int) -> ColumnEncoding:
-        label, contents = self.schema.label(index), column.contents
-        if index in self.text:
-            return Hashed(self.n_text_features)
-        if not contents:
+        label = self.schema.label(index)
+        meaning = PROSE if index in self.text else column.meaning(label)
+        if meaning is None:
             return Ignored()
-        if contents <= {columns.DATES, DATE_TEXT}:
-            return self._dated(column, n_rows, label)
-        if contents <= {columns.LEVELS, DATE_TEXT}:
+        if meaning == PROSE:
+            return Hashed(self.n_text_features, marks=True)
+        if meaning in (LOCAL_DATES, INSTANTS):
+            return self._dated(column, n_rows)
+        if meaning in (LEVELS, FLAGS):
             return self._one_hot(column, n_rows, label)
-        if len(contents) > 1:
-            first, second, *_ = sorted(contents)
-            checks.refuse_mixed(label, first, second)
-        return _standardised(column, n_rows, next(iter(contents)))
+        if column.infinite:
+            checks.refuse_infinity(label)
+        return _standardised(column, meaning, flagged=column.moments.weight < n_rows, n_rows=n_rows)
 
-    def _dated(self, column: ColumnSummary, n_rows: int, label: str) -> Dated:
-        if len(column.zones) > 1:
-            zones = ", ".join(sorted(zone or "none" for zone in column.zones))
-            raise ValueError(
-                f"Column {label} of X holds dates in several time zones ({zones}). Give it one."
-            )
-        parts = {}
-        for part, counts in zip(columns.CALENDAR, np.asarray(column.calendar), strict=True):
+    def _dated(self, column: ColumnSummary, n_rows: int) -> Dated:
+        flagged = column.moments.weight + column.n_never < n_rows
+        calendar = np.asarray(column.calendars)[int(len(column.zones) > 1)]
+        parts, typical = {}, {}
+        for part, counts in zip(CALENDAR, calendar, strict=True):
             if np.count_nonzero(counts) > 1:
-                parts[part] = self._features(np.append(counts, 0))
-        return Dated(_standardised(column, n_rows, columns.DATES), parts, *column.zones)
+                parts[part], own = self._features(np.append(counts, 0), self.drop is not None)
+                if own is not None:
+                    typical[part] = own
+                if flagged:  # a missing date has a feature of its own
+                    parts[part][-1] = NO_FEATURE
+        trend = _standardised(column, LOCAL_DATES, flagged, n_rows)
+        latest = column.highest if column.moments.weight else NEVER
+        zone = common_zone(column.zones)
+        return Dated(trend, parts, zone, typical or None, latest, column.n_never > 0)
 
     def _one_hot(self, column: ColumnSummary, n_rows: int, label: str) -> OneHot:
-        counts, kind = _canonical(column, label)
-        counts[None] = n_rows - column.n_present  # missing values compete like a level
-        kept = self._frequent(counts, n_rows)
+        counts, kind = count_levels(column, label)
+        least = self._least_rows(n_rows, repeated=self._repeats_seldom(counts, n_rows))
+        counts[None] = n_rows - column.n_labelled  # missing values compete like a level
+        kept = most_frequent(counts, self.max_categories, least)
         if kept.total() < n_rows and len(kept) == self.max_categories:
             kept.popitem()  # the least frequent makes room for the pool
         n_pooled, n_missing = n_rows - kept.total(), kept.pop(None, 0)
-        names = sorted(kept)
-        features = self._features(np.array([*(kept[name] for name in names), n_missing, n_pooled]))
+        thin = self.min_frequency is None and 0 < n_pooled < min(least, _LEAST_POOL)
+        rows = [*(kept[name] for name in sorted(kept)), n_missing, 0 if thin else n_pooled]
+        # A full set of indicators has its average at zero, unless rows there have pulled it away.
+        averaged = not rows[-1] and (thin or self.drop is not None)
+        features, typical = self._features(np.array(rows), averaged)
         if not n_missing:
             features[-2] = features[-1]
-        if kind != NUMBERS:
-            return OneHot(np.array(names, object), kind, features)
-        levels = exact_array(names)
-        if levels.dtype.kind == "f":
-            levels = levels.astype(f"f{min(column.float_sizes, default=8)}")
-        return OneHot(levels, kind, features)
+        known = Vocabulary.learn(kept, kind, min(column.float_sizes, default=8))
+        return OneHot(known.levels, kind, features, known.loose, typical)
 
-    def _frequent(self, counts: Counter[Any], n_rows: int) -> Counter[Any]:
-        """The levels that may be kept, most frequent first. Ties go by the levels' own order."""
-        least = self.min_frequency
-        if least is None:
-            least = min(_RARE_ROWS, _RARE_SHARE * n_rows)
-        elif not isinstance(least, Integral):
-            least *= n_rows
-        ranked = [
-            (-count, level is None, isinstance(level, str), level)
-            for level, count in counts.items()
-            if count and count >= least
-        ]
-        best = heapq.nsmallest(self.max_categories or len(ranked), ranked)
-        return Counter({level: -negated for negated, _, _, level in best})
+    def _least_rows(self, n_rows: int, repeated: bool = False) -> float:
+        """The rows that a level needs. With `repeated`, the default asks only that it repeats."""
+        if self.min_frequency is None:
+            return min(2 if repeated else _RARE_ROWS, _RARE_SHARE * n_rows)
+        return self.min_frequency * (1 if isinstance(self.min_frequency, Integral) else n_rows)
 
-    def _features(self, counts: Array) -> Array:
-        """The feature of each level with these counts, or -1 for the dropped and the absent."""
+    def _repeats_seldom(self, counts: Counter[Any], n_rows: int) -> bool:
+        """Whether most rows of the levels that repeat would be pooled, as in a table of counts."""
+        repeating = most_frequent(counts, self.max_categories, 2)
+        least = self._least_rows(n_rows)
+        return 2 * sum(n for n in repeating.values() if n < least) > repeating.total()
+
+    def _features(self, counts: Array, averaged: bool) -> tuple[Array, Array | None]:
+        """The feature of each level with these counts, and `typical` if the absent are averaged."""
         used = counts > 0
         if self.drop:
             used[np.argmax(used if self.drop == "first" else counts)] = False
-        return np.where(used, np.cumsum(used) - 1, -1).astype(np.int32)
+        features = np.where(used, np.cumsum(used) - 1, NO_FEATURE).astype(np.int32)
+        if not averaged:
+            return features, None
+        features[counts == 0] = AVERAGE
+        frequent = np.argsort(-counts, kind="stable")[
+            : min(_TYPICAL_LEVELS, np.count_nonzero(counts))
+        ]
+        return features, features[np.sort(frequent)]
 
 
-def _standardised(column: ColumnSummary, n_rows: int, content: str) -> Standardised:
-    flagged = column.n_present < n_rows
-    if column.lowest == column.highest:  # where rounding would give a deviation just above zero
-        return Standardised(content, float(column.lowest), 1.0, flagged)
+def _standardised(column: ColumnSummary, content: str, flagged: bool, n_rows: int) -> Standardised:
+    flagged, lowest, highest = bool(flagged), column.lowest, column.highest
+    if not column.moments.weight:  # dates that are all in the year 9999
+        return Standardised(content, NEVER, 1.0, flagged)
+    if lowest == highest:  # where rounding would give a deviation just above zero
+        return Standardised(content, lowest, 1.0, flagged)
+    if highest - lowest <= _ROUNDING[min(column.float_sizes)] * max(-lowest, highest):
+        return Standardised(content, float(column.moments.mean), math.inf, flagged)
     scale = math.sqrt(column.moments.squares / n_rows)  # imputed rows count, and add nothing
     return Standardised(content, float(column.moments.mean), scale or 1.0, flagged)
-
-
-def _canonical(column: ColumnSummary, label: str) -> tuple[Counter[Any], str]:
-    """The counts with one spelling of each level, and the levels' kind."""
-    kind, seen = min(column.kinds - {STRINGS}, default=STRINGS), list(column.counts)
-    if NUMBERS in column.kinds and len(column.kinds) > 1:
-        checks.refuse_mixed(label, NUMBERS, min(column.kinds - {NUMBERS}))
-    if kind == STRINGS and spell_booleans(seen):
-        kind, spelled = NUMBERS, [bool(BOOLEANS[text]) for text in seen]
-    elif kind == NUMBERS and len(column.float_sizes) > 1:
-        spelled = np.array(seen, f"f{min(column.float_sizes)}").tolist()
-    elif kind not in (NUMBERS, STRINGS) and seen:
-        levels = deduplicate(np.array(sorted(seen), object), kind)
-        spelled = levels[positions(np.array(seen, object), levels)].tolist()
-    else:
-        return column.counts.copy(), kind
-    counts = Counter[Any]()
-    for level, count in zip(spelled, column.counts.values(), strict=True):
-        counts[level] += count
-    return counts, kind

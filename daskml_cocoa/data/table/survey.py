@@ -17,12 +17,13 @@ from daskml_cocoa.data.lazy.rowwise import bands_of
 from daskml_cocoa.runtime.cluster.session import Session
 
 from . import summary
-from .learning import Learned, Rules
+from .encoding import Encoding
+from .learning import Rules
 
 _LEAST_GROUP = 8  # partitions whose summaries one task merges
 
 
-def survey(X: Data, rules: Rules) -> Learned:
+def survey(X: Data, rules: Rules) -> Encoding:
     """Summarise each partition of X where it lies, merge the summaries, and apply the rules."""
     summarise = partial(summary.summarise, rules.schema, rules.text)
     if not dask.is_dask_collection(X):

@@ -1,31 +1,74 @@
-"""Levels that a model has not trained on: those of a warm start's data, and those only declared."""
+"""Levels that no tree has learnt from: a warm start's, the merely declared, and the unused."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
-from daskml_cocoa.data import Dataset, Schema
-from daskml_cocoa.data.levels import BOOLEANS, as_levels, exact_array, is_text, positions, union
+from daskml_cocoa._pandas import column_arrays
+from daskml_cocoa._typing import Array, Data
+from daskml_cocoa.data import Dataset, Schema, inference
+from daskml_cocoa.data.columns import read
+from daskml_cocoa.data.columns.vocabulary import Vocabulary
+from daskml_cocoa.data.levels import BOOLEANS, as_levels, exact_array, is_text, union
 from daskml_cocoa.trees.model.forest import Forest
 
 from .binning import MAX_BINS
 
 Levels = Mapping[int, Array]  # by column
+Finder = Callable[[read.Column, Vocabulary], Array | None]
+
+#: So few unused levels are a vocabulary, such as of months, and an export to XGBoost needs them.
+_FEW_UNUSED = 20
 
 
 def with_new_levels(data: Dataset, forest: Forest) -> tuple[Schema, Forest]:
-    """The schema with the data's new levels added, and a forest that reads them as missing."""
+    """The schema with what is new in the data, and a forest that reads that as missing."""
     levels, sources = dict(data.schema.categories), {}
     for column, new in _collect(data, _new_levels).items():
         old = levels[column]
-        levels[column] = _appended(old, new)
+        levels[column] = _appended(old, new)[: inference.MAX_LEVELS]
         codes = np.arange(len(levels[column]))
         sources[column] = np.where(codes < len(old), codes, -1)
-    return replace(data.schema, categories=levels), forest.recoded(sources)
+    data.learn_columns(inference.summarise(data.schema.blank, data.map_chunks))
+    schema = replace(data.schema, categories=data.schema.categories | levels, withheld=())
+    return schema, forest.recoded(sources)
+
+
+def without_unused_levels(
+    schema: Schema, forest: Forest, declared: Levels
+) -> tuple[Schema, Forest, Levels]:
+    """The same model for storing, without the levels of a column of names or addresses.
+
+    That is one in which most levels go the way of a missing value in every tree.
+    """
+    sources = {}
+    for column, used in _used_levels(schema, forest).items():
+        n_unused = max(len(used), len(declared.get(column, ()))) - used.sum()
+        if n_unused > max(_FEW_UNUSED, used.sum()):
+            sources[column] = np.flatnonzero(used)
+    if not sources:
+        return schema, forest, declared
+    kept = {column: schema.categories[column][codes] for column, codes in sources.items()}
+    withheld = tuple(sorted({*schema.withheld, *sources}))
+    return (
+        replace(schema, categories=schema.categories | kept, withheld=withheld),
+        forest.recoded(sources),
+        {column: levels for column, levels in declared.items() if column not in sources},
+    )
+
+
+def _used_levels(schema: Schema, forest: Forest) -> dict[int, Array]:
+    """For each level, whether some split tells it from a missing value."""
+    used = {column: np.zeros(len(levels), bool) for column, levels in schema.categories.items()}
+    starts = forest.category_starts
+    for node in np.flatnonzero(np.isin(forest.feature, list(used))):
+        own = used[forest.feature[node]]
+        goes_right = np.zeros(len(own), bool)
+        goes_right[forest.categories[starts[node] : starts[node + 1]]] = True
+        own |= goes_right != forest.missing_right[node]
+    return used
 
 
 def declared_levels(data: Dataset, earlier: Levels) -> dict[int, Array]:
@@ -36,26 +79,30 @@ def declared_levels(data: Dataset, earlier: Levels) -> dict[int, Array]:
     return declared
 
 
-def _collect(data: Dataset, find: Callable[[Any, Array], Array | None]) -> dict[int, Array]:
+def _collect(data: Dataset, find: Finder) -> dict[int, Array]:
     """For each categorical column, the union of what `find` returns in each partition."""
     categories = data.schema.categories
     if not categories:
         return {}
-    found = data.map_chunks(partial(_in_table, find, categories))
+    found = data.map_chunks(partial(_in_table, find, data.schema))
     parts = {column: [each[column] for each in found if column in each] for column in categories}
     return {column: union(own) for column, own in parts.items() if own}
 
 
-def _in_table(find: Callable[..., Array | None], categories: Levels, table: Any) -> Levels:
+def _in_table(find: Finder, schema: Schema, table: Data) -> Levels:
     if not len(table):  # an empty partition's types are only Dask's guess
         return {}
-    found = {column: find(table.iloc[:, column], known) for column, known in categories.items()}
+    columns = column_arrays(table)
+    found = {at: find(columns[at], known) for at, known in schema.vocabularies.items()}
     return {column: new for column, new in found.items() if new is not None and len(new)}
 
 
-def _new_levels(column: Any, known: Array) -> Array:
-    _, seen = column.factorize()
-    new = as_levels(seen[positions(seen, known) < 0])
+def _new_levels(column: read.Column, vocabulary: Vocabulary) -> Array:
+    found, known = read.Levels(*read.distinct(column)), vocabulary.levels
+    places = zip(found.values, vocabulary.places(found, ""), strict=True)
+    new = as_levels(np.fromiter((value for value, place in places if place < 0), object))
+    if not len(new):
+        return new
     if not len(known) or is_text(new) == is_text(known):
         return new
     # Only booleans may be numbers in one fit and text in another.
@@ -64,8 +111,8 @@ def _new_levels(column: Any, known: Array) -> Array:
     return np.array([BOOLEANS[level] for level in new])
 
 
-def _declared_levels(column: Any, known: Array) -> Array | None:
-    declared = getattr(column.dtype, "categories", None)
+def _declared_levels(column: read.Column, vocabulary: Vocabulary) -> Array | None:
+    declared, known = read.declared_levels(column), vocabulary.levels
     if declared is None or not len(known):  # no tree splits a column that has no values
         return None
     if declared.inferred_type != ("string" if is_text(known) else "integer"):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daskml_cocoa import GBDTRegressor, load_model
-from daskml_cocoa.data.table.times import to_seconds
+from daskml_cocoa.data.columns.read import read
 from tests.trees.helpers import assert_same_forest
 
 days = pd.Series(np.arange(200.0)).mask(lambda days: (days < 50) | (days % 9 == 0))
@@ -45,7 +45,7 @@ def test_times_are_seconds_in_any_unit_zone_or_container(kind, tmp_path):
         found = load_model(tmp_path / "model").predict(df)
         np.testing.assert_array_equal(found, expected.predict(seconds))
         assert_same_forest(model.fit(df, y, eval_set=[(df[:9], y[:9])]), expected)
-    others = {"numbers": days, "strings": local.astype(str)} | {k: v[0] for k, v in FORMS.items()}
+    others = {"numbers": days, "strings": days.astype(str)} | {k: v[0] for k, v in FORMS.items()}
     for name in others.keys() - {kind}:
         with pytest.raises(ValueError, match=f"Column 't' of X holds {name}.*held {kind} in fit"):
             model.predict(table(others[name]))
@@ -64,6 +64,6 @@ def test_partitions_must_agree_on_having_a_zone():
 @given(st.integers(-(9 * 10**12), 9 * 10**12))
 def test_no_unit_rounds_differently(milliseconds):
     column = pd.Series(np.array([milliseconds], "M8[ms]"))
-    (found,) = {to_seconds(column.dt.as_unit(unit))[0] for unit in ("ms", "us", "ns")}
+    (found,) = {read(column.dt.as_unit(unit).array).seconds()[0] for unit in ("ms", "us", "ns")}
     expected = column[0].to_pydatetime().replace(tzinfo=datetime.UTC).timestamp()
     assert found == pytest.approx(expected, abs=1e-5)

@@ -1,0 +1,208 @@
+"""Whether text stands for numbers or dates, as it does in any CSV file, or for levels."""
+
+import datetime
+import re
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.data.levels import BOOLEANS, NUMBERS
+
+from .times import INSTANTS, LOCAL_DATES, Times
+
+FLAGS, LEVELS, PROSE = "booleans", "strings or categories", "free text"
+
+#: So few values lose nothing as levels if they repeat. School grades have 15.
+_FEW = 20
+#: Distinct values from which shares are judged, to within about 1.5%.
+_SAMPLE = 1000
+#: A column is "mostly" numbers or dates with this share of its distinct values.
+_MOSTLY = 0.8
+#: Amounts have a "0.0" beside a "0" by accident. Codes have such spellings throughout.
+_CODED_SHARE = 0.01
+#: Beyond this share, values such as "V45.81" are no slips among amounts.
+_IDENTIFIER_SHARE = 0.05
+
+_DAY = r"(?:0?[1-9]|[12]\d|3[01])"
+_TWO_DIGIT_DAY = r"(?:0[1-9]|[12]\d|3[01])"
+_MONTH = (
+    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_ISO_DAY = rf"\d{{4}}[-/](?:0[1-9]|1[0-2])[-/]{_TWO_DIGIT_DAY}"
+_ISO_TIME = r"[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
+_OTHER_DAY = "|".join(
+    [
+        rf"{_DAY}[-/.]{_DAY}[-/.](?:1[89]|2\d|99)\d\d",
+        rf"{_DAY}/{_DAY}/\d\d|{_TWO_DIGIT_DAY}[-.]{_TWO_DIGIT_DAY}[-.]\d\d",
+        rf"(?:1[89]|2\d)\d\d[-/.]{_DAY}[-/.]{_DAY}",
+        rf"{_DAY}(?:st|nd|rd|th)?[-/ ]?{_MONTH}[-/, ]*\d\d(?:\d\d)?",
+        rf"(?:{_MONTH}[-/ ]+{_DAY}(?:st|nd|rd|th)?[-/, ]+|{_MONTH},? )\d\d(?:\d\d)?",
+    ]
+)
+_GROUPED = (
+    r"\d{1,3}(?:,\d{2,3})*,\d{3}(?:\.\d+)?|\d+,\d+|\d{1,3}(?:\.\d{3})+,\d+"
+    r"|\d{1,3}(?:[ '\u2019\xa0\u202f]\d{3})+[.,]\d+"
+)
+_AMOUNT = rf"[-+\u2212]?(?:{_GROUPED}|\d+\.?\d*|\.\d+)"
+_MONEY = r"(?:[A-Z]{0,2}[$\xa2-\xa5\u20a0-\u20bf]|USD|EUR|GBP) ?"
+_ENTRY = r"(?:np\.\w+\()?[-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf)\)?"
+_ENTRIES = rf"\s*{_ENTRY}(?:[,\s]+{_ENTRY})+\s*"
+# The first form that matches the whole of a value is its own.
+_FORMS = {
+    "blank": r"|nan|NaN|NAN|NaT",
+    "flag": "|".join(BOOLEANS),
+    "padded": r"[-+]?0\d+(?:\.\d*)?",
+    "whole": r"[-+]?(?:\d+|(?i:inf|infinity))",
+    "decimal": r"[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]\d+)",  # "12e45" is a code
+    "date": rf"{_ISO_DAY}(?:{_ISO_TIME})?",
+    "instant": rf"{_ISO_DAY}{_ISO_TIME} ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)",
+    "other_date": rf"(?:[A-Za-z]{{3,9}},? )?(?:{_OTHER_DAY})(?:[,:]?[ T]?\d\d?:\d\d.{{0,24}})?",
+    "amount": (
+        rf"[-+]?{_MONEY}{_AMOUNT}|{_AMOUNT} ?(?:%|{_MONEY})|[-+]?(?:{_GROUPED})"
+        rf"|(?:{_MONEY})?\((?:{_MONEY})?{_AMOUNT}%?\)|\u2212{_AMOUNT}"
+    ),
+    "duration": r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?",
+    "vector": rf"\[{_ENTRIES}\]|\({_ENTRIES}\)",
+    "prose": r"\S+\s+\S+\s+\S+\s.+",
+    "word": r"\D+|#.*|[<>~]=? ?[\d.]+|\d+\+",  # such as "?", "#DIV/0!" and "<5"
+    "identifier": r".+",
+}
+_FORM = re.compile(
+    "|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items()), re.DOTALL | re.ASCII
+)
+_WORDS = {**BOOLEANS, "": np.nan, "NaT": np.nan}
+_NUMERALS = frozenset({"padded", "whole", "decimal"})
+_READABLE = {FLAGS: {"flag"}, NUMBERS: _NUMERALS, LOCAL_DATES: {"date"}, INSTANTS: {"instant"}}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The forms of a column's distinct texts. It is the same however the rows are divided."""
+
+    examples: Mapping[str, str] = field(default_factory=dict)  # the least text of each form
+    sample: tuple[tuple[int, str], ...] = ()  # the texts with the lowest hashes, after those
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "Spelling":
+        examples: dict[str, str] = {}
+        for text, form in zip(texts, map(_form, texts), strict=True):
+            if form != "blank" and text <= examples.get(form, text):
+                examples[form] = text
+        hashes = np.fromiter(map(_hash, texts), np.int64, len(texts))
+        limit = np.partition(hashes, _SAMPLE)[_SAMPLE] if len(texts) > _SAMPLE else np.inf
+        sample = {(int(hashes[at]), texts[at]) for at in np.flatnonzero(hashes <= limit).tolist()}
+        return cls(examples, tuple(sorted(sample)[:_SAMPLE]))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Spelling"]) -> "Spelling":
+        examples = sorted((pair for part in parts for pair in part.examples.items()), reverse=True)
+        sample = sorted({pair for part in parts for pair in part.sample})
+        return cls(dict(examples), tuple(sample[:_SAMPLE]))
+
+    @property
+    def readable_as(self) -> str | None:
+        """What all of the text can be read as, if anything."""
+        forms = self.examples.keys()
+        return next((kind for kind, own in _READABLE.items() if forms and forms <= own), None)
+
+    def is_few(self, n_rows: int) -> bool:
+        return len(self.sample) <= min(_FEW, n_rows / 2)
+
+    def meaning(self, n_rows: int, label: str) -> str:
+        """What the text stands for. Numbers and dates that cannot be read safely are refused."""
+        readable = self.readable_as
+        if readable not in (None, NUMBERS):
+            return str(readable)
+        if self.is_few(n_rows) or not self.examples:
+            return LEVELS
+        texts = {text.strip() for _, text in self.sample}
+        forms = Counter(map(_form, texts))
+        del forms["blank"]
+
+        def share(*wanted: str) -> float:
+            return sum(forms[form] for form in wanted) / forms.total()
+
+        numerals = [text for text in texts if _form(text) in _NUMERALS]
+        n_coded = forms["padded"] + len(numerals) - len(set(map(_exact, numerals)))
+        coded = n_coded >= _CODED_SHARE * len(texts) or share("identifier") > _IDENTIFIER_SHARE
+        if readable == NUMBERS:
+            return NUMBERS if "decimal" in self.examples and not coded else LEVELS
+        if share("vector") >= _MOSTLY:
+            self._refuse(label, "vectors", ["vector"], "Give each entry a column of its own")
+        if len(self.sample) <= _FEW:
+            return LEVELS
+        if share("date", "instant", "other_date") >= _MOSTLY:
+            usual = max(("date", "instant"), key=forms.__getitem__)
+            self._refuse(label, "dates", self._other_than({usual}), "Convert it with to_datetime")
+        if share("duration") >= _MOSTLY:
+            self._refuse(label, "durations", ["duration"], "Convert it with to_timedelta")
+        # Whole numbers beside any such value as "60601-1234" are identifiers themselves.
+        coded |= "identifier" in self.examples and not (forms["decimal"] or forms["amount"])
+        if share("amount", *_NUMERALS) >= _MOSTLY and not coded:
+            remedy = "Convert it to numbers, for example with str.replace and to_numeric"
+            self._refuse(label, NUMBERS, self._other_than(_NUMERALS), remedy)
+        return PROSE if share("prose") >= 0.5 and self._n_distinct() > n_rows / 2 else LEVELS
+
+    def _n_distinct(self) -> float:
+        """Beyond the sample, an estimate from how closely its hashes lie."""
+        if len(self.sample) < _SAMPLE:
+            return len(self.sample)
+        return _SAMPLE * 2**32 / (self.sample[-1][0] + 1)
+
+    def _other_than(self, forms: frozenset[str] | set[str]) -> list[str]:
+        return [form for form in _FORMS if form in self.examples and form not in forms]
+
+    def _refuse(self, label: str, what: str, forms: list[str], remedy: str) -> NoReturn:
+        raise ValueError(
+            f"Column {label} of X seems to hold {what}, but a cell such as "
+            f"{self.examples[forms[0]][:60]!r} cannot be read safely. {remedy}, or use "
+            'astype("category") if its values are only labels.'
+        )
+
+
+def parse_numbers(texts: Sequence[str]) -> Array:
+    """Blanks are NaN, and the words for true and false 1 and 0. Other words are a ValueError."""
+    return np.array([_WORDS[t] if t in _WORDS else float(t) for t in map(str.strip, texts)], float)
+
+
+def parse_dates(texts: Sequence[str]) -> Times | None:
+    """None unless all are blank or ISO 8601 dates, either all with an offset or all without."""
+    dates = []
+    for text, form in zip(texts, map(_form, texts), strict=True):
+        if form not in ("blank", "date", "instant"):
+            return None
+        dates.append(None if form == "blank" else _date(text))
+    return Times.of_objects(dates)
+
+
+def _form(text: str) -> str:
+    match = _FORM.fullmatch(text.strip())
+    assert match is not None
+    if match.lastgroup in ("date", "instant"):
+        try:
+            _date(text)
+        except ValueError:  # such as the thirtieth of February
+            return "other_date"
+    return str(match.lastgroup)
+
+
+def _date(text: str) -> datetime.datetime:
+    text = text.strip().replace("/", "-").replace("UTC", "Z")
+    return datetime.datetime.fromisoformat(text[:11] + text[11:].replace(" ", ""))
+
+
+def _exact(numeral: str) -> int | float:
+    """Long identifiers have more digits than a float."""
+    return int(numeral) if numeral.isdigit() and len(numeral) < 100 else float(numeral)
+
+
+def _hash(text: str) -> int:
+    """The same in every process, and for "1.1" and "1.10", so that both are sampled or neither."""
+    code = zlib.crc32(text.strip().rstrip("0.").encode(errors="replace"))
+    return code * 2_654_435_761 & 0xFFFFFFFF  # a checksum alone is far from uniform on like texts

@@ -1,0 +1,108 @@
+"""From the summaries of a table's partitions to the `Schema` by which a model reads it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+from daskml_cocoa._pandas import column_arrays
+from daskml_cocoa._typing import Data
+
+from .checks import refuse_unencoded
+from .columns.spelling import FLAGS, LEVELS, PROSE
+from .columns.summary import ColumnSummary
+from .columns.times import DURATIONS, INSTANTS, LOCAL_DATES
+from .columns.vocabulary import Vocabulary, count_levels, most_frequent
+from .convert import is_frame
+from .describe import FeatureSummary
+from .levels import NUMBERS
+from .schema import Schema
+
+#: A bin's number has 16 bits, and one bin is for missing values.
+MAX_LEVELS = (1 << 16) - 1
+
+Summaries = Mapping[int, ColumnSummary]
+MapChunks = Callable[[Callable[[Data], Summaries]], Sequence[Summaries]]
+
+
+def merge_columns(chunks: Sequence[FeatureSummary]) -> dict[int, ColumnSummary]:
+    """The whole of each column that is not numbers throughout."""
+    numeric = frozenset().union(*(chunk.numeric for chunk in chunks))
+    parts: dict[int, list[ColumnSummary]] = {}
+    for chunk in chunks:
+        for at, summary in chunk.summaries.items():
+            parts.setdefault(at, []).append(summary)
+    for at in numeric & parts.keys():
+        parts[at].append(ColumnSummary(frozenset({NUMBERS})))
+    blank = set(range(len(chunks[0].columns or ()))) - numeric - parts.keys()
+    merged = {at: ColumnSummary.merge(own) for at, own in parts.items()}
+    return dict(sorted((merged | dict.fromkeys(blank, ColumnSummary())).items()))
+
+
+def check_numeric(schema: Schema, columns: Summaries) -> None:
+    """Refuse the columns that a model of numbers cannot read."""
+    for at, column in columns.items():
+        meaning = column.meaning(schema.label(at))
+        if meaning not in (None, NUMBERS, FLAGS):
+            _refuse(schema.label(at), meaning, column)
+
+
+def with_columns(schema: Schema, columns: Summaries, map_chunks: MapChunks) -> Schema:
+    """The schema, reading these columns as trees should. It had no rule for them, or as blank."""
+    meanings = {at: _meaning(column, schema.label(at)) for at, column in columns.items()}
+
+    def holding(*wanted: str | None) -> list[int]:
+        return [at for at, meaning in meanings.items() if meaning in wanted]
+
+    uncounted = [at for at in holding(LEVELS) if not columns[at].is_counted]
+    columns = {**columns, **summarise(uncounted, map_chunks)}
+    found = {at: _vocabulary(columns[at], schema.label(at)) for at in holding(LEVELS)}
+    times = {at: str(meanings[at]) for at in holding(LOCAL_DATES, INSTANTS, DURATIONS)}
+    for at in holding(PROSE):
+        warnings.warn(
+            f"Column {schema.label(at)} of X holds free text, which trees cannot read, so it is "
+            "left out. To use its words, put TableEncoder before the model.",
+            stacklevel=2,
+        )
+    return replace(
+        schema,
+        categories=schema.categories | {at: each.levels for at, each in found.items()},
+        kinds=(schema.kinds or {}) | {at: str(each.kind) for at, each in found.items()},
+        times=(schema.times or {}) | times or None,
+        loose=(*schema.loose, *(at for at, each in found.items() if each.loose)),
+        blank=(*(at for at in schema.blank if at not in columns), *holding(None)),
+        unread=(*schema.unread, *holding(PROSE)),
+    )
+
+
+def summarise(columns: Sequence[int], map_chunks: MapChunks) -> dict[int, ColumnSummary]:
+    """Full summaries of some columns, from another look at every partition."""
+    parts = map_chunks(partial(_summarise, columns)) if columns else []
+    return {at: ColumnSummary.merge([part[at] for part in parts]) for at in columns}
+
+
+def _summarise(columns: Sequence[int], table: Data) -> Summaries:
+    arrays = column_arrays(table) if is_frame(table) and len(table) else []
+    return {at: ColumnSummary.of(arrays[at]) if arrays else ColumnSummary() for at in columns}
+
+
+def _meaning(column: ColumnSummary, label: str) -> str | None:
+    meaning = column.meaning(label)
+    # As levels, a few dates lose nothing to a tree, and can be exported.
+    few = column.is_text and column.spelling.is_few(column.n_labelled)
+    return LEVELS if few and meaning != FLAGS else meaning
+
+
+def _vocabulary(column: ColumnSummary, label: str) -> Vocabulary:
+    """The rarest levels are left out if need be, and so are read as missing."""
+    counts, kind = count_levels(column, label)
+    kept = counts if len(counts) <= MAX_LEVELS else most_frequent(counts, MAX_LEVELS)
+    return Vocabulary.learn(kept, kind, min(column.float_sizes, default=8))
+
+
+def _refuse(label: str, meaning: str | None, column: ColumnSummary) -> NoReturn:
+    if meaning in (LOCAL_DATES, INSTANTS, DURATIONS):
+        refuse_unencoded(label, "timedelta values" if meaning == DURATIONS else "datetime values")
+    amounts = column.is_text and column.spelling.readable_as == NUMBERS
+    refuse_unencoded(label, LEVELS, " If they are amounts, use astype(float)." if amounts else "")

@@ -1,0 +1,171 @@
+"""Text that stands for dates or amounts is read as those, or refused. Codes stay levels."""
+
+from decimal import Decimal
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+
+from daskml_cocoa import GBDTRegressor, Ridge, TableEncoder, load_model, save_model
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+N = 120
+STEPS = np.arange(N)
+Y = STEPS / N
+DAYS = pd.Series(pd.date_range("2022-01-01", periods=N, freq="29h"))
+AMOUNTS = pd.Series(STEPS * 12.25)
+MODELS = {
+    "trees": lambda: GBDTRegressor(n_estimators=3, min_child_weight=0),
+    "encoder": lambda: make_pipeline(TableEncoder(), Ridge()),
+}
+both = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+
+
+def table(column, n_partitions=None):
+    frame = pd.DataFrame({"c": column})
+    return dd.from_pandas(frame, n_partitions) if n_partitions else frame
+
+
+def predicted(model, X):
+    return dask.compute(model.predict(X))[0]
+
+
+def with_cell(column, value):
+    return pd.Series([*column[:-1], value], dtype=pd.Series(column).dtype)
+
+
+IN_INDIA = DAYS.dt.tz_localize("+05:30")
+SPELLED = {
+    "timestamps": (DAYS, DAYS.astype(str)),
+    "slashes": (DAYS.dt.floor("D"), DAYS.dt.strftime("%Y/%m/%d")),
+    "blanks": (with_cell(DAYS, pd.NaT), with_cell(DAYS.astype(str), " ")),
+    "UTC": (DAYS.dt.tz_localize("UTC"), DAYS.astype(str) + " UTC"),
+    "an offset": (IN_INDIA, IN_INDIA.astype(str)),
+    "never": (
+        pd.Series(np.append(DAYS[:-1].to_numpy("M8[s]"), np.datetime64("9999-12-31"))),
+        with_cell(DAYS.astype(str), "9999-12-31"),
+    ),
+    "decimals": (AMOUNTS, AMOUNTS.map(lambda amount: str(Decimal(amount)))),
+    "spaces": (with_cell(AMOUNTS, np.nan), with_cell(" " + AMOUNTS.astype(str) + " ", "")),
+    "one fraction": (with_cell(STEPS * 1.0, 0.5), with_cell(pd.Series(STEPS).astype(str), "0.5")),
+}
+
+
+@both
+@pytest.mark.parametrize("case", SPELLED)
+def test_text_is_what_it_spells_in_fit_and_later(model, case, tmp_path):
+    clean, text = SPELLED[case]
+    reference = model().fit(table(clean)[::2], Y[::2])
+    expected = reference.predict(table(clean))
+    assert np.corrcoef(expected[:-1], Y[:-1])[0, 1] > 0.9
+    assert_array_equal(reference.predict(table(text)), expected)
+    assert_allclose(reference.predict(table(text)[-1:]), expected[-1:])
+    expected = model().fit(table(clean), Y).predict(table(clean))
+    save_model(model().fit(table(text, 11), Y), tmp_path / "model")
+    for later in (table(text), table(clean)):
+        assert_allclose(load_model(tmp_path / "model").predict(later), expected, atol=1e-9)
+
+
+def test_a_plain_linear_model_reads_decimals_that_dask_made_text():
+    X = table(AMOUNTS.map(Decimal), 3)
+    assert_allclose(Ridge().fit(X, Y).predict(X).compute(), Y, atol=1e-6)
+    with pytest.raises(ValueError, match=r"Column 'c' .*astype\(float\)"):
+        Ridge().fit(table(STEPS.astype(str)), Y)
+
+
+AMBIGUOUS = {
+    "day first": (DAYS.dt.strftime("%d/%m/%Y"), "01/01/2022"),
+    "month's name": (DAYS.dt.strftime("%b %d, %Y"), "Apr 01, 2022"),
+    "thousands": ((AMOUNTS + 0.5).map("{:,.2f}".format), "1,005.00"),
+    "decimal comma": (AMOUNTS.astype(str).str.replace(".", ","), "0,0"),
+    "money": ([f"${step}" for step in STEPS], r"\$0"),
+    "percent": ([f"{step}%" for step in STEPS], "0%"),
+    "debit": (with_cell(STEPS.astype(str).tolist(), "(5)"), r"\(5\)"),
+    "unknown age": (with_cell(STEPS.astype(str).tolist(), "?"), r"\?"),
+    "spreadsheet": (with_cell(AMOUNTS.astype(str), "#DIV/0!"), "#DIV/0!"),
+    "unknown day": (with_cell(DAYS.astype(str), "?"), r"\?"),
+    "no such day": (with_cell(DAYS.astype(str), "2023-02-30"), "2023-02-30"),
+    "one zone": (with_cell(DAYS.astype(str), "2023-02-03 10:00Z"), "2023-02-03 10:00Z"),
+    "durations": ((DAYS - DAYS[0]).astype(str), "0 days 00:00:00"),
+    "vectors": ([np.array([step, 1.5]) for step in STEPS], r"\[.*\]"),
+}
+
+
+@both
+@pytest.mark.parametrize("case", AMBIGUOUS)
+def test_text_that_cannot_be_read_safely_is_refused_with_a_cell(model, case):
+    column, cell = AMBIGUOUS[case]
+    for n_partitions in (None, 11):
+        with pytest.raises(ValueError, match=f"Column 'c' .*'{cell}'.*astype\\(\"category\"\\)"):
+            model().fit(table(column, n_partitions), Y)
+
+
+CODES = {
+    "postcodes": [str(60601 + step) for step in range(40)],
+    "long postcodes": [*(str(60601 + step) for step in range(39)), "60601-1234"],
+    "identifiers": [f"60601-{1000 + step}" for step in range(40)],
+    "leading zeros": [f"{step + 80:03}.0" for step in range(40)],
+    "versions": [f"{major}.{minor}" for major in (1, 2) for minor in range(1, 21)],
+    "diagnoses": [f"{'V' * (step % 9 == 0)}{step + 100}.1" for step in range(40)],
+    "addresses": [f"10.0.{step}.1" for step in range(40)],
+    "grades": ["1", "2", "K", "3"],
+    "a few sizes": ["7.5", "8", "8.5", "?"],
+    "declared": pd.Categorical([f"${step}" for step in range(40)]),
+}
+
+
+@both
+@pytest.mark.parametrize("case", CODES)
+def test_codes_stay_levels(model, case):
+    codes = pd.Series(CODES[case]).repeat(12).reset_index(drop=True)
+    y = codes.index.to_numpy() // 12 % 2
+    expected = model().fit(table(codes.astype("category")), y).predict(table(codes))
+    assert_array_equal(expected > 0.5, y)
+    assert_allclose(model().fit(table(codes, 7), y).predict(table(codes)), expected, atol=1e-9)
+
+
+@both
+def test_many_codes_that_would_merge_are_found_across_partitions(model):
+    codes = [f"{major}.{minor}" for minor in (1, 2, 10) for major in range(4000)] * 2
+    y = np.tile(np.repeat([0, 0, 1], 4000), 2)
+    fitted = model().fit(table(codes, 2), y)
+    with pytest.raises(ValueError, match="'c' of X holds numbers, but held strings"):
+        fitted.predict(table([1.1]))
+    assert np.ptp(fitted.predict(table(["1000.1", "1000.10"]))) > 0 or model is MODELS["trees"]
+
+
+REVIEWS = [f"order {step} was {'great' if step % 2 else 'awful'}" for step in STEPS]
+
+
+@pytest.mark.parametrize("n_partitions", [None, 5])
+def test_the_encoder_reads_the_words_of_free_text(n_partitions):
+    model = MODELS["encoder"]().fit(table(REVIEWS, n_partitions), STEPS % 2)
+    assert_array_equal(model.predict(table(["it was awful", "it was great"])) > 0.5, [0, 1])
+
+
+def test_the_trees_leave_free_text_out_and_say_so():
+    X = table(REVIEWS).assign(x=Y)
+    with pytest.warns(UserWarning, match="Column 'c' of X holds free text"):
+        model = MODELS["trees"]().fit(dd.from_pandas(X, 3), Y)
+    expected = MODELS["trees"]().fit(X[["x"]], Y).predict(X[["x"]])
+    assert_array_equal(model.predict(X), expected)
+    assert_array_equal(model.predict(X[:1]), expected[:1])
+
+
+@both
+def test_long_names_that_repeat_are_levels(model):
+    names = [f"The {step % 40} Arms Public House" for step in range(600)]
+    y = np.arange(600) % 2
+    assert_array_equal(model().fit(table(names), y).predict(table(names)) > 0.5, y)
+
+
+def test_words_go_on_through_combining_marks():
+    X = table(["सेवा ठीक थी", "सेवा बुरी थी", "cafe\u0301 noir", "caf\xe9 noir"])
+    features = TableEncoder(text="c").fit_transform(X).toarray()
+    assert (features > 0).sum(axis=1).tolist() == [5, 5, 3, 3]  # words, and pairs of them
+    assert_array_equal(features[2], features[3])
