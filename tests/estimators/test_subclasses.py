@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import clone
 
 import daskml_cocoa
-from daskml_cocoa.estimators.persistence import ESTIMATORS
+from daskml_cocoa.estimators.stored import ESTIMATORS
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
