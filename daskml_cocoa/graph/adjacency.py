@@ -31,8 +31,10 @@ def opened(A: Data, additive: bool = True) -> Iterator[Dataset]:
                 f"{(data.n_rows, data.n_features)}. To build one from a list of edges, use "
                 "graph.from_edges."
             )
-        if data.schema.categories:
+        if not data.schema.is_numeric:
             raise ValueError("An adjacency matrix must hold numbers, not strings or categories.")
+        if data.infinite:
+            raise ValueError("The adjacency matrix contains infinity. Leave those edges out.")
         if data.n_rows > MAX_VERTICES:
             raise ValueError(f"A graph may have {MAX_VERTICES:,} vertices at most.")
         if not additive and is_dask_collection(A) and any(data.map_chunks(repeats.has_repeats)):
