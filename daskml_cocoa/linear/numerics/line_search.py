@@ -8,9 +8,10 @@ the very end, when values no longer differ.
 Solvers differ in what a *probe* costs them, and so in how many lengths each one tries.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,75 +39,89 @@ class Search:
 
 
 class _Trial(NamedTuple):
-    length: Array
-    slope: Array
-
-    def where(self, chosen: Array, other: "_Trial") -> "_Trial":
-        return _Trial(*np.where(chosen, self, other))
+    length: float
+    slope: float
 
 
-class _Bracket(NamedTuple):
-    """The trials that are nearest to each minimum, in order. Those not yet made are infinite."""
+_UNTRIED = _Trial(math.inf, math.inf)
 
-    before: _Trial
-    low: _Trial  # the longest whose slope is negative
-    high: _Trial
-    after: _Trial
 
-    @classmethod
-    def open(cls, first: Array) -> Self:
-        start, far = _Trial(np.zeros_like(first), first), _Trial(*np.full((2, len(first)), np.inf))
-        return cls(start, start, far, far)
+class _Bracket:
+    """One objective's search, with the four trials that are nearest to its minimum."""
 
-    def narrowed(self, lengths: Array, slopes: Array) -> "_Bracket":
-        """By trials inside it, with a row for each, in rising order."""
-        ends = np.array(self).swapaxes(0, 1)
-        trials = np.concatenate([ends[:, :2], [lengths, slopes], ends[:, 2:]], axis=1)
-        places = np.count_nonzero(slopes < 0, axis=0) + np.arange(4)[:, None]
-        return _Bracket(*map(_Trial, *trials[:, places, np.arange(places.shape[1])]))
+    def __init__(self, first: float, most: float, search: Search) -> None:
+        self._first, self._most, self._search = first, most, search
+        self._before = self._low = _Trial(0.0, first)  # the slope is negative up to `_low`
+        self._high = self._after = _UNTRIED
+        self.found = None if first < 0 else 0.0
 
-    @property
-    def closed(self) -> Array:
-        return self.high.length < np.inf
+    def narrow(self, lengths: list[float], slopes: list[float]) -> None:
+        """By trials inside it, in rising order. One that overflowed counts as too far."""
+        for length, slope in zip(lengths, slopes, strict=True):
+            trial = _Trial(length, math.inf if math.isnan(slope) else slope)
+            if length > self._high.length:
+                self._after = min(self._after, trial)
+            elif slope < 0:
+                self._before, self._low = self._low, trial
+            else:
+                self._after, self._high = self._high, trial
+        self.found = self._choice()
 
-    @property
-    def secant_share(self) -> Array:
-        """How far through the bracket the line between its ends has its zero."""
-        return np.fmax(self.low.slope / (self.low.slope - self.high.slope), 0)
+    def _choice(self) -> float | None:
+        low, high, search = self._low, self._high, self._search
+        # Only a step of `most` sets coefficients to zero, which is worth a small overshoot.
+        small_overshoot = high.length == self._most and high.slope <= -search.near * self._first
+        if low.length == self._most or small_overshoot:
+            return self._most
+        nearest = high if high.slope < -low.slope else low
+        steepness = abs(nearest.slope / self._first)
+        if steepness <= search.flat:
+            return nearest.length
+        if steepness <= search.near:
+            return self._onward() if high == _UNTRIED else self._at(self._secant())
+        return None
 
-    def at(self, share: Array) -> Array:
-        return self.low.length + share * (self.high.length - self.low.length)
+    def next_trials(self, probes: int) -> list[float]:
+        """Evenly spread, or if there is only one, at the secant's zero."""
+        width, low = self._search.width, self._low.length
+        if self.found is not None:
+            return [self.found] * width
+        if self._high == _UNTRIED:
+            return np.linspace(low, self._onward(), width + 1)[1:].tolist()
+        if width > 1:
+            return [self._at(k / (width + 1)) for k in range(1, width + 1)]
+        if probes % 2:
+            return [self._at(min(max(self._secant(), _SECANT_LIMITS[0]), _SECANT_LIMITS[1]))]
+        # The secant creeps where the slope bends sharply, so every other trial bisects.
+        return [self._at(0.5 if low else _RETREAT)]
 
-    def secant(self, most: float) -> Array:
-        """The zero between the ends, or while the slope still falls, that of the last two."""
-        before, low = self.before, self.low
-        growth = np.fmin(np.abs(low.slope / (before.slope - low.slope)), _MOST_GROWTH)
-        onward = low.length + (low.length - before.length) * growth
-        return np.fmin(np.where(self.closed, self.at(self.secant_share), onward), most)
-
-    def past_kink(self) -> Array:
+    def past_kink(self) -> float:
         """For a slope that is still steep at both ends, and so has a kink between them.
 
         The zero is just past the kink, on the line through the two trials that follow it. Only a
         step that gets there brings the row at the kink into the next Hessian.
         """
-        high, after = self.high, self.after
-        climb = (after.slope - high.slope) / (after.length - high.length)
-        zero = np.where(climb > 0, high.length - high.slope / climb, 0)
-        return np.where(self.closed, np.fmax(self.at(self.secant_share), zero), self.low.length)
+        high, after = self._high, self._after
+        if high == _UNTRIED:
+            return self._low.length
+        if not high.slope < after.slope < math.inf:
+            return self._at(self._secant())
+        back = high.slope * (after.length - high.length) / (after.slope - high.slope)
+        return max(self._at(self._secant()), high.length - back)
 
-    def next_trials(self, width: int, probes: int, most: float) -> Array:
-        """Evenly spread, or if there is only one, at the secant's zero."""
-        if width > 1:
-            shares = np.arange(1, width + 1)[:, None] / (width + 1)
-        elif probes % 2:
-            shares = np.clip(self.secant_share, *_SECANT_LIMITS)[None]
-        else:  # the secant creeps where the slope bends sharply, so every other trial bisects
-            shares = np.where(self.low.length > 0, 0.5, _RETREAT)[None]
-        if self.closed.all():
-            return self.at(shares)
-        onward = np.linspace(self.low.length, self.secant(most), width + 1)[1:]
-        return np.where(self.closed, self.at(shares), onward)
+    def _secant(self) -> float:
+        """How far through the bracket the line between its ends has its zero."""
+        return self._low.slope / (self._low.slope - self._high.slope)
+
+    def _at(self, share: float) -> float:
+        return self._low.length + share * (self._high.length - self._low.length)
+
+    def _onward(self) -> float:
+        """While every slope has been negative, the zero of the line through the last two."""
+        before, low = self._before, self._low
+        rise = abs(low.slope - before.slope)
+        growth = min(-low.slope / rise, _MOST_GROWTH) if rise else _MOST_GROWTH
+        return min(low.length + growth * (low.length - before.length), self._most)
 
 
 def step_lengths(
@@ -118,29 +133,21 @@ def step_lengths(
     and the argument and result of `slopes_at`, have a row for each trial and a column for each
     objective.
     """
-    lengths = np.outer(search.opening[: len(slopes)], np.ones_like(first))
-    bracket, best, found = _Bracket.open(first), np.zeros_like(first), ~(first < 0)
-    with np.errstate(all="ignore"):  # a trial may overflow, and then counts as too far
-        for probes in range(1, search.most_probes + 1):
-            bracket = bracket.narrowed(lengths, slopes)
-            low, high = bracket.low, bracket.high
-            nearest = high.where(high.slope < -low.slope, low)
-            steepness = np.abs(nearest.slope / first)
-
-            choice = np.where(steepness <= search.flat, nearest.length, bracket.secant(most))
-            # Only a step of `most` sets coefficients to zero, which is worth a small overshoot.
-            small_overshoot = (high.length == most) & (high.slope <= -search.near * first)
-            whole = (low.length == most) | small_overshoot
-            best = np.where(found, best, np.where(whole, most, choice))
-            found |= whole | (steepness <= search.near)
-            if found.all() or probes == search.most_probes:
-                break
-            lengths = np.where(found, best, bracket.next_trials(search.width, probes, most))
-            slopes = slopes_at(lengths)
-        return best if found.all() else np.where(found, best, bracket.past_kink())
+    brackets = [_Bracket(slope, most, search) for slope in first.tolist()]
+    trials = [list(search.opening[: len(slopes)])] * len(brackets)
+    for probes in range(1, search.most_probes + 1):
+        for bracket, lengths, own in zip(brackets, trials, slopes.T.tolist(), strict=True):
+            if bracket.found is None:
+                bracket.narrow(lengths, own)
+        if probes == search.most_probes or all(each.found is not None for each in brackets):
+            break
+        trials = [bracket.next_trials(probes) for bracket in brackets]
+        with np.errstate(all="ignore"):
+            slopes = slopes_at(np.transpose(trials))
+    return np.array([b.past_kink() if b.found is None else b.found for b in brackets], float)
 
 
 def penalty_slopes(penalty: Penalty, coef: Array, direction: Array, lengths: Array) -> Array:
     """At each of these lengths along a direction. With a kinked penalty, they are at most 1."""
-    inside = np.clip(lengths, _JUST_BEGUN, JUST_SHORT) if penalty.kinked else lengths
+    inside = lengths.clip(_JUST_BEGUN, JUST_SHORT) if penalty.kinked else lengths
     return np.vecdot(penalty.slope(coef + inside[:, None] * direction), direction)
