@@ -77,6 +77,7 @@ class TableLayout:
     holders: tuple[tuple[int, ...], ...] = ()  # of each range: its primary, then its replicas
     session: int = 0  # clocks start again with each
     ranks: tuple[int, ...] = ()  # the workers of this session that have yet to finish
+    undo: bool = False  # whether this session starts from the values that the last one did
     failure: str | None = None
 
     def by_primary(self, ranges: Iterable[int]) -> dict[int, list[int]]:
@@ -92,6 +93,10 @@ class Moved(Exception):
 
 class SessionOver(RuntimeError):
     """The run that this worker belongs to has ended."""
+
+
+class Overtaken(RuntimeError):
+    """A function that was started again has pulled values from after the step that it is at."""
 
 
 class TableLost(RuntimeError):

@@ -11,7 +11,7 @@ If a server dies on the way, start again.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import replace
@@ -71,11 +71,12 @@ class Coordinator:
             self.check()
             return self.layout
 
-    def new_session(self, n_workers: int = 0) -> TableLayout:
-        """End the session, and start one whose clocks are at zero."""
-        return self.publish(session=self.layout.session + 1, ranks=tuple(range(n_workers)))
+    def new_session(self, n_workers: int = 0, undo: bool = False) -> TableLayout:
+        """End the session, perhaps undoing its steps, and start one whose clocks are at zero."""
+        ranks = tuple(range(n_workers))
+        return self.publish(session=self.layout.session + 1, ranks=ranks, undo=undo)
 
-    def on_primaries(self, method: str, parts: dict[int, Any]) -> dict[int, Any]:
+    def on_primaries(self, method: str, parts: Mapping[int, object]) -> dict[int, Any]:
         """Call `method(epoch, parts)` on the primaries of these ranges. It must be idempotent."""
         with self._lock:
             for _ in self._attempts():
@@ -169,10 +170,10 @@ class Coordinator:
             "several servers at once, give the table more replicas, and workers to hold them."
         )
 
-    def _ask_all(self, method: str, *args: Any) -> dict[int, Any]:
+    def _ask_all(self, method: str, *args: object) -> dict[int, Any]:
         return self._ask(method, dict.fromkeys(self._servers, args))
 
-    def _ask(self, method: str, calls: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+    def _ask(self, method: str, calls: Mapping[int, tuple[object, ...]]) -> dict[int, Any]:
         """Call these servers at once. Raises ActorLost as soon as any server is reported dead."""
         caller = self._hosts.caller
         if not calls.keys() <= self._servers.keys():

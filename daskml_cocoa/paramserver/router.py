@@ -8,7 +8,7 @@ from typing import Any
 from daskml_cocoa.runtime.actors.actor import ActorLost, Address, Caller
 
 from .layout import RETRY_SECONDS, Moved, SessionOver, TableLayout, TableLost
-from .wire import KeyList, Packed, UnknownKeys
+from .wire import KeyList, Reply, UnknownKeys
 
 # Rounds of asking in which no server answers, before all are taken for dead.
 _SILENT_ROUNDS = 3
@@ -21,7 +21,9 @@ class Router:
         self._caller, self._layout, self._session = caller, layout, layout.session
         self._next_layout: asyncio.Task[None] | None = None
 
-    async def request(self, method: str, keys: dict[int, KeyList], *args: Any) -> dict[int, Packed]:
+    async def request(
+        self, method: str, keys: dict[int, KeyList], *args: object
+    ) -> dict[int, Reply]:
         """Ask the primaries of these ranges, until all have answered under one layout.
 
         Arguments that are dicts are by range, and each server is sent its part.
@@ -32,10 +34,11 @@ class Router:
                 asyncio.create_task(self._ask(layout, name, indices, method, keys, args))
                 for name, indices in layout.by_primary(keys).items()
             ]
-            replies: asyncio.Future[Any] = asyncio.gather(*calls)
+            replies = asyncio.gather(*calls)
+            waits: list[asyncio.Future[Any]] = [replies, changed]
             try:
                 # A call to a dead server can hang, so news of the death must be able to end it.
-                await asyncio.wait([replies, changed], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
                 if replies.done():
                     return {i: part for reply in replies.result() for i, part in reply.items()}
             except (ActorLost, Moved):
@@ -64,8 +67,8 @@ class Router:
         indices: list[int],
         method: str,
         keys: dict[int, KeyList],
-        args: tuple[Any, ...],
-    ) -> dict[int, Packed]:
+        args: tuple[object, ...],
+    ) -> dict[int, Reply]:
         server = layout.servers[name]
         own = [{i: arg[i] for i in indices} if isinstance(arg, dict) else arg for arg in args]
         with suppress(UnknownKeys):

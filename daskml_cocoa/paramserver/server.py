@@ -10,8 +10,8 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.actor import Actor, ActorLost, Address
 
 from .layout import RETRY_SECONDS, Moved, TableLayout, TableSettings
-from .shard import Change, RangeClock, RangeShard
-from .wire import KeyCache, KeyList, Packed
+from .shard import Change, RangeShard
+from .wire import KeyCache, KeyList, Packed, Reply
 
 
 class Server(Actor):
@@ -35,7 +35,7 @@ class Server(Actor):
         pushes: dict[int, tuple[int, Packed]],
         rank: int,
         reply: bool,
-    ) -> dict[int, Packed]:
+    ) -> dict[int, Reply]:
         """Take a (tick, values) pair for each range. Return once all are applied and replicated."""
         await self._admit(epoch)
         lists = {index: self._keys.resolve(message) for index, message in keys.items()}
@@ -50,11 +50,12 @@ class Server(Actor):
             while not self._shards[index].clock.has_applied(rank, tick):
                 await self._stepped[index].wait()
                 self._check(epoch)
-        return self._read(lists) if reply else {}
+        return self._read(lists, rank) if reply else {}
 
-    async def pull(self, epoch: int, keys: dict[int, KeyList]) -> dict[int, Packed]:
+    async def pull(self, epoch: int, keys: dict[int, KeyList], rank: int) -> dict[int, Reply]:
         await self._admit(epoch)
-        return self._read({index: self._keys.resolve(message) for index, message in keys.items()})
+        lists = {index: self._keys.resolve(message) for index, message in keys.items()}
+        return self._read(lists, rank)
 
     async def layout_after(self, epoch: int) -> TableLayout:
         while self._layout.epoch <= epoch:
@@ -100,8 +101,7 @@ class Server(Actor):
             if self._name in holders
         }
         for shard in self._shards.values():
-            if shard.clock.session != layout.session:
-                shard.clock = RangeClock(layout.session)
+            shard.join(layout.session, layout.undo)
         self._layout, self._refusal = layout, None
         self._installed.set()
         self._installed = asyncio.Event()
@@ -132,12 +132,15 @@ class Server(Actor):
         if self._refusal is not None:
             raise self._refusal
 
-    def _read(self, lists: dict[int, Array]) -> dict[int, Packed]:
-        width, drop_zeros = self._settings.width, self._settings.drop_zeros
-        return {
-            index: Packed.of(self._shards[index].store.read(keys, width), drop_zeros)
-            for index, keys in lists.items()
-        }
+    def _read(self, lists: dict[int, Array], rank: int) -> dict[int, Reply]:
+        replies = {}
+        for index, keys in lists.items():
+            shard = self._shards[index]
+            rows = Packed.of(
+                shard.store.read(keys, self._settings.width), self._settings.drop_zeros
+            )
+            replies[index] = Reply(rows, shard.clock.applied[rank])
+        return replies
 
     async def _take_steps(self, index: int) -> None:
         shard, together = self._shards[index], self._settings.staleness is not None

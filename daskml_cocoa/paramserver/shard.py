@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ class RangeShard:
         self.store = Store(width)
         self.clock = RangeClock()
         self.version = 0
+        self._before: Store | None = None  # the values before this session's first step
+
+    def join(self, session: int, undo: bool) -> None:
+        """Start this session's clock, unless it runs already."""
+        if session != self.clock.session:
+            self.store = self._before if undo and self._before else self.store
+            self.clock, self._before = RangeClock(session), None
 
     def step(self, pushes: dict[int, KeyedRows], settings: TableSettings) -> Change:
         """Add up the workers' pushes and work out the update, without making it."""
@@ -87,6 +95,8 @@ class RangeShard:
         return Change(keys, new, ())
 
     def commit(self, change: Change) -> None:
+        if change.ranks and self._before is None:
+            self._before = deepcopy(self.store)
         self.store.write(change.keys, change.rows)
         self.clock.advance(change.ranks)
         self.version += 1

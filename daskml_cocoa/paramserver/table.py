@@ -14,12 +14,16 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.hosts import Hosts
 
 from .filters import Filter
-from .layout import TableLost, TableSettings, Update
+from .layout import Overtaken, TableLost, TableSettings, Update
 from .replication import Coordinator
 from .store import as_rows, as_values
 from .worker import TableSession, Worker
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+
+# As many as Dask gives a task by default, since the function itself may be what kills its worker.
+_RUN_ATTEMPTS = 4
 
 
 class Table:
@@ -125,16 +129,45 @@ class Table:
             self.close()
             raise
 
-    def run(self, function: Callable[[Worker, Any], T], items: Iterable[Any]) -> list[T]:
+    def run(
+        self,
+        function: Callable[[Worker, Any], T],
+        items: Iterable[object],
+        *,
+        stateless: bool = False,
+    ) -> list[T]:
         """Call `function(worker, item)` for all items at once, and return the results in order.
 
         Each call is one worker of the table, and a Dask task (or a local thread). An item that is
         a future or a Dask collection arrives as its value. Steps go on without the workers that
-        have returned. If a Dask worker dies, its calls start again elsewhere, and the steps that
-        they had already taken are not applied again.
+        have returned.
+
+        If a Dask worker dies, its calls start again elsewhere, and the steps that they had already
+        taken are not applied again. If such a call pulls values that those steps have changed, the
+        table goes back to where the run began, and all the calls start again.
+
+        Parameters
+        ----------
+        function : callable
+        items : iterable
+        stateless : bool, default=False
+            A promise that `function` carries nothing that it has pulled past its next push. It
+            can then catch up from the present values, and the run never goes back.
         """
-        items, results = list(items), {}
-        session = self.open_session(len(items))
+        items = list(items)
+        for _ in range(_RUN_ATTEMPTS):
+            with suppress(Overtaken):
+                return self._attempt(function, items, stateless)
+        raise RuntimeError(
+            f"Workers died in {_RUN_ATTEMPTS} attempts at this run, so the table is as it was "
+            "before it. Split the work into shorter runs, or pass stateless=True if the function "
+            "carries nothing that it has pulled past its next push."
+        )
+
+    def _attempt(
+        self, function: Callable[[Worker, Any], T], items: list[object], stateless: bool
+    ) -> list[T]:
+        session, results, undo = self.open_session(len(items), stateless), {}, False
         try:
             with closing(self._hosts.run_all(partial(_work, session, function), items)) as progress:
                 for finished in progress:
@@ -143,12 +176,15 @@ class Table:
                     if finished and len(results) < len(items):
                         ranks = tuple(rank for rank in range(len(items)) if rank not in results)
                         self._coordinator.publish(ranks=ranks)
+        except Overtaken:
+            undo = True
+            raise
         finally:
             with suppress(TableLost):  # after an error, this is what stops the other workers
-                self._coordinator.new_session()
+                self._coordinator.new_session(undo=undo)
         return [results[rank] for rank in range(len(items))]
 
-    def open_session(self, n_workers: int) -> TableSession:
+    def open_session(self, n_workers: int, stateless: bool = True) -> TableSession:
         """End any run and start one, for a caller that makes each `Worker` in a task of its own.
 
         :meta private:
@@ -157,7 +193,8 @@ class Table:
         if joined := [worker for worker in workers if worker not in self._known_workers]:
             self._known_workers.update(joined)
             self._coordinator.add(joined)
-        return TableSession(self._settings, self._coordinator.new_session(n_workers), n_workers)
+        layout = self._coordinator.new_session(n_workers)
+        return TableSession(self._settings, layout, n_workers, stateless)
 
     def pull(self, keys: ArrayLike) -> Array:
         """The values now under these keys, which must be increasing."""
@@ -228,14 +265,14 @@ class Table:
         self.close()
 
 
-def _work(session: TableSession, function: Callable[[Worker, Any], T], rank: int, item: Any) -> T:
+def _work(session: TableSession, function: Callable[[Worker, Item], T], rank: int, item: Item) -> T:
     with Worker(session, rank) as worker:
         result = function(worker, item)
         worker.flush()
         return result
 
 
-def _at_least(least: int, **counts: Any) -> None:
+def _at_least(least: int, **counts: object) -> None:
     for name, count in counts.items():
-        if not isinstance(count, Integral) or count < least:
+        if not isinstance(count, Integral) or int(count) < least:
             raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")

@@ -77,3 +77,10 @@ class Packed(NamedTuple):
             return positions, self.rows[positions]
         bits = np.unpackbits(np.frombuffer(self.present, np.uint8), count=n_keys)
         return np.flatnonzero(bits.view(bool)), self.rows
+
+
+class Reply(NamedTuple):
+    """A range's values, and how many of the asking worker's pushes are in them."""
+
+    rows: Packed
+    applied: int

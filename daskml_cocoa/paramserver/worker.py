@@ -14,17 +14,17 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.actors.actor import Caller
 
 from .filters import Push
-from .layout import TableLayout, TableSettings
+from .layout import Overtaken, TableLayout, TableSettings
 from .router import Router
 from .store import Store, as_rows, as_values, nonzero_rows
-from .wire import KeyList, Packed
+from .wire import KeyList, Packed, Reply
 
 # With eventual consistency a worker waits for nobody else, but must not outrun the servers.
 _MOST_IN_FLIGHT = 16
 
 
 class _Request(NamedTuple):
-    replies: Future[dict[int, Packed]]
+    replies: Future[dict[int, Reply]]
     keys: Array
     parts: dict[int, slice]
     then: Callable[[Array], object] | None
@@ -37,6 +37,7 @@ class TableSession:
     settings: TableSettings
     layout: TableLayout
     n_workers: int
+    stateless: bool  # whether a function that is started again may pull values from later steps
 
 
 class Worker:
@@ -68,7 +69,7 @@ class Worker:
     def __init__(self, session: TableSession, rank: int) -> None:
         self.rank, self.n_workers = rank, session.n_workers
         self.step = self.keys_offered = self.keys_sent = 0
-        self._settings = session.settings
+        self._settings, self._stateless = session.settings, session.stateless
         self._filters = deepcopy(list(session.settings.filters))
         self._pulled = Store(session.settings.width)
         self._caller = Caller.in_task(next(iter(session.layout.servers.values())))
@@ -86,8 +87,8 @@ class Worker:
         keys = self._settings.check_keys(keys)
         self.wait()
         parts = self._settings.split(keys)
-        replies = self._caller.submit(self._router.request("pull", self._key_lists(keys, parts)))
-        return self._unpack(_Request(replies, keys, parts, None))
+        request = self._router.request("pull", self._key_lists(keys, parts), self.rank)
+        return self._unpack(_Request(self._caller.submit(request), keys, parts, None))
 
     def push(
         self,
@@ -158,7 +159,7 @@ class Worker:
             else:
                 request.then(self._unpack(request))
 
-    def _replies(self, request: _Request) -> dict[int, Packed]:
+    def _replies(self, request: _Request) -> dict[int, Reply]:
         if not wait([request.replies], self._settings.timeout).done:
             request.replies.cancel()
             raise TimeoutError(
@@ -170,7 +171,9 @@ class Worker:
 
     def _unpack(self, request: _Request) -> Array:
         rows = np.zeros((len(request.keys), self._settings.width))
-        for index, packed in self._replies(request).items():
+        for index, (packed, applied) in self._replies(request).items():
+            if applied > self._ticks[index] and not self._stateless:
+                raise Overtaken
             part = rows[request.parts[index]]
             positions, nonzero = packed.nonzero(len(part))
             part[positions] = nonzero

@@ -1,3 +1,4 @@
+import os
 import threading
 import time
 
@@ -186,6 +187,35 @@ def test_killing_servers_loses_no_push_and_applies_none_twice():
 
         with pytest.raises(TableLost, match="more replicas"):
             fragile.pull(KEYS)
+
+
+def tally(worker, marker):
+    """It carries what it has pulled from step to step, and dies unless the marker exists."""
+    seen = []
+    for step in range(5):
+        seen.append(worker.pull([0]).item())
+        if worker.rank == 1 and step == 3 and not marker.exists():
+            marker.touch()
+            kill(os.getpid())
+        worker.push([0, 999], [1.0, sum(seen)])
+    return seen
+
+
+def test_a_function_that_is_started_again_gives_what_it_would_have(tmp_path):
+    with start_cluster(3) as client, Table(1000, n_ranges=4, replicas=2) as table:
+        for nanny in client.cluster.workers.values():
+            nanny.close_gracefully()  # which only means: do not restart the worker
+        table.assign([0], [10.0])
+        seen = [10, 12, 14, 16, 18]
+        assert table.run(tally, [tmp_path / "first"] * 2) == [seen] * 2
+        assert table.pull([0, 999]).tolist() == [20, 2 * np.cumsum(seen).sum()]
+        assert len(client.nthreads()) == 2
+
+        # With the promise, it catches up from the values that the others have reached.
+        survivor, restarted = table.run(tally, [tmp_path / "second"] * 2, stateless=True)
+        assert survivor == [20, 22, 24, 26, 28]
+        assert restarted == [26, 26, 26, 26, 28]
+        assert table.pull([0]) == 30
 
 
 def test_a_worker_that_joins_gets_a_server_at_the_next_run():
