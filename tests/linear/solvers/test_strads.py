@@ -1,4 +1,4 @@
-from unittest import mock
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from daskml_cocoa import Lasso, LassoCV
 from daskml_cocoa.linear.kernels.descent import Centring, measure
 from daskml_cocoa.linear.kernels.interference import add_moves
 from daskml_cocoa.linear.kernels.lines import rows_of
-from daskml_cocoa.linear.solvers.strads.steps import _SUFFICIENT_DECREASE, StradsState
+from daskml_cocoa.linear.solvers.strads.tuning import TUNING
 from daskml_cocoa.solvers import Shotgun, Strads
 from tests.linear.reference import make_data, objective, optimum
 from tests.linear.test_certificates import MODELS, check_bounds, fit
@@ -29,14 +29,12 @@ def linked(n_groups, group_size, noise, n_rows=60):
     return X, X[:, : 5 * group_size : group_size].sum(axis=1) + 0.3 * rng.standard_normal(n_rows)
 
 
-def fit_and_count(kind, X, y, alpha, **options):
-    """A converged Lasso, and the solver's state after its last round."""
-    last = StradsState.coefficients  # a fit ends by calling it
-    with mock.patch.object(StradsState, "coefficients", autospec=True, side_effect=last) as spy:
-        model = Lasso(alpha=alpha, solver=kind(**options), tol=1e-3).fit(X, y)
+def objectives(kind, X, y, alpha, **options):
+    """After each round of a Lasso that converges."""
+    model = Lasso(alpha=alpha, solver=kind(**options), tol=1e-3).fit(X, y)
     best = objective(optimum("Lasso", {"alpha": alpha}, X, y), X, y)
     assert objective(model, X, y) == pytest.approx(best, rel=1e-3)
-    return model, spy.call_args.args[0]
+    return model.history_["primal"]
 
 
 @pytest.mark.grid
@@ -65,18 +63,18 @@ def test_strads_keeps_a_batch_size_at_which_plain_shotgun_diverges():
         coef[batch] = np.sign(free) * np.maximum(np.abs(free) - 0.1 * len(y) / norms, 0)
     assert np.abs(coef).max() > 1e6
 
-    _, strads = fit_and_count(Strads, X, y, 0.1, batch_size=100, n_blocks=2)
-    assert (strads.back_offs, strads.share) == (0, 0.5)
-    model, shotgun = fit_and_count(Shotgun, X, y, 0.1, batch_size=100, n_blocks=2)
-    assert shotgun.back_offs > 0
-    assert (np.diff(model.history_["primal"]) <= 0).all()
+    strads, shotgun = (
+        objectives(kind, X, y, 0.1, batch_size=100, n_blocks=2) for kind in (Strads, Shotgun)
+    )
+    assert (np.diff(strads) <= 0).all()
+    assert (np.diff(shotgun) <= 0).all()
+    assert len(shotgun) > 2 * len(strads)  # as it must shrink its batches
 
 
-def test_priorities_save_most_updates():
+def test_priorities_save_most_rounds():
     X, y = linked(400, 10, noise=0.5)
     strads, uniform = (
-        fit_and_count(Strads, X, y, 0.3, batch_size=400, priority=on)[1].updates
-        for on in (True, False)
+        len(objectives(Strads, X, y, 0.3, batch_size=400, priority=on)) for on in (True, False)
     )
     assert uniform > 3 * strads
 
@@ -114,19 +112,21 @@ def test_workers_give_the_model_of_threads_bit_for_bit(request):
 
 @pytest.mark.parametrize("strict", [0, 1])
 def test_workers_that_would_judge_a_step_differently_still_agree(strict, client):
-    def demand(share):
+    def tune(tuning):
         from daskml_cocoa.linear.solvers.strads import steps
 
-        steps._SUFFICIENT_DECREASE = share
+        steps.TUNING = tuning
 
     X, y = linked(10, 20, noise=0.2)
     model = Lasso(0.1, solver=Shotgun(20, 2), tol=0, max_iter=3)
-    client.run(demand, 0.99, workers=[sorted(client.nthreads())[strict]])
+    client.run(
+        tune, replace(TUNING, sufficient_decrease=0.99), workers=[sorted(client.nthreads())[strict]]
+    )
     try:
         with pytest.warns(ConvergenceWarning):
             model.fit(X, y)
     finally:
-        client.run(demand, _SUFFICIENT_DECREASE)
+        client.run(tune, TUNING)
     assert model.history_["primal"][-1] == pytest.approx(objective(model, X, y), rel=1e-10)
 
 

@@ -1,8 +1,8 @@
 """The exact duality gap of blocks of rows, with no message as wide as the model."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from daskml_cocoa.paramserver.store import look_up
 from daskml_cocoa.paramserver.wire import Packed
 from daskml_cocoa.runtime import Team, add
 
+from .tuning import TUNING
 from .update import KeySpace
 
-# A zero weight is near to moving if its gradient is this share of what would move it.
-_NEAR = 0.9
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class BlockView(NamedTuple):
@@ -36,7 +37,7 @@ def certify(
     balance = Balance()
     if problem.free_intercept:  # the duals must first be made to sum to zero
         sums = [np.vecdot(v.rows.cost, [d, v.rows.y, np.ones_like(d)]) for v, d in pairs]
-        dual_sum, y_sum, total = _reduce_in_order(team, sums, sum)
+        dual_sum, y_sum, total = _reduce_in_order(team, sums, partial(reduce, add))
         balance = problem.loss.balance((dual_sum / total)[:, None], (y_sum / total)[:, None])
     local = [v.correlations(balance(v.rows.y, d)) for v, d in pairs]
     feasibility, unfiltered = _feasibility(team, local, problem, space)
@@ -46,7 +47,7 @@ def certify(
         (problem.loss_value(v.rows, v.margins), correction.dual_loss(problem, v.rows, d))
         for v, d in pairs
     ]
-    loss, dual_loss = _reduce_in_order(team, figures, lambda each: reduce(add, each))
+    loss, dual_loss = _reduce_in_order(team, figures, partial(reduce, add))
     return loss, problem.dual_objective(dual_loss, feasibility), unfiltered
 
 
@@ -76,14 +77,14 @@ def _feasibility(
             filtered[places] += rows[:, 0] * (np.abs(rows[:, 0]) > share)
         outputs = space.locate(candidates)[0]
         by_output: Any = [whole[outputs == output] for output in range(space.n_outputs)]
-        near = np.maximum(np.abs(whole), np.abs(filtered)) > (_NEAR * threshold or np.inf)
+        near = np.maximum(np.abs(whole), np.abs(filtered)) > (TUNING.near * threshold or np.inf)
         return problem.feasibility(by_output), candidates[near]
 
     own = [look_up(keys, values[:, None], candidates) for keys, values in local]
     return _reduce_in_order(team, [Packed.of(rows, drop_zeros=True) for rows in own], add_up)
 
 
-def _reduce_in_order(team: Team, own: list[Any], combine_all: Callable[[list[Any]], Any]) -> Any:
+def _reduce_in_order(team: Team, own: list[T], combine_all: Callable[[list[T]], R]) -> R:
     """Combine every block's value in block order on one worker, and tell all the result."""
     values = team.to_first(own)
     return team.allgather(None if values is None else combine_all(values))[0]

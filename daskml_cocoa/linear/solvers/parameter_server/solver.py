@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,14 +24,10 @@ from daskml_cocoa.runtime import Blocks, ShardCalls, Shards, record
 
 from .gap import kkt_threshold
 from .steps import StepsOutcome, StepsTask, loss_at, split_columns, take_steps, target_sums
+from .tuning import TUNING
 from .update import KeySpace, ProximalUpdate
 
-_PASSES_PER_ROUND = 3
-# Delay costs few extra passes while at most a quarter of the features have a step in flight.
-_FEWEST_RANGES, _RANGES_PER_DELAY = 8, 4
-# A round that raises the objective is undone and steps are halved, until they are this short.
-_MOST_DAMPING = 1e12
-_RECOVERY = 1.25
+_ROUNDING = 1e-12  # relative to the objective: a smaller rise is none
 
 
 @record
@@ -43,7 +39,7 @@ class ParameterServerState:
     keys: Array
     weights: Array
     unfiltered: Array  # the keys that the KKT filter could misjudge
-    primal: Any = None
+    primal: Array = field(default_factory=lambda: np.empty(0))  # found before the first round
     damping: float = 1.0  # a factor on the curvature
     since_restart: int = 0  # rounds since the last that was undone
     keys_offered: int = 0
@@ -101,7 +97,7 @@ class ParameterServer(Solver[ParameterServerState]):
 
     name = "parameter_server"
     portable = False
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, Sequence[object]]] = {
         "staleness": [Interval(Integral, 0, None, closed="left")],
         "n_blocks": AUTO_OR_COUNT,
         "n_ranges": AUTO_OR_COUNT,
@@ -158,16 +154,19 @@ class ParameterServer(Solver[ParameterServerState]):
         assert isinstance(shards, Shards)  # the client's own, as this solver is not portable
         problem, space = run.problem, state.space
         shards.prepare(split_columns, CentredProblem(problem, state.origin), space)
-        if state.primal is None:
+        if not state.primal.size:
             loss = shards.map_reduce(
                 loss_at, StepsTask(problem, space, 0, 1.0), state.keys, state.weights
             )
             state.primal = loss + _penalty(problem, space, state.keys, state.weights)
         with closing(_Servers(self, problem, state)) as servers:
-            while state.damping < _MOST_DAMPING:
-                task = StepsTask(problem, space, _PASSES_PER_ROUND * space.n_ranges, state.damping)
+            while state.damping < TUNING.most_damping:
+                # For each range in turn: w ← prox(w + Σ residual · x / h, 1 / h), where the blocks
+                # push both sums, from margins that are at most `staleness` steps old.
+                task = StepsTask(problem, space, TUNING.passes * space.n_ranges, state.damping)
                 outcome = shards.visit(take_steps, partial(servers.begin, len(shards), task))
                 state.keys_offered, state.keys_sent = outcome.keys_offered, outcome.keys_sent
+                # Delayed steps may raise the objective, so only a round that lowers it is kept.
                 with suppress(TableLost):  # the next round makes another, from the last
                     _accept_or_undo(problem, state, servers.table, outcome)
                 shards.count_bytes(servers.new_bytes())
@@ -175,7 +174,7 @@ class ParameterServer(Solver[ParameterServerState]):
 
     def _key_space(self, run: Run) -> KeySpace:
         n_columns = run.shape.n_features + run.problem.penalise_intercept
-        auto = max(_FEWEST_RANGES, _RANGES_PER_DELAY * self.staleness)
+        auto = max(TUNING.fewest_ranges, TUNING.ranges_per_delay * self.staleness)
         n_ranges = auto if self.n_ranges == "auto" else int(self.n_ranges)
         return KeySpace(n_columns, min(n_ranges, n_columns), run.problem.n_outputs)
 
@@ -235,11 +234,11 @@ def _accept_or_undo(
 ) -> None:
     keys, weights = table.items()
     primal = outcome.loss + _penalty(problem, state.space, keys, weights)
-    if primal.sum() <= state.primal.sum() * (1 + 1e-12):
+    if primal.sum() <= state.primal.sum() * (1 + _ROUNDING):
         table.assign(*_extrapolated(state, keys, weights))
         state.keys, state.weights = keys, weights
         state.primal, state.unfiltered = primal, outcome.unfiltered
-        state.damping = max(state.damping / _RECOVERY, 1.0)
+        state.damping = max(state.damping / TUNING.recovery, 1.0)
         state.since_restart += 1
     else:
         touched = np.union1d(keys, state.keys)

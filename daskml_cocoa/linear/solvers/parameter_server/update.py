@@ -8,12 +8,9 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.runtime import record
 
-# A weight's step is its Newton step, divided by a damping that it learns. That starts here,
-_FIRST_DAMPING = 2.0
-# doubles when the weight oscillates, and falls by this factor while it keeps its direction,
-_DAMPING_DECAY = 1.2
-# within these limits. Below 1 is over-relaxation.
-_DAMPING_LIMITS = 0.6, 1e8
+from .tuning import TUNING
+
+_FLAT = 1e-12  # of a column's squares: if centring leaves less, the column is constant
 
 
 @record
@@ -72,17 +69,20 @@ class ProximalUpdate:
             residual_sum, total, _ = pushed[0]
             means = moment / total
             correlation, raw_norm = correlation - means * residual_sum, norm
-            norm = np.where(norm - means * moment > 1e-12 * raw_norm, norm - means * moment, 0)
+            norm = np.where(norm - means * moment > _FLAT * raw_norm, norm - means * moment, 0)
 
         old, last_change, log_damping = values[centred:].T
         flat = norm <= 0
-        step = np.exp(-log_damping) / (_FIRST_DAMPING * np.where(flat, 1, norm))
+        step = np.exp(-log_damping) / (TUNING.first_weight_damping * np.where(flat, 1, norm))
         new = np.where(flat, 0, penalty.prox(old + step * correlation, step))
+
+        # A weight that takes back over half of its last change oscillates, and stops halfway.
         trend = (new - old) * last_change
-        oscillating = trend < -0.5 * last_change**2
+        oscillating, steady = trend < -0.5 * last_change**2, trend > 0
         new = np.where(oscillating & (new != 0), (old + new) / 2, new)
-        log_damping = log_damping + np.log(2) * oscillating - np.log(_DAMPING_DECAY) * (trend > 0)
-        log_damping = np.clip(log_damping, *np.log(np.divide(_DAMPING_LIMITS, _FIRST_DAMPING)))
+        decay = np.log(TUNING.weight_damping_decay)
+        limits = np.log(np.divide(TUNING.weight_damping_limits, TUNING.first_weight_damping))
+        log_damping = np.clip(log_damping + np.log(2) * oscillating - decay * steady, *limits)
 
         change = new - old
         values[centred:] = np.column_stack([new, change, log_damping])

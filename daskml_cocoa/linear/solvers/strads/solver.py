@@ -1,8 +1,8 @@
 """STRADS and Shotgun: coordinate descent on many coordinates at once."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,12 +16,7 @@ from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver
 from daskml_cocoa.runtime import Blocks, TeamCalls
 
 from .steps import Schedule, StradsState, load_columns, receive_start, take_steps
-
-# A block's batch reads about this many entries, which takes as long as a message between workers,
-_STEP_ENTRIES = 1 << 21
-# and at least this many columns' worth of rows, since that message has a number for each row.
-_STEP_COLUMNS = 16
-_FEWEST_STEPS, _MOST_STEPS = 10, 250
+from .tuning import TUNING
 
 
 class Shotgun(Solver[StradsState]):
@@ -50,7 +45,7 @@ class Shotgun(Solver[StradsState]):
 
     name: ClassVar[str] = "shotgun"
     priority = interference_control = False
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, Sequence[object]]] = {
         "batch_size": AUTO_OR_COUNT,
         "n_blocks": AUTO_OR_COUNT,
     }
@@ -91,12 +86,12 @@ class Shotgun(Solver[StradsState]):
 
     def _schedule(self, shape: Shape, n_blocks: int) -> Schedule:
         if self.batch_size == "auto":
-            entries = n_blocks * max(_STEP_ENTRIES, _STEP_COLUMNS * shape.n_rows)
+            entries = n_blocks * max(TUNING.step_entries, TUNING.step_columns * shape.n_rows)
             share = min(entries / max(shape.nnz, 1), 1.0)
         else:
             share = min(int(self.batch_size) / shape.n_features, 1.0)
         # The duality gap costs a pass over the data, so a round makes about one too.
-        n_steps = int(np.clip(math.ceil(1 / share), _FEWEST_STEPS, _MOST_STEPS))
+        n_steps = int(np.clip(math.ceil(1 / share), *TUNING.steps))
         least = min(n_blocks / shape.n_features, share)
         return Schedule(self.priority, self.interference_control, share, least, n_steps)
 
@@ -130,7 +125,7 @@ class Strads(Shotgun):
     """
 
     name = "strads"
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, Sequence[object]]] = {
         **Shotgun._parameter_constraints,
         "priority": ["boolean"],
         "interference_control": ["boolean"],

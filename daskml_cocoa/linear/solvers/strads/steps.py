@@ -7,7 +7,7 @@ differently could disagree, and their coefficients would then no longer give the
 
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,15 +22,14 @@ from daskml_cocoa.linear.partition.columns import (
     duals_at,
     with_intercepts,
 )
-from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
+from daskml_cocoa.linear.problem import Feasibility, Problem, Rows, Targets
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Shard, ShardCalls, Team, add, record
 
-# A step must gain this share of its moves' predicted gains, or it counts as diverging.
-_SUFFICIENT_DECREASE = 0.1
+from .tuning import TUNING
+
 # Gains below this share of the loss are lost in its rounding, and are read off the model instead.
 _MEASURABLE = 1e-10
-_RECOVERY = 1.1
 
 
 class Schedule(NamedTuple):
@@ -100,33 +99,38 @@ def send_coefficients(shard: Shard) -> Matrix:
 
 
 def take_steps(
-    team: Team, problem: Problem, targets: Any, schedule: Schedule, start: StradsState
+    team: Team, problem: Problem, targets: Targets, schedule: Schedule, start: StradsState
 ) -> tuple[StradsState, Array, Feasibility]:
     """Returns the point reached, its penalty, and the feasibility of its duals."""
     rows, now = problem.rows(*targets), replace(start)
     samplers = {shard.index: _Sampler(shard, schedule.priority) for shard in team.shards}
     loss = problem.loss_value(rows, now.margins).sum()
     for _ in range(schedule.n_steps):
+        # Each feature of the batch moves as if alone: w_j ← prox(w_j + x_j·r / h_j, 1 / h_j),
+        # for the rows' residuals r and h_j = Σ curvature · x_j²
         model = _model(problem, rows, now)
         batches = {index: sampler.draw(now.share) for index, sampler in samplers.items()}
         proposals = team.map(_propose, problem, model, batches, schedule.control)
         moves = team.by_block([move for move, _ in proposals])
         now.updates += sum(move.updates for move in moves)
 
+        # Together they gain less, by Σ δ_j δ_k · x_j·curvature·x_k over the pairs
         kept: list[int] = []
         if team.rank == 0:
             kept, loss = _decide(problem, rows, now.margins, loss, model, moves, schedule.control)
         if not (kept := team.broadcast(kept)):
             _back_off(now, schedule)
             continue
+
+        # margins += X δ, over the blocks whose moves were kept
         for shard, (_, writes) in zip(team.shards, proposals, strict=True):
             for output, indices, values in writes if shard.index in kept else ():
                 shard.state.coef[output, indices] = values
         step = reduce(add, (moves[index] for index in kept))
         now.margins = now.margins + step.margins + model.intercept_step
         now.offsets = now.offsets + step.offsets + model.intercept_step
-        now.damping = max(now.damping / _RECOVERY, 1.0)
-        now.share = min(now.share * _RECOVERY, schedule.largest_share)
+        now.damping = max(now.damping / TUNING.recovery, 1.0)
+        now.share = min(now.share * TUNING.recovery, schedule.largest_share)
 
     settled = best_intercepts(problem, rows, now.margins, np.zeros_like(now.offsets))
     now.margins, now.offsets = now.margins + settled, now.offsets + settled
@@ -233,7 +237,7 @@ def _decide(
     gain = loss - new_loss - step.penalty
     if predicted < _MEASURABLE * loss:
         gain = step.gain + model.intercept_gain
-    if gain >= _SUFFICIENT_DECREASE * predicted or not predicted:
+    if gain >= TUNING.sufficient_decrease * predicted or not predicted:
         return kept, new_loss
     return [], loss
 

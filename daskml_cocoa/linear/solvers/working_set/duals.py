@@ -9,7 +9,9 @@ from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import balanced, duals_at
 from daskml_cocoa.linear.problem import Problem, Rows
 
+# What the projection leaves is removed by shrinking, which is costly, so it is nearly exact.
 _PASSES, _DECREASE = 50, 1e-7
+_NEAR = 0.8  # of the L1 term: a column with less correlation seldom enters in the next steps
 
 
 def projected_duals(
@@ -46,5 +48,5 @@ def projected_duals(
 
 
 def near_entering(penalty: Penalty, excess: Array) -> Array:
-    """Whether each correlation is past 80% of the L1 term, which is what would move a zero."""
-    return excess > 0.2 * penalty.excess(np.zeros(1))
+    """Whether each correlation is near the L1 term, which is what would move a zero."""
+    return excess > (1 - _NEAR) * penalty.excess(np.zeros(1))

@@ -1,5 +1,6 @@
 """A problem on a few columns, solved on one machine by proximal Newton steps."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +14,47 @@ from daskml_cocoa.linear.problem import Problem, Rows
 
 from .duals import near_entering, projected_duals
 
-_MAX_STEPS, _FINE_STEPS = 40, 4
-_SPENT = 1e-3  # of all that the steps have gained: after a smaller one, other columns may gain more
-_NEAR = 0.3  # of the tolerance: after a smaller gain, it is the bound that keeps the gap open
-_FAR = 0.05  # a relative gap above which Newton's model of the loss is soon to change
-_LEAST_CURVATURE = 1e-4  # as a share of the greatest, so that no column looks free to move
-_SEARCH = Search(near=0.4, most_probes=30)
-_REACH = 2.0  # about the most that a Newton step on one column may move a margin
-
 
 class _Effort(NamedTuple):
-    decrease: float  # the share of the first pass's gain at which a solve ends
+    """Of the coordinate descent that solves a step's quadratic model."""
+
+    decrease: float  # the share of the first pass's gain at which it ends
     passes: int
 
 
+# While columns are kept waiting, a rough solve is enough to choose the next. While the model of the
+# loss is soon to change, a brief one is. Only a fine one closes the gap.
 _ROUGH, _BRIEF, _FINE = _Effort(0.1, 15), _Effort(0.02, 15), _Effort(1e-3, 100)
-_FINE_ENTRIES = 3e7  # that a fine solve may read, unless a brief one reads more
+# A trial costs one evaluation of the loss, and a whole step is nearly always taken.
+_SEARCH = Search(near=0.4, most_probes=30)
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    #: Steps before the round ends anyway, so that a hard problem still reports its progress.
+    most_steps: int = 40
+    #: Fine steps in a round, or as many as cost a scan of all the columns, which may gain more.
+    fine_steps: int = 4
+    #: The entries that a fine solve may read, in some tens of milliseconds.
+    fine_entries: float = 3e7
+    #: After a step with this share of all that the steps have gained, other columns may gain more.
+    spent: float = 1e-3
+    #: After a gain of this share of the tolerance, it is the bound that keeps the gap open.
+    near: float = 0.3
+    #: Above this relative gap, Newton's model of the loss is soon to change.
+    far: float = 0.05
+    #: The columns that may enter in a step: at least so many, or so many for each in use if the
+    #: loss is not quadratic, as a Newton step has more to pay for.
+    entering: int = 100
+    growth: int = 4
+    #: As a share of the greatest, so that no column looks free to move.
+    least_curvature: float = 1e-4
+    #: The most that one column's step may move a margin, past which a classifier's curvature is
+    #: nothing like what it was.
+    reach: float = 2.0
+
+
+TUNING = _Tuning()
 
 
 class Point(NamedTuple):
@@ -54,45 +80,34 @@ def solve_restricted(
     rng: np.random.Generator,
 ) -> Point:
     """Improve `coef`, with one entry for each row of `columns`, until its gap is as wanted."""
-    point = Point(coef, combine(columns, coef), offsets.copy())
-    growth = 1 if problem.loss.quadratic else 4  # a Newton step has more to pay for
-    objectives: list[float] = []
-    fine = _FINE._replace(
-        passes=int(np.clip(_FINE_ENTRIES / max(columns.size, 1), _BRIEF.passes, _FINE.passes))
-    )
-    fine_steps_left = max(_FINE_STEPS, aim.scan_entries / max(columns.size, 1) / fine.passes)
-    for step in range(_MAX_STEPS):
-        margins = point.margins + point.offsets
-        duals = duals_at(problem, rows, margins)
-        correlations = multiply(columns, rows.cost * duals)
-        feasibility = problem.feasibility(correlations)
-        dual = problem.bound(rows, duals, feasibility)
-        primal = problem.loss_value(rows, margins) + problem.penalty_value(coef)
-        gaps, objectives = primal - dual, [*objectives, primal.sum()]
+    point, loss = Point(coef, combine(columns, coef), offsets.copy()), problem.loss
+    entries, objectives = max(columns.size, 1), []
+    passes = int(np.clip(TUNING.fine_entries / entries, _BRIEF.passes, _FINE.passes))
+    fine = _FINE._replace(passes=passes)
+    fine_steps_left = max(TUNING.fine_steps, aim.scan_entries / entries / passes)
+    for step in range(TUNING.most_steps):
+        # The gap of the problem on these columns, and each objective's share of what is wanted
+        now = _Bounds.at(problem, rows, columns, point)
+        objectives.append(now.primal.sum())
+        still_open = now.gaps > aim.gap * (now.primal / (now.primal.sum() or 1))
+        if step == 0 and len(problem.unpenalised):  # the gap is then only an estimate
+            still_open[:] = True
+        if step and not still_open.any():
+            break
         gains = -np.diff(objectives)
-        if len(free := problem.unpenalised):  # the bound skips them, so it is only an estimate
-            skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
-            gaps = np.abs(gaps) + skipped + (0 if step else np.inf)
-        if step and gaps.sum() <= aim.gap:
-            break
-        spent = step > 1 and not problem.loss.quadratic and gains[-1] < _SPENT * gains.sum()
+        spent = step > 1 and not loss.quadratic and gains[-1] < TUNING.spent * gains.sum()
         if spent or fine_steps_left <= 0:
-            near = gains[-1] < _NEAR * aim.tol * primal.sum() < gaps.sum()
-            if near and np.isinf(feasibility.conjugate).any() and not problem.loss.coupled:
-                duals, bound = projected_duals(problem, rows, columns, margins, correlations, rng)
-                return point._replace(duals=duals) if bound.sum() > dual.sum() else point
+            if _only_bound_lags(problem, now, gains[-1], aim.tol):
+                duals, bound = projected_duals(
+                    problem, rows, columns, point.margins + point.offsets, now.correlations, rng
+                )
+                return point._replace(duals=duals) if bound.sum() > now.dual.sum() else point
             break
-        far = not problem.loss.quadratic and gaps.sum() > _FAR * primal.sum()
-        for output, penalty in enumerate(problem.penalties):
-            if not problem.loss.coupled and gaps[output] <= aim.gap / len(gaps):
-                continue
-            used = coef[output] != 0
-            excess = penalty.excess(correlations[output])
-            active = choose(excess, used, max(growth * int(used.sum()), 100))
-            # A column that is nowhere near entering would only slow every pass.
-            active = active[(used | near_entering(penalty, excess))[active]]
-            # While columns are still kept waiting, a rough solve is enough to choose the next.
-            waiting = np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0)
+
+        # For each output, d minimises  -g·d + d·H·d / 2 + penalty(w + d)  over its active columns
+        far = not loss.quadratic and now.gaps.sum() > TUNING.far * now.primal.sum()
+        for output in np.flatnonzero(np.broadcast_to(still_open, problem.n_outputs)).tolist():
+            active, waiting = _active(problem, output, coef[output], now.correlations[output])
             if len(active):
                 effort = _ROUGH if waiting else _BRIEF if far else fine
                 fine_steps_left -= (effort is fine) / problem.n_outputs
@@ -100,6 +115,45 @@ def solve_restricted(
                 _newton_step(problem, rows, columns[active], point, output, active, effort)
         point.offsets[:] = best_intercepts(problem, rows, point.margins, point.offsets)
     return point
+
+
+class _Bounds(NamedTuple):
+    primal: Array
+    dual: Array
+    gaps: Array
+    correlations: Array
+    shrunk: bool  # whether only shrinking makes the duals feasible, as with an L1 penalty alone
+
+    @classmethod
+    def at(cls, problem: Problem, rows: Rows, columns: Matrix, point: Point) -> "_Bounds":
+        coef, margins = point.coef, point.margins + point.offsets
+        duals = duals_at(problem, rows, margins)
+        correlations = multiply(columns, rows.cost * duals)
+        feasibility = problem.feasibility(correlations)
+        dual = problem.bound(rows, duals, feasibility)
+        primal = problem.loss_value(rows, margins) + problem.penalty_value(coef)
+        gaps = primal - dual
+        if len(free := problem.unpenalised):  # the bound skips them
+            skipped = problem.total(np.abs(correlations[:, free] * coef[:, free]).sum(axis=1))
+            gaps = np.abs(gaps) + skipped
+        return cls(primal, dual, gaps, correlations, bool(np.isinf(feasibility.conjugate).any()))
+
+
+def _only_bound_lags(problem: Problem, now: _Bounds, gain: float, tol: float) -> bool:
+    """Whether the model is as good as found, and projected duals could show that."""
+    small = TUNING.near * tol * now.primal
+    lags = gain < small.sum() and (now.gaps > small).any()
+    return bool(lags and now.shrunk and not problem.loss.coupled)
+
+
+def _active(problem: Problem, output: int, coef: Array, correlations: Array) -> tuple[Array, bool]:
+    """The columns for an output's next step, and whether any that would enter are kept waiting."""
+    penalty, used = problem.penalties[output], coef != 0
+    excess, growth = penalty.excess(correlations), 1 if problem.loss.quadratic else TUNING.growth
+    active = choose(excess, used, max(growth * int(used.sum()), TUNING.entering))
+    # A column that is nowhere near entering would only slow every pass.
+    active = active[(used | near_entering(penalty, excess))[active]]
+    return active, bool(np.count_nonzero(excess > 0) > np.count_nonzero(excess[active] > 0))
 
 
 def _newton_step(
@@ -118,11 +172,12 @@ def _newton_step(
     y, cost = rows.y[involved], rows.cost[output]
     margins = point.margins[involved] + point.offsets[involved]
     residual = cost * loss.dual(y, margins)[own]
-    curvature = problem.step_curvature(Rows(y, rows.cost[involved]), margins, _LEAST_CURVATURE)[own]
+    own_rows = Rows(y, rows.cost[involved])
+    curvature = problem.step_curvature(own_rows, margins, TUNING.least_curvature)[own]
     new = descend(
         columns, old, residual, curvature, penalty,
         centre=problem.free_intercept, steps=effort.passes * len(old), decrease=effort.decrease,
-        reach=np.inf if loss.quadratic or loss.negative is None else _REACH,
+        reach=np.inf if loss.quadratic or loss.negative is None else TUNING.reach,
     )  # fmt: skip
     (moved,) = combine(columns, (new - old)[None])
     shift = (residual.sum() - curvature @ moved) / curvature.sum() if problem.free_intercept else 0
