@@ -34,7 +34,7 @@ class Box:
         scale = 2 * (np.sqrt(np.mean(guess**2)) or 1.0)
         low = np.where(np.isfinite(lower), lower, np.minimum(upper, 0) - scale)
         high = np.where(np.isfinite(upper), upper, np.maximum(lower, 0) + scale)
-        clearance = 1e-3 * (high - low)
+        clearance = 1e-3 * (high - low)  # any nearer, and the first steps would be cut short
         inside = (guess > lower + clearance) & (guess < upper - clearance)
         values, free = np.where(inside, guess, (low + high) / 2), lower < upper
         distances = np.array([values - lower, upper - values])

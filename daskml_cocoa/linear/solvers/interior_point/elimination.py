@@ -14,12 +14,12 @@ from scipy import linalg
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array, Matrix
 
+from .tuning import TUNING
+
 Solve = Callable[[Array], Array]  # for a matrix of right-hand sides
 
-_SPARSE_PRODUCT = 100  # takes as long as this many dense operations
 # So that collinear columns have a step. Without products of columns, rounding allows its square.
 _LEAST_RIDGE = 1e-14
-_LEAST_SHARE = 0.02  # of the unknowns: a smaller set is not worth its pass over the matrix
 
 
 def plan(X: Matrix, most_work: float) -> list[Array] | None:
@@ -29,12 +29,13 @@ def plan(X: Matrix, most_work: float) -> list[Array] | None:
     work = 0.0
     while True:
         degrees = np.diff(graph.indptr)
-        limit = min(2 * np.median(degrees), len(degrees) / np.sqrt(_SPARSE_PRODUCT))
+        # Eliminating an unknown joins all its neighbours, so only those with few are worth it.
+        limit = min(2 * np.median(degrees), len(degrees) / np.sqrt(TUNING.sparse_product))
         order = np.argsort(degrees, kind="stable")[: np.count_nonzero(degrees <= limit)]
         chosen = _independent(graph.indptr, graph.indices, order)
-        if chosen.mean() < _LEAST_SHARE or chosen.all():
+        if chosen.mean() < TUNING.least_share or chosen.all():
             return sets if work + len(degrees) ** 3 <= most_work else None
-        work += _SPARSE_PRODUCT * (np.sum(degrees[chosen] ** 2.0) + 4 * graph.nnz)
+        work += TUNING.sparse_product * (np.sum(degrees[chosen] ** 2.0) + 4 * graph.nnz)
         if work > most_work:
             return None
         kept = graph[~chosen]

@@ -17,12 +17,11 @@ from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.runtime import Shard, ShardCalls, record
 
 from .elimination import dense_work, plan
-from .step import Iterate, Whole, step
+from .step import Iterate, Whole, per_cost, step
+from .tuning import TUNING
 
-_MOST_WORK = 5e10  # operations in a step, which is about a second
-_PATIENCE = 30  # steps, in which complementarity must halve
+_MOST_WORK = TUNING.most_work
 _ROUNDING = 1e-12  # the least complementarity to aim for, relative to the objective
-_SPARE = 1e-5  # of that aim: a gap that is still open below this is due to rounding
 
 
 @record
@@ -34,6 +33,12 @@ class InteriorPointState:
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         return self.best.model.copy()
+
+    def duals(self, shard: Shard, problem: Problem) -> Array:
+        """Of a block's rows, after a step."""
+        assert self.iterate is not None
+        rows, start = CentredProblem(problem).rows(shard.block), shard.block.start
+        return _duals(problem, rows, self.iterate.duals.values[..., start:][..., : rows.y.shape[1]])
 
 
 class InteriorPoint(Solver[InteriorPointState]):
@@ -57,7 +62,7 @@ class InteriorPoint(Solver[InteriorPointState]):
         return None
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> InteriorPointState:
-        return InteriorPointState(Best(model=coef), StallDetector(_PATIENCE, 0.5))
+        return InteriorPointState(Best(model=coef), StallDetector(TUNING.patience, 0.5))
 
     def iterate(self, run: Run, shards: ShardCalls, state: InteriorPointState) -> Iterator[Round]:
         if state.ended or not (whole := _gather(run, shards)):
@@ -70,13 +75,14 @@ class InteriorPoint(Solver[InteriorPointState]):
             best.update(_objective(whole, centring.centred(best.model)), best.model)
         while not state.ended:
             objective = min(_objective(whole, state.iterate.coef).sum(), best.primal.sum())
-            enough = max(0.1 * run.tol, _ROUNDING) * objective
+            enough = max(TUNING.share_of_tol * run.tol, _ROUNDING) * objective
             with np.errstate(all="ignore"):  # the last steps may be lost to rounding
                 at = step(whole, state.iterate, enough)
                 left = at.complementarity()
             sound = np.isfinite(left) and np.isfinite(at.coef).all()
             state.iterate = at = at if sound else state.iterate
-            state.ended = not sound or state.detector.stalled(left) or 0 < left < _SPARE * enough
+            spent = 0 < left < TUNING.spare * enough
+            state.ended = not sound or state.detector.stalled(left) or spent
             # No iterate has a zero, so until the last one, only a model with its zeros counts.
             for zeros in (at.vanishing, False) if state.ended else (at.vanishing,):
                 coef = _within_bounds(whole.problem, np.where(zeros | empty, 0.0, at.coef))
@@ -122,13 +128,16 @@ def _objective(whole: Whole, coef: Array) -> Array:
     return loss + whole.problem.penalty_value(coef[:, whole.problem.penalised])
 
 
-def _bound(whole: Whole, at: Iterate) -> Array:
-    problem, rows = whole.problem, whole.rows
-    duals = whole.per_cost(at.duals.values.sum(axis=0))
-    duals = np.clip(duals, *problem.loss.dual_bounds(rows.y))
+def _duals(problem: Problem, rows: Rows, pieces: Array) -> Array:
+    duals = np.clip(per_cost(rows, pieces.sum(axis=0)), *problem.loss.dual_bounds(rows.y))
     if problem.loss.coupled:  # a row's probabilities must sum to 1, rounding errors and all
         duals /= np.maximum(-((1 - rows.y) * duals).sum(axis=0), 1)
         duals -= rows.y * duals.sum(axis=0)
-    duals = balanced(problem, rows, duals)
+    return duals
+
+
+def _bound(whole: Whole, at: Iterate) -> Array:
+    problem, rows = whole.problem, whole.rows
+    duals = balanced(problem, rows, _duals(problem, rows, at.duals.values))
     correlations = (rows.cost * duals) @ whole.X
     return problem.bound(rows, duals, problem.feasibility(correlations[:, problem.penalised]))

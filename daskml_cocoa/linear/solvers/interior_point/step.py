@@ -4,7 +4,7 @@ the slope of each row's dual value  =  its margin,  unless its dual α is at a b
 Xᵀα  =  l2 · w + z,  where the L1 term's subgradient z is at a bound unless w = 0
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,12 +14,9 @@ from daskml_cocoa.runtime import record
 
 from .barrier import Box, BoxStep
 from .system import System
+from .tuning import TUNING
 
-_TO_BOUNDARY = 0.99
-_REFINEMENTS = 2
-# Relative to the rows' slopes and duals. It keeps rows at a kink from swamping the penalty.
-_LEAST_CURVATURE = 1e-4
-_ROUNDING = 1e-16
+_ROUNDING = 1e-16  # of a sum, relative to its terms
 
 
 class Whole(NamedTuple):
@@ -31,15 +28,16 @@ class Whole(NamedTuple):
     sets: list[Array]  # for `elimination.factorise`
     origin: Array | None  # from which X is measured
 
-    def by_column(self, penalised: list[Any]) -> Array:
+    def by_column(self, penalised: list[Array] | list[bool]) -> Array:
         """From what each output's penalty gives, with zero for a free intercept."""
         values = np.zeros((len(penalised), self.X.shape[1]))
         for output, own in enumerate(penalised):
             values[output, self.problem.penalised] = own
         return values
 
-    def per_cost(self, duals: Array) -> Array:
-        return duals / np.where(self.rows.cost > 0, self.rows.cost, 1)
+
+def per_cost(rows: Rows, values: Array) -> Array:
+    return values / np.where(rows.cost > 0, rows.cost, 1)
 
 
 class _Direction(NamedTuple):
@@ -64,8 +62,8 @@ class Iterate:
         duals = Box.around(cost * problem.loss.dual(y, zero), lower, upper, mu)
 
         correlations = duals.values.sum(axis=0) @ whole.X
-        origin = np.zeros(whole.X.shape[1])[problem.penalised]
-        upper = whole.by_column([-g.excess(origin) for g in problem.penalties])
+        zeros = np.zeros(whole.X.shape[1])[problem.penalised]
+        upper = whole.by_column([-g.excess(zeros) for g in problem.penalties])
         positive = whole.by_column([g.bounds[0] == 0 for g in problem.penalties]) > 0
         lower = np.where(positive, -np.inf, -upper)
         subgradients = Box.around(positive * correlations, lower[None], upper[None], mu)
@@ -86,10 +84,10 @@ class _Linearisation:
 
     def __init__(self, whole: Whole, at: Iterate) -> None:
         problem, X, duals = whole.problem, whole.X, at.duals.values
-        slope, curvature = problem.loss.dual_derivatives(whole.rows.y, whole.per_cost(duals))
+        slope, curvature = problem.loss.dual_derivatives(whole.rows.y, per_cost(whole.rows, duals))
         self._at, self._slope = at, slope - at.coef @ X.T
-        least = _LEAST_CURVATURE * abs(self._slope).mean() / (abs(duals).mean() or 1)
-        self._by_piece = at.duals.compliance(whole.per_cost(curvature) + least)
+        least = TUNING.least_curvature * abs(self._slope).mean() / (abs(duals).mean() or 1)
+        self._by_piece = at.duals.compliance(per_cost(whole.rows, curvature) + least)
         (self.by_column,) = at.subgradients.compliance(0.0)
         by_row, l2 = self._by_piece.sum(axis=0), whole.by_column([g.l2 for g in problem.penalties])
         self._shares = self._by_piece / np.maximum(by_row, 1e-300)
@@ -115,7 +113,8 @@ class _Linearisation:
         row_pull = (self._shares * piece_pulls).sum(axis=0)
         column_pull = at.coef + of_columns[0] - of_columns[1]
         shortfall = self._shortfall + self.by_column * column_pull[0]
-        change, coef = self.system.solve(row_pull, shortfall, _REFINEMENTS if predicted else 0)
+        refinements = TUNING.refinements if predicted else 0
+        change, coef = self.system.solve(row_pull, shortfall, refinements)
         by_piece = self._shares * change + self._by_piece * (piece_pulls - row_pull)
         return _Direction(
             coef,
@@ -125,20 +124,24 @@ class _Linearisation:
 
 
 def step(whole: Whole, at: Iterate, enough: float) -> Iterate:
-    """Complementarity falls slowly once it is small `enough`, or the equations would get harder."""
     model, now = _Linearisation(whole, at), at.complementarity()
+    # Predict: Newton's step for μ = 0, and the share of complementarity that it would leave.
     predicted = model.direction(0.0, None, 0.0)
     length = min(at.reach(predicted), 1)
     share = min(at.complementarity(predicted, length) / (now or 1), 1)
+
+    # Centre: the less it would leave, the lower the aim, by Mehrotra's cube. Below `enough` the aim
+    # falls only to a third in a step, since a smaller μ makes the equations harder.
     mu = max(share**3 * now, min(enough, now / 3))
     mu /= max(at.duals.n_bounds + at.subgradients.n_bounds, 1)
 
+    # Correct: the same equations for that μ, with the second-order term that the prediction shows.
     direction = model.direction(mu, predicted, length)
-    length = min(_TO_BOUNDARY * at.reach(direction), 1)
+    length = min(TUNING.to_boundary * at.reach(direction), 1)
     coef = at.coef + length * direction.coef
     subgradients = at.subgradients.moved(direction.subgradients, length)
     # As μ falls, the barrier holds a coefficient that should be zero ever more tightly. It does
     # so with that of a huge column too, but such a one does not shrink.
     held = subgradients.compliance(0.0)[0] > model.by_column
-    fading = (abs(coef) < 0.9 * abs(at.coef)) | (model.system.curvature * coef**2 < mu)
+    fading = (abs(coef) < TUNING.shrinking * abs(at.coef)) | (model.system.curvature * coef**2 < mu)
     return Iterate(coef, at.duals.moved(direction.duals, length), subgradients, held & fading)

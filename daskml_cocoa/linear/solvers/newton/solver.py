@@ -18,7 +18,7 @@ from daskml_cocoa.linear.numerics.smoothing import Smoothing
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.runtime import Blocks, ShardCalls, record
+from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
 
 from . import hessian, row_space
 from .direction import directions
@@ -45,6 +45,13 @@ class NewtonState:
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         coef = CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
         return shards.peek(row_space.to_features, coef)[0] if self.row_space else coef
+
+    def duals(self, shard: Shard, problem: Problem) -> Array:
+        """Of a block's rows, where the next step starts."""
+        at = Point(
+            CentredProblem.of(problem, self.means), self.coef, self.smoothing, self.row_space
+        )
+        return at.loss(shard).duals(at.centred.margins(at.block(shard), at.coef))
 
 
 class Newton(Solver[NewtonState]):

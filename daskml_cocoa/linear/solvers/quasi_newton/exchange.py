@@ -2,23 +2,25 @@
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import TypeVar, cast
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Shard, Team, add
-from daskml_cocoa.runtime.collectives.fold import Combine, Node, fold
+from daskml_cocoa.runtime.collectives.fold import Node, fold
 from daskml_cocoa.runtime.collectives.reduction import reduce_to_first
 
+T = TypeVar("T")
 
-def add_present(left: Any, right: Any) -> Any:
+
+def add_present(left: T | None, right: T | None) -> T | None:
     """`add`, where a block without a slice gives None."""
     return left if right is None else right if left is None else add(left, right)
 
 
-def total(team: Team, function: Callable[[Shard], Any], combine: Combine = add) -> Any:
-    """`function` of every block, combined. Only the member with block 0 gets it."""
+def total(team: Team, function: Callable[[Shard], T], combine: Callable[[T, T], T] = add) -> T:
+    """`function` of every block, combined. Only the member with block 0 may use the result."""
     summed = reduce_to_first(team, _folded(team, function, combine), combine)
-    return next(iter(summed.values()), None)
+    return cast(T, next(iter(summed.values()), None))
 
 
 def total_by_slice(
@@ -44,8 +46,8 @@ def gathered(team: Team, own: list[Array | None], n_slices: int) -> list[Array]:
 
 
 def _folded(
-    team: Team, function: Callable[[Shard], Any], combine: Combine, whole: bool = True
-) -> dict[Node, Any]:
+    team: Team, function: Callable[[Shard], T], combine: Callable[[T, T], T], whole: bool = True
+) -> dict[Node, T]:
     parts = team.stream(lambda shard: ((0, shard.index), function(shard)))
     if not whole and len(team.shards) <= team.threads:  # each slice's thread can do its own adding
         return dict(parts)

@@ -14,15 +14,7 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, record
 
-_HEAD = 256  # columns
-_WHOLE = 1024  # a dense matrix with no more columns is all head
-_HESSIAN_ENTRIES = 1 << 21  # the most that are kept of the Hessians of wide data
-_SAMPLE_ROWS = 8  # for each column of the head, at least
-_SAMPLE_PASSES = 4  # a Hessian may cost about as much as so many passes
-_BLAS_SPEED = 16  # its products for each of a pass's
-_SLICED = 1 << 15  # a shorter model stays whole, on block 0
-# A sparse matrix pays for each shift, so only a column this many deviations from zero gets one.
-_FAR = 100
+from .tuning import TUNING
 
 
 class Survey(NamedTuple):
@@ -47,7 +39,7 @@ def survey(shard: Shard, problem: Problem) -> Survey:
 
 def head_share(sums: Survey) -> float:
     """The share of Σ x² that the heaviest columns hold."""
-    rest = max(len(sums.squares) - _HEAD, 0)
+    rest = max(len(sums.squares) - TUNING.head, 0)
     return float(np.partition(sums.squares, rest)[rest:].sum() / (sums.squares.sum() or 1))
 
 
@@ -89,11 +81,11 @@ class VectorLayout:
         columns = np.append(shape.n_features, _heaviest_first(used, weight[used], reach - 1))
 
         per_row = 1 + np.cumsum(np.append(0, sums.stored[columns[1:reach]])) / shape.n_rows
-        products = per_row[head - 1] * per_row[-1] / (1 if shape.sparse else _BLAS_SPEED)
-        rows = max(_SAMPLE_PASSES * shape.nnz / products, _SAMPLE_ROWS * head)
+        products = per_row[head - 1] * per_row[-1] / (1 if shape.sparse else TUNING.blas_speed)
+        rows = max(TUNING.hessian_passes * shape.nnz / products, TUNING.rows_per_column * head)
 
         cuts = [0, len(columns)]
-        if problem.n_outputs * (len(columns) - reach) >= _SLICED:
+        if problem.n_outputs * (len(columns) - reach) >= TUNING.sliced:
             even = np.linspace(0, len(columns), n_blocks + 1).astype(int)
             cuts = [0, *np.unique(np.maximum(even[1:], reach)).tolist()]
         return cls(columns, shape.n_features, head, reach, rows / shape.n_rows, cuts, origin)
@@ -121,15 +113,15 @@ def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
         return None
     mean, shifted = sums.x / sums.cost.mean(), sums.stored == shape.n_rows
     if shape.sparse:
-        shifted &= mean**2 > _FAR**2 * (sums.squares / sums.cost.mean() - mean**2)
+        shifted &= mean**2 > TUNING.far**2 * (sums.squares / sums.cost.mean() - mean**2)
     return origin_at(mean, sums.first_row, shifted)
 
 
 def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
-    entries = _HESSIAN_ENTRIES // problem.n_outputs
-    if not shape.sparse and size <= _WHOLE and not problem.kinked:
+    entries = TUNING.hessian_entries // problem.n_outputs
+    if not shape.sparse and size <= TUNING.all_head and not problem.kinked:
         return size, size
-    head = min(_HEAD, size, max(int(entries**0.5) // 2, 1))
+    head = min(TUNING.head, size, max(int(entries**0.5) // 2, 1))
     if problem.kinked:  # the head is factorised again whenever the support changes
         return head, head
     if shape.sparse:  # each block sends them, so they should be few beside its entries

@@ -1,7 +1,9 @@
 """What the workers do in each part of a step. A block keeps its rows' margins, and one slice."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -18,10 +20,9 @@ from .layout import VectorLayout
 from .preconditioner import Preconditioner
 from .products import Design
 from .slices import ModelSlice, SlicePenalty, SliceSums
+from .tuning import TUNING
 
-# Shares of the mean curvature that are added to every row's, so that no column looks free to move.
-# A rare column's curvature changes fast, and with no L2 term nothing else holds it back.
-_ADDED, _ADDED_WITHOUT_L2 = 1e-3, 0.3
+_nothing = partial(np.empty, 0)
 
 
 @record
@@ -39,11 +40,11 @@ class Workspace:
     layout: VectorLayout
     design: Design
     rows: Rows
-    penalty: Any  # on the block's slice
-    direction: Any = None  # in that slice
-    change: Any = None  # in the margins, along the direction
-    duals: Any = None
-    lengths: Any = None  # along the direction, at which those duals are
+    penalty: SlicePenalty  # on the block's slice, which may be empty
+    direction: Array = field(default_factory=_nothing)  # in that slice
+    change: Array = field(default_factory=_nothing)  # in the margins, along the direction
+    duals: Array = field(default_factory=_nothing)
+    lengths: Array = field(default_factory=_nothing)  # along the direction, where those duals are
 
 
 class Move(NamedTuple):
@@ -57,17 +58,23 @@ class PointSums(NamedTuple):
     kink_gap: Array  # the part of the gap that is due to smoothing
 
 
+_Sums: TypeAlias = tuple[PointSums, SliceSums | None]
+_Slopes: TypeAlias = tuple[Array, Array | None]
+
+
 def attach(shard: Shard, problem: Problem, layout: VectorLayout, design: Design) -> None:
-    penalty = None
-    if shard.index < len(layout.slices):
-        columns = layout.columns[layout.slices[shard.index]]
-        penalty = SlicePenalty.of(problem, columns, first=shard.index == 0)
+    span = layout.slices[shard.index] if shard.index < len(layout.slices) else slice(0)
+    penalty = SlicePenalty.of(problem, layout.columns[span], first=shard.index == 0)
     rows = CentredProblem(problem).rows(shard.block)
     shard.cache["quasi_newton"] = Workspace(problem, layout, design, rows, penalty)
 
 
 def _own(shard: Shard) -> Workspace:
     return shard.cache["quasi_newton"]
+
+
+def _model(shard: Shard) -> ModelSlice | None:
+    return shard.state.model
 
 
 def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> None:
@@ -77,7 +84,7 @@ def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> No
     warm = coef.shape[1] > 1
     vector = design.arranged([coef]) if warm else None
 
-    def mean_of(weights: Any) -> Any:
+    def sum_of(weights: Callable[[Rows], Array]) -> Callable[[int], Array]:
         def sums(shard: Shard) -> Array:
             return design.correlations(shard.block.X, weights(_own(shard).rows))
 
@@ -85,15 +92,15 @@ def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> No
 
     if problem.free_intercept:
         distinct = slice(None if problem.fold else 1)
-        x_sums = mean_of(lambda rows: rows.cost[distinct])
-        xy_sums = mean_of(lambda rows: rows.cost * rows.y)
+        x_sums = sum_of(lambda rows: rows.cost[distinct])
+        xy_sums = sum_of(lambda rows: rows.cost * rows.y)
 
     def start(shard: Shard) -> None:
         own, model = _own(shard), None
         margins = np.full(own.rows.y.shape, problem.bias * coef[:, :1])
         if vector is not None:
             margins = design.margins(shard.block.X, vector)
-        if own.penalty:
+        if shard.index < len(layout.slices):
             span, means = layout.slices[shard.index], None
             values = np.zeros((len(coef), span.stop - span.start))
             values[:, : coef[:, span].shape[1]] = coef[:, span]
@@ -136,35 +143,37 @@ def arrive(
             state.margins += np.multiply(move.lengths[:, None], own.change, out=own.change)
         if not (move and np.array_equal(move.lengths, own.lengths)):
             own.duals = loss.duals(state.margins)
-        own.change = own.lengths = None
+        own.change = own.lengths = _nothing()
         value = problem.loss_value(rows, state.margins)
         sums[shard.index] = PointSums(value, loss.kink_gap(state.margins, own.duals, value))
         return own.design.correlations(shard.block.X, rows.cost * own.duals)
 
     summed = total_by_slice(team, correlations, _own(team.shards[0]).layout.slices)
 
-    def update(shard: Shard) -> tuple[PointSums, SliceSums | None]:
-        own, model, step = _own(shard), shard.state.model, None
+    def update(shard: Shard) -> _Sums:
+        own, model, step = _own(shard), _model(shard), None
         if model is None:
             return sums[shard.index], None
         if move:
             step = np.multiply(move.lengths[:, None], own.direction, out=own.direction)
-            own.direction = None
+            own.direction = _nothing()
             model.move(step, move.improved)
         step = step if move and move.remembered else None
         mine = np.ascontiguousarray(summed(shard.index))
         return sums[shard.index], model.arrive(own.penalty, mine, step, slot, filled)
 
-    return total(team, update, _merge_sums)
+    return cast(
+        tuple[PointSums, SliceSums], total(team, update, _merge_sums)
+    )  # block 0 has a slice
 
 
-def _merge_sums(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
+def _merge_sums(left: _Sums, right: _Sums) -> _Sums:
     """Only the first blocks have slices."""
-    return add(left[0], right[0]), left[1].merge(right[1]) if right[1] else left[1]
+    return add(left[0], right[0]), left[1].merge(right[1]) if left[1] and right[1] else left[1]
 
 
-def _add_pairs(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(add_present, left, right))
+def _add_slopes(left: _Slopes, right: _Slopes) -> _Slopes:
+    return left[0] + right[0], add_present(left[1], right[1])
 
 
 def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float) -> None:
@@ -177,12 +186,10 @@ def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float)
         cost, curvature = loss.rows.cost, loss.curvature(shard.state.margins)
         mean = curvature.mean(axis=1, keepdims=True)
         mean[mean == 0] = problem.loss.typical_curvature
-        weights[shard.index] = cost * (curvature + _ADDED * mean)
+        weight = weights[shard.index] = cost * (curvature + TUNING.added_curvature * mean)
         if problem.kinked and not problem.loss.quadratic:
-            return first.design.squares(
-                shard.block.X, cost * (curvature + _ADDED_WITHOUT_L2 * mean)
-            )
-        return first.design.squares(shard.block.X, weights[shard.index])
+            weight = cost * (curvature + TUNING.added_without_l2 * mean)
+        return first.design.squares(shard.block.X, weight)
 
     def head(shard: Shard) -> tuple[Array, Array]:
         sampled = weights.pop(shard.index)
@@ -199,7 +206,7 @@ def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float)
     products = total(team, head)
 
     def factorise(shard: Shard) -> None:
-        if model := shard.state.model:
+        if model := _model(shard):
             mine = np.ascontiguousarray(diagonals(shard.index))
             sampled = None if shard.index else products
             model.preconditioner = Preconditioner.of(
@@ -209,12 +216,13 @@ def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float)
     team.map(factorise)
 
 
-def fall_norm(shard: Shard, slot: int) -> Any:
-    return shard.state.model and shard.state.model.fall_norm(_own(shard).penalty, slot)
+def fall_norm(shard: Shard, slot: int) -> Array | None:
+    model = _model(shard)
+    return model.fall_norm(_own(shard).penalty, slot) if model else None
 
 
-def precondition(shard: Shard, fall_weights: Array, scale: Array) -> Any:
-    if (model := shard.state.model) is None:
+def precondition(shard: Shard, fall_weights: Array, scale: Array) -> Array | None:
+    if (model := _model(shard)) is None:
         return None
     own = _own(shard)
     own.direction, products = model.precondition(own.penalty, fall_weights, scale)
@@ -231,43 +239,45 @@ def aim(
     first = _own(team.shards[0])
 
     def direction(shard: Shard) -> Array | None:
-        own, model = _own(shard), shard.state.model
+        own, model = _own(shard), _model(shard)
         if model and mix:
             own.direction = model.direction(own.penalty, own.direction, *mix)
         elif model:
             own.direction = model.head_direction(own.penalty)
-        return own.direction
+        return own.direction if model else None
 
     vector = first.design.arranged(gathered(team, team.map(direction), len(first.layout.slices)))
 
-    def slopes(shard: Shard) -> tuple[Array, Array | None]:
-        own, model = _own(shard), shard.state.model
+    def slopes(shard: Shard) -> _Slopes:
+        own, model = _own(shard), _model(shard)
         own.change = own.design.margins(shard.block.X, vector)
         whole = np.ones(1 if own.problem.loss.coupled else own.problem.n_outputs)
-        return slope(shard, whole, smoothing), model and model.slopes(own.penalty, own.direction)
+        of_slice = model.slopes(own.penalty, own.direction) if model else None
+        return slope(shard, whole, smoothing), of_slice
 
-    return total(team, slopes, _add_pairs)
+    return cast(tuple[Array, Array], total(team, slopes, _add_slopes))  # block 0 has a slice
 
 
 def slope(shard: Shard, lengths: Array, smoothing: Smoothing | None) -> Array:
     """Of the loss and the L1 term, at these lengths along the direction."""
-    own, model = _own(shard), shard.state.model
+    own, model = _own(shard), _model(shard)
     with np.errstate(over="ignore", invalid="ignore"):
-        own.duals = _loss(shard, smoothing).duals(
-            shard.state.margins + lengths[:, None] * own.change
-        )
+        margins = shard.state.margins + lengths[:, None] * own.change
+        own.duals = _loss(shard, smoothing).duals(margins)
         own.lengths, found = lengths, -own.problem.weigh(own.rows, own.duals * own.change)
     if model and own.problem.kinked:
         found += own.problem.total(model.l1_slope(own.penalty, own.direction, lengths))
     return found
 
 
-def correction(shard: Shard, intercept_correlation: Array) -> Any:
-    model = shard.state.model
-    return model and model.correction(_own(shard).penalty, intercept_correlation)
+def correction(shard: Shard, intercept_correlation: Array) -> DualCorrection | None:
+    model = _model(shard)
+    return model.correction(_own(shard).penalty, intercept_correlation) if model else None
 
 
-def merge_corrections(left: DualCorrection | None, right: DualCorrection | None) -> Any:
+def merge_corrections(
+    left: DualCorrection | None, right: DualCorrection | None
+) -> DualCorrection | None:
     if left is None or right is None:
         return left or right
     return left._replace(feasibility=left.feasibility.merge(right.feasibility))
@@ -278,11 +288,12 @@ def dual_loss(shard: Shard, correction: DualCorrection) -> Array:
     return correction.dual_loss(own.problem, own.rows, own.duals)
 
 
-def best_slice(shard: Shard, improved: Array) -> Any:
-    return shard.state.model and shard.state.model.best_so_far(improved)
+def best_slice(shard: Shard, improved: Array) -> Array | None:
+    model = _model(shard)
+    return model.best_so_far(improved) if model else None
 
 
 def keep_only_best(shard: Shard, improved: Array) -> None:
     best, shard.cache = best_slice(shard, improved), {}
     model = None if best is None else ModelSlice.at(best, 0, 0, None)
-    shard.state = QuasiNewtonBlockState(np.empty(0), None, model)
+    shard.state = QuasiNewtonBlockState(_nothing(), None, model)

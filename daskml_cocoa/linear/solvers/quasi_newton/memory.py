@@ -40,6 +40,9 @@ class Memory:
     def newest(self) -> int:
         return (self.count - 1) % self.size
 
+    def clear(self) -> None:
+        self.count = 0
+
     def add(self, steps_with_fall: Array) -> None:
         """After the slices have put a pair in `next_slot`."""
         slot = self.next_slot

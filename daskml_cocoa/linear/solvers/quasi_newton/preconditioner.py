@@ -1,7 +1,10 @@
 """A partial Cholesky factorisation of each output's Hessian (Gondzio, 2012).
 
 The heaviest columns are eliminated exactly, and what is left of the others counts as diagonal.
-That undoes their scales, and the overlap among frequent levels or correlated features.
+That undoes their scales, and the overlap among frequent levels or correlated features. With the
+head's Hessian A = L Lᵀ, its entries B with the other columns, and their own block C:
+
+    P = [[L, 0], [Kᵀ, I]] · diag(I, D) · [[Lᵀ, K], [0, I]],   for K = L⁻¹ B, D = diag(C - KᵀK)
 """
 
 from typing import Self
@@ -12,15 +15,22 @@ from scipy import linalg
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
 
+_MISSED = 3  # a column's true diagonal over the sample's, past which that is no sampling error
+_LEAST_LEFT = 1e-4  # of a diagonal, since float32 products leave a smaller difference in doubt
+
 
 @record
 class Preconditioner:
     """Of one slice of the model. Only the first slice has a head."""
 
     inverse_diagonal: Array
-    hessians: Array | None = None  # of the head
-    whiten: Array | None = None  # the inverses of their Cholesky factors
-    coupling: Array | None = None  # `whiten` times the entries between the head and what follows
+    hessians: Array  # of the head
+    whiten: Array  # the inverses of their Cholesky factors
+    coupling: Array  # `whiten` times the entries between the head and what follows
+
+    @classmethod
+    def headless(cls, diagonal: Array) -> Self:
+        return cls(reciprocal(diagonal), *np.empty((3, len(diagonal), 0, 0)))
 
     @classmethod
     def of(
@@ -29,19 +39,19 @@ class Preconditioner:
         """`sampled` is the Hessian's first rows, and its diagonal by the same sample of rows."""
         total = diagonal + l2
         if sampled is None:
-            return cls(reciprocal(total))
+            return cls.headless(total)
         products, seen = sampled
         _, head, reach = products.shape
         l2, exact = np.broadcast_to(l2, total.shape)[:, :reach], diagonal[:, :reach]
         # A column whose large entries the sample has missed must not look free to move.
-        seen = np.where(exact > 3 * seen, exact, seen)
+        seen = np.where(exact > _MISSED * seen, exact, seen)
         rounding = 8 * np.finfo(products.dtype).eps * seen
         hessians = np.array(products[:, :, :head], np.float64, order="C")
         hessians[:, range(head), range(head)] = (seen + rounding + l2)[:, :head]
         whiten = np.array([_whitening(hessian) for hessian in hessians])
         coupling = whiten @ products[:, :, head:]
         left = seen[:, head:] - np.einsum("cij,cij->cj", coupling, coupling)
-        left = np.maximum(left, 1e-4 * seen[:, head:])
+        left = np.maximum(left, _LEAST_LEFT * seen[:, head:])
         if dense:
             # The head tells a shared factor only up to its own noise, and what it misses adds up
             # over all the columns that share the factor.
@@ -51,13 +61,10 @@ class Preconditioner:
 
     @property
     def head(self) -> int:
-        return 0 if self.whiten is None else self.whiten.shape[1]
+        return self.whiten.shape[1]
 
     def solve(self, vector: Array) -> Array:
-        out = vector * self.inverse_diagonal
-        if self.whiten is None or self.coupling is None:
-            return out
-        head = self.head
+        out, head = vector * self.inverse_diagonal, self.head
         coupled = slice(head, head + self.coupling.shape[2])
         white = _times(self.whiten, vector[:, :head])
         out[:, coupled] -= _times(self.coupling.mT, white) * self.inverse_diagonal[:, coupled]
@@ -66,10 +73,8 @@ class Preconditioner:
 
     def solve_head(self, vector: Array) -> Array:
         """Newton's step if only the head may move."""
-        out = np.zeros_like(vector)
-        if self.whiten is not None:
-            head = self.head
-            out[:, :head] = _times(self.whiten.mT, _times(self.whiten, vector[:, :head]))
+        out, head = np.zeros_like(vector), self.head
+        out[:, :head] = _times(self.whiten.mT, _times(self.whiten, vector[:, :head]))
         return out
 
 
@@ -82,6 +87,7 @@ def reciprocal(values: Array) -> Array:
 
 
 def _whitening(matrix: Array) -> Array:
+    """L⁻¹, with the least ridge that lets collinear columns factorise."""
     if not len(matrix):
         return matrix
     scale = np.sqrt(reciprocal(np.diagonal(matrix)))

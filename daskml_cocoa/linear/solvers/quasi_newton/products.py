@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from daskml_cocoa._jit import REORDER, kernel, prefetch
 from daskml_cocoa._typing import Array, Matrix
@@ -24,9 +25,11 @@ from daskml_cocoa.linear.kernels.lines import (
 
 from .layout import VectorLayout
 
-_TILE_ENTRIES = 1 << 16  # of a dense matrix, that are widened to float64 at a time
-_BATCH_ROWS = 512
-_AHEAD = 8  # entries
+_TILE_ENTRIES = (
+    1 << 16
+)  # of a dense matrix, that are widened to float64 at a time and stay in cache
+_BATCH_ROWS = 512  # enough for BLAS to reach its speed
+_AHEAD = 8  # entries, which take about as long as a trip to memory
 
 
 class Design:
@@ -84,7 +87,7 @@ class Design:
             sums = reduce(np.add, (weights[:, rows] @ tile**2 for rows, tile in self._tiles(X)))
         return self._in_order(sums, self._bias**2 * weights.sum(axis=1))
 
-    def head_products(self, X: Matrix, weights: Array, dtype: Any) -> tuple[Array, Array]:
+    def head_products(self, X: Matrix, weights: Array, dtype: DTypeLike) -> tuple[Array, Array]:
         """Σ weights · x[:head] x[:reach]ᵀ, and Σ weights · x[:reach]², over rows with weight."""
         head, reach = self._layout.head, self._layout.reach
         if sp.issparse(X):
@@ -103,7 +106,7 @@ class Design:
                 squares[output] += np.einsum("ij,ij->j", z, z)
         return products, squares
 
-    def _lines(self, X: Matrix) -> tuple[Lines, Any, Array, float]:
+    def _lines(self, X: Matrix) -> tuple[Lines, Array, Array, float]:
         lines = rows_of(X)
         return lines, shift_for(lines, self._origin), self._places, self._bias
 

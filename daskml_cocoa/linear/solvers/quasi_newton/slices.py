@@ -4,7 +4,7 @@ With an L1 penalty, each solve with the preconditioner becomes a proximal step i
 the signs have settled, that is L-BFGS on the coefficients in use.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,9 +16,8 @@ from daskml_cocoa.linear.partition.rows import DualCorrection, Means
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.runtime import add, record
 
-from .preconditioner import reciprocal
-
-_SINGLE_PRECISION = 1 << 16  # a model this long keeps its history as float32
+from .preconditioner import Preconditioner, reciprocal
+from .tuning import TUNING
 
 
 class SlicePenalty(NamedTuple):
@@ -78,14 +77,16 @@ class ModelSlice:
     steps: Array  # (outputs, slots, places)
     falls: Array  # in `descent`, over those steps
     means: Means | None
-    descent: Any = 0.0  # minus the gradient, without the L1 term's
-    preconditioner: Any = None
+    descent: Array  # minus the gradient, without the L1 term's
+    preconditioner: Preconditioner
 
     @classmethod
     def at(cls, coef: Array, slots: int, whole_size: int, means: Means | None) -> Self:
         shape = len(coef), slots, coef.shape[1]
-        dtype = np.float32 if whole_size >= _SINGLE_PRECISION else np.float64
-        return cls(coef, coef, np.zeros(shape, dtype), np.zeros(shape, dtype), means)
+        dtype = np.float32 if whole_size >= TUNING.single_precision else np.float64
+        steps, falls = np.zeros(shape, dtype), np.zeros(shape, dtype)
+        unknown = np.empty((len(coef), 0))  # until the first pass
+        return cls(coef, coef, steps, falls, means, unknown, Preconditioner.headless(unknown))
 
     def best_so_far(self, improved: Array) -> Array:
         return self.coef if improved.all() else np.where(improved, self.coef, self.best)
@@ -107,16 +108,15 @@ class ModelSlice:
             with_fall = _dots(steps, fall)
         self.descent, steepest = descent, penalty.steepest(self.coef, descent)
 
-        head = self.preconditioner.head if self.preconditioner else 0
+        head = self.preconditioner.head
         squares, violations = np.zeros((2, 2, len(descent)))
         for row, own in enumerate(np.s_[:head, head:]):
             part = steepest[:, own]
             if penalty.problem.penalties[0].strongly_convex:
                 squares[row] = 0.5 * np.vecdot(part * reciprocal(penalty.l2[:, own]), part)
             else:
-                violations[row] = np.abs(part * reciprocal(penalty.l1[:, own])).max(
-                    axis=1, initial=0
-                )
+                relative = np.abs(part * reciprocal(penalty.l1[:, own]))
+                violations[row] = relative.max(axis=1, initial=0)
         value = penalty.problem.penalty_value(self.coef[:, penalty.part])
         intercept = correlations[:, :1] * penalty.part.start
         return SliceSums(value, with_fall, _dots(steps, steepest), intercept, squares, violations)
@@ -195,10 +195,8 @@ class ModelSlice:
         free, scale = np.arange(head) < penalty.part.start, np.broadcast_to(scale, (len(new), 1))
         for output in range(len(new) if head else 0):
             l1 = ElasticNetPenalty(penalty.l1[output % len(penalty.l1), :head], 0, penalty.positive)
-            hessian, now = (
-                self.preconditioner.hessians[output] / scale[output],
-                self.coef[output, :head],
-            )
+            hessian = self.preconditioner.hessians[output] / scale[output]
+            now = self.coef[output, :head]
             # It starts from the present coefficients, which are within bounds and nearly right.
             correlation = pull[output, :head] + hessian @ (start[output, :head] - now)
             new[output, :head] = minimise(hessian, correlation, now, l1, free)
