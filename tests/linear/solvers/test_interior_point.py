@@ -1,5 +1,7 @@
 """The interior-point method, its linear algebra, and when "auto" falls back on it."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -152,7 +154,7 @@ def test_a_column_that_only_weightless_rows_use_gets_no_coefficient(factor, layo
 
 
 def test_the_first_solver_goes_on_undisturbed_if_a_step_would_cost_too_much(monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.linear.solvers.interior_point.solver._MOST_WORK", 1)
+    monkeypatch.setattr(interior_point, "TUNING", replace(interior_point.TUNING, most_work=1))
     X, y, _ = make_data("real")
     first = CoCoA("primal", 3, sigma=10)
     alone = Lasso(0.03, solver=first).fit(sp.csr_array(X), y)

@@ -1,7 +1,8 @@
 """The quasi-Newton solver where the head is not everything and the model is in slices."""
 
 import tracemalloc
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,10 +27,11 @@ seeds = st.integers(0, 2**32 - 1)
 
 @contextmanager
 def like_large_data(client=None, entries=300):
-    sizes = {f"{layout.__name__}.{name}": 4 for name in ("_HEAD", "_WHOLE", "_SLICED")}
-    with resized(client, block=entries), ExitStack() as stack:
-        for name, size in sizes.items():
-            stack.enter_context(patched_everywhere(client, name, size))
+    tuning = replace(layout.TUNING, head=4, all_head=4, sliced=4)
+    with (
+        resized(client, block=entries),
+        patched_everywhere(client, f"{layout.__name__}.TUNING", tuning),
+    ):
         yield
 
 

@@ -20,7 +20,6 @@ from .elimination import dense_work, plan
 from .step import Iterate, Whole, per_cost, step
 from .tuning import TUNING
 
-_MOST_WORK = TUNING.most_work
 _ROUNDING = 1e-12  # the least complementarity to aim for, relative to the objective
 
 
@@ -57,7 +56,8 @@ class InteriorPoint(Solver[InteriorPointState]):
         entries = shape.nnz
         if problem.loss.coupled:
             work, entries = 4 * dense_work(n, p) + n**3, n * (n + p)
-        if max(entries, 4 * outputs * (n + p)) > SIZES.gathered or outputs * work > _MOST_WORK:
+        vectors = 4 * outputs * (n + p)  # each variable, its two multipliers, and its change
+        if max(entries, vectors) > SIZES.gathered or outputs * work > TUNING.most_work:
             return "it needs small data"
         return None
 
@@ -102,7 +102,7 @@ def _gather(run: Run, shards: ShardCalls) -> Whole | None:
     X = widened(X, origin, constant)
     if not sp.issparse(X):
         return Whole(problem, X, rows, [], origin)
-    most, dense = _MOST_WORK / problem.n_outputs, dense_work(*X.shape)
+    most, dense = TUNING.most_work / problem.n_outputs, dense_work(*X.shape)
     can_be_dense = dense <= most and X.shape[0] * X.shape[1] <= 2 * SIZES.gathered
     if not problem.loss.coupled and (sets := plan(X, dense if can_be_dense else most)) is not None:
         return Whole(problem, X, rows, sets, origin)
