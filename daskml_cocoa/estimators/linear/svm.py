@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 from sklearn.base import clone
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._sklearn import StrOptions
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Regressor
 from daskml_cocoa.estimators.class_weight import class_weights
@@ -22,6 +23,8 @@ from daskml_cocoa.linear.solvers.cocoa.solver import CoCoA
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, POSITIVE, LinearModel
 from .classifier import CLASS_WEIGHT, LinearClassifier
+
+dask, da = deferred("dask"), deferred("dask.array")
 
 _SVM_CONSTRAINTS: dict[str, list[Any]] = {
     **LINEAR_CONSTRAINTS,
@@ -72,6 +75,8 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
     dual : "auto" or bool, default="auto"
         The form that CoCoA takes when it is asked for, where both are possible.
     multi_class : {"ovr"}, default="ovr"
+    keep_duals : bool, default=False
+        Keep `dual_coef_`. The fit then goes on until those very duals close the gap.
     %(parameters)s
 
     Attributes
@@ -89,11 +94,14 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_SVM_CONSTRAINTS,
         "class_weight": CLASS_WEIGHT,
+        "keep_duals": ["boolean"],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "multi_class": [StrOptions({"ovr"})],
         "penalty": [StrOptions({"l1", "l2"})],
     }
     penalty: str
+    _duals: Array | None = None
+    _lazy_duals: bool = False
 
     def __init__(
         self,
@@ -115,8 +123,28 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         checkpoint_dir: Any = None,
         penalty_factor: Any = None,
         standardize: bool = False,
+        keep_duals: bool = False,
     ) -> None:
         self._store_parameters(locals())
+
+    @property
+    def dual_coef_(self) -> Data:
+        """Each training row's dual variable times its sign, shaped as `decision_function` is.
+
+        With a plain L2 penalty, `dual_coef_.T @ X` is `coef_`, as nearly as the gap implies. It is
+        a dask array if X was lazy, although the model holds its values, so as to outlive a cluster.
+        """
+        if self._duals is None:
+            raise AttributeError("dual_coef_ is there only after a fit with keep_duals=True.")
+        duals = self._duals[0] if len(self._duals) == 1 else self._duals.T
+        return da.from_array(duals) if self._lazy_duals else duals
+
+    def _fit(self, data: Dataset, *given: Data) -> None:
+        super()._fit(data, *given)
+        self._lazy_duals = dask.is_dask_collection(given[0])
+
+    def _keep_duals(self, duals: Array | None) -> None:
+        self._duals = duals
 
     def _problem(self, data: Dataset) -> Problem:
         if (self.penalty, self.loss) == ("l1", "hinge"):
