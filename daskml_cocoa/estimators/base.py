@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -113,6 +114,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     ) -> Iterator[Dataset]:
         """Check parameters and data. If the block raises, the estimator is as it was before."""
         self._check_parameters()
+        _check_magnitudes(self)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -160,6 +162,17 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         with self._scoring(X, y, weight, task, extra) as data:
             yield data, predict
 
+    def _in_memory(
+        self, X: Data, y: Data, weight: Data, offset: Offset | None
+    ) -> tuple[Array, Data, Data]:
+        """The predictions for an X in memory, with the targets and weights of the same rows."""
+        from daskml_cocoa.data.evaluation import collect
+
+        name, values = (offset.name, offset.values) if offset else ("", None)
+        given = map(as_pandas, (X, y, weight, values))
+        X, y, weight, values = collect(*given, names=("X", "y", "sample_weight", name))
+        return self.predict(X, **({name: values} if offset else {})), y, weight
+
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
     ) -> Any:
@@ -167,7 +180,9 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         if offset and offset.constant:
             function, offset = offset.bound_to(function), None
         X, schema = as_pandas(X), self._expected_schema()
-        rows = few_rows.read(X, schema, self._raw) if self._reads_few_rows_quickly else None
+        lazy_offset = offset and dask.is_dask_collection(offset.values)
+        quick = self._reads_few_rows_quickly and not lazy_offset
+        rows = few_rows.read(X, schema, self._raw) if quick else None
         if rows is not None:
             return function(rows, offset.in_memory(rows.shape[0])) if offset else function(rows)
         from daskml_cocoa.data import map_rows  # imports dask.array
@@ -218,6 +233,13 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         return tags
 
 
+def _check_magnitudes(model: Estimator) -> None:
+    """Python's integers have no limit, so they pass the constraints for real numbers."""
+    for name in getattr(model, "_parameter_constraints", ()):
+        if isinstance(value := getattr(model, name, None), int) and abs(value) > sys.float_info.max:
+            raise ValueError(f"{name} is too large for a float, whose limit is about 1e308.")
+
+
 def _without_rows(X: Data, default_width: int) -> Data:
     """The columns of a lazy X, in memory."""
     if not hasattr(X, "columns"):
@@ -236,7 +258,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
         if not dask.is_dask_collection(X):
-            return scoring.accuracy_in_memory(*_collect(_predict(self, X, offset), y, weight))
+            return scoring.accuracy_in_memory(*self._in_memory(X, y, weight, offset))
         with self._judging(X, y, weight, "classification", offset) as (data, predict):
             check_label_type(data.classes, self.classes_)
             return scoring.accuracy(data, predict)
@@ -249,17 +271,6 @@ class Regressor(RegressorMixin, Estimator):
 
     def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
         if not dask.is_dask_collection(X):
-            return scoring.r2_in_memory(*_collect(_predict(self, X, offset), y, weight))
+            return scoring.r2_in_memory(*self._in_memory(X, y, weight, offset))
         with self._judging(X, y, weight, "multioutput", offset) as (data, predict):
             return scoring.r2(data, predict)
-
-
-def _predict(model: Estimator, X: Data, offset: Offset | None) -> Array:
-    """By the public method, which a subclass may have overridden."""
-    return model.predict(X, **({offset.name: offset.values} if offset else {}))
-
-
-def _collect(*inputs: Data) -> list[Data]:
-    from daskml_cocoa.data.evaluation import collect
-
-    return collect(*map(as_pandas, inputs))

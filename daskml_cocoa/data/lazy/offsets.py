@@ -10,13 +10,10 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.convert import is_frame, to_matrix
 from daskml_cocoa.data.describe import ValueSummary, describe_numbers
-
-dask = deferred("dask")
 
 _NO_DEFAULT = "has no default for it"
 
@@ -42,8 +39,7 @@ class Offset(NamedTuple):
 
     def in_memory(self, n_rows: int) -> Array:
         """The checked values, of shape (n_rows, width)."""
-        form, values = OffsetFormat(self.name, self.width), self.checked()
-        return form.read(values.compute() if dask.is_dask_collection(values) else values, n_rows)
+        return OffsetFormat(self.name, self.width).read(self.checked(), n_rows)
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,7 @@ class OffsetFormat:
     def read(self, chunk: Data, n_rows: int) -> Array:
         """Numbers of shape (n_rows, width), none of them NaN or +inf."""
         checks.check_values([describe_offsets(chunk)], self.name, n_rows, len(chunk))
-        return to_matrix(chunk, np.float64, {}).reshape(n_rows, self.width)
+        return to_matrix(chunk, np.float64).reshape(n_rows, self.width)
 
 
 def describe_offsets(chunk: Data) -> ValueSummary:
@@ -77,7 +73,7 @@ def describe_offsets(chunk: Data) -> ValueSummary:
     found = describe_numbers(chunk)
     if found.fault != "infinity":
         return found
-    values = np.asarray(to_matrix(chunk, np.float64, {}))
+    values = np.asarray(to_matrix(chunk, np.float64))
     return describe_numbers(np.where(np.isneginf(values), 0.0, values))
 
 

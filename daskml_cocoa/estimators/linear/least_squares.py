@@ -1,10 +1,12 @@
 """Lasso, ElasticNet and Ridge."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import MultiOutputMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metadata_routing import UNUSED
 
 from daskml_cocoa._sklearn import StrOptions
@@ -14,7 +16,9 @@ from daskml_cocoa.estimators.base import Regressor
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.path import Paths, alpha_grids, path_problem, warn_if_short
+from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.folds import ALL
+from daskml_cocoa.linear.selection.grids import alpha_grids, elastic_path, path_problem, read_alphas
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
 from .coef_table import WithCoefTable
@@ -143,32 +147,36 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         """
         if parameters.get("checkpoint_dir") is not None:
             raise ValueError("A path keeps no checkpoints. LassoCV and ElasticNetCV do.")
-        alphas = parameters.pop("n_alphas", 100) if alphas is None else alphas
+        wanted = read_alphas(parameters.pop("n_alphas", 100) if alphas is None else alphas)
         for serial_shortcut in ("check_input", "Xy"):
             parameters.pop(serial_shortcut, None)
         model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=fit_intercept, **parameters)
         with model._fitting(X, y, sample_weight, "regression") as data:
-            start = None if coef_init is None else np.append(np.asarray(coef_init, float), 0.0)
-            if start is not None and len(start) != data.n_features + 1:
+            start = None if coef_init is None else np.append(coef_init, 0.0)[None, None]
+            if start is not None and start.size != data.n_features + 1:
                 raise ValueError(f"coef_init must have {data.n_features} entries, one per feature.")
-            problem = path_problem(alphas, [l1_ratio], model.positive, fit_intercept)
+            problem = path_problem(wanted, [l1_ratio], model.positive, fit_intercept)
             with (
                 model._training(data, problem) as (trainer, factors),
                 reporting(model, None) as report,
             ):
-                paths = Paths.of(trainer, problem, factors)
-                (grid,) = alpha_grids(paths, alphas, eps, [l1_ratio], model.positive)
-                penalties = [elastic_net(alpha, l1_ratio, model.positive) for alpha in grid]
-                steps = []
-                for alpha, step in zip(grid, paths.trace(penalties, start=start), strict=True):
-                    steps.append(step)
-                    report.show({"alpha": alpha, "gap": step.gap})
-        warn_if_short(steps)
-        coefs, _, gaps, rounds, _ = zip(*steps, strict=True)
-        points = np.array(coefs)
-        found: list[Any] = [grid, points[:, :-1].T, np.array(gaps)]
+                fitter = PathFitter.of(trainer, problem, factors, averaged=True, together=False)
+                (grid,) = alpha_grids(fitter, wanted, eps, [l1_ratio], model.positive)
+                path, fits = elastic_path(problem, grid, l1_ratio, model.positive), []
+                for alpha, fit in zip(grid, fitter.trace(path, [ALL], start), strict=True):
+                    fits.append(fit)
+                    report.show({"alpha": alpha, "gap": fit.gap})
+        if short := sum(fit.short for fit in fits):
+            message = f"{short} of a path's {len(fits)} points stopped short of tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        points = np.array([fit.coefs[0, 0] for fit in fits])
+        found: list[Array | list[int]] = [
+            grid,
+            points[:, :-1].T,
+            np.array([fit.gap for fit in fits]),
+        ]
         if return_n_iter:
-            found.append(list(rounds))
+            found.append([fit.rounds for fit in fits])
         if return_intercept:
             found.append(problem.bias * points[:, -1])
         return tuple(found)

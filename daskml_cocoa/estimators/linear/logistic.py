@@ -1,6 +1,5 @@
 """LogisticRegression."""
 
-import warnings
 from abc import abstractmethod
 from functools import partial
 from numbers import Integral, Real
@@ -58,6 +57,7 @@ class LogisticModel(LinearClassifier, WithCoefTable):
 
     def _problem_at(self, data: Dataset, C: float, l1_ratio: float) -> Problem:
         classes, penalised = self._outputs(), self.solver == "liblinear" and self.fit_intercept
+        C = float(C)
         if self.solver == "liblinear" and len(classes) > 1:
             raise ValueError(
                 "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
@@ -65,7 +65,7 @@ class LogisticModel(LinearClassifier, WithCoefTable):
         return Problem(
             Logistic() if len(classes) == 1 else Softmax(),
             (elastic_net(float(np.isfinite(C)), l1_ratio, False),) * len(classes),
-            float(C) if np.isfinite(C) else 1.0,
+            C if np.isfinite(C) else 1.0,
             float(self.intercept_scaling if penalised else self.fit_intercept),
             bool(penalised),
             classes,
@@ -78,15 +78,16 @@ class LogisticModel(LinearClassifier, WithCoefTable):
         given = float(l1_ratio or 0)
         ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", given)
         if given not in (0, ratio):
-            message = f"l1_ratio={given} is overruled by penalty={self.penalty!r}. Give only one."
-            warnings.warn(message, stacklevel=4)
+            raise ValueError(
+                f"l1_ratio={given} contradicts penalty={self.penalty!r}. Give only one of them."
+            )
         return ratio
 
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
         if len(coef) == 1:
             return coef, intercept
         # Softmax ignores what all classes share, so only a penalty pins that down.
-        free: Any = bool(np.isinf(self._setting()[0]))
+        free: Any = self._setting()[0] == np.inf
         if self.penalty_factor is not None:
             free |= read_factors(self.penalty_factor, data.schema) == 0
         coef -= free * coef.mean(axis=0)
@@ -106,7 +107,7 @@ class LogisticRegression(LogisticModel):
         Infinity means no penalty.
     l1_ratio : float in [0, 1], default=0.0
     penalty : {"l2", "l1", "elasticnet", None}, optional
-        scikit-learn's older way to say the same. If given, it decides.
+        scikit-learn's older way to say the same. It must not contradict `l1_ratio`.
     class_weight : dict or "balanced", default=None
     intercept_scaling : float, default=1
         With `solver="liblinear"`, the intercept over this is penalised like a coefficient.

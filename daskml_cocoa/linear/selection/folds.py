@@ -3,14 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
+
+MOST_FOLDS = 10_000  # which allows leave-one-out on small data
+
+
+class Splitter(Protocol):
+    def split(self, X: Data, y: Data, groups: Data) -> Iterable[tuple[Array, Array]]: ...
+
+
+CV: TypeAlias = int | Splitter | Iterable[tuple[Array, Array]] | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,7 @@ class _Counted:
     counts: Array
 
     @classmethod
-    def of(cls, indices: Any, n_rows: int) -> "_Counted":
+    def of(cls, indices: Array, n_rows: int) -> "_Counted":
         counts = np.bincount(np.arange(n_rows)[indices], minlength=n_rows)
         return cls(counts.astype(np.min_scalar_type(counts.max())))
 
@@ -40,21 +49,26 @@ class _Counted:
         return self.counts[start:stop]
 
 
-@dataclass(frozen=True)
-class Stacked:
-    """Several sets of rows, as a line for each."""
+#: Some of the rows, as a function `(start, stop) -> how often each of those rows counts`.
+Side: TypeAlias = _Consecutive | _Counted
+ALL = _Consecutive(range(0), inside=False)
 
-    sides: tuple[_Consecutive | _Counted, ...]
+
+@dataclass(frozen=True, eq=False)
+class Stacked:
+    """Several sets of rows, as a line for each, which `factors` multiply."""
+
+    sides: tuple[Side, ...]
+    factors: Array | None = None
 
     def __call__(self, start: int, stop: int) -> Array:
-        return np.array([side(start, stop) for side in self.sides])
+        counts = np.array([side(start, stop) for side in self.sides])
+        return counts if self.factors is None else self.factors[:, None] * counts
 
 
 class Fold(NamedTuple):
-    """Each side is a function `(start, stop) -> how often each of those rows counts`."""
-
-    train: _Consecutive | _Counted
-    test: _Consecutive | _Counted
+    train: Side
+    test: Side
 
 
 class Folds(NamedTuple):
@@ -78,19 +92,25 @@ class Folds(NamedTuple):
                 )
 
 
-def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
+def make_folds(cv: CV, data: Dataset, groups: Data = None) -> Folds:
     splitter, n = check_cv(cv), data.n_rows
+    if isinstance(cv, Integral) and int(cv) > n:
+        raise ValueError(f"cv={cv} asks for more folds than there are rows: n_samples={n}.")
     if data.classes is not None and (cv is None or isinstance(cv, Integral)):
         splitter = StratifiedKFold(splitter.n_splits)
     if groups is not None:
         _check_groups(cv, splitter, groups, n)
     if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:
+        _check_count(k)
         ends = [part * (n // k) + min(part, n % k) for part in range(k + 1)]
         spans = map(range, ends, ends[1:])
         return Folds(
             [Fold(_Consecutive(span, False), _Consecutive(span, True)) for span in spans], True
         )
-    pairs = splitter.split(np.empty((n, 0)), data.targets()[0], groups)
+    arguments = np.empty((n, 0)), data.targets()[0], groups
+    if hasattr(splitter, "get_n_splits"):
+        _check_count(splitter.get_n_splits(*arguments))
+    pairs = splitter.split(*arguments)
     sides = [(_Counted.of(train, n), _Counted.of(test, n)) for train, test in pairs]
     if not sides:
         raise ValueError("cv gave no splits. A generator is used up by one fit: pass a list.")
@@ -100,13 +120,21 @@ def make_folds(cv: Any, data: Dataset, groups: Any = None) -> Folds:
     return Folds([Fold(*pair) for pair in sides], partition)
 
 
-def _check_groups(cv: Any, splitter: Any, groups: Any, n_rows: int) -> None:
+def _check_count(n_folds: int) -> None:
+    if n_folds > MOST_FOLDS:
+        raise ValueError(
+            f"cv asks for {n_folds:,} folds, and the limit is {MOST_FOLDS:,}. Use fewer, such as "
+            "cv=10. RidgeCV does leave-one-out without folds, with cv=None."
+        )
+
+
+def _check_groups(cv: CV, splitter: Splitter, groups: Data, n_rows: int) -> None:
     """Refuse groups that the folds would ignore, since the errors would look too good."""
     if len(groups) != n_rows:
         raise ValueError(f"groups has {len(groups)} rows, but X has {n_rows}.")
     if isinstance(cv, Iterable):  # the splits may have been made from these groups
-        labels = np.ravel(groups)
-        ignored = any(set(labels[train]) & set(labels[test]) for train, test in splitter.split())
+        labels, splits = np.ravel(groups), splitter.split(None, None, None)
+        ignored = any(set(labels[train]) & set(labels[test]) for train, test in splits)
     else:  # a user's own splitter may read groups without declaring it
         declares = type(splitter).__module__.startswith("sklearn.")
         ignored = declares and "groups" not in get_routing_for_object(splitter).split.requests

@@ -12,12 +12,13 @@ from scipy import linalg
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.numerics.hessians import blocks_for_products
 from daskml_cocoa.linear.partition.columns import stack, targets_of
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.projection import unpenalised_columns
 from daskml_cocoa.linear.solver import Shape
-from daskml_cocoa.linear.solvers.gram import blocks_for_products, moments_of
+from daskml_cocoa.linear.solvers.gram import moments_of
 from daskml_cocoa.runtime import Leader, Shard, Shards
 
 _LARGEST_SIDE = 10_000

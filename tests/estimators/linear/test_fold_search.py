@@ -3,19 +3,34 @@
 import warnings
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
+from sklearn.metrics import log_loss, mean_poisson_deviance
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 
-from daskml_cocoa import LinearRegression, LogisticRegressionCV, Ridge, RidgeCV
+from daskml_cocoa import LinearRegression, LogisticRegressionCV, PoissonRegressor, Ridge, RidgeCV
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.auto import choose
+from daskml_cocoa.linear.objectives import elastic_net
+from daskml_cocoa.linear.objectives.tweedie import Poisson
+from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.scorers import by_loss
+from daskml_cocoa.linear.selection.search import Search
+from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.linear.trainer import Trainer
+from daskml_cocoa.runtime import drive
 from daskml_cocoa.runtime.recovery import checkpoint
 from daskml_cocoa.solvers import CoCoA
 from tests.data.several_blocks import several_blocks
-from tests.linear.reference import make_data
+from tests.linear.reference import make_amounts, make_data
+from tests.linear.solvers.rough import rough_hessians
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
@@ -105,6 +120,7 @@ def test_ridge_on_folds_is_scikit_learns(kind, parameters, solver):
 def test_logistic_on_folds_is_scikit_learns(kind, parameters, solver):
     X, y, weight = make_data(kind)
     y, parameters = np.array(list("abc"))[y], {"Cs": CS, "cv": 3, "tol": 1e-10} | parameters
+    parameters.setdefault("scoring", "accuracy")
     ours = LogisticRegressionCV(**parameters, solver=solver).fit(X, y, weight)
     serial = {"solver": "saga" if "l1_ratios" in parameters else "newton-cg", "max_iter": 10**5}
     expected = theirs("LogisticRegressionCV", parameters | serial, X, y, weight)
@@ -136,7 +152,7 @@ def test_reused_hessians_serve_groups_of_folds_of_any_size(layout, monkeypatch):
     X, y, _ = make_data("binary", n=400)
     parameters = {"Cs": CS[:2], "cv": 19, "scoring": "neg_log_loss", "tol": 1e-10}
     expected = LogisticRegressionCV(**parameters).fit(X, y)
-    monkeypatch.setattr("daskml_cocoa.linear.solvers.newton.solver._SAMPLE_PRODUCTS", 0)
+    rough_hessians(monkeypatch)
     ours = LogisticRegressionCV(**parameters, solver="newton").fit(layout(X), y)
     assert_same(ours, expected, "scores_ coef_", 2e-4)
 
@@ -184,3 +200,67 @@ def test_bad_settings_are_named(model, options, message):
     X, y, _ = make_data("binary")
     with pytest.raises(ValueError, match=message):
         model.fit(X, np.sort(y), **options)
+
+
+def test_log_loss_chooses_by_default_where_accuracy_would_choose_the_empty_model():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    y = 0.6 * X[:, 0] + rng.logistic(size=1500) > 3
+    parameters = {"Cs": [1e-4, 0.1], "tol": 1e-9, "use_legacy_attributes": False}
+    ours = LogisticRegressionCV(**parameters).fit(X, y)
+    expected = theirs("LogisticRegressionCV", parameters | {"scoring": "neg_log_loss"}, X, y)
+    assert_same(ours, expected, "C_ scores_ coef_", 1e-4)
+    assert ours.C_ == 0.1 != LogisticRegressionCV(**parameters, scoring="accuracy").fit(X, y).C_
+    assert ours.score(X, y) == np.mean(ours.predict(X) == y)
+
+
+def test_the_default_score_takes_folds_that_lack_a_class_and_counts_class_weights():
+    X, y, _ = make_data("classes")
+    y[:3], weights = 3, {0: 2.0, 1: 1.0, 2: 1.0, 3: 5.0}
+    folds = [(np.arange(1, 100), np.arange(100, 150)), (np.arange(2, 100), np.r_[0, 100:150])]
+    parameters = {"Cs": [0.1], "cv": folds, "tol": 1e-9, "use_legacy_attributes": False}
+    scores = LogisticRegressionCV(**parameters, class_weight=weights).fit(X, y).scores_
+    for score, (train, test) in zip(scores.flat, folds, strict=True):
+        model = linear_model.LogisticRegression(C=0.1, tol=1e-9, class_weight=weights)
+        chances = model.fit(X[train], y[train]).predict_proba(X[test])
+        weight = [weights[label] for label in y[test]]
+        expected = log_loss(y[test], chances, sample_weight=weight, labels=range(4))
+        assert -score == pytest.approx(expected, rel=1e-4)
+
+
+def test_folds_of_a_mean_deviance_with_an_offset_can_share_their_passes():
+    X, y, weight, offset = make_amounts(1)
+    splits, alphas = list(KFold(4).split(X)), [0.3, 0.01]
+    path = [Problem(Poisson(), (elastic_net(alpha, 0, False),), 1.0) for alpha in alphas]
+    with Dataset(X, y, weight, extra={"offset": offset}) as data:
+        plan = choose("newton", path[0], Shape.of(data))
+        with Trainer(data, path[0], plan, tol=1e-10, max_iter=100, seed=0) as trainer:
+            folds = make_folds(splits, data)
+            fitter = PathFitter.of(trainer, path[0], None, folds, averaged=True, together=True)
+            scores = drive(Search(fitter, by_loss(fitter), [path])).scores[0]
+    assert fitter.at_once == 4
+    for alpha, own in zip(alphas, scores, strict=True):
+        for score, (a, b) in zip(own, splits, strict=True):
+            model = PoissonRegressor(alpha=alpha, tol=1e-10).fit(X[a], y[a], weight[a], offset[a])
+            means = model.predict(X[b], offset[b])
+            expected = mean_poisson_deviance(y[b], means, sample_weight=weight[b])
+            assert -2 * score == pytest.approx(expected, rel=1e-5)
+
+
+def test_groups_stay_with_their_rows_after_a_shuffle(client):
+    X, y, _ = make_data("real", p=2)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, group=np.arange(150) // 10)
+    lazy = dd.from_pandas(table.assign(key=np.arange(150) % 11), 4).shuffle("key")
+    expected, ours = (
+        RidgeCV(cv=GroupKFold(3)).fit(each[["x0", "x1"]], each.y, groups=each.group)
+        for each in (table, lazy)
+    )
+    assert ours.best_score_ == pytest.approx(expected.best_score_)
+
+
+@pytest.mark.parametrize("solver", ["gram", "newton"])
+def test_r2_on_folds_of_one_row_is_refused(solver):
+    X, y, _ = make_data("real", 12, 2)
+    with pytest.raises(ValueError, match="R² is not defined"):
+        RidgeCV(cv=LeaveOneOut(), solver=solver).fit(X, y)
+    assert RidgeCV(cv=3, solver=solver).fit(X, 0 * y + 0.1).predict(X) == pytest.approx(0.1)

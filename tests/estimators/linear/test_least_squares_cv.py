@@ -184,7 +184,7 @@ def test_each_point_on_a_path_starts_from_the_last():
         (ElasticNetCV(l1_ratio=0), "cannot be derived for l1_ratio=0"),
         (ElasticNetCV(l1_ratio=[0.5, 2]), r"must be in \[0, 1\]"),
         (LassoCV(alphas=[0.1, -1]), "zero or above"),
-        (LassoCV(cv=200), "n_splits=200 greater than the number of samples"),
+        (LassoCV(cv=200), "cv=200 asks for more folds than there are rows"),
         (LassoCV(cv=[]), "no splits"),
     ],
 )

@@ -1,54 +1,74 @@
 """What the cross-validated estimators share."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
+import dask
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.multiclass import type_of_target
 
-from daskml_cocoa._sklearn import StrOptions
-from daskml_cocoa._typing import Array
+from daskml_cocoa._sklearn import StrOptions, own_request
+from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.data.containers import as_pandas
+from daskml_cocoa.data.indexing.indexable import indexable
 from daskml_cocoa.estimators.linear.base import LinearModel
 from daskml_cocoa.estimators.linear.classifier import likeliest
 from daskml_cocoa.estimators.linear.logistic import log_probabilities
-from daskml_cocoa.estimators.progress import Reporter
+from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fold_search import FoldResults, FoldSearch, Score, folds_at_once
-from daskml_cocoa.linear.selection.folds import Folds
+from daskml_cocoa.linear.selection.fitters import folds_at_once
+from daskml_cocoa.linear.selection.folds import CV, Folds
+from daskml_cocoa.linear.selection.scorers import Metric
+from daskml_cocoa.linear.selection.search import Search, SearchResults
 from daskml_cocoa.runtime import Observer, drive
 
 SCORING = [StrOptions(set(get_scorer_names())), callable, None]
+Scoring: TypeAlias = str | Callable[..., float] | None
 
 
 class CrossValidated(LinearModel):
-    cv: Any
+    cv: CV
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest | MetadataRouter:
         """The metadata that this estimator asks for. By default, `groups` if its splitter does."""
         routing = super().get_metadata_routing()
-        if routing.fit.requests.get("groups", False) is None:
+        own = own_request(routing)
+        if own.fit.requests.get("groups", False) is None:
             wanted = get_routing_for_object(self.cv).split.requests.get("groups", False)
-            routing.fit.add_request(param="groups", alias=wanted)
+            own.fit.add_request(param="groups", alias=wanted)
         return routing
 
-    def _search(self, search: Any, data: Dataset, seed: int, folds: Folds, report: Reporter) -> Any:
-        observer: Observer[Any] = Observer(lambda figures, _: report.show(figures), live=False)
-        return drive(search, observer, self._checkpoint(data, seed, "folds", folds))
+    @contextmanager
+    def _validating(
+        self, X: Data, y: Data, sample_weight: Data, groups: Data
+    ) -> Iterator[tuple[Dataset, Data, Reporter]]:
+        """`_fitting` and `reporting`, with the groups in memory and in the order of the rows."""
+        given, groups = (X, y, sample_weight), as_pandas(groups)
+        if groups is not None and any(map(dask.is_dask_collection, (X, groups))):
+            X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
+        with (
+            self._fitting(X, y, sample_weight, self._task) as data,
+            reporting(self, None, *given) as reporter,
+        ):
+            yield data, dask.compute(groups)[0], reporter
 
-    def _search_folds(
-        self, search: FoldSearch, data: Dataset, seed: int, folds: Folds, report: Reporter
-    ) -> FoldResults:
-        found = self._search(search, data, seed, folds, report)
-        if short := np.count_nonzero(found.short):
+    def _search(
+        self, search: Search, data: Dataset, folds: Folds, report: Reporter
+    ) -> SearchResults:
+        observer: Observer[SearchResults] = Observer(lambda now, _: report.show(now), live=False)
+        checkpoint = self._checkpoint(data, search.seed, "folds", folds)
+        found = drive(search, observer, checkpoint)
+        if found.short:
             warnings.warn(
-                f"{short} of the {found.short.size} fits on folds stopped short of tol. Raise "
+                f"{found.short} of the {found.scores.size} fits on folds stopped short of tol. Raise "
                 "max_iter or tol, leave out the weakest penalties, or scale the features.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -62,16 +82,16 @@ def widest_problem(problems: list[Problem], folds: Folds) -> Problem:
     """One with the penalties of all these, and outputs for the folds, to choose a solver by."""
     first = problems[0]
     penalties = tuple(problem.penalties[0] for problem in problems)
-    spare = first.n_outputs * folds_at_once(first, folds) - len(penalties)
+    spare = first.n_outputs * folds_at_once(first, len(folds.splits)) - len(penalties)
     return replace(first, penalties=penalties + first.penalties[:1] * spare)
 
 
-def best_of(scores: Array) -> tuple[Any, ...]:
+def best_of(scores: Array) -> tuple[np.intp, ...]:
     """The index of the first highest score. NaN never wins."""
     return np.unravel_index(np.where(np.isnan(scores), -np.inf, scores).argmax(), scores.shape)
 
 
-def held_out_score(scoring: Any, data: Dataset, targets: Any = slice(None)) -> Score:
+def metric_of(scoring: Scoring, data: Dataset, targets: slice = slice(None)) -> Metric:
     """A scorer gets a model whose features are the margins, since X stays on the workers."""
     scorer: Callable[..., float] = get_scorer(scoring)
     y, weight = data.targets()

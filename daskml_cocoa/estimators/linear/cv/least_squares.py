@@ -3,8 +3,8 @@
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
+import scipy.sparse as sp
 
 from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Data
@@ -16,14 +16,22 @@ from daskml_cocoa.estimators.linear.least_squares import (
     Lasso,
     LeastSquares,
 )
-from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.objectives import Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.cross_validation import CrossValidation
+from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import make_folds
-from daskml_cocoa.linear.selection.path import Paths, alpha_grids, path_problem
+from daskml_cocoa.linear.selection.grids import (
+    alpha_grids,
+    check_size,
+    elastic_path,
+    path_problem,
+    read_alphas,
+    read_grid,
+)
+from daskml_cocoa.linear.selection.scorers import by_loss
+from daskml_cocoa.linear.selection.search import Search
 
-from .base import CrossValidated
+from .base import CrossValidated, best_of
 
 _CV_CONSTRAINTS: dict[str, list[Any]] = {
     **ELASTIC_CONSTRAINTS,
@@ -107,29 +115,27 @@ class ElasticNetCV(CrossValidated, LeastSquares):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with (
-            self._fitting(X, y, sample_weight, self._task) as data,
-            reporting(self, None, X, y, sample_weight) as reporter,
-        ):
-            ratios = np.ravel(self.l1_ratio).astype(float).tolist()
-            if not ratios or not all(0 <= ratio <= 1 for ratio in ratios):
+        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
+            alphas, ratios = read_alphas(self.alphas), read_grid(self.l1_ratio, "l1_ratio").tolist()
+            if not all(0 <= ratio <= 1 for ratio in ratios):
                 raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
-            folds = make_folds(self.cv, data, *dask.compute(groups))
-            kind = path_problem(self.alphas, ratios, self.positive, self.fit_intercept)
+            folds = make_folds(self.cv, data, groups)
+            n_alphas = alphas if isinstance(alphas, int) else len(alphas)
+            check_size(n_alphas * len(ratios), folds, "alphas, l1_ratio")
+            kind = path_problem(alphas, ratios, self.positive, self.fit_intercept)
             with self._training(data, kind) as (trainer, factors):
-                paths = Paths.of(trainer, kind, factors, folds)
-                grids = alpha_grids(paths, self.alphas, self.eps, ratios, self.positive)
-                penalties = [
-                    [elastic_net(alpha, ratio, self.positive) for alpha in grid]
+                fitter = PathFitter.of(trainer, kind, factors, folds, averaged=True, together=False)
+                grids = alpha_grids(fitter, alphas, self.eps, ratios, self.positive)
+                paths = [
+                    elastic_path(kind, grid, ratio, self.positive)
                     for ratio, grid in zip(ratios, grids, strict=True)
                 ]
-                search = CrossValidation(paths, penalties, len(folds.splits))
-                errors, coefs = self._search(search, data, trainer.seed, folds, reporter)
-                ratio, alpha = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
+                found = self._search(Search(fitter, by_loss(fitter), paths), data, folds, reporter)
+                ratio, alpha = best_of(found.scores.mean(axis=2))
                 self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
-                one_grid = len(ratios) == 1 or not isinstance(self.alphas, Integral)
-                self.alphas_, self.mse_path_ = grids[0] if one_grid else grids, np.squeeze(errors)
-                self.coef_path_ = coefs[ratio * grids.shape[1] : (ratio + 1) * grids.shape[1]]
+                self.alphas_ = grids if len(ratios) > 1 and isinstance(alphas, int) else grids[0]
+                self.mse_path_ = np.squeeze(-2 * found.scores)
+                self.coef_path_ = sp.vstack(found.means[ratio], "csr")[:, :-1]
                 problem = self._problem(data).times(factors)
                 start = self._warm_coefficients(data, problem)
                 if start is None:

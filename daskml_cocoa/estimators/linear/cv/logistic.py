@@ -3,7 +3,6 @@
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 from sklearn.metrics import get_scorer
 
@@ -11,12 +10,14 @@ from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, LogisticModel
-from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fold_search import FoldSearch
+from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.grids import check_length, check_size, read_grid
+from daskml_cocoa.linear.selection.scorers import by_loss, by_metric
+from daskml_cocoa.linear.selection.search import Search
 
-from .base import SCORING, CrossValidated, best_of, held_out_score, widest_problem
+from .base import SCORING, CrossValidated, best_of, metric_of, widest_problem
 
 
 class LogisticRegressionCV(CrossValidated, LogisticModel):
@@ -33,7 +34,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     cv : int, splitter or list of (train, test), default=None
         None is five stratified folds.
     scoring : str or callable, default=None
-        None is accuracy. A callable gets the held-out margins in place of X.
+        None chooses by log-loss, and leaves `score` as the accuracy. A callable gets the held-out
+        margins in place of X.
     refit : bool, default=True
         Fit all the rows with the best setting. If False, average each fold's best model.
     use_legacy_attributes : bool, default=True
@@ -106,23 +108,26 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with (
-            self._fitting(X, y, sample_weight, self._task) as data,
-            reporting(self, None, X, y, sample_weight) as reporter,
-        ):
+        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
             Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
-            folds, order = make_folds(self.cv, data, *dask.compute(groups)), np.argsort(Cs)
+            folds, order = make_folds(self.cv, data, groups), np.argsort(Cs)
+            check_size(len(Cs) * len(ratios), folds, "Cs, l1_ratios")
             folds.check_classes(data)
             corners = {(Cs.min(), ratios.min()), (Cs.min(), ratios.max()), (Cs.max(), ratios.min())}
             kinds = [self._problem_at(data, *corner) for corner in sorted(corners)]
+            paths = [[self._problem_at(data, C, ratio) for C in Cs[order]] for ratio in ratios]
             with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
-
-                def problem_at(path: int, point: int) -> Problem:
-                    return self._problem_at(data, Cs[order[point]], ratios[path]).times(factors)
-
-                score = held_out_score(self.scoring or "accuracy", data)
-                search = FoldSearch(trainer, problem_at, (len(ratios), len(Cs)), folds, score)
-                found = self._search_folds(search, data, trainer.seed, folds, reporter)
+                fitter = PathFitter.of(
+                    trainer, kinds[0], factors, folds, averaged=False, together=True
+                )
+                scorer = (
+                    by_metric(fitter, metric_of(self.scoring, data))
+                    if self.scoring
+                    else by_loss(fitter)
+                )
+                search = Search(fitter, scorer, paths, keep_each_fold=True)
+                found = self._search(search, data, folds, reporter)
+                assert found.coefs is not None
                 # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.
                 scores, coefs, rounds = (
                     np.swapaxes(each[:, np.argsort(order)], 0, 2)
@@ -135,10 +140,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                     self._solve(data, trainer, problem, start if warm is None else warm, reporter)
                 else:
                     self._keep_average(data, problem, start)
-                    self.solver_, self.n_blocks_ = (
-                        trainer.solver.running(None).name,
-                        len(trainer.shards),
-                    )
+                    self.solver_, self.solver_info_ = trainer.solver.name, {"stages": []}
+                    self.n_blocks_ = len(trainer.shards)
                 coefs[..., -1] *= problem.bias
                 self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
         return self
@@ -151,15 +154,18 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         return float(get_scorer(self.scoring)(self, X, y, **weights))
 
     def _grid(self) -> tuple[Array, Array]:
-        counted = isinstance(self.Cs, Integral)
-        Cs = np.logspace(-4, 4, self.Cs) if counted else np.ravel(self.Cs).astype(float)
-        if not len(Cs) or not (Cs > 0).all():
+        if isinstance(self.Cs, Integral):
+            check_length(int(self.Cs), "Cs")
+            Cs = np.logspace(-4, 4, int(self.Cs))
+        else:
+            Cs = read_grid(self.Cs, "Cs")
+        if not (Cs > 0).all():
             raise ValueError(f"Cs must be numbers above 0. Got {self.Cs!r}.")
         if self.penalty is None:
             raise ValueError("penalty=None leaves nothing to choose. Use LogisticRegression.")
-        given = [None] if self.l1_ratios is None else np.ravel(self.l1_ratios).astype(float)
+        given = [None] if self.l1_ratios is None else read_grid(self.l1_ratios, "l1_ratios")
         ratios = np.array([self._effective_l1_ratio(ratio) for ratio in given])
-        if not len(ratios) or not ((ratios >= 0) & (ratios <= 1)).all():
+        if not ((ratios >= 0) & (ratios <= 1)).all():
             raise ValueError(f"l1_ratios must be numbers in [0, 1]. Got {self.l1_ratios!r}.")
         return Cs, ratios
 

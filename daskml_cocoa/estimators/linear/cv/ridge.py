@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import dask
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
@@ -12,16 +11,18 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.linear.base import LINEAR_CONSTRAINTS, POSITIVE
 from daskml_cocoa.estimators.linear.least_squares import LeastSquares, ridge_problem
-from daskml_cocoa.estimators.progress import Reporter, reporting
+from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fold_search import FoldSearch, GramFoldSearch
+from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import Folds, make_folds
+from daskml_cocoa.linear.selection.grids import check_size, read_grid
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
-from daskml_cocoa.linear.solvers.gram import Gram
+from daskml_cocoa.linear.selection.scorers import by_metric, by_r2
+from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.trainer import Trainer
 
-from .base import SCORING, CrossValidated, best_of, held_out_score
+from .base import SCORING, CrossValidated, best_of, metric_of
 
 
 class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
@@ -98,13 +99,10 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with (
-            self._fitting(X, y, sample_weight, self._task) as data,
-            reporting(self, None, X, y, sample_weight) as reporter,
-        ):
+        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
             alphas = self._checked_alphas(groups)
             self.__dict__.pop("cv_results_", None)
-            folds = None if self.cv is None else make_folds(self.cv, data, *dask.compute(groups))
+            folds = None if self.cv is None else make_folds(self.cv, data, groups)
             with self._training(data, self._problem_at(data, alphas.min())) as (trainer, factors):
                 if folds is None:
                     self._choose_by_leaving_out(data, alphas, factors)
@@ -116,9 +114,9 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         return self
 
     def _checked_alphas(self, groups: Data) -> Array:
-        alphas = np.ravel(self.alphas).astype(float)
+        alphas = read_grid(self.alphas, "alphas")
         allowed = (alphas > 0) if self.cv is None else (alphas >= 0)
-        if not len(alphas) or not (np.isfinite(alphas) & allowed).all():
+        if not (np.isfinite(alphas) & allowed).all():
             raise ValueError(
                 f"alphas must be finite numbers above 0, or with folds also 0. Got {self.alphas!r}."
             )
@@ -138,16 +136,12 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         trainer: Trainer,
         reporter: Reporter,
     ) -> None:
-        order, exact = np.argsort(-alphas, kind="stable"), type(trainer.solver) is Gram
-
-        def problem_at(_: int, point: int) -> Problem:
-            return self._problem_at(data, alphas[order[point]]).times(factors)
-
-        by_moments = exact and self.scoring is None
-        score = None if by_moments else held_out_score(self.scoring or "r2", data)
-        kind = GramFoldSearch if exact else FoldSearch
-        search = kind(trainer, problem_at, (1, len(alphas)), folds, score)
-        found = self._search_folds(search, data, trainer.seed, folds, reporter)
+        check_size(len(alphas), folds, "alphas")
+        order = np.argsort(-alphas, kind="stable")
+        path = [self._problem_at(data, alpha) for alpha in alphas[order]]
+        fitter = PathFitter.of(trainer, path[0], factors, folds, averaged=False, together=True)
+        scorer = by_metric(fitter, metric_of(self.scoring, data)) if self.scoring else by_r2(fitter)
+        found = self._search(Search(fitter, scorer, [path]), data, folds, reporter)
         self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
 
     def _choose_by_leaving_out(
@@ -164,8 +158,8 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         if self.scoring is not None:
             results = y.reshape(len(y), -1, 1) - errors
             rows, by_alpha = np.arange(len(y)), np.moveaxis(results, 2, 0)
-            parts: Any = [[target] for target in range(len(penalties))] if apart else [slice(None)]
-            scorers = [held_out_score(self.scoring, data, part) for part in parts]
+            parts = [slice(k, k + 1) for k in range(len(penalties))] if apart else [slice(None)]
+            scorers = [metric_of(self.scoring, data, part) for part in parts]
             pairs = zip(scorers, parts, strict=True)
             scores = np.array([[f(rows, each[:, part]) for each in by_alpha] for f, part in pairs])
         if self.store_cv_results:

@@ -1,0 +1,295 @@
+"""Fitting a path of problems on some of the rows, each point starting from the one before."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
+from daskml_cocoa.linear.kernels.lines import combine
+from daskml_cocoa.linear.numerics.moments import Moments
+from daskml_cocoa.linear.objectives import PenaltyFactors, Squared
+from daskml_cocoa.linear.partition.columns import targets_of, whole_margins
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solvers import gram
+from daskml_cocoa.linear.solvers.working_set.path import certified_points
+from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
+from daskml_cocoa.linear.trainer import Trainer
+from daskml_cocoa.runtime import Leader, Shard
+
+from .folds import ALL, Folds, Side, Stacked
+
+_MOST_OUTPUTS = 16  # at once, since each has several vectors as long as y
+
+
+class Fit(NamedTuple):
+    """Of one point on some sets of rows."""
+
+    coefs: Array  # by set, output and column, with the intercept last
+    gap: float
+    rounds: int
+    short: bool
+
+
+def folds_at_once(problem: Problem, n_folds: int) -> int:
+    """Folds share passes as outputs of one problem. Softmax, whose outputs are coupled, cannot."""
+    most = 1 if problem.loss.coupled else max(_MOST_OUTPUTS // problem.n_outputs, 1)
+    return min(most, n_folds)
+
+
+class PathFitter:
+    """By any solver. `of` chooses a subclass where the solver allows a quicker way.
+
+    Parameters
+    ----------
+    problem : Problem
+        With the loss, outputs and intercept that all the points have.
+    factors : PenaltyFactors or None
+        They multiply every point's penalty.
+    averaged : bool
+        Whether the objective has the mean loss, so that each set's costs are scaled to sum to 1.
+    together : bool
+        Whether the trainer has room for several folds in each pass.
+    """
+
+    whole_paths = False  # whether a path is best traced in one go, rather than a point at a time
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        problem: Problem,
+        factors: PenaltyFactors | None,
+        folds: Folds,
+        averaged: bool,
+        together: bool,
+    ) -> None:
+        self.trainer, self.problem, self.factors = trainer, problem, factors
+        self.splits, self._partition, self._averaged = folds.splits, folds.partition, averaged
+        self.at_once = folds_at_once(problem, len(self.splits)) if together else 1
+        self._costs: dict[Side, float] = {}
+        trainer.shards.send_once(*folds.masks())
+
+    @staticmethod
+    def of(
+        trainer: Trainer,
+        problem: Problem,
+        factors: PenaltyFactors | None,
+        folds: Folds | None = None,
+        *,
+        averaged: bool,
+        together: bool,
+    ) -> "PathFitter":
+        kind = PathFitter
+        if isinstance(trainer.solver, gram.Gram):
+            kind, together = _ByMoments, True
+        elif isinstance(trainer.solver, WorkingSet) and problem.loss.quadratic and not together:
+            kind = PathFitter if len(problem.times(factors).unpenalised) else _InBatches
+        return kind(trainer, problem, factors, folds or Folds([], False), averaged, together)
+
+    def trace(
+        self, path: Sequence[Problem], sides: Sequence[Side], start: Array | None = None
+    ) -> Iterator[Fit]:
+        """Each point's fit on each of these sets of rows. `start` is shaped like a `Fit`'s."""
+        coefs = self._zeros(sides) if start is None else start
+        for problem in path:
+            found = self.trainer.solve(self._training(problem, sides), np.concatenate(coefs))
+            coefs = found.coef.reshape(coefs.shape)
+            yield Fit(coefs, found.gap, len(found.history["primal"]), found.short)
+
+    def losses(self, sides: Sequence[Side], coefs: Array) -> Array:
+        """The mean loss of each set's coefficients on its own rows, by set and output."""
+        problem, coef = _stacked(self.problem, sides), np.concatenate(coefs)
+        sums = sum_over_rows(self.trainer.shards, Problem.loss_value, problem, coef)
+        return sums.reshape(len(sides), -1) / [[self._cost(side)] for side in sides]
+
+    def targets(self, side: Side) -> tuple[Array, Array]:
+        """For squared loss: the mean and the variance of each target."""
+        problem, coef = replace(self.problem, fold=side, bias=1.0), self._zeros([side])[0]
+        shards, cost = self.trainer.shards, self._cost(side)
+        coef[:, -1] = sum_over_rows(shards, _sum_residuals, problem, coef) / cost
+        return coef[:, -1], 2 * sum_over_rows(shards, Problem.loss_value, problem, coef) / cost
+
+    def correlations(self, coef: Array) -> Array:
+        """For squared loss: each feature's mean product with the residuals, once centred."""
+        problem, shards, cost = self.problem, self.trainer.shards, self._cost(ALL)
+        if problem.bias:
+            coef = coef.copy()
+            coef[:, -1] += sum_over_rows(shards, _sum_residuals, problem, coef) / cost
+        return shards.lead(residual_correlations, problem, sp.csr_array(coef)) / cost
+
+    def _cost(self, side: Side) -> float:
+        if side not in self._costs:
+            plain = replace(self.problem, loss=Squared(), fold=side)  # no offset changes its costs
+            cost = sum_over_rows(self.trainer.shards, _sum_costs, plain, self._zeros([side])[0])
+            self._costs[side] = _nonzero(float(cost[0]))
+        return self._costs[side]
+
+    def _zeros(self, sides: Sequence[Side]) -> Array:
+        return np.zeros((len(sides), self.problem.n_outputs, self.trainer.shape.n_features + 1))
+
+    def _training(self, problem: Problem, sides: Sequence[Side]) -> Problem:
+        problem = problem.times(self.factors)
+        if not self._averaged:
+            return _stacked(problem, sides)
+        weights = np.array([self._cost(side) for side in sides]) / self.problem.scale
+        return _stacked(replace(problem, scale=1 / weights[0]), sides, weights[0] / weights)
+
+
+class _InBatches(PathFitter):
+    """One pass checks several points of a working set, for as long as that works."""
+
+    whole_paths = True
+
+    def trace(
+        self, path: Sequence[Problem], sides: Sequence[Side], start: Array | None = None
+    ) -> Iterator[Fit]:
+        trainer, done = self.trainer, 0
+        coefs = self._zeros(sides) if start is None else start
+        for coef, gap, passes in certified_points(
+            trainer.shards,
+            self._training(self.problem, sides),
+            trainer.shape,
+            (problem.penalties[0].times(self.factors) for problem in path),
+            coefs[0],
+            trainer.tol,
+            trainer.max_iter,
+        ):
+            coefs, done = coef[None], done + 1
+            yield Fit(coefs, gap, passes, False)
+        yield from super().trace(path[done:], sides, coefs)
+
+
+class _Measured(NamedTuple):
+    dtype: DTypeLike  # of the products
+    trains: dict[Side, Moments]  # as the objective has them
+    tests: dict[Side, Moments]
+
+
+class _ByMoments(PathFitter):
+    """One pass gives the moments of every fold, and those give every point and every loss.
+
+    All the points must have the scale of `problem`.
+    """
+
+    whole_paths = True
+
+    @cached_property
+    def _measured(self) -> _Measured:
+        trainer = self.trainer
+        # A fold's loss has no gap to show what rounding has cost it.
+        rough = gram.first_type(self.problem, trainer.shape, trainer.tol)
+        return self._measure(np.float64 if self.splits else rough)
+
+    def trace(
+        self, path: Sequence[Problem], sides: Sequence[Side], start: Array | None = None
+    ) -> Iterator[Fit]:
+        coefs = self._zeros(sides) if start is None else start
+        for problem in path:
+            fit = self._fit(problem.times(self.factors), sides, coefs)
+            coefs = fit.coefs
+            yield fit
+
+    def losses(self, sides: Sequence[Side], coefs: Array) -> Array:
+        losses = []
+        for side, coef in zip(sides, coefs, strict=True):
+            test = self._measured.tests[side]
+            residuals = np.hstack([-coef[:, :-1], np.eye(len(coef))])
+            spread = np.vecdot(residuals @ test.scatter, residuals) / test.weight
+            losses.append((spread + (residuals @ test.mean - coef[:, -1]) ** 2) / 2)
+        return np.array(losses)
+
+    def targets(self, side: Side) -> tuple[Array, Array]:
+        test, own = self._measured.tests[side], slice(-self.problem.n_outputs, None)
+        return test.mean[own], np.diagonal(test.scatter)[own] / test.weight
+
+    def correlations(self, coef: Array) -> Array:
+        whole = self._measured.trains[ALL]
+        return np.append(-coef[0, :-1], 1) @ whole.scatter[:, :-1] / whole.weight
+
+    def _fit(self, problem: Problem, sides: Sequence[Side], start: Array) -> Fit:
+        dtype, trains, _ = self._measured
+        solved = [
+            gram.solve(trains[side], output - problem.n_outputs, penalty, coef[output, :-1], dtype)
+            for side, coef in zip(sides, start, strict=True)
+            for output, penalty in enumerate(problem.penalties)
+        ]
+        found, primals, gaps = zip(*solved, strict=True)
+        coefs, gap = np.reshape(found, start.shape), sum(gaps)
+        if dtype != np.float64 and gap > self.trainer.tol * sum(primals):
+            self._measured = self._measure(np.float64)
+            return self._fit(problem, sides, coefs)
+        return Fit(coefs, gap if problem.has_gap else np.nan, 1, False)
+
+    def _measure(self, dtype: DTypeLike) -> _Measured:
+        def moments(sides: list[Side]) -> list[Moments]:
+            problems = [replace(self.problem, fold=side) for side in sides]
+            found = self.trainer.shards.lead(gram.moments_of, problems, dtype) if sides else []
+            for each in found:
+                _nonzero(each.weight)
+            return found
+
+        train_sides = [ALL, *(fold.train for fold in self.splits)]
+        test_sides = [fold.test for fold in self.splits]
+        tests = moments(test_sides)
+        trains = _pooled(tests) if self._partition else moments(train_sides)
+        return _Measured(
+            dtype,
+            dict(zip(train_sides, map(self._as_in_objective, trains), strict=True)),
+            dict(zip(test_sides, tests, strict=True)),
+        )
+
+    def _as_in_objective(self, moments: Moments) -> Moments:
+        moments = moments if self.problem.bias else moments.about_origin()
+        if not self._averaged:
+            return moments
+        return moments._replace(weight=1.0, scatter=moments.scatter / moments.weight)
+
+
+def _pooled(parts: list[Moments]) -> Iterator[Moments]:
+    """Of all the parts, and then of all but each one."""
+    yield reduce(Moments.merge, parts)
+    for k in range(len(parts)):
+        yield reduce(Moments.merge, parts[:k] + parts[k + 1 :])
+
+
+def _stacked(problem: Problem, sides: Sequence[Side], factors: Array | None = None) -> Problem:
+    """With its outputs repeated for each set of rows, whose costs `factors` multiply."""
+    fold = sides[0] if len(sides) == 1 else Stacked(tuple(sides), factors)
+    return replace(problem, penalties=problem.penalties * len(sides), fold=fold)
+
+
+def _nonzero(weight: float) -> float:
+    if not weight:
+        raise ValueError("A fold has no rows with weight above zero. Use other folds.")
+    return weight
+
+
+def _sum_costs(problem: Problem, rows: Rows, margins: Array) -> Array:
+    return rows.cost.sum(axis=1)
+
+
+def _sum_residuals(problem: Problem, rows: Rows, margins: Array) -> Array:
+    return problem.weigh(rows, rows.y - margins)
+
+
+def residual_correlations(leader: Leader, problem: Problem, coef: sp.csr_array) -> Array:
+    if (targets := targets_of(leader)) is None:
+        return leader.map_reduce(correlate_rows, problem, coef.toarray())
+    rows, margins = problem.rows(*targets), whole_margins(leader, problem, coef)
+    return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - margins)))
+
+
+def correlate_rows(shard: Shard, problem: Problem, coef: Array) -> Array:
+    centred = CentredProblem(problem)
+    rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
+    return combine(shard.block.X, rows.cost * (rows.y - margins))[0]
+
+
+def correlate_columns(shard: Shard, weights: Array) -> Array:
+    return combine(shard.block.X, weights)[0]
