@@ -21,6 +21,9 @@ from .sums import sum_over_rows
 # A fit is spoilt if it forgoes this share of what the free model gains over a constant, and more
 # than `_noise` could account for.
 _FORGONE = 0.25
+# Unequal classes need an intercept of up to about this. To shrink that, as a small C does along
+# with everything else, is what was asked for.
+_MODEST = 10.0
 _STRETCHES = np.append(0, 2.0 ** np.arange(-10, 6))  # of the least-squares coefficients
 
 
@@ -57,7 +60,8 @@ def better_intercept(
     if not own.sum() - fit.gap - best > max(_FORGONE * (null.sum() - best), least):
         return None
     stretch = _STRETCHES[objectives.argmin(axis=0)]
-    return float(np.abs(centre[:, 0] + stretch * problem.bias * line[:, -1]).max())
+    largest = float(np.abs(centre[:, 0] + stretch * problem.bias * line[:, -1]).max())
+    return largest if problem.classes is None or largest > _MODEST else None
 
 
 def _noise(n_rows: int, n_features: int) -> float:

@@ -58,6 +58,15 @@ def test_features_far_from_zero_are_taken_where_they_do_no_harm(data):
     assert LinearSVC().fit(*data).score(*data) == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_small_c_may_shrink_the_intercept_that_unequal_classes_need(penalty):
+    rare = x > 1.8
+    ours, theirs = (kind(penalty, C=1e-4, dual=False) for kind in (LinearSVC, svm.LinearSVC))
+    assert ours.fit(X + 1, rare).intercept_ == pytest.approx(
+        theirs.fit(X + 1, rare).intercept_, abs=0.01
+    )
+
+
 @pytest.mark.parametrize("y", [200 + x, np.full(1000, 5.0), np.zeros(1000)])
 def test_so_are_targets(y):
     assert np.allclose(LinearSVR().fit(X, y).predict(X), y, atol=0.05)

@@ -68,8 +68,8 @@ class CrossValidated(LinearModel):
         found = drive(search, observer, checkpoint)
         if found.short:
             warnings.warn(
-                f"{found.short} of the {found.scores.size} fits on folds stopped short of tol. Raise "
-                "max_iter or tol, leave out the weakest penalties, or scale the features.",
+                f"{found.short} of the {found.scores.size} fits on folds stopped short of tol. "
+                "Raise max_iter or tol, leave out the weakest penalties, or scale the features.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -140,8 +140,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                     self._solve(data, trainer, problem, start if warm is None else warm, reporter)
                 else:
                     self._keep_average(data, problem, start)
-                    self.solver_, self.solver_info_ = trainer.solver.name, {"stages": []}
-                    self.n_blocks_ = len(trainer.shards)
+                    self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
                 coefs[..., -1] *= problem.bias
                 self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
         return self
@@ -180,6 +179,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     def _keep_average(self, data: Dataset, problem: Problem, coef: Array) -> None:
         self.coef_, self.intercept_ = self._shaped(coef[:, :-1], problem.bias * coef[:, -1], data)
         self.dual_gap_ = np.nan  # an average is the optimum of no problem
+        self.solver_info_ = {"stages": [], "rounds": []}  # like `history_`, of the final fit
         for stale in ("history_", "_column_scales"):
             self.__dict__.pop(stale, None)
 
