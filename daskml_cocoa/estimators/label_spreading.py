@@ -294,8 +294,7 @@ class LabelSpreading(Classifier):
         return vote_on_workers(vote, self.X_, self._digests, self._n_blocks, X, self._schema)
 
     def _saved_attributes(self) -> dict[str, object]:
-        saved = super()._saved_attributes()
-        saved.pop("_digests", None)
+        saved = {**super()._saved_attributes(), "_digests": None}
         if dask.is_dask_collection(self.X_):
             saved["X_"] = in_memory(self.X_, self._schema, self._digests)
         return saved
