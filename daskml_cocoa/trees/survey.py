@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _SMALL_CLASS = 10_000  # rows; chance holds out nearly the right share of a larger class
 _SAMPLED_TARGETS = 100_000  # enough for quartiles to three digits or so
-_SAMPLED_ROWS, _SAMPLED_COLUMNS = 1000, 50  # enough to tell a scale
+_SAMPLED_ROWS = 1000  # enough to tell a scale
 
 
 class Weights(NamedTuple):
@@ -96,18 +96,28 @@ def _scale(y: Array, weight: Array) -> float:
     return float(np.quantile(distance, 0.5, weights=weight[others], method="inverted_cdf"))
 
 
-def numeric_sample(data: Dataset, missing: float, threads: int | None) -> Array:
-    """Evenly spaced rows of some of a dense X's numeric columns, with NaN where missing."""
-    others = [*data.schema.categories, *(data.schema.times or ())]
-    columns = np.setdiff1d(np.arange(data.n_features), others)
-    columns = columns[:: len(columns) // _SAMPLED_COLUMNS + 1]
+def sample(data: Dataset, columns: Array, missing: float, threads: int | None) -> Array:
+    """Evenly spaced rows of some numeric columns of a dense X, with NaN where missing."""
     step = -(-data.n_rows // _SAMPLED_ROWS)
-    sample = np.vstack(_total(row_blocks(data), threads, _features_of, step, columns))
-    return blank_missing(sample, missing, np.zeros(len(columns), np.bool_))
+    rows = np.vstack(_total(row_blocks(data), threads, _features_of, step, columns))
+    return blank_missing(rows, missing, np.zeros(len(columns), np.bool_))
 
 
 def _features_of(shard: Shard, step: int, columns: Array) -> list[Array]:
     return [shard.block.X[np.ix_(_sampled(shard.block, step), columns)]]
+
+
+def moments(data: Dataset, columns: Array, threads: int | None) -> tuple[Array, Array, Array]:
+    """The mean, the mean square and the largest size of some columns of a dense X."""
+    sums, peaks = _total(row_blocks(data), threads, _moments_of, columns)
+    count, total, square = sums
+    return total / count, square / count, np.max(peaks, axis=0)
+
+
+def _moments_of(shard: Shard, columns: Array) -> tuple[Array, list[Array]]:
+    X = shard.block.X[:, columns].astype(np.float64)
+    count, X = np.isfinite(X).sum(axis=0), np.nan_to_num(X)
+    return np.array([count, X.sum(axis=0), (X * X).sum(axis=0)]), [abs(X).max(axis=0, initial=0)]
 
 
 def columns_with_gaps(data: Dataset, missing: float, threads: int | None) -> Array:

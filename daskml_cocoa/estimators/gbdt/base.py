@@ -28,6 +28,7 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage import levels
 
 from . import inputs, refusals
+from .constraints import as_floats
 from .files import Model, StoredTrees
 from .fitted import FittedTrees, Task
 from .inputs import FIT_PARAMETERS, Examples
@@ -169,13 +170,14 @@ class BoostedTrees(StoredTrees):
         schema, start = data.schema, None
         if earlier:
             schema, start = levels.with_new_levels(data, earlier._forest)
-        marker = None if np.isnan(options.missing) else float(options.missing)
+        missing = float(as_floats(options.missing, "missing"))
+        marker = None if np.isnan(missing) else missing
         self._schema = data.schema = replace(schema, missing=marker)
         declared = getattr(earlier, "_declared_levels", {})
         self._declared_levels = levels.declared_levels(data, declared)
         self._sparse_gaps = earlier._sparse_gaps if earlier else None
         if data.sparse and marker != 0:
-            gaps = survey.columns_with_gaps(data, float(options.missing), self._threads())
+            gaps = survey.columns_with_gaps(data, missing, self._threads())
             known = gaps if self._sparse_gaps is None else self._sparse_gaps
             self._sparse_gaps = np.union1d(gaps, known)
         return start

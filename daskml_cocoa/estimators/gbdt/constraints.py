@@ -95,7 +95,7 @@ def interaction_groups(given: Groups | None, schema: Schema) -> tuple[tuple[int,
 def sampling_weights(given: ArrayLike | None, schema: Schema) -> Array | None:
     if given is None:
         return None
-    weights = np.asarray(given, np.float64)
+    weights = as_floats(given, "feature_weights")
     if weights.shape != (schema.n_features,) or not (
         weights.min() >= 0 and 0 < weights.sum() < np.inf
     ):
@@ -104,6 +104,13 @@ def sampling_weights(given: ArrayLike | None, schema: Schema) -> Array | None:
             "features, with none negative and not all zero."
         )
     return weights
+
+
+def as_floats(given: ArrayLike, parameter: str) -> Array:
+    try:
+        return np.asarray(given, np.float64)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"{parameter} must hold numbers: {error}.") from error
 
 
 def _columns(keys: Sequence[object], schema: Schema, parameter: str) -> list[int]:

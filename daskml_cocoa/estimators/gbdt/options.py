@@ -86,7 +86,7 @@ def constant_start(base_score: ArrayLike, settings: Settings) -> Forest:
     loss = (
         settings.loss.like if isinstance(settings.loss, losses.CustomObjective) else settings.loss
     )
-    base, (low, high) = np.ravel(base_score).astype(float), loss.domain
+    base, (low, high) = constraints.as_floats(base_score, "base_score").ravel(), loss.domain
     if len(base) not in (1, loss.n_outputs):
         raise ValueError(
             f"base_score has {len(base)} entries, but the model has {loss.n_outputs} output(s)."

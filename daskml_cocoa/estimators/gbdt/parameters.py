@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from types import SimpleNamespace
@@ -122,7 +123,8 @@ def count_from(least: int) -> Interval:
 
 
 _SHARE = [Interval(Real, 0, 1, closed="right")]
-_NONNEGATIVE = [Interval(Real, 0, None, closed="left")]
+POSITIVE = Interval(Real, 0, sys.float_info.max, closed="right")
+_NONNEGATIVE = [Interval(Real, 0, sys.float_info.max, closed="both")]
 _SHARED_CONSTRAINTS: dict[str, list[object]] = {
     **COMMON_CONSTRAINTS,
     "n_estimators": [count_from(1)],

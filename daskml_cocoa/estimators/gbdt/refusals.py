@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.lazy.offsets import OffsetFormat
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.scales import Scales
 from daskml_cocoa.trees.settings import Settings
 
 from .inputs import Examples
@@ -20,9 +20,7 @@ _FEW_WEIGHTS = 4, 10  # distinct ones, in a tiny table and in any other, that ar
 # With this many rows for each level, the guard hides under about 1% of the variance of y.
 _ROWS_PER_LEVEL = 100
 _LEAST_GUARDED_LEVELS = 3
-_SCALED = 10  # a scaler leaves most of a column's values smaller than this
-_PLAIN_FACTOR = 10  # between two sizes that no drift is expected to explain
-_LEAST_VALUES = 10  # for a column's median to mean anything
+_SMALL_WEIGHT = 0.1  # a mean below this is in another unit than the defaults expect
 
 
 def check_targets(name: str, loss: Objective, data: Dataset) -> None:
@@ -49,45 +47,20 @@ def check_validation(
     threads: int | None,
 ) -> None:
     """Refuse validation sets whose shapes or scale differ from the training data's."""
-    training = None
+    scales = Scales(data, settings.missing, threads)
     for each, examples in zip(sets, given, strict=True):
         check_margin(each, examples.margin_name, settings.loss.n_outputs)
         if each.target_shape != data.target_shape:
             found, expected = (int(np.prod(d.target_shape)) for d in (each, data))
             raise ValueError(f"A validation y has {found} column(s), but y has {expected}.")
-        if data.sparse or each.sparse:  # whose scalers leave the zeros, and so the medians, alone
-            continue
-        if training is None:
-            training = survey.numeric_sample(data, settings.missing, threads)
-        _check_scale(training, survey.numeric_sample(each, settings.missing, threads), examples)
-
-
-def _check_scale(training: Array, validation: Array, examples: Examples) -> None:
-    """`X_val` is the remedy for drift too, so it is refused only if no column is of any use."""
-    columns = [[own[np.isfinite(own)] for own in each.T] for each in (training, validation)]
-    unscaled = [
-        _is_unscaled(seen, new)
-        for seen, new in zip(*columns, strict=True)
-        if min(len(seen), len(new)) >= _LEAST_VALUES and len(np.unique(seen)) > 2
-    ]
-    if unscaled and np.mean(unscaled) >= (1 if examples.name == "X_val" else 0.5):
-        raise ValueError(
-            f"The rows of {examples.name} are on another scale than those of X, in {sum(unscaled)} "
-            f"of the {len(unscaled)} numeric columns compared. A Pipeline does not transform them "
-            'unless they are given as X_val and y_val, with transform_input=["X_val"]. Do that, '
-            "or transform them yourself. If some columns have really drifted so far, use X_val."
-        )
-
-
-def _is_unscaled(seen: Array, new: Array) -> bool:
-    """Whether `seen` could be a scaler's output, and `new` is far outside it or far smaller.
-
-    A trend that goes on for as long again stays within half the range of `seen`, at its median.
-    """
-    size, low, high = np.median(abs(seen)), seen.min(), seen.max()
-    beyond = np.median(np.maximum(low - new, new - high))
-    far_smaller = np.ptp(new) > 0 and np.quantile(abs(new), 0.75) < size / _PLAIN_FACTOR
-    return bool(size < _SCALED and (beyond > 0.6 * (high - low) or far_smaller))
+        # `X_val` is the remedy for drift too, so it is refused only if no column is of any use.
+        if scales.differ(each, expect_drift=examples.name == "X_val"):
+            raise ValueError(
+                f"The rows of {examples.name} are on another scale than those of X. A Pipeline "
+                'does not transform them unless they are X_val, with transform_input=["X_val"]. '
+                "Do that, or transform them yourself. If some columns have really drifted so far, "
+                "give the rows as X_val and y_val."
+            )
 
 
 def check_counts(
@@ -120,7 +93,8 @@ def check_weights_allow_splits(data: Dataset, settings: Settings, forest: Forest
     if not data.weighted or forest.left.any():
         return
     hessians, needed = forest.cover.max(), 2 * settings.min_child_weight
-    if hessians < needed <= hessians * data.n_rows / max(data.total_weight, 1e-300) / _PLAIN_FACTOR:
+    mean = data.total_weight / data.n_rows
+    if mean < _SMALL_WEIGHT and mean * needed <= hessians < needed:
         raise ValueError(
             f"sample_weight adds up to {data.total_weight:.3g} over {data.n_rows:,} rows, which is "
             f"too little for any split to leave min_child_weight={settings.min_child_weight:g} on "

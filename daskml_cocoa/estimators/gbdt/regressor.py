@@ -22,10 +22,17 @@ from daskml_cocoa.trees.boosting.metric_functions import Function, function_metr
 from daskml_cocoa.trees.boosting.metrics import Metric, Shape, make_metric, metric_names, row_loss
 
 from .base import RowwiseTrees, has_several_columns
+from .constraints import as_floats
 from .fitted import Finish, Task, by_row
 from .inputs import Examples
 from .options import LOSSES, describe_objective
-from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
+from .parameters import (
+    POSITIVE,
+    SHARED_ATTRIBUTES,
+    SHARED_PARAMETERS,
+    parameter_constraints,
+    with_shared,
+)
 from .refusals import check_margin, check_targets
 
 _NAMES = [name for name in LOSSES if name.startswith(("reg:", "count:"))]
@@ -71,7 +78,7 @@ class GBDTRegressor(Regressor, RowwiseTrees):
         objective=[StrOptions({*_NAMES, *_SYNONYMS}), callable],
         quantile_alpha=[Interval(Real, 0, 1, closed="neither"), "array-like"],
         sort_quantiles=["boolean"],
-        huber_slope=[Interval(Real, 0, None, closed="neither")],
+        huber_slope=[POSITIVE],
         tweedie_variance_power=[Interval(Real, 1, 2, closed="neither")],
     ) | {"scale_pos_weight": "no_validation"}
     _sorted_alphas: tuple[float, ...] = ()  # the quantiles, if they are to be sorted
@@ -195,7 +202,7 @@ def _check_xgboost_sorts(alphas: tuple[float, ...]) -> None:
 
 
 def _quantile_loss(options: SimpleNamespace, n_targets: int) -> losses.QuantileError:
-    alphas = np.ravel(options.quantile_alpha).astype(float)
+    alphas = as_floats(options.quantile_alpha, "quantile_alpha").ravel()
     if not (len(alphas) and ((alphas > 0) & (alphas < 1)).all()):
         raise ValueError(f"quantile_alpha must lie in (0, 1), not {options.quantile_alpha}.")
     if len(alphas) > 1 and n_targets > 1:

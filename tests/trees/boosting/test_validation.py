@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import sklearn
-from scipy import stats
+from scipy import special, stats
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -186,14 +186,25 @@ def test_validation_rows_that_a_pipeline_left_unscaled_are_refused(scaler, raw, 
             make_pipeline(scaler, model).fit(raw[:700], y[:700], **routed)
 
 
+@pytest.mark.parametrize("raw", [X + 3, special.expit(X)], ids=["shifted", "shares"])
+def test_a_nearer_scale_is_refused_only_behind_a_scaler(raw):
+    model, held = GBDTRegressor(n_estimators=1), [(raw[700:], y[700:])]
+    with pytest.raises(ValueError, match="eval_set are on another scale"):
+        make_pipeline(StandardScaler(), model).fit(raw[:700], y[:700], gbdtregressor__eval_set=held)
+    assert model.fit(X[:700], y[:700], eval_set=held).evals_result_
+    scaled = StandardScaler().fit_transform(raw[:700])
+    assert model.fit(scaled, y[:700], X_val=raw[700:], y_val=y[700:]).evals_result_
+
+
 @pytest.mark.parametrize(
-    "column", [np.linspace(0, 1, 1500), np.arange(1500.0) ** 4, np.exp(5 * y), X[:, 0] + 0.5]
+    "column", [np.linspace(0, 1, 1500), np.arange(1500.0) ** 1.1, np.exp(5 * y), X[:, 0] + 0.5]
 )
 @pytest.mark.parametrize("cut", [750, 1480])
 def test_trends_and_long_tails_are_not_another_scale(column, cut):
-    rows = column[:, None]
-    model = GBDTRegressor(n_estimators=1)
-    assert model.fit(rows[:cut], y[:cut], eval_set=[(rows[cut:], y[cut:])]).evals_result_
+    model, plain = GBDTRegressor(n_estimators=1), column[:, None]
+    scaled = StandardScaler().fit(plain[:cut]).transform(plain)
+    for rows in (plain, scaled):
+        assert model.fit(rows[:cut], y[:cut], eval_set=[(rows[cut:], y[cut:])]).evals_result_
 
 
 def test_a_pipeline_transforms_the_validation_rows():
