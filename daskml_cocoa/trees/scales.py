@@ -16,9 +16,9 @@ from daskml_cocoa.data import Dataset
 
 from . import survey
 
-_MOST_COLUMNS, _LEAST_VALUES = 50, 10  # enough for a majority, and for a median
+_MOST_COLUMNS, _LEAST_VALUES = 16, 10  # enough for a majority, and for a median
 _SCALED = 10  # a scaler leaves most of a column's values smaller than this
-_FAR = 0.6  # of the training range; a trend that goes on for as long again has its median at 0.5
+_FAR = 0.5  # of the training range, beyond which a sample of the same rows hardly ever lies
 _FAR_SMALLER = 0.1
 _UNLIKE = 0.35  # a Kolmogorov–Smirnov distance, as from a shift of one standard deviation
 _CHANCE = 2.0  # such a distance, times the root of the sample size, in one case of a thousand
@@ -75,14 +75,22 @@ class Scales:
 
 def _is_far(seen: Array, new: Array) -> bool:
     size, low, high = np.median(abs(seen)), seen.min(), seen.max()
-    beyond = np.median(np.maximum(low - new, new - high))
-    far_smaller = np.ptp(new) > 0 and np.mean(abs(new) < _FAR_SMALLER * size) > 0.75
-    return bool(size < _SCALED and (beyond > _FAR * (high - low) or far_smaller))
+    if size >= _SCALED:
+        return False
+    beyond, far = np.maximum(low - new, new - high), _FAR * (high - low)
+    if np.median(beyond) > far:
+        continues_a_trend = beyond.min() < far and _drift(seen) > _UNLIKE
+        return not continues_a_trend
+    return bool(np.ptp(new) > 0 and np.mean(abs(new) < _FAR_SMALLER * size) > 0.75)
 
 
 def _is_unlike(seen: Array, new: Array) -> bool:
     distance, chance = _distance(seen, new), _CHANCE * np.sqrt(1 / len(seen) + 1 / len(new))
-    return distance > max(_UNLIKE, chance) and distance > 2 * _distance(*np.array_split(seen, 2))
+    return distance > max(_UNLIKE, chance) and distance > 2 * _drift(seen)
+
+
+def _drift(seen: Array) -> float:
+    return _distance(*np.array_split(seen, 2))
 
 
 def _distance(one: Array, other: Array) -> float:

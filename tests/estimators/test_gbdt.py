@@ -236,11 +236,6 @@ def test_saved_and_pickled_models_predict_alike(tmp_path):
         (GBDTClassifier(base_score=1.5), {"y": labels(y)}, r"must be in \(0, 1\)"),
         (GBDTClassifier(scale_pos_weight=2), {"y": labels(y, 3)}, "Use class_weight"),
         (GBDTClassifier(class_weight={0: -1}), {"y": labels(y)}, "not negative"),
-        (
-            GBDTRegressor(),
-            {"X": pd.DataFrame({"id": pd.Categorical(range(70_000))}), "y": np.ones(70_000)},
-            "'id' of X has 70000 categories",
-        ),
     ],
 )
 def test_refusals_name_their_cause(model, fit, message):

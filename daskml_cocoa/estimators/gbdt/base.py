@@ -175,10 +175,10 @@ class BoostedTrees(StoredTrees):
         self._schema = data.schema = replace(schema, missing=marker)
         declared = getattr(earlier, "_declared_levels", {})
         self._declared_levels = levels.declared_levels(data, declared)
-        self._sparse_gaps = earlier._sparse_gaps if earlier else None
-        if data.sparse and marker != 0:
+        self._sparse_gaps = None
+        known = earlier._sparse_gaps if earlier else np.zeros(0, np.intp)
+        if data.sparse and marker != 0 and known is not None:  # so all the trees saw sparse rows
             gaps = survey.columns_with_gaps(data, missing, self._threads())
-            known = gaps if self._sparse_gaps is None else self._sparse_gaps
             self._sparse_gaps = np.union1d(gaps, known)
         return start
 

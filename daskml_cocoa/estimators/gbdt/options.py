@@ -15,7 +15,6 @@ from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
-from daskml_cocoa.trees.storage.binning import MAX_BINS
 
 from . import constraints
 
@@ -122,15 +121,10 @@ def describe_objective(options: SimpleNamespace, name: str, n_outputs: int) -> d
 
 
 def _count_levels(schema: Schema, enabled: bool) -> dict[int, int]:
-    for column, levels in schema.categories.items():
+    for column in schema.categories:
         if not enabled:
             raise ValueError(
                 f"Column {schema.label(column)} of X holds strings or categories. Encode it, or "
                 "set enable_categorical=True."
-            )
-        if len(levels) >= MAX_BINS:
-            raise ValueError(
-                f"Column {schema.label(column)} of X has {len(levels)} categories, and the limit "
-                f"is {MAX_BINS - 1}. Drop it, or merge its rare categories."
             )
     return {column: max(len(levels), 1) for column, levels in schema.categories.items()}

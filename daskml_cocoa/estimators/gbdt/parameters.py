@@ -11,6 +11,7 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from daskml_cocoa._migrations import Migration
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator
@@ -179,6 +180,9 @@ class TreeParameters(Estimator):
     """A subclass's `__init__` takes its own parameters and `**shared`: see `with_shared`."""
 
     _defaults: ClassVar[dict[str, object]]
+    _migrations: ClassVar[tuple[Migration, ...]] = (
+        Migration(2, "frequency_weights", False, False),
+    )
     objective: str | Callable[..., tuple[Array, Array]]
 
     def __init__(

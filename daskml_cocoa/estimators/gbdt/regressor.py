@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 from sklearn.utils import Tags
 
+from daskml_cocoa._migrations import Migration
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
@@ -81,6 +82,10 @@ class GBDTRegressor(Regressor, RowwiseTrees):
         huber_slope=[POSITIVE],
         tweedie_variance_power=[Interval(Real, 1, 2, closed="neither")],
     ) | {"scale_pos_weight": "no_validation"}
+    _migrations = (
+        Migration(2, "sort_quantiles", False, False),
+        Migration(2, "huber_slope", 1.0, 1.0),
+    )
     _sorted_alphas: tuple[float, ...] = ()  # the quantiles, if they are to be sorted
     _huber_slopes: tuple[float, ...] = ()  # each target's, if the fit chose them
 

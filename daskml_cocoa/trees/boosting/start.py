@@ -30,7 +30,7 @@ def starting_point(
     Earlier trees that were not grown on top of a base margin get a new constant to go with one.
     """
     loss, on_margin = settings.loss, settings.on_margin
-    if given and given.on_margin == on_margin:
+    if given and (given.on_margin or not on_margin):
         forest = given
     else:
         zeros = np.zeros(loss.n_outputs)

@@ -85,7 +85,7 @@ def for_sparse_rows(forest: Forest, gaps: Array, schema: Schema) -> Forest:
 
     `gaps` are the columns in which the training rows had missing values as well as absent ones.
     """
-    numeric = (forest.left > 0) & ~np.isnan(forest.threshold)
+    numeric = (forest.left > 0) & ~forest.by_sets
     moved = numeric & (forest.missing_right != (forest.threshold <= 0))
     for column in np.intersect1d(forest.feature[moved], gaps).tolist():
         raise ValueError(
@@ -163,7 +163,7 @@ def _tree(forest: Forest, tree: int, rest: Array) -> dict[str, object]:
     left, sizes = forest.left[own], np.diff(sets)
     splits = left > 0
     value = forest.value[own] + (rest[tree] if tree < forest.n_outputs else 0.0)
-    threshold = np.nan_to_num(forest.threshold[own], posinf=_LARGEST)
+    threshold = np.nan_to_num(forest.threshold[own], nan=_LARGEST, posinf=_LARGEST)
     return {
         "id": tree,
         "left_children": np.where(splits, left, -1).tolist(),

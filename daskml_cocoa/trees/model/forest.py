@@ -108,8 +108,8 @@ class Forest:
             return "a feature is out of range"
         if not _within(self.categories, MAX_BINS):
             return "a category is out of range"
-        if not np.array_equal(np.diff(sets) > 0, np.isnan(self.threshold) & (self.left > 0)):
-            return "a split is neither numeric nor categorical"
+        if (np.diff(sets).astype(np.bool_) & ~self.by_sets).any():
+            return "a node has categories, but does not split by them"
         return None
 
     def __reduce__(self) -> tuple[type["Forest"], tuple[object, ...]]:
@@ -132,6 +132,11 @@ class Forest:
     @property
     def n_rounds(self) -> int:
         return self.n_trees // self.n_outputs
+
+    @property
+    def by_sets(self) -> Array:
+        """Which nodes split by levels. A set may be empty, if only missing values go right."""
+        return np.isnan(self.threshold) & (self.left > 0)
 
     def extended(self, more: Sequence["Forest"]) -> "Forest":
         """This forest followed by the trees of others, whose `base` is ignored."""
@@ -164,7 +169,7 @@ class Forest:
         if not sources:
             return self
         sizes, sets = np.diff(self.category_starts), [self.categories[:0]]
-        for node in np.flatnonzero(sizes):
+        for node in np.flatnonzero(self.by_sets):
             levels = self.categories[self.category_starts[node] : self.category_starts[node + 1]]
             if (source := sources.get(self.feature[node])) is not None:
                 goes_right = np.where(source < 0, self.missing_right[node], np.isin(source, levels))
@@ -177,7 +182,10 @@ class Forest:
     def levels_needed(self) -> dict[int, int]:
         """For each feature that is split by sets, how many levels it must have at least."""
         features = self.feature.repeat(np.diff(self.category_starts))
-        return {int(j): int(self.categories[features == j].max()) + 1 for j in np.unique(features)}
+        return {
+            j: int(self.categories[features == j].max(initial=-1)) + 1
+            for j in np.unique(self.feature[self.by_sets]).tolist()
+        }
 
     def origin(self, start: Array | None) -> Array:
         """The margins before any tree, given base margins with a column for each output."""

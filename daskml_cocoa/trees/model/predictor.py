@@ -47,7 +47,7 @@ class Predictor:
         roots, set_sizes = forest.tree_starts[:-1], np.diff(forest.category_starts)
         tree = np.repeat(np.arange(len(roots)), np.diff(forest.tree_starts))
         self._used = np.unique(forest.feature[splits]).astype(np.int64)
-        self._categorical = np.isin(self._used, forest.feature[set_sizes > 0])
+        self._categorical = np.isin(self._used, forest.feature[forest.by_sets])
         narrow = as_float32(self._missing)
         self._missing_is_rounded = abs(narrow - self._missing) > 0
         self._markers = {  # by the size of X's floats
@@ -64,7 +64,7 @@ class Predictor:
         sets = np.zeros(set_end.sum() + 1, np.uint8)
         sets[set_start[owners] + 1 + forest.categories] = 1
 
-        threshold = np.where(set_sizes, np.inf, np.where(splits, forest.threshold, np.nan))
+        threshold = np.where(forest.by_sets, np.inf, np.where(splits, forest.threshold, np.nan))
         self._walk = _Walk(
             roots.astype(np.uint32),
             _depths(left, roots, tree),

@@ -96,6 +96,8 @@ def test_a_margin_of_zero_changes_nothing():
     for model in (plain, zero):
         for start in (None, 0):
             np.testing.assert_allclose(model.predict(X, base_margin=start), plain.predict(X))
+    more = [GBDTRegressor(**SMALL).fit(X, y + 9, xgb_model=m).predict(X) for m in (plain, zero)]
+    np.testing.assert_allclose(*more)
 
 
 CASES = [

@@ -197,7 +197,7 @@ def test_a_nearer_scale_is_refused_only_behind_a_scaler(raw):
 
 
 @pytest.mark.parametrize(
-    "column", [np.linspace(0, 1, 1500), np.arange(1500.0) ** 1.1, np.exp(5 * y), X[:, 0] + 0.5]
+    "column", [np.linspace(0, 1, 1500), np.arange(1500.0) ** 4, np.exp(5 * y), X[:, 0] + 0.5]
 )
 @pytest.mark.parametrize("cut", [750, 1480])
 def test_trends_and_long_tails_are_not_another_scale(column, cut):

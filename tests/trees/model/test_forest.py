@@ -45,6 +45,22 @@ def test_prediction_is_a_walk_down_each_tree(forest, X):
     check_against_a_plain_walk(pickle.loads(pickle.dumps(forest)), X)
 
 
+def test_a_set_may_send_only_missing_values_right(forest, X):
+    bare = forest.recoded({4: np.zeros(0, np.intp)})
+    assert (bare.by_sets & bare.missing_right).any()
+    assert bare.levels_needed() == {4: 0}
+    check_against_a_plain_walk(bare, X)
+    new_level, gap = (np.column_stack([X[:, :4], np.full(len(X), v)]) for v in (0, np.nan))
+    widened = bare.recoded({4: np.array([-1])})
+    np.testing.assert_array_equal(widened.margin(new_level), forest.margin(gap))
+
+
+@pytest.mark.parametrize("name", ["base", "value", "gain", "cover"])
+def test_a_number_that_is_nan_is_refused(forest, name):
+    with pytest.raises(ValueError, match="not a valid forest"):
+        replace(forest, **{name: np.r_[np.nan, getattr(forest, name)[1:]]})
+
+
 def test_rounds_can_be_cut_and_joined(forest, X):
     joined = forest.rounds(0, 1).extended([forest.rounds(1, 1), forest.rounds(1, 3)])
     np.testing.assert_array_equal(joined.margin(X), forest.margin(X))
