@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from numpy.typing import ArrayLike
+
 from daskml_cocoa._typing import Array
 
 from .recovery.checkpoint import Checkpoint
@@ -47,7 +49,7 @@ class Algorithm(ABC, Generic[T]):
     def result(self) -> T:
         """As of the last round reported."""
 
-    def model(self) -> Mapping[str, Any]:
+    def model(self) -> Mapping[str, ArrayLike]:
         """The arrays of a checkpoint that every later release must understand."""
         return {}
 

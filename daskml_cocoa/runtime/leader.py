@@ -6,7 +6,7 @@ Only that one worker takes its steps. So no decision rests on two machines round
 from collections.abc import Callable
 from typing import Any
 
-from .calls import Call, ShardCalls, TeamCalls
+from .calls import Call, ShardCalls, T, TeamCalls
 from .collectives.fold import Node
 from .collectives.reduction import reduce_to_first
 from .collectives.team import Team
@@ -37,12 +37,12 @@ class Leader(ShardCalls):
     def state(self, state: Any) -> None:
         self._first.leader_state = state
 
-    def run(self, call: Call) -> tuple[Any, int]:
+    def run(self, call: Call[T]) -> tuple[T, int]:
         """The result of a `lead` call, and the round after it."""
         self.round = call.round
         return call.function(self, *call.args), self.round
 
-    def _run(self, call: Call) -> dict[Node, Any]:
+    def _run(self, call: Call[T]) -> dict[Node, T]:
         return self._send(call)
 
 
@@ -64,7 +64,7 @@ def run_in_team(team: Team, call: Call | None) -> Any:
     return result
 
 
-def _serve(team: Team, call: Call) -> dict[Node, Any]:
+def _serve(team: Team, call: Call[T]) -> dict[Node, T]:
     if call.kind == "together":
         return {(0, 0): team.run(call)}
     own = call.collect(team.stream(call.on), len(team.owners))

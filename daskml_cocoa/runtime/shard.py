@@ -36,7 +36,7 @@ class Shard:
     index: int
     seed: int
     block: Any = None
-    cache: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Hashable, Any] = field(default_factory=dict)
     state: Any = None
     leader_state: Any = None
     round: int = 0

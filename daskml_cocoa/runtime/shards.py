@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import IO, TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
+from numpy.typing import ArrayLike
+
 from .blocks import Blocks
 from .calls import Args, Call, TeamCalls
 from .cluster.connection import logger
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from .cluster.backend import ClusterBackend
 
 T = TypeVar("T")
+File: TypeAlias = IO[bytes]
 #: One placement of all the shards. Any method may raise `StateLost`, which ends its use.
 Backend: TypeAlias = "ClusterBackend | ThreadBackend"
 
@@ -91,7 +94,7 @@ class Shards(TeamCalls):
         """Like `lead`, but each call goes out through `client.map`, and comes back in futures."""
         return self._lead(Call("lead", function, args, self.round, by_tasks=True), logged=True)
 
-    def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[Any, ...]]) -> T:
+    def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[object, ...]]) -> T:
         """Like `together`, for a function whose state is kept elsewhere than in the shards.
 
         It is not repeated after a later loss, and each attempt gets arguments of its own.
@@ -103,7 +106,7 @@ class Shards(TeamCalls):
         ).values()
         return result
 
-    def send_once(self, *values: Any) -> None:
+    def send_once(self, *values: object) -> None:
         """Have the workers keep these arguments between calls. They must not change."""
         self._constants.add(*values)
 
@@ -112,7 +115,7 @@ class Shards(TeamCalls):
         if self.remote:
             self._past_bytes += nbytes
 
-    def save(self, file: IO[Any], arrays: Mapping[str, Any]) -> None:
+    def save(self, file: File, arrays: Mapping[str, ArrayLike]) -> None:
         """Write every shard's state, and these arrays."""
 
         def write(backend: Backend) -> None:
@@ -122,7 +125,7 @@ class Shards(TeamCalls):
 
         self._surviving(write)
 
-    def load(self, file: IO[Any]) -> None:
+    def load(self, file: File) -> None:
         """Go back to what `save` wrote. The file is this object's from now on."""
         self.round = int(snapshot.read(file, "shards/")["round"])
         self._journal.start_from(file)
@@ -132,7 +135,7 @@ class Shards(TeamCalls):
         ((result, self.round),) = self._run(call, logged).values()
         return result
 
-    def _run(self, call: Call, logged: bool = True) -> dict[Node, Any]:
+    def _run(self, call: Call[T], logged: bool = True) -> dict[Node, T]:
         if not (logged and self.remote) or call.kind == "peek":
             return self._surviving(lambda backend: backend.run(call))
         self._stay_ready()

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import minimize
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, InconsistentVersionWarning
 from sklearn.model_selection import GridSearchCV
 
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression, Ridge, load_model
-from daskml_cocoa.linear.solvers.cocoa import damping
 from daskml_cocoa.solvers import CoCoA
+from tests.disturbance import AtRound, disturbed
 from tests.linear.reference import make_data, objective, optimum, ours
 from tests.linear.sizes import resized
 
@@ -106,16 +107,17 @@ def test_narrow_blocks_solve_exactly_even_with_collinear_columns(order):
 
 
 @pytest.mark.parametrize("form", ["primal", "dual"])
-def test_a_stall_falls_back_on_the_published_algorithm(form, monkeypatch):
-    X, y, _ = make_data("binary")
-    model = LogisticRegression(solver=CoCoA(form, n_blocks=4), tol=1e-6)
-    damped = model.fit(X, y).n_iter_
+def test_a_stall_falls_back_on_the_published_algorithm(form):
+    def late(subproblem, rng):
+        return proximal(subproblem, rng) * (subproblem.round > 70)
+
+    X, y, _ = make_data("binary", n=40, p=6)
+    model = LogisticRegression(C=0.1, solver=CoCoA(form, n_blocks=2), tol=1e-6).fit(X, y)
     assert (model.solver_info_["damped"], model.solver_info_["fallback"]) == (True, None)
-    monkeypatch.setattr(damping, "_PATIENCE", 2)
-    monkeypatch.setattr(damping, "_PROGRESS", 0.0)
-    assert model.fit(X, y).n_iter_ > damped
-    assert [model.solver_info_[key] for key in ("damped", "fallback", "sigma")] == [False, 3, 4]
-    best = objective(optimum("LogisticRegression", {}, X, y), X, y)
+    info = model.set_params(solver__local_solver=late).fit(X, y).solver_info_
+    assert (info["damped"], info["sigma"]) == (False, 2)
+    assert 60 < info["fallback"] <= 70
+    best = objective(optimum("LogisticRegression", {"C": 0.1}, X, y), X, y)
     assert objective(model, X, y) == pytest.approx(best, rel=1e-6)
 
 
@@ -200,26 +202,24 @@ def test_settings_are_checked_and_searchable():
     assert search.best_estimator_.n_blocks_ == search.best_params_["solver__n_blocks"]
 
 
-def test_a_round_moves_shared_vectors_and_no_data(client, monkeypatch):
-    monkeypatch.setattr(
-        "daskml_cocoa.runtime.loop._MOST_ROUNDS_PER_TASK", 1
-    )  # or they are averaged
+def test_a_round_moves_shared_vectors_and_no_data(client):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((4000, 200))
     lazy, y = da.from_array(X, (1000, 200)), X[:, 0] + rng.standard_normal(4000)
-    dual = ElasticNet(0.1, solver=CoCoA("dual", 4), tol=1e-2).fit(lazy, y)
-    primal = ElasticNet(0.1, solver=CoCoA("primal", 4), tol=1e-2).fit(lazy, y)
+    dual, primal = (  # a callback makes each round a batch, or their bytes would be averaged
+        disturbed(ElasticNet(0.1, solver=CoCoA(form, 4), tol=1e-2), lazy, y, {})
+        for form in ("dual", "primal")
+    )
     assert 200 * 8 < dual.history_["bytes"][1:].max() < 8 * (200 * 8 + 1000)
     assert 4000 * 8 < primal.history_["bytes"][1:].max() < 8 * (4000 * 8 + 1000)
 
 
 @pytest.mark.parametrize("solver", ["cocoa", "newton", "working_set", "gram"])
-def test_one_block_runs_beside_its_data_and_gives_the_same_bits(solver, request, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.runtime.loop._MOST_ROUNDS_PER_TASK", 2)
+def test_one_block_runs_beside_its_data_and_gives_the_same_bits(solver, request):
     X, y, weight = make_data("targets")
     here = ElasticNet(0.01, solver=solver, tol=1e-9).fit(X, y, weight)
     request.getfixturevalue("client")
-    there = ElasticNet(0.01, solver=solver, tol=1e-9).fit(X, y, weight)
+    there = clone(here).set_callbacks(AtRound({})).fit(X, y, weight)  # a task for each round
     np.testing.assert_array_equal(there.coef_, here.coef_)
     np.testing.assert_array_equal(there.history_["dual"], here.history_["dual"])
     assert (np.diff(there.history_["seconds"]) > 0).all()

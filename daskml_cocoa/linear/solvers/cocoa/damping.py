@@ -18,14 +18,7 @@ from daskml_cocoa.runtime import ShardCalls, record
 
 from .dual_local import ColumnSizes, set_curvature
 from .settings import CoCoASettings
-
-_PATIENCE = 60  # rounds, in which the gap must fall to this share:
-_PROGRESS = 0.9
-# Undamped, the passes needed grow with the rows' mean stiffness, which one raw column can take into
-# the millions. Past this, damping pays with one block too, and there is nothing to fall back on.
-_STIFF = 20
-_COLUMN_STIFFNESS = 0.1
-_MEMORY = 0.9  # how much of the interference is still allowed for a round later
+from .tuning import TUNING
 
 
 @record
@@ -50,16 +43,19 @@ class DualDamping:
         problem, l2 = run.problem, _l2(run.problem)
         typical = problem.loss.curvature_near(sizes.target / sizes.cost)
         stiffness = typical * (sizes.squares / l2.min(axis=0))[problem.penalised].sum()
-        stiff = stiffness > _STIFF * sizes.n_rows
+        stiff = stiffness > TUNING.stiff * sizes.n_rows
         # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
         usual = np.median(l2, axis=1, keepdims=True)
         weight = typical / l2 / np.sqrt(np.maximum(sizes.cost / sizes.n_rows / usual, 1))
         curvature = 1 + weight * sizes.squares
         # A column adds τ · curvature / rows to a row's stiffness, which none may dominate.
-        most = _COLUMN_STIFFNESS * max(run.shape.n_rows, 300)
+        most = TUNING.column_stiffness * max(run.shape.n_rows, 300)
         tau = np.minimum(curvature**-0.75, most / curvature) / l2
         damping = cls(
-            False, tau, sizes.norms, None if stiff else StallDetector(_PATIENCE, _PROGRESS)
+            False,
+            tau,
+            sizes.norms,
+            None if stiff else StallDetector(TUNING.patience, TUNING.progress),
         )
         damping.switch(settings.damped and bool(len(shards) > 1 or stiff), run, shards, settings)
         return damping
@@ -127,7 +123,7 @@ class PrimalDamping:
             margins,
             max(n_blocks / 2, 1.0),
             n_blocks,
-            StallDetector(_PATIENCE, _PROGRESS),
+            StallDetector(TUNING.patience, TUNING.progress),
         )
 
     @property
@@ -167,7 +163,7 @@ class PrimalDamping:
         met = problem.weigh(rows, (old_duals - duals) * change)
         shown = np.divide(met, modelled, out=np.zeros_like(met), where=modelled > 0)
         guessed = self.rounds == 1 and self.n_blocks > 1
-        allowed = np.maximum(shown, 0 if guessed else _MEMORY * self.interference)
+        allowed = np.maximum(shown, 0 if guessed else TUNING.memory * self.interference)
         self.interference = np.clip(
             allowed, _least_interference(problem, rows, margins), self.n_blocks
         )

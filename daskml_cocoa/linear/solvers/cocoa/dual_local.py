@@ -16,9 +16,7 @@ from daskml_cocoa.runtime import Shard, record
 from .rounding import Message, Mode
 from .settings import CoCoASettings
 from .subproblem import DualLoss, Subproblem, solved_by
-
-_ENTRIES_PER_ROUND = 1 << 20  # work that takes about as long as a round's messages
-_MOST_PASSES = 10
+from .tuning import TUNING
 
 
 @record
@@ -115,7 +113,7 @@ def _stiffnesses(shard: Shard, centred: CentredProblem) -> Array:
 
 
 def _steps(block: RowBlock, settings: CoCoASettings) -> int:
-    passes = min(max(_ENTRIES_PER_ROUND // max(block.X.size, 1), 1), _MOST_PASSES)
+    passes = min(max(TUNING.entries_per_round // max(block.X.size, 1), 1), TUNING.passes)
     return int(settings.local_steps or passes * block.X.shape[0])
 
 
@@ -138,7 +136,7 @@ def _solve_apart(
         # A row whose dual already suits its margin is at a bound, and can sit the round out.
         active = np.flatnonzero((loss.dual(y, margin) != dual) & (cost > 0))
         steps = _steps(shard.block, settings)
-        steps = steps if settings.local_steps else min(steps, _MOST_PASSES * len(active))
+        steps = steps if settings.local_steps else min(steps, TUNING.passes * len(active))
         if len(active):
             ascend(
                 lines, shift, float(centred.problem.bias), _order(active, steps, rng), step,

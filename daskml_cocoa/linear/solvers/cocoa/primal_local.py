@@ -22,12 +22,7 @@ from daskml_cocoa.runtime import Shard, add, record
 
 from .settings import CoCoASettings
 from .subproblem import Subproblem, solved_by
-
-_PASSES = 10
-_MOST_ROUNDS_PER_SCAN = 5
-_DECREASE = 1e-2  # of the first pass's gain. A finer local solve saves no rounds.
-# A dense block this narrow solves its subproblem exactly, from its columns' products.
-_NARROW, _ROWS_PER_COLUMN = 512, 8
+from .tuning import TUNING
 
 
 @record
@@ -55,7 +50,7 @@ class PrimalTask(NamedTuple):
     @property
     def scan_every(self) -> int:
         """Rounds. In between, a large block looks only at a shortlist of its columns."""
-        return min(1 + self.shape.nnz // (4 * SIZES.block * self.n_blocks), _MOST_ROUNDS_PER_SCAN)
+        return min(1 + self.shape.nnz // (4 * SIZES.block * self.n_blocks), TUNING.rounds_per_scan)
 
     def sigma_for(self, output: int) -> float:
         return np.broadcast_to(self.sigma, self.problem.n_outputs)[output]
@@ -119,7 +114,7 @@ def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpda
 
 def _set_curvature(shard: Shard, task: PrimalTask, curvature: Array, columns: Columns) -> None:
     problem, settings = task.problem, task.settings
-    narrow = columns.size <= min(_NARROW, task.shape.n_rows / _ROWS_PER_COLUMN)
+    narrow = columns.size <= min(TUNING.narrow, task.shape.n_rows / TUNING.rows_per_column)
     unspecified = not (settings.local_solver or settings.local_steps)
     # With no penalty, an exact solve would chase the rounding between collinear columns.
     if narrow and unspecified and problem.has_gap and not task.shape.sparse:
@@ -218,13 +213,13 @@ def _room(columns: Columns, used: Array) -> int:
 
 def _passes(penalty: Penalty, block: Matrix) -> int:
     cheap = SIZES.cheap // max(block.size, 1)
-    return _PASSES if penalty.kinked else min(max(cheap, 1), _PASSES)
+    return TUNING.passes if penalty.kinked else min(max(cheap, 1), TUNING.passes)
 
 
 def _solve(task: PrimalTask, sub: Subproblem, penalty: Penalty, rng: np.random.Generator) -> Array:
     settings, centre = task.settings, task.problem.free_intercept
     if settings.local_solver is None:
-        decrease = 0.0 if settings.local_steps else _DECREASE
+        decrease = 0.0 if settings.local_steps else TUNING.decrease
         return descend(
             sub.block, sub.variables, -sub.linear, sub.curvature, penalty,
             centre=centre, steps=sub.local_steps, decrease=decrease, rng=rng,

@@ -6,8 +6,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.runtime import record
 
-_MOST_CHANGE = 10.0  # in a round, since an exponential makes one long step look far too bad
-_MOST_CAUTION = 1e30
+from .tuning import TUNING
 
 
 @record
@@ -22,9 +21,9 @@ class TrustRegion:
         fall = problem.loss.dual(rows.y, old) - problem.loss.dual(rows.y, new)
         met, self.last_sigma = problem.weigh(rows, fall * (new - old)).sum(), self.sigma
         if modelled.sum() > 0:
-            limits = max(self.sigma / _MOST_CHANGE, 0.5), self.sigma * _MOST_CHANGE
+            limits = max(self.sigma / TUNING.most_change, 0.5), self.sigma * TUNING.most_change
             self.sigma = float(np.clip(met / modelled.sum(), *limits))
 
     def shrink(self) -> None:
         """After a step that was undone."""
-        self.sigma = min(max(self.sigma, 2 * self.last_sigma), _MOST_CAUTION)
+        self.sigma = min(max(self.sigma, 2 * self.last_sigma), TUNING.most_caution)

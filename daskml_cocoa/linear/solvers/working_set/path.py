@@ -23,7 +23,7 @@ from daskml_cocoa.runtime import Shards, Team, TeamLeader
 from .restricted import Aim, solve_restricted
 from .solver import Scan, gather_candidates, scan_columns
 
-_BATCH = 10
+_BATCH = 10  # points; further along a path, too many other columns have entered
 _MOST_PASSES = 6  # that a point may fail when it is next in line
 
 

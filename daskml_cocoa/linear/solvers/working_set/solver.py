@@ -1,6 +1,7 @@
 """Sparse models on wide data: find the few columns that matter, and solve those on one worker."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,24 @@ from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, TeamCalls, rec
 
 from .restricted import Aim, Point, solve_restricted
 
-_NEW_SHARE = 1 / 8  # of its limit, that all the blocks may add to the working set in a round
-_MOST_IDLE = 10  # rounds in which rounding error lets neither bound improve
+
+@dataclass(frozen=True)
+class _Tuning:
+    #: The share of its limit by which the set may grow in a round, so that a few rounds fit in it.
+    new_share: float = 1 / 8
+    #: The columns that a round adds: this share of them all, or so many if that is more. Most
+    #: sparse models are then found in the first few rounds.
+    new_columns: float = 0.01
+    fewest_new: int = 1000
+    #: A solve aims at this share of the gap, as it need not be much more exact than its columns
+    #: were, and at no less than this share of `tol`, which leaves the next scan a margin.
+    gap_share: float = 1e-3
+    tol_share: float = 0.3
+    #: Rounds in a row in which rounding error may let neither bound improve.
+    most_idle: int = 10
+
+
+TUNING = _Tuning()
 
 
 @record
@@ -83,7 +100,7 @@ class WorkingSet(Solver[WorkingSetState]):
 
     def iterate(self, run: Run, shards: TeamCalls, state: WorkingSetState) -> Iterator[Round]:
         problem, rows = run.problem, run.rows()
-        while not state.outgrown and state.idle < _MOST_IDLE:
+        while not state.outgrown and state.idle < TUNING.most_idle:
             duals = None if state.entries is None else _step(run, shards, state)
             margins = state.margins.total()
             duals = duals_at(problem, rows, margins) if duals is None else duals
@@ -96,9 +113,11 @@ class WorkingSet(Solver[WorkingSetState]):
             penalty = problem.take(used).penalty_value(state.coef[:, used])
             primal = problem.loss_value(rows, margins) + penalty
             dual = problem.bound(rows, duals, feasibility)
-            # The next solve need not be much more exact than this choice of columns was.
             state.wanted_gap = float(
-                max(1e-3 * (primal - dual).sum(), 0.3 * run.tol * primal.sum())
+                max(
+                    TUNING.gap_share * (primal - dual).sum(),
+                    TUNING.tol_share * run.tol * primal.sum(),
+                )
             )
             bounds = np.array([primal.sum(), -dual.sum()])
             state.idle = 0 if (bounds < state.best_bounds).any() else state.idle + 1
@@ -130,13 +149,13 @@ def scan_columns(
     in_use = np.zeros(columns.size, bool)
     in_use[used[(used >= columns.span.start) & (used < columns.span.stop)] - columns.span.start] = 1
     excess = excesses(columns.problem.penalties, correlations)
-    wanted = max(columns.size // 100, 1000 // n_blocks)
+    wanted = max(int(columns.size * TUNING.new_columns), TUNING.fewest_new // n_blocks)
     if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
         wanted = max(wanted, int(np.count_nonzero(excess > 0)))
     # A few at least, if all blocks have room for them, or if a neighbour has entered.
     few = 10 if in_use.any() else columns.new_ones_allowed(10, SIZES.working_set / 2 / n_blocks)
     extra = max(
-        columns.new_ones_allowed(wanted, _NEW_SHARE * SIZES.working_set / n_blocks),
+        columns.new_ones_allowed(wanted, TUNING.new_share * SIZES.working_set / n_blocks),
         few,
         int(in_use.sum()),
     )
