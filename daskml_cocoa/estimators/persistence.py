@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from numbers import Real
 from typing import Any, cast
 
@@ -98,8 +99,8 @@ def save_model(
         _build(document, encoder.arrays, VERSION)
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(
-            f"This model would not load again, so it is not saved: {error}. Undo what was changed "
-            "since its fit, or fit it again."
+            "This model would not load again, so it is not saved. Undo what was changed since "
+            f"its fit, or fit it again. The cause: {error}"
         ) from error
     private = any(each["attributes"].get("X_") is not None for each in _estimators(document))
     model_file.write(path, document, encoder.arrays, storage_options, private)
@@ -210,6 +211,7 @@ def _build(document: dict[str, Any], arrays: Sequence[Array], version: int) -> B
             raise ValueError("a pipeline needs named steps, and has no attributes")
         chain = pipeline.Pipeline(steps, memory=None, **parameters)
         check_parameters(chain)
+        _check_widths(chain)
         return chain
     estimator = stored.build(stored.ESTIMATORS[document["estimator"]], parameters, version)
     assert isinstance(estimator, SavableEstimator)
@@ -218,3 +220,17 @@ def _build(document: dict[str, Any], arrays: Sequence[Array], version: int) -> B
         setattr(estimator, name, value)
     estimator._check_loaded()
     return estimator
+
+
+def _check_widths(chain: BaseEstimator) -> None:
+    for before, after in pairwise(_steps(chain)):
+        if hasattr(before, "_encoding") and before._encoding.starts[-1] != after.n_features_in_:
+            raise ValueError("an encoder's features do not match the next step's")
+
+
+def _steps(model: BaseEstimator) -> Iterator[BaseEstimator]:
+    """The estimators that a row passes through."""
+    if isinstance(model, SavableEstimator):
+        yield model
+    for _, step in model.steps if isinstance(model, pipeline.Pipeline) else ():
+        yield from _steps(step)

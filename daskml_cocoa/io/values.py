@@ -154,8 +154,8 @@ class Decoder:
         return {name: self.decode(node) for name, node in nodes.items()}
 
 
-def _mapping(pairs: list[Any]) -> dict[object, object]:
-    mapping: dict[object, object] = dict(pair for pair in pairs if isinstance(pair, list))
+def _mapping(pairs: list[object]) -> dict[object, object]:
+    mapping = {pair[0]: pair[1] for pair in pairs if isinstance(pair, list) and len(pair) == 2}
     if len(mapping) < len(pairs):
         raise ValueError("a mapping's entries are not pairs with distinct keys")
     return mapping

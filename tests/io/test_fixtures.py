@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from daskml_cocoa import Lasso, load_model, save_model
+from daskml_cocoa._migrations import VERSION
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import ALL, CLASSIFIERS, TREES, response
 from tests.disturbance import AtRound
@@ -34,10 +35,10 @@ def opened(path):
 
 
 @pytest.mark.parametrize("name", ALL)
-@pytest.mark.parametrize("version", sorted(path.name for path in FOLDER.glob("v[0-9]*")))
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_saved_model_predicts_what_it_did(version, name):
-    model = load_model(FOLDER / f"{version}/{name}.cocoa")
-    expected = json.loads((FOLDER / f"{version}/{name}.json").read_text())
+    model = load_model(FOLDER / f"v{version}/{name}.cocoa")
+    expected = json.loads((FOLDER / f"v{version}/{name}.json").read_text())
     X = pd.DataFrame(expected["rows"])
     assert type(model).__name__ == name
     assert model.feature_names_in_.tolist() == list(X)

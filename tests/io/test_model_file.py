@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from daskml_cocoa import Ridge, TableEncoder, load_model, save_model
+from daskml_cocoa._migrations import VERSION
 from daskml_cocoa.io import model_file
 from daskml_cocoa.solvers import CoCoA, ParameterServer, Shotgun, Strads
 from tests.catalogue import ALL, clean_fit, make, response, table
@@ -36,7 +37,7 @@ def test_a_loaded_model_is_the_saved_one(name, path):
     loaded = saved_and_loaded(model, path)
     assert type(loaded) is type(model)
     assert repr(loaded) == repr(model)
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_digests"}  # of rows that were lazy
     for attribute in ("classes_", "feature_names_in_", "history_", "evals_result_", "dual_gap_"):
         assert_equal(getattr(loaded, attribute, None), getattr(model, attribute, None))
     assert_array_equal(response(loaded, X), response(model, X))
@@ -116,16 +117,18 @@ def test_a_loaded_pipeline_still_passes_names_on(path):
     assert list(load_model(path)[0].transform(X)) == list(X)
 
 
-def test_the_first_file_of_a_pipeline_predicts_as_it_did():
-    expected = json.loads((FOLDER / "pipelines/v1.json").read_text())
-    loaded = load_model(FOLDER / "pipelines/v1.cocoa")
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_each_versions_pipeline_predicts_as_it_did(version):
+    expected = json.loads((FOLDER / f"pipelines/v{version}.json").read_text())
+    loaded = load_model(FOLDER / f"pipelines/v{version}.cocoa")
     assert_allclose(loaded.decision_function(pipeline()[1][:8]), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", later_trees())
-def test_the_first_files_of_later_trees_predict_as_they_did(name):
-    expected = json.loads((FOLDER / f"trees/{name}-v1.json").read_text())
-    loaded, X = load_model(FOLDER / f"trees/{name}-v1.cocoa"), later_trees()[name][1]
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_each_versions_later_trees_predict_as_they_did(version, name):
+    expected = json.loads((FOLDER / f"trees/{name}-v{version}.json").read_text())
+    loaded, X = load_model(FOLDER / f"trees/{name}-v{version}.cocoa"), later_trees()[name][1]
     assert_allclose(loaded.predict(X[::6]), expected, rtol=1e-12)
 
 
