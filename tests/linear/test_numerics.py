@@ -43,9 +43,13 @@ def test_a_slope_that_is_not_a_number_counts_as_too_far(search):
 
 
 @searches
-def test_a_limit_is_reached_exactly_even_by_a_small_overshoot(search):
+def test_a_whole_step_is_taken_exactly_even_if_it_overshoots_a_little(search):
     best = np.array([-1, 0.5, 0.9, 7])
     assert lengths_for(lambda t: t - best, search, 1.0) == pytest.approx([0, 0.5, 1, 1], abs=0)
+
+
+def test_any_other_limit_is_not_worth_an_overshoot():
+    assert lengths_for(lambda t: t - np.array([2.9, 7]), BY_GRID, 3) == pytest.approx([2.9, 3])
 
 
 def test_a_search_that_ends_at_a_kink_steps_just_past_it():

@@ -69,9 +69,7 @@ class _Bracket:
 
     def _choice(self) -> float | None:
         low, high, search = self._low, self._high, self._search
-        # Only a step of `most` sets coefficients to zero, which is worth a small overshoot.
-        small_overshoot = high.length == self._most and high.slope <= -search.near * self._first
-        if low.length == self._most or small_overshoot:
+        if low.length == self._most or self._slightly_overshot():
             return self._most
         nearest = high if high.slope < -low.slope else low
         steepness = abs(nearest.slope / self._first)
@@ -81,10 +79,22 @@ class _Bracket:
             return self._onward() if high == _UNTRIED else self._at(self._secant())
         return None
 
+    def _slightly_overshot(self) -> bool:
+        """Only a whole step sets coefficients to zero, which is worth passing the minimum for."""
+        near = self._search.near
+        gentle = self._high.length == self._most == 1 and self._high.slope <= -near * self._first
+        return gentle and self._at(self._secant()) >= 1 / (1 + near)
+
+    @property
+    def settled(self) -> bool:
+        """A grid narrows a found bracket for nothing, while other objectives still need probes."""
+        free = self._search.width > 1 and self._first < 0 and self._high != _UNTRIED
+        return self.found is not None and not free
+
     def next_trials(self, probes: int) -> list[float]:
         """Evenly spread, or if there is only one, at the secant's zero."""
         width, low = self._search.width, self._low.length
-        if self.found is not None:
+        if self.found is not None and self.settled:
             return [self.found] * width
         if self._high == _UNTRIED:
             return np.linspace(low, self._onward(), width + 1)[1:].tolist()
@@ -137,7 +147,7 @@ def step_lengths(
     trials = [list(search.opening[: len(slopes)])] * len(brackets)
     for probes in range(1, search.most_probes + 1):
         for bracket, lengths, own in zip(brackets, trials, slopes.T.tolist(), strict=True):
-            if bracket.found is None:
+            if not bracket.settled:
                 bracket.narrow(lengths, own)
         if probes == search.most_probes or all(each.found is not None for each in brackets):
             break

@@ -74,6 +74,7 @@ class Shotgun(Solver[StradsState]):
 
     def iterate(self, run: Run, shards: TeamCalls, state: StradsState) -> Iterator[Round]:
         problem, rows, schedule = run.problem, run.rows(), self._schedule(run.shape, len(shards))
+        assert run.targets is not None  # the blocks are of columns
         shards.prepare(load_columns, problem, run.shape.n_features)
         while True:
             now, penalty, feasibility = shards.together(
