@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskml_cocoa._lazy import deferred
@@ -27,8 +27,11 @@ from .progress import CallbackSupportMixin
 dask = deferred("dask")
 
 Predictor = Callable[[Matrix], Array]
+Seed = int | np.random.RandomState | None
+Task = Literal["regression", "multioutput", "classification"]
+Constraints = dict[str, list[object]]  # on parameters, in scikit-learn's notation
 
-COMMON_CONSTRAINTS: dict[str, list[Any]] = {
+COMMON_CONSTRAINTS: Constraints = {
     "random_state": ["random_state"],
     "verbose": ["verbose"],
     "checkpoint_dir": [str, os.PathLike, None],
@@ -65,10 +68,10 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     _reads_few_rows_quickly: ClassVar[bool] = True  # which leaves BLAS with all its threads
     _offset_name: ClassVar[str | None] = None  # the argument that adds to each row's margin
     _needs_offset: bool = False  # whether `fit` had one, which release 0.3 did not record
-    random_state: Any
+    random_state: Seed
     checkpoint_dir: str | os.PathLike[str] | None
 
-    def predict(self, X: Data) -> Any:
+    def predict(self, X: Data) -> Data:
         """Predict a value or label for each row of X.
 
         Returns
@@ -89,7 +92,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         self._check_offset(given)
         return None if given is None else Offset(given, str(self._offset_name), width)
 
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+    def _store_parameters(self, arguments: dict[str, object]) -> None:
         """Keep each argument of `__init__` under its own name. `arguments` is its `locals()`.
 
         The signature of `type(self)` would not do, as a subclass may add or drop parameters.
@@ -108,7 +111,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         X: Data,
         y: Data,
         sample_weight: Data,
-        task: Any,
+        task: Task,
         like: Schema | None = None,
         extra: dict[str, Data] | None = None,
     ) -> Iterator[Dataset]:
@@ -140,7 +143,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             raise
 
     def _scoring(
-        self, X: Data, y: Data, weight: Data, task: Any, extra: dict[str, Data] | None = None
+        self, X: Data, y: Data, weight: Data, task: Task, extra: dict[str, Data] | None = None
     ) -> Dataset:
         """Data for the fitted model to be judged on."""
         check_is_fitted(self)
@@ -151,7 +154,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
 
     @contextmanager
     def _judging(
-        self, X: Data, y: Data, weight: Data, task: Any, offset: Offset | None
+        self, X: Data, y: Data, weight: Data, task: Task, offset: Offset | None
     ) -> Iterator[tuple[Dataset, scoring.Predictor]]:
         """`_scoring`, with the function that predicts a block's rows from their own offsets."""
         check_is_fitted(self)
@@ -175,7 +178,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
 
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
-    ) -> Any:
+    ) -> Data:
         self._check_fitted()
         if offset and offset.constant:
             function, offset = offset.bound_to(function), None
@@ -200,7 +203,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         names = getattr(self, "feature_names_in_", None)
         return Schema(np.shape(self.coef_)[-1], None if names is None else tuple(names))
 
-    def _saved_attributes(self) -> dict[str, Any]:
+    def _saved_attributes(self) -> dict[str, object]:
         schema = self._expected_schema()
         return {
             "n_features_in_": schema.n_features,
@@ -220,13 +223,13 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             return int(self.random_state or 0)
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _checkpoint(self, data: Dataset, seed: int, *more: Any) -> Checkpoint | None:
+    def _checkpoint(self, data: Dataset, seed: int, *more: object) -> Checkpoint | None:
         """This fit's checkpoint. `more` is what else decides the model, such as a warm start."""
         if self.checkpoint_dir is None:
             return None
         return Checkpoint(self.checkpoint_dir, [self, seed, data.fingerprint(), *more])
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self._raw

@@ -19,6 +19,7 @@ Predictor = Callable[..., Array]
 
 
 def accuracy(data: Dataset, predict: Predictor) -> float:
+    assert data.classes is not None
     with Shards(data.row_blocks()) as shards:
         right, total = shards.map_reduce(_count_right, predict, data.classes)
     return float(right / total)

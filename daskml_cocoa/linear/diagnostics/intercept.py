@@ -31,6 +31,9 @@ def better_intercept(
     trainer: Trainer, problem: Problem, fit: Solution, solve: Callable[[Problem], Array]
 ) -> float | None:
     """The largest intercept of a far better model, if one is found. `solve` gives coefficients."""
+    remoteness = _remoteness(trainer)
+    if problem.classes is not None and remoteness < _MODEST / 2:
+        return None  # margins that vary by 2 need no more than a modest intercept
     shards, n_features, zero = trainer.shards, trainer.shape.n_features, np.zeros_like(fit.coef)
     cost, total, at_zero = sum_over_rows(shards, _totals, problem, zero)
     mean = (total / cost)[:, None]
@@ -44,7 +47,7 @@ def better_intercept(
     # Freedom gains at most the penalty on the intercept that is needed, which makes up for the mean
     # of y, and for those of features that each move the margin by about its spread.
     needed = zero.copy()
-    needed[:, -1] = (np.abs(centre[:, 0]) + spread * _remoteness(trainer)) / problem.bias
+    needed[:, -1] = (np.abs(centre[:, 0]) + spread * remoteness) / problem.bias
     if problem.penalty_value(needed).sum() <= least:
         return None
 

@@ -171,8 +171,8 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
             (best,) = best_of(scores)
             self.alpha_, self.best_score_ = float(alphas[best]), float(scores[best])
         else:
-            best = np.ravel([best_of(own) for own in scores])
-            self.alpha_, self.best_score_ = alphas[best], scores[np.arange(len(best)), best]
+            each = np.ravel([best_of(own) for own in scores])
+            self.alpha_, self.best_score_ = alphas[each], scores[np.arange(len(each)), each]
 
     def _problem_at(self, data: Dataset, alpha: Any) -> Problem:
         return ridge_problem(alpha, data, self.fit_intercept, positive=False)
