@@ -131,9 +131,8 @@ def _describe_table(table: Data) -> FeatureSummary:
             nans.append(at)
         elif isinstance(column, Numbers):
             dtypes[at] = column.values.dtype
-            nan_in, infinity_in = _non_finite_columns(column.values[:, None])
-            nans += [at] * (nan_in is not None)
-            infinities += [at] * (infinity_in is not None)
+            nans += [at] * bool(np.isnan(column.values).any())
+            infinities += [at] * bool(np.isinf(column.values).any())
         else:
             summary = summaries[at] = ColumnSummary.of_values(column).abridged()
             nans += [at] * (summary.moments.weight < len(table) and not summary.infinite)

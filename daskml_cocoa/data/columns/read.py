@@ -46,7 +46,8 @@ class Levels:
     @property
     def kind(self) -> str:
         """By `kind_of`. Values of mixed kinds are known by their text."""
-        kinds = {kind_of(value) for value in {type(v): v for v in self.values}.values()}
+        examples = dict(zip(map(type, self.values), self.values, strict=True))
+        kinds = set(map(kind_of, examples.values()))
         return kinds.pop() if len(kinds) == 1 else STRINGS
 
 

@@ -76,6 +76,10 @@ _FORMS = {
 _FORM = re.compile(
     "|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items()), re.DOTALL | re.ASCII
 )
+_DATE_OR_BLANK = re.compile(
+    "|".join(map(_FORMS.__getitem__, ("date", "instant", "blank"))), re.ASCII
+)
+_TO_ISO = {"/": "-", "UTC": "Z", " Z": "Z", " +": "+", " -": "-"}
 _WORDS = {**BOOLEANS, "": np.nan, "NaT": np.nan}
 _NUMERALS = frozenset({"padded", "whole", "decimal"})
 _READABLE = {FLAGS: {"flag"}, NUMBERS: _NUMERALS, LOCAL_DATES: {"date"}, INSTANTS: {"instant"}}
@@ -83,27 +87,32 @@ _READABLE = {FLAGS: {"flag"}, NUMBERS: _NUMERALS, LOCAL_DATES: {"date"}, INSTANT
 
 @dataclass(frozen=True)
 class Spelling:
-    """The forms of a column's distinct texts. It is the same however the rows are divided."""
+    """The forms of a column's distinct texts. Its meaning is the same however rows are divided."""
 
-    examples: Mapping[str, str] = field(default_factory=dict)  # the least text of each form
-    sample: tuple[tuple[int, str], ...] = ()  # the texts with the lowest hashes, after those
+    examples: Mapping[str, str] = field(default_factory=dict)  # a text of each form
+    sample: tuple[tuple[int, str, str], ...] = ()  # the lowest hashes, with their texts and forms
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> "Spelling":
-        examples: dict[str, str] = {}
-        for text, form in zip(texts, map(_form, texts), strict=True):
-            if form != "blank" and text <= examples.get(form, text):
-                examples[form] = text
-        hashes = np.fromiter(map(_hash, texts), np.int64, len(texts))
+    def of(cls, texts: Sequence[str], alike: bool = False) -> "Spelling":
+        """With `alike`, the caller knows that all have one form, or are blank."""
+        hashes = _hashes(texts)
         limit = np.partition(hashes, _SAMPLE)[_SAMPLE] if len(texts) > _SAMPLE else np.inf
-        sample = {(int(hashes[at]), texts[at]) for at in np.flatnonzero(hashes <= limit).tolist()}
-        return cls(examples, tuple(sorted(sample)[:_SAMPLE]))
+        (chosen,) = np.nonzero(hashes <= limit)
+        pairs = zip(hashes[chosen].tolist(), map(texts.__getitem__, chosen.tolist()), strict=True)
+        sample = [(code, text, _form(text)) for code, text in sorted(set(pairs))[:_SAMPLE]]
+        examples = {form: text for _, text, form in sample}
+        for text in texts if len(texts) > _SAMPLE and not alike else ():
+            if "identifier" in examples:  # after which no other form decides anything
+                break
+            examples.setdefault(_form(text), text)
+        examples.pop("blank", None)
+        return cls(examples, tuple(sample))
 
     @classmethod
     def merge(cls, parts: Sequence["Spelling"]) -> "Spelling":
-        examples = sorted((pair for part in parts for pair in part.examples.items()), reverse=True)
-        sample = sorted({pair for part in parts for pair in part.sample})
-        return cls(dict(examples), tuple(sample[:_SAMPLE]))
+        examples = {form: text for part in parts for form, text in part.examples.items()}
+        sample = sorted({entry for part in parts for entry in part.sample})
+        return cls(examples, tuple(sample[:_SAMPLE]))
 
     @property
     def readable_as(self) -> str | None:
@@ -121,14 +130,13 @@ class Spelling:
             return str(readable)
         if self.is_few(n_rows) or not self.examples:
             return LEVELS
-        texts = {text.strip() for _, text in self.sample}
-        forms = Counter(map(_form, texts))
-        del forms["blank"]
+        texts = {text.strip(): form for _, text, form in self.sample if form != "blank"}
+        forms = Counter(texts.values())
 
         def share(*wanted: str) -> float:
             return sum(forms[form] for form in wanted) / forms.total()
 
-        numerals = [text for text in texts if _form(text) in _NUMERALS]
+        numerals = [text for text, form in texts.items() if form in _NUMERALS]
         n_coded = forms["padded"] + len(numerals) - len(set(map(_exact, numerals)))
         coded = n_coded >= _CODED_SHARE * len(texts) or share("identifier") > _IDENTIFIER_SHARE
         if readable == NUMBERS:
@@ -159,9 +167,12 @@ class Spelling:
         return [form for form in _FORMS if form in self.examples and form not in forms]
 
     def _refuse(self, label: str, what: str, forms: list[str], remedy: str) -> NoReturn:
+        cell = min(
+            [t for _, t, form in self.sample if form == forms[0]] or [self.examples[forms[0]]]
+        )
         raise ValueError(
             f"Column {label} of X seems to hold {what}, but a cell such as "
-            f"{self.examples[forms[0]][:60]!r} cannot be read safely. {remedy}, or use "
+            f"{cell[:60]!r} cannot be read safely. {remedy}, or use "
             'astype("category") if its values are only labels.'
         )
 
@@ -173,12 +184,12 @@ def parse_numbers(texts: Sequence[str]) -> Array:
 
 def parse_dates(texts: Sequence[str]) -> Times | None:
     """None unless all are blank or ISO 8601 dates, either all with an offset or all without."""
-    dates = []
-    for text, form in zip(texts, map(_form, texts), strict=True):
-        if form not in ("blank", "date", "instant"):
-            return None
-        dates.append(None if form == "blank" else _date(text))
-    return Times.of_objects(dates)
+    if not all(map(_DATE_OR_BLANK.fullmatch, map(str.strip, texts))):
+        return None
+    try:
+        return Times.of_objects(_dates(texts))
+    except ValueError:  # such as the thirtieth of February
+        return None
 
 
 def _form(text: str) -> str:
@@ -186,15 +197,18 @@ def _form(text: str) -> str:
     assert match is not None
     if match.lastgroup in ("date", "instant"):
         try:
-            _date(text)
-        except ValueError:  # such as the thirtieth of February
+            _dates([text])
+        except ValueError:
             return "other_date"
     return str(match.lastgroup)
 
 
-def _date(text: str) -> datetime.datetime:
-    text = text.strip().replace("/", "-").replace("UTC", "Z")
-    return datetime.datetime.fromisoformat(text[:11] + text[11:].replace(" ", ""))
+def _dates(texts: Sequence[str]) -> list[datetime.datetime | None]:
+    lines = "\n".join(map(str.strip, texts))  # which are quicker mended all at once
+    for other, iso in _TO_ISO.items():
+        lines = lines.replace(other, iso)
+    parse = datetime.datetime.fromisoformat
+    return [parse(line) if len(line) >= len("yyyy-mm-dd") else None for line in lines.split("\n")]
 
 
 def _exact(numeral: str) -> int | float:
@@ -202,7 +216,8 @@ def _exact(numeral: str) -> int | float:
     return int(numeral) if numeral.isdigit() and len(numeral) < 100 else float(numeral)
 
 
-def _hash(text: str) -> int:
+def _hashes(texts: Sequence[str]) -> Array:
     """The same in every process, and for "1.1" and "1.10", so that both are sampled or neither."""
-    code = zlib.crc32(text.strip().rstrip("0.").encode(errors="replace"))
-    return code * 2_654_435_761 & 0xFFFFFFFF  # a checksum alone is far from uniform on like texts
+    codes = [zlib.crc32(text.strip().rstrip("0.").encode("utf-8", "replace")) for text in texts]
+    # A checksum alone is far from uniform on similar texts.
+    return np.array(codes, np.uint32) * np.uint32(2_654_435_761)

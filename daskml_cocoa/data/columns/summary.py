@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.levels import NUMBERS, as_levels, exact_array, texts_of
+from daskml_cocoa.data.levels import NUMBERS, exact_array, texts_of
 from daskml_cocoa.data.moments import WeightedMoments
 
 from .read import Column, Empty, Levels, Numbers, Text, distinct, read
@@ -62,6 +62,8 @@ class ColumnSummary:
 
     @classmethod
     def merge(cls, parts: Sequence["ColumnSummary"]) -> "ColumnSummary":
+        if len(parts) == 1:
+            return parts[0]
         moments, counts = _NO_MOMENTS, Counter[Any]()
         for part in parts:
             moments = moments.merge(part.moments)
@@ -129,8 +131,10 @@ def refuse_mixed(label: str, one: str, other: str) -> NoReturn:
 
 
 def _of_numbers(values: Array, size: int = 8) -> ColumnSummary:
-    infinite = bool(np.isinf(values).any())
-    values = values[np.isfinite(values)].astype(np.float64, copy=False)
+    finite, infinite = np.isfinite(values), False
+    if not finite.all():
+        values, infinite = values[finite], bool(np.isinf(values).any())
+    values = values.astype(np.float64, copy=False)
     if not len(values):
         return ColumnSummary(infinite=infinite)
     mean = values.mean()
@@ -158,25 +162,26 @@ def _of_times(times: Times) -> ColumnSummary:
 
 def _of_levels(found: Levels) -> ColumnSummary:
     rows = np.bincount(found.codes + 1, minlength=len(found.values) + 1)[1:].tolist()
-    kind, values = found.kind, found.values
-    levels = exact_array(values) if kind == NUMBERS else as_levels(np.fromiter(values, object))
-    counts = Counter(dict(zip(levels.tolist(), rows, strict=True)))
+    kind = found.kind
+    levels = exact_array(found.values).tolist() if kind == NUMBERS else texts_of(found.values)
+    counts = Counter(dict(zip(levels, rows, strict=True)))
     if len(counts) < len(rows):  # such as 1 and "1"
         counts.clear()
-        for level, count in zip(levels.tolist(), rows, strict=True):
+        for level, count in zip(levels, rows, strict=True):
             counts[level] += count
     if isinstance(found, Text):
-        summary = _of_text(found.codes, texts_of(values))
+        summary = _of_text(found.codes, texts_of(levels))
     else:
-        sizes = {levels.dtype.itemsize} if levels.dtype.kind == "f" else set()
+        sizes = {np.array(found.values).itemsize} if type(levels[0]) is float else set()
         summary = ColumnSummary(frozenset({LEVELS}), float_sizes=frozenset(sizes))
     return replace(summary, n_labelled=sum(rows), kinds=frozenset({kind}), counts=counts)
 
 
 def _of_text(codes: Array, texts: list[str]) -> ColumnSummary:
-    spelling, summary = Spelling.of(texts), ColumnSummary()
+    dates, summary = parse_dates(texts), ColumnSummary()
+    spelling = Spelling.of(texts, alike=dates is not None)
     if spelling.readable_as in (NUMBERS, FLAGS):
         summary = _of_numbers(np.append(parse_numbers(texts), np.nan)[codes])
-    elif spelling.readable_as and (dates := parse_dates(texts)) is not None:
+    elif spelling.readable_as and dates is not None:
         summary = _of_times(dates.take(codes))
     return replace(summary, contents=frozenset({_TEXT}), spelling=spelling)

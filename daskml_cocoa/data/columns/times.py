@@ -42,10 +42,9 @@ class Times(NamedTuple):
         if None in names and len(names) > 1:
             return None
         epoch = _EPOCHS[any(names)]
-        ticks = [
-            _NOT_A_TIME if date is None else (_with_time(date) - epoch) // _MICROSECOND
-            for date in dates
-        ]
+        if not set(map(type, dates)) <= {datetime.datetime, type(None)}:
+            dates = [date and _with_time(date) for date in dates]
+        ticks = [_NOT_A_TIME if date is None else (date - epoch) // _MICROSECOND for date in dates]
         return cls(np.array(ticks, np.int64).view("M8[us]"), common_zone(frozenset(names)))
 
     @property

@@ -1,6 +1,5 @@
 """A column's levels, and which of them each of its values is."""
 
-import heapq
 import unicodedata
 from collections import Counter
 from functools import cached_property
@@ -75,8 +74,13 @@ class Vocabulary:
     def places(self, found: Levels, label: str) -> list[int]:
         if not len(self.levels):
             return [-1] * len(found.values)
-        places = [place for place in map(self.find, found.values) if place is not None]
-        if len(places) == len(found.values):
+        places: list[Any] = [None] * len(found.values)
+        if self._text and set(map(type, found.values)) == {str}:
+            places = list(map(self._places.get, found.values))
+        if None in places:
+            pairs = zip(found.values, places, strict=True)
+            places = [self.find(value) if place is None else place for value, place in pairs]
+        if None not in places:
             return places
         narrow = all(isinstance(value, np.floating) for value in found.values)
         values = np.array(found.values) if narrow else np.fromiter(found.values, object)
@@ -84,8 +88,8 @@ class Vocabulary:
         places = positions(values, self.levels).tolist()
         if not self.loose:
             return places
-        pairs = zip(places, texts_of(found.values), strict=True)
-        return [self._folded.get(fold(text), -1) if place < 0 else place for place, text in pairs]
+        pairs = zip(texts_of(found.values), places, strict=True)
+        return [self._folded.get(fold(text), -1) if place < 0 else place for text, place in pairs]
 
     @cached_property
     def _places(self) -> dict[object, int]:
@@ -135,7 +139,7 @@ def fold(text: str) -> str:
 def count_levels(column: ColumnSummary, label: str) -> tuple[Counter[Any], str]:
     """The rows of each level, in one spelling of each, and the levels' kind."""
     kind, seen = min(column.kinds - {STRINGS}, default=STRINGS), list(column.counts)
-    texts = [level for level in seen if isinstance(level, str)]
+    texts = [v for v in seen if isinstance(v, str)] if NUMBERS in column.kinds else seen
     spelled: list[Any]
     if spell_booleans(texts) and (column.is_text or NUMBERS in column.kinds):
         kind, spelled = NUMBERS, [bool(BOOLEANS[v]) if v in BOOLEANS else v for v in seen]
@@ -158,10 +162,11 @@ def count_levels(column: ColumnSummary, label: str) -> tuple[Counter[Any], str]:
 
 def most_frequent(counts: Counter[Any], limit: int | None, least: float = 1) -> Counter[Any]:
     """The levels with enough rows, most frequent first. Ties go by the levels' own order."""
-    ranked = [
+    if limit is not None and len(counts) > limit:
+        least = max(least, sorted(counts.values())[-limit])
+    ranked = sorted(
         (-count, level is None, isinstance(level, str), level)
         for level, count in counts.items()
         if count and count >= least
-    ]
-    best = heapq.nsmallest(len(ranked) if limit is None else limit, ranked)
-    return Counter({level: -negated for negated, _, _, level in best})
+    )
+    return Counter({level: -negated for negated, _, _, level in ranked[:limit]})

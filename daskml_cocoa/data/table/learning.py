@@ -112,7 +112,7 @@ class Rules:
             kept.popitem()  # the least frequent makes room for the pool
         n_pooled, n_missing = n_rows - kept.total(), kept.pop(None, 0)
         thin = self.min_frequency is None and 0 < n_pooled < min(least, _LEAST_POOL)
-        rows = [*(kept[name] for name in sorted(kept)), n_missing, 0 if thin else n_pooled]
+        rows = [*map(kept.get, sorted(kept)), n_missing, 0 if thin else n_pooled]
         # A full set of indicators has its average at zero, unless rows there have pulled it away.
         averaged = not rows[-1] and (thin or self.drop is not None)
         features, typical = self._features(np.array(rows), averaged)
@@ -129,9 +129,9 @@ class Rules:
 
     def _repeats_seldom(self, counts: Counter[Any], n_rows: int) -> bool:
         """Whether most rows of the levels that repeat would be pooled, as in a table of counts."""
-        repeating = most_frequent(counts, self.max_categories, 2)
-        least = self._least_rows(n_rows)
-        return 2 * sum(n for n in repeating.values() if n < least) > repeating.total()
+        rows = np.sort(np.fromiter(counts.values(), np.int64))[::-1][: self.max_categories]
+        repeating = rows[rows > 1]
+        return bool(2 * repeating[repeating < self._least_rows(n_rows)].sum() > repeating.sum())
 
     def _features(self, counts: Array, averaged: bool) -> tuple[Array, Array | None]:
         """The feature of each level with these counts, and `typical` if the absent are averaged."""
