@@ -1,5 +1,6 @@
 """Fitted trees in files: this package's own, and XGBoost's."""
 
+import copy
 import json
 import os
 import warnings
@@ -12,6 +13,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.estimators.persistence import load_model
 from daskml_cocoa.trees.model import export
 from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.storage.levels import without_unused_levels
 
 from .fitted import FittedTrees
 from .options import LOSSES, describe_objective
@@ -58,7 +60,7 @@ class StoredTrees(FittedTrees):
             If XGBoost cannot represent the model: a threshold or leaf does not fit in float32, a
             category is neither an integer nor ASCII text, a column holds times, a sparse column
             had missing values, or XGBoost would not sort the quantiles as `predict` does. Also if
-            the path ends in ".ubj".
+            the model was stored without some of its levels, or the path ends in ".ubj".
         """
         self._check_fitted()
         if shown(path).lower().endswith(".ubj"):
@@ -84,7 +86,37 @@ class StoredTrees(FittedTrees):
             booster.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
         return booster
 
+    def _saved_attributes(self) -> dict[str, object]:
+        return super()._saved_attributes() | self._without_unused_levels()
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | self._without_unused_levels()
+
+    def __copy__(self) -> Self:
+        """A copy stays in this process, and so keeps the levels that a pickle leaves out."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def _without_unused_levels(self) -> dict[str, object]:
+        if not (hasattr(self, "_forest") and self._schema.categories):
+            return {}
+        declared = getattr(self, "_declared_levels", {})
+        stored = without_unused_levels(self._schema, self._forest, declared)
+        return dict(zip(("_schema", "_forest", "_declared_levels"), stored, strict=True))
+
     def _exported(self, keep_base: bool) -> str:
+        for column in self._schema.withheld:
+            raise ValueError(
+                f"XGBoost needs every level of column {self._schema.label(column)}, but this model "
+                "was stored without those that no tree uses. Export the model before you save or "
+                "pickle it, or fit it without that column."
+            )
         forest, declared = self._trees(), getattr(self, "_declared_levels", {})
         if self._sparse_gaps is not None:
             forest = export.for_sparse_rows(forest, self._sparse_gaps, self._schema)
@@ -120,7 +152,8 @@ class StoredTrees(FittedTrees):
         ):
             raise ValueError("the forest does not match the other attributes")
         schema = self._schema
-        if any(n > len(schema.categories.get(j, ())) for j, n in forest.levels_needed().items()):
+        known = {column: len(levels) for column, levels in schema.categories.items()}
+        if any(n > known.get(column, -1) for column, n in forest.levels_needed().items()):
             raise ValueError("the forest splits by levels that the schema lacks")
         if schema.missing is not None and schema.missing != forest.missing:
             raise ValueError("the forest and the schema differ in what is missing")

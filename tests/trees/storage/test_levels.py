@@ -1,4 +1,8 @@
-"""Warm starts on data with new levels, and markers of missing values in narrow types."""
+"""New levels in warm starts, unused ones in files, and missing markers in narrow types."""
+
+import copy
+import pickle
+import zipfile
 
 import dask.dataframe as dd
 import numpy as np
@@ -74,3 +78,37 @@ def test_missing_is_compared_as_each_column_stored_it(dtype, container):
         )
         assert model.score(container(given), y) == expected.score(container(blank), y)
     np.testing.assert_array_equal(model._forest.threshold, expected._forest.threshold)
+
+
+def customers(guests):
+    """Each address is on one row, unless `guests` share one, which is then worth a split."""
+    rng = np.random.default_rng(0)
+    mail = [f"person{row}@example.org" for row in range(900)]
+    df = pd.DataFrame({"x": rng.normal(size=900), "mail": ["guest"] * guests + mail[guests:]})
+    df["plan"] = pd.Categorical(["basic", "full"] * 450)
+    df.loc[::50, "mail"] = None
+    return df, (df.x > 0) + 5.0 * df.mail.isin(["guest"])
+
+
+@pytest.mark.parametrize("guests", [0, 200])
+@pytest.mark.parametrize("dtype", ["string", "category"])
+def test_addresses_that_no_tree_uses_are_not_stored(dtype, guests, tmp_path):
+    df, y = customers(guests)
+    df["mail"] = df.mail.astype(dtype)
+    model = GBDTRegressor(n_estimators=20, max_depth=1).fit(df, y)
+    model.save_model(tmp_path / "model")
+    with zipfile.ZipFile(tmp_path / "model") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert b"basic" in content
+    assert (b"guest" in content) == (guests > 0)
+    assert b"example.org" not in content + pickle.dumps(model)
+    for stored in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(stored.predict(df), model.predict(df))
+        with pytest.raises(ValueError, match=r"every level of column 'mail'.*before you save"):
+            stored.to_xgboost(tmp_path / "model.json")
+        more, expected = (
+            GBDTRegressor(n_estimators=3).fit(df, y, xgb_model=each) for each in (stored, model)
+        )
+        np.testing.assert_allclose(more.predict(df), expected.predict(df))
+        more.to_xgboost(tmp_path / "model.json")
+    copy.deepcopy(model).to_xgboost(tmp_path / "model.json")
