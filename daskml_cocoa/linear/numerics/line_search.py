@@ -36,6 +36,7 @@ class Search:
     flat: float = 0.0  # the steepness at which a trial itself is taken
     opening: tuple[float, ...] = (1.0,)  # the lengths in the first probe
     width: int = 1  # how many each later probe has
+    bold: bool = False  # whether a whole step just past the minimum is taken, however steep its end
 
 
 class _Trial(NamedTuple):
@@ -81,9 +82,9 @@ class _Bracket:
 
     def _slightly_overshot(self) -> bool:
         """Only a whole step sets coefficients to zero, which is worth passing the minimum for."""
-        near = self._search.near
-        gentle = self._high.length == self._most == 1 and self._high.slope <= -near * self._first
-        return gentle and self._at(self._secant()) >= 1 / (1 + near)
+        high, near = self._high, self._search.near
+        gentle = high.slope <= -near * self._first and (high.length == 1 or self._search.bold)
+        return self._most == 1 and gentle and self._at(self._secant()) >= 1 / (1 + near)
 
     @property
     def settled(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from daskml_cocoa.linear.numerics import hessians
-from daskml_cocoa.linear.solvers.newton import hessian, solver
+from daskml_cocoa.linear.solvers.newton import solver
 
 
 def rough_products(monkeypatch):
@@ -14,5 +14,4 @@ def rough_products(monkeypatch):
 def rough_hessians(monkeypatch):
     """Newton's method samples its rows, and gives each class a Hessian of its own."""
     rough_products(monkeypatch)
-    monkeypatch.setattr(solver, "_SAMPLE_PRODUCTS", 0)
-    monkeypatch.setattr(hessian, "MOST_COUPLED", 0)
+    monkeypatch.setattr(solver, "TUNING", replace(solver.TUNING, sample_products=0, most_coupled=0))

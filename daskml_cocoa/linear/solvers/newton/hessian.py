@@ -16,8 +16,6 @@ from daskml_cocoa.runtime import Shard, record
 
 from .tuning import TUNING
 
-MOST_COUPLED = TUNING.most_coupled
-
 
 @record
 class KeptHessians:

@@ -20,13 +20,12 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Run, Shape, Solver
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
 
-from . import hessian, row_space
+from . import row_space
 from .direction import directions
 from .hessian import HessianAccuracy
 from .terms import Point, newton_slopes, newton_terms, start_multipliers
 from .tuning import SEARCH, STEEP_SEARCH, TUNING
 
-_SAMPLE_PRODUCTS = TUNING.sample_products
 _ROUNDING = 1e-15  # a smaller gain, relative to the objective, is none
 
 
@@ -120,13 +119,13 @@ class Newton(Solver[NewtonState]):
 def _first_sample_size(shape: Shape) -> float:
     p, per_row = shape.n_features, 1 + shape.nnz / shape.n_rows
     products = min(p**2, TUNING.sparse_product * per_row**2)
-    return max(_SAMPLE_PRODUCTS / products, float(TUNING.rows_per_feature * p))
+    return max(TUNING.sample_products / products, float(TUNING.rows_per_feature * p))
 
 
 def _accuracy(problem: Problem, shape: Shape, state: NewtonState) -> HessianAccuracy:
     share = state.sample_size / shape.n_rows
     reuse = share < (TUNING.sparse_reuse if shape.sparse and not state.smoothing else 1)
-    joint = problem.loss.coupled and state.coef.size <= hessian.MOST_COUPLED
+    joint = problem.loss.coupled and state.coef.size <= TUNING.most_coupled
     return HessianAccuracy(share, product_type(shape, share), reuse, joint)
 
 

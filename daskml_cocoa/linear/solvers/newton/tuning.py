@@ -41,9 +41,9 @@ class _Tuning:
 
 TUNING = _Tuning()
 # A probe is a round of messages, so the first covers every likely length. Six of them narrow the
-# bracket to about a hundred-thousandth of a step, and a kink is all that can hide in that.
-SEARCH = Search(
-    near=0.25, most_probes=6, opening=(1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4), width=7
-)
+# bracket to about a hundred-thousandth of a step, and a kink is all that can hide in that. With
+# bounded curvature an overshoot costs little, and the next Hessian makes up for it.
+_GRID = 1 / 64, 1 / 16, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 4
+SEARCH = Search(near=0.25, most_probes=6, opening=_GRID, width=7, bold=True)
 # Under an exponential, a whole step is mostly right, but it can be too long by any factor.
 STEEP_SEARCH = Search(near=0.25, most_probes=60, opening=(1, 3), width=3)
