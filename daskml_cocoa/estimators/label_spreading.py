@@ -25,7 +25,7 @@ from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.checks import as_features, check_collection
 from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.data.indexing.indexable import indexable
-from daskml_cocoa.data.lazy.predictions import plain
+from daskml_cocoa.data.lazy.column import plain
 from daskml_cocoa.graph.adjacency import opened
 from daskml_cocoa.graph.algorithms.induction import Vote, digests, in_memory, vote_on_workers
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
@@ -234,13 +234,15 @@ class LabelSpreading(Classifier):
             if checkpoint:
                 checkpoint.finish()
         else:
+            kernel = self._kernel_function()
+            assert kernel is not None
             if self.kernel == "rbf" and n > MAX_RBF_ROWS:
                 raise ValueError(
                     f'kernel="rbf" links all pairs of rows, which for {n:,} rows takes '
                     f'{12e-9 * n * n:.1f} GB. It is limited to {MAX_RBF_ROWS:,}: use kernel="knn".'
                 )
             with Shards(data.row_blocks(1)) as shards:
-                (affinity,) = shards.map(_affinity, self._kernel_function())
+                (affinity,) = shards.map(_affinity, kernel)
             if affinity.shape != (n, n):
                 raise ValueError(
                     f"kernel(X, X) must have shape {(n, n)}, but has shape {affinity.shape}."

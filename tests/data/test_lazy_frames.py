@@ -126,6 +126,10 @@ def test_predictions_are_operands_of_their_frames_columns(plan, stored, exact):
             "compared": df.a < p,
             "two models": p - other,
             "centred": p - p.mean(),
+            "less a number": p - df.a.mean(),
+            "from a number": df.a.mean() - p,
+            "chosen": np.where(p > 1, df.a, p),
+            "binned": np.digitize(p, [1, 2]),
             "exp": (da if isinstance(p, da.Array) else np).exp(p),
         }
         return df.assign(**columns)[p > 0][["id", *columns]]
@@ -133,6 +137,13 @@ def test_predictions_are_operands_of_their_frames_columns(plan, stored, exact):
     found = results(PLANS[plan](stored)).compute().sort_values("id", ignore_index=True)
     expected = results(TABLE if plan == "merge" else PLANS[plan](TABLE))
     pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
+
+
+def test_a_predicted_column_is_a_feature_of_the_next_model(stored, exact):
+    df = stored.copy()
+    df["p"] = exact.predict(df[AB])
+    df["q"] = Ridge(alpha=1e-12).fit(df[["p"]], 2 * df.y).predict(df[["p"]])
+    assert_allclose(df.q.compute(), 2 * TABLE.y, atol=1e-9)
 
 
 def test_residuals_of_several_targets(stored):

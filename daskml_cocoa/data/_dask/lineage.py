@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import dask.dataframe as dd
+import pandas as pd
 from dask.dataframe.dask_expr import new_collection
 from dask.dataframe.dask_expr._cumulative import CumulativeAggregations
 from dask.dataframe.dask_expr._expr import (
@@ -19,7 +20,7 @@ from dask.dataframe.dask_expr._expr import (
 from dask.dataframe.dask_expr._merge import Merge
 from dask.dataframe.dask_expr._repartition import Repartition
 from dask.dataframe.dask_expr._shuffle import SortValues
-from dask.dataframe.dask_expr.io.io import IO, FromGraph, FromPandas
+from dask.dataframe.dask_expr.io.io import IO, BlockwiseIO, FromGraph, FromPandas
 
 Frame: TypeAlias = dd.DataFrame | dd.Series
 
@@ -115,8 +116,10 @@ def _contains(plan: Expr, *kinds: type[Expr]) -> bool:
 
 
 def _reads_chosen_columns(step: Expr) -> bool:
-    return getattr(step, "_absorb_projections", False) and not isinstance(step, FromPandas)
+    return (
+        isinstance(step, BlockwiseIO) and step._absorb_projections and type(step) is not FromPandas
+    )
 
 
-def _has_ties(keys: object) -> bool:
-    return bool(keys.duplicated().any())  # type: ignore[attr-defined]
+def _has_ties(keys: pd.Index | pd.DataFrame) -> bool:
+    return bool(keys.duplicated().any())

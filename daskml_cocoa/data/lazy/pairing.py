@@ -22,9 +22,9 @@ from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.convert import unmask
 from daskml_cocoa.runtime.cluster.session import Session
 
+from .column import REMEDY
 from .labels import Labels, counts_rows
 from .plan import Input, plan
-from .predictions import REMEDY
 
 
 class Paired(NamedTuple):

@@ -15,7 +15,7 @@ from dask.typing import Key
 from daskml_cocoa._typing import Data
 from daskml_cocoa.data._dask import shuffles
 
-from .predictions import plain, source_of
+from .column import plain, source_of
 from .source import Source
 
 

@@ -1,147 +1,36 @@
 """The dask array that lazy prediction returns."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Self
 
 import dask
 import dask.array as da
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Data
 from daskml_cocoa.data._dask import shuffles
 
-from .labels import Labels
-from .source import Formula, Source
-
-REMEDY = (
-    "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
-    "`df = df.persist()` after that step, before you take columns from df"
-)
-_OTHER_ORDER = (
-    "These predictions cannot be paired with rows that are computed apart from them. "
-    f"{REMEDY}, or keep predictions beside their rows with `df.assign(p=model.predict(X))`. If "
-    "their order does not matter, call `compute()` on them."
-)
-
-SHUFFLED = "predict-shuffled"  # starts the name of predictions of a shuffled X
+from .column import OTHER_ORDER, ColumnArray, as_operand, is_lazy_frame, plain, shared_sources
+from .source import Source
 
 _ELEMENT_WISE = (np.where, np.clip, np.round, np.isclose)
+_LOOK_UP = (np.digitize, np.isin)  # element-wise in their first argument
 _PAIR_ROWS = (np.allclose, np.array_equal, np.average, np.corrcoef, np.cov, np.dot)
 _STACK = (np.stack, np.column_stack, np.hstack, np.vstack)
 _REDUCTIONS = ("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var")
 _REDUCE = {getattr(np, name): name for name in _REDUCTIONS} | {np.amax: "max", np.amin: "min"}
 
 
-class Predictions(da.Array):
-    """A dask array that is also a column of its frame, and that scikit-learn can read.
-
-    An array's graph is fixed, while Dask goes on rewriting that of a frame, and may give it other
-    partitions or another shuffle. So Dask cannot pair a plain array with the frame. This one keeps
-    its `Source`, from which it makes a column that is rewritten with the frame. `assign` gets that
-    column by calling it, and the frame's operators through `intercept_arrays`.
-    """
-
-    _shuffled: bool
-    _strings: bool  # whether its objects, if it holds any, are strings
-    _sources: dict[str, Source]  # under the array's name, which changes if it is written to
-
-    @classmethod
-    def of(cls, array: da.Array, source: Source | None, shuffled: bool, strings: bool) -> Self:
-        self = cls(array.dask, array.name, array.chunks, meta=array)
-        self._shuffled, self._strings = shuffled, strings
-        self._sources = {array.name: source} if source else {}
-        if source:
-            from daskml_cocoa.data._dask import expressions
-
-            expressions.intercept_arrays(_as_operand, ufuncs_to=Predictions)
-        return self
-
-    @property
-    def source(self) -> Source | None:
-        return self._sources.get(self.name)
-
-    def __call__(self, frame: Data) -> Data:
-        """These values as a column of `frame`, by position."""
-        if not dask.is_dask_collection(frame):
-            return self
-        if self.ndim != 1:
-            raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
-        return self._beside(frame)
-
-    def _beside(self, frame: Data, columns: Data = None) -> Data:
-        import dask.dataframe as dd
-        import pandas as pd
-
-        from daskml_cocoa.data._dask import expressions, lineage
-
-        source = self.source
-        if not (source and lineage.same_partitions(frame, source.frame)):
-            self._check_order()
-            if shuffles.pending(frame) and not lineage.has_one_order(frame):
-                raise ValueError(_OTHER_ORDER)
-            return dd.from_dask_array(plain(self), columns, frame.index)
-        if self.ndim == 2:
-            empty = pd.DataFrame(np.empty((0, self.shape[1]), self.dtype), columns=columns)
-        else:
-            text = self.dtype.kind == "U" or (self.dtype.kind == "O" and self._strings)
-            empty = pd.Series([], dtype=pd.StringDtype("pyarrow") if text else self.dtype)
-        function = _Column(source.formula)
-        return expressions.column(frame, function, source.inputs, empty, self._shuffled)
-
-    def _with_index(self) -> Data:
-        """After a shuffle, only the index tells which row is which, so results carry it."""
-        source, dense = self.source, isinstance(self._meta, np.ndarray) and self.ndim <= 2
-        return self._beside(source.frame) if source and self._shuffled and dense else None
-
-    @property
-    def expr(self) -> object:
-        """What Dask computes in place of the array's graph, in one plan with any other frames."""
-        if (column := self._with_index()) is None:
-            raise AttributeError("expr")
-        return column.expr
-
-    def persist(self, **options: object) -> Data:
-        column = self._with_index()
-        return super().persist(**options) if column is None else column.persist(**options)
-
-    def __dask_postpersist__(self) -> tuple[Callable[..., Data], tuple[object, ...]]:
-        if (column := self._with_index()) is not None:
-            return column.__dask_postpersist__()
-        rebuild, args = super().__dask_postpersist__()
-        return partial(_rebuild_shuffled, rebuild) if self._shuffled else rebuild, args
-
-    def _check_order(self) -> None:
-        """Refuse to part with the index, unless the rows come in one order every time."""
-        if self._shuffled and (source := self.source):
-            from daskml_cocoa.data._dask import lineage
-
-            if lineage.has_one_order(source.frame):
-                return
-        if self._shuffled:
-            raise ValueError(_OTHER_ORDER)
-
-    def __array__(self, *args: object, **options: object) -> Array:
-        self._check_order()  # scikit-learn's metrics would pair it with y, computed apart
-        return plain(self).__array__(*args, **options)
-
-    def __len__(self) -> int:
-        """The number of rows, counted if need be, as for a lazy frame."""
-        if not np.isnan(self.shape[0]):
-            return int(self.shape[0])
-        source = self.source
-        return len(source.frame if source else plain(self).compute_chunk_sizes())
-
-    def __iter__(self) -> Iterator[Data]:
-        return iter(np.asarray(self)) if np.isnan(self.shape[0]) else super().__iter__()
+class Predictions(ColumnArray):
+    """Whatever reads each row apart gives a column again. What would mispair rows is refused."""
 
     def __getitem__(self, index: object) -> Data:
         rows, *columns = index if isinstance(index, tuple) and index else (index,)
         every_row = isinstance(rows, slice) and rows == slice(None)
         every_row |= rows is Ellipsis and len(columns) < self.ndim
-        if np.ndim(rows) and not isinstance(rows, slice):
+        if _ndim(rows):
             _check_pairs([self, rows])
         by_row = every_row and not any(map(dask.is_dask_collection, columns))
         return self._derive(operator.getitem, (self, index), {}, by_row)
@@ -172,6 +61,8 @@ class Predictions(da.Array):
             return getattr(self, _REDUCE[function])(*args[1:], **kwargs)
         if function in _ELEMENT_WISE and (function is not np.where or args[1:]):
             return self._element_wise(function, args, kwargs)
+        if function in _LOOK_UP and args[0] is self and not any(map(_is_lazy, args[1:])):
+            return self._derive(function, args, kwargs, by_row=True)
         if function in _STACK:
             _check_pairs(args[0])
         elif function in _PAIR_ROWS:
@@ -186,23 +77,32 @@ class Predictions(da.Array):
     def _element_wise(
         self, function: Callable[..., Data], args: Sequence[Data], kwargs: Mapping[str, Data]
     ) -> Data:
+        frames = [each for each in args if is_lazy_frame(each)]
+        if frames and function not in _ELEMENT_WISE:  # pandas would give a Series too
+            return _as_series(function, frames[0], args, kwargs)
+        args = [self._as_array(each) for each in args]
         operands = [*args, *kwargs.values()]
-        if frames := [each for each in operands if _is_lazy_frame(each)]:
-            if function in _ELEMENT_WISE:  # NumPy would compute each frame apart
-                _check_pairs([each for each in operands if _ndim(each)])
-                return self._derive(function, args, kwargs, by_row=False)
-            columns = [_as_operand(a, frames[0]) if isinstance(a, Predictions) else a for a in args]
-            if isinstance(function, np.ufunc) and shared_sources(list(filter(_is_lazy, columns))):
-                import dask.dataframe as dd
-
-                # Dask's own ufuncs would shuffle two columns of one frame by their index.
-                return dd.map_partitions(function, *columns, align_dataframes=False, **kwargs)
-            return function(*columns, **kwargs)
         ndim = max(map(_ndim, operands))
         rows = [each for each in operands if _ndim(each) == ndim and np.shape(each)[0] != 1]
         others = [each for each in operands if not any(each is one for one in rows)]
         fixed = not any(dask.is_dask_collection(each) and each.ndim for each in others)
         return self._derive(function, args, kwargs, by_row=_check_pairs(rows) and fixed)
+
+    def _as_array(self, operand: Data) -> Data:
+        """A lazy column or number as a dask array, since NumPy would compute it apart."""
+        if not hasattr(type(operand), "to_dask_array"):
+            return operand
+        if not operand.ndim:
+            return da.from_delayed(operand.to_delayed(), (), operand.dtype)
+        if not shared_sources([self, operand]):
+            return operand.to_dask_array()
+        from dask.dataframe.utils import make_meta
+
+        name, source = f"values-{uuid.uuid4().hex}", Source.applying(np.asarray, Source.of(operand))
+        graph = shuffles.repeatable(source.graph(name, operand.ndim)[0])
+        chunks = (self.chunks[0], (len(operand.columns),)) if operand.ndim == 2 else self.chunks[:1]
+        array = da.Array(graph, name, chunks, meta=np.asarray(make_meta(operand)))
+        return Predictions.of(array, source, self.shuffled, strings=False)
 
     def _derive(
         self,
@@ -217,51 +117,13 @@ class Predictions(da.Array):
         if by_row and self.source and isinstance(result, da.Array):
             options = {key: _as_source(value) for key, value in kwargs.items()}
             source = Source.applying(function, *map(_as_source, args), **options)
-        shuffled = any(arg._shuffled for arg in (self, *args) if isinstance(arg, Predictions))
+        shuffled = any(arg.shuffled for arg in (self, *args) if isinstance(arg, Predictions))
 
         def wrap(value: Data) -> Data:
             rows = isinstance(value, da.Array) and value.ndim
             return Predictions.of(value, source, shuffled, self._strings) if rows else value
 
         return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
-
-
-def plain(value: Data) -> Data:
-    """Predictions as an ordinary dask array, which refuses nothing. Any other value as it is."""
-    return da.Array.copy(value) if isinstance(value, Predictions) else value
-
-
-def source_of(data: Data) -> Source | None:
-    """How the data follows from lazy frames, if it is one, or was predicted from one."""
-    if isinstance(data, Predictions):
-        return data.source
-    return Source.of(data) if _is_lazy_frame(data) else None
-
-
-def shared_sources(inputs: Sequence[Data]) -> list[Source]:
-    """The source of each input, if all come from the same partitions of a frame, or else none."""
-    sources = [source for source in map(source_of, inputs) if source]
-    if len(sources) != len(inputs) or not sources:
-        return []
-    from daskml_cocoa.data._dask import lineage
-
-    return sources if lineage.same_partitions(*(each.frame for each in sources)) else []
-
-
-@dataclass(frozen=True)
-class _Column:
-    formula: Formula
-
-    def __call__(self, labels: Data, first: Data, *others: object) -> Data:
-        if not labels.equals(first.index) and Labels.of(labels).contradict(Labels.of(first.index)):
-            raise ValueError(
-                "These predictions were made from the frame's rows in another order. Take X from "
-                "the frame after the step that reorders it."
-            )
-        return self.formula(first, *others)
-
-    def __dask_tokenize__(self) -> object:
-        return self.formula.result
 
 
 def _check_pairs(columns: Sequence[Data]) -> bool:
@@ -271,10 +133,22 @@ def _check_pairs(columns: Sequence[Data]) -> bool:
     if len({getattr(each, "name", None) if _is_lazy(each) else id(each) for each in columns}) > 1:
         for each in columns:
             if isinstance(each, Predictions):
-                each._check_order()
+                each.check_order()
             elif _is_lazy(each) and shuffles.pending(each):
-                raise ValueError(_OTHER_ORDER)
+                raise ValueError(OTHER_ORDER)
     return False
+
+
+def _as_series(
+    function: Callable[..., Data], frame: Data, args: Sequence[Data], kwargs: Mapping[str, Data]
+) -> Data:
+    import dask.dataframe as dd
+
+    columns = [as_operand(each, frame) if isinstance(each, Predictions) else each for each in args]
+    if isinstance(function, np.ufunc) and shared_sources(list(filter(_is_lazy, columns))):
+        # Dask's own ufuncs would shuffle two columns of one frame by their index.
+        return dd.map_partitions(function, *columns, align_dataframes=False, **kwargs)
+    return function(*columns, **kwargs)
 
 
 def _writes(kwargs: Mapping[str, Data]) -> bool:
@@ -287,16 +161,6 @@ def _in_memory(function: Callable[..., Data], args: Data, kwargs: Mapping[str, D
     return function(*dask.compute(*values), **kwargs)
 
 
-def _as_operand(values: da.Array, frame: Data) -> Data:
-    """What an operator of a lazy frame should get in place of a dask array."""
-    if isinstance(values, Predictions):
-        as_table = values.ndim == frame.ndim == 2 and values.shape[1] == len(frame.columns)
-        return values._beside(frame, frame.columns) if as_table else values(frame)
-    if values.ndim and any(str(name).startswith(SHUFFLED) for name in values.dask.layers):
-        raise ValueError(_OTHER_ORDER)  # a function of dask.array made it, and lost the source
-    return values
-
-
 def _as_source(operand: Data) -> Data:
     if isinstance(operand, Predictions):
         return operand.source
@@ -306,19 +170,11 @@ def _as_source(operand: Data) -> Data:
 
 
 def _is_lazy(value: object) -> bool:
-    return isinstance(value, da.Array) or _is_lazy_frame(value)
-
-
-def _is_lazy_frame(value: object) -> bool:
-    return hasattr(type(value), "to_dask_array") and bool(_ndim(value))
+    return isinstance(value, da.Array) or is_lazy_frame(value)
 
 
 def _ndim(value: Data) -> int:
     return 0 if isinstance(value, type | np.dtype) else int(np.ndim(value))
-
-
-def _rebuild_shuffled(rebuild: Callable[..., da.Array], *args: object, **options: object) -> Data:
-    return Predictions.of(rebuild(*args, **options), None, shuffled=True, strings=False)
 
 
 def _call_method(name: str, values: Data, *args: object, **kwargs: object) -> Data:

@@ -24,8 +24,9 @@ from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
+from .column import SHUFFLED, plain, shared_sources, source_of
 from .offsets import Offset, OffsetFormat, width_of
-from .predictions import SHUFFLED, Predictions, plain, shared_sources, source_of
+from .predictions import Predictions
 from .source import Source
 
 _ROWS_PER_THREAD = 1 << 15
@@ -195,7 +196,7 @@ def _with_offset(inputs: dict[str, Data]) -> list[list[Delayed]]:
 
 
 def _is_shuffled(X: Data) -> bool:
-    return X._shuffled if isinstance(X, Predictions) else shuffles.pending(X)
+    return X.shuffled if isinstance(X, Predictions) else shuffles.pending(X)
 
 
 def _pruned(frames: list[Data]) -> list[Data]:

@@ -14,8 +14,8 @@ from dask.delayed import Delayed
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset, Schema, map_rows
 from daskml_cocoa.data.blocks import read_rows
+from daskml_cocoa.data.lazy.column import plain
 from daskml_cocoa.data.lazy.plan import plan
-from daskml_cocoa.data.lazy.predictions import plain
 from daskml_cocoa.data.lazy.rowwise import map_rows_later
 from daskml_cocoa.runtime.recovery.digest import digest
 
