@@ -28,7 +28,6 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage import levels
 
 from . import inputs, refusals
-from .constraints import as_floats
 from .files import Model, StoredTrees
 from .fitted import FittedTrees, Task
 from .inputs import FIT_PARAMETERS, Examples
@@ -170,7 +169,7 @@ class BoostedTrees(StoredTrees):
         schema, start = data.schema, None
         if earlier:
             schema, start = levels.with_new_levels(data, earlier._forest)
-        missing = float(as_floats(options.missing, "missing"))
+        missing = float(options.missing)
         marker = None if np.isnan(missing) else missing
         self._schema = data.schema = replace(schema, missing=marker)
         declared = getattr(earlier, "_declared_levels", {})

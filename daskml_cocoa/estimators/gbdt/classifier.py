@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
+from numbers import Real
 from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
 
-from daskml_cocoa._sklearn import StrOptions
+from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
@@ -28,13 +29,7 @@ from daskml_cocoa.trees.boosting.validation import final_score
 from .base import RowwiseTrees, has_several_columns
 from .fitted import Finish, Rounds, Task, by_row
 from .inputs import Examples
-from .parameters import (
-    POSITIVE,
-    SHARED_ATTRIBUTES,
-    SHARED_PARAMETERS,
-    parameter_constraints,
-    with_shared,
-)
+from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
 
 _SOFTMAX = ("multi:softprob", "multi:softmax")
 
@@ -76,7 +71,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
     _parameter_constraints: ClassVar = parameter_constraints(
         objective=[StrOptions({"binary:logistic", "reg:logistic", *_SOFTMAX}), callable],
         class_weight=[dict, StrOptions({"balanced"})],
-        scale_pos_weight=[POSITIVE],
+        scale_pos_weight=[Interval(Real, 0, None, closed="neither")],
     )
 
     def __init__(

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from types import SimpleNamespace
@@ -124,8 +123,7 @@ def count_from(least: int) -> Interval:
 
 
 _SHARE = [Interval(Real, 0, 1, closed="right")]
-POSITIVE = Interval(Real, 0, sys.float_info.max, closed="right")
-_NONNEGATIVE = [Interval(Real, 0, sys.float_info.max, closed="both")]
+_NONNEGATIVE = [Interval(Real, 0, None, closed="left")]
 _SHARED_CONSTRAINTS: dict[str, list[object]] = {
     **COMMON_CONSTRAINTS,
     "n_estimators": [count_from(1)],

@@ -27,13 +27,7 @@ from .constraints import as_floats
 from .fitted import Finish, Task, by_row
 from .inputs import Examples
 from .options import LOSSES, describe_objective
-from .parameters import (
-    POSITIVE,
-    SHARED_ATTRIBUTES,
-    SHARED_PARAMETERS,
-    parameter_constraints,
-    with_shared,
-)
+from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
 from .refusals import check_margin, check_targets
 
 _NAMES = [name for name in LOSSES if name.startswith(("reg:", "count:"))]
@@ -79,7 +73,7 @@ class GBDTRegressor(Regressor, RowwiseTrees):
         objective=[StrOptions({*_NAMES, *_SYNONYMS}), callable],
         quantile_alpha=[Interval(Real, 0, 1, closed="neither"), "array-like"],
         sort_quantiles=["boolean"],
-        huber_slope=[POSITIVE],
+        huber_slope=[Interval(Real, 0, None, closed="neither")],
         tweedie_variance_power=[Interval(Real, 1, 2, closed="neither")],
     ) | {"scale_pos_weight": "no_validation"}
     _migrations = (

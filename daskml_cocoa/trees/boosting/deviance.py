@@ -1,7 +1,5 @@
 """D²: the share of a constant prediction's loss that a model saves."""
 
-from functools import partial
-
 import numpy as np
 
 from daskml_cocoa._typing import Array
@@ -31,7 +29,10 @@ def explained(
 
 
 def _quantile(shards: Shards, output: int, alpha: float) -> Array:
-    return select(partial(shards.map_reduce, _count_targets, output), 1, alpha, 8)
+    def count(found: Array, shift: int) -> Array:
+        return shards.map_reduce(_count_targets, output, found, shift)
+
+    return select(count, 1, alpha, 8)
 
 
 def _weights(shard: Shard) -> Array:

@@ -180,10 +180,11 @@ def test_more_rounds_on_a_batch_that_lacks_a_class(kept, class_weight):
 def test_validation_rows_that_a_pipeline_left_unscaled_are_refused(scaler, raw, lazy):
     model = GBDTRegressor(n_estimators=1)
     held = da.from_array(raw[700:], (300, -1)) if lazy else raw[700:]
-    for given in ({"eval_set": [(held, y[700:])]}, {"X_val": held, "y_val": y[700:]}):
-        routed = {f"gbdtregressor__{name}": value for name, value in given.items()}
-        with pytest.raises(ValueError, match=r"another scale.*X_val.*transform_input"):
-            make_pipeline(scaler, model).fit(raw[:700], y[:700], **routed)
+    steps, message = make_pipeline(scaler, model), r"another scale.*X_val.*transform_input"
+    with pytest.raises(ValueError, match=message):
+        steps.fit(raw[:700], y[:700], gbdtregressor__eval_set=[(held, y[700:])])
+    with pytest.raises(ValueError, match=message):
+        model.fit(scaler.transform(raw[:700]), y[:700], X_val=held, y_val=y[700:])
 
 
 @pytest.mark.parametrize("raw", [X + 3, special.expit(X)], ids=["shifted", "shares"])
