@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa.data.lazy.column import check_array_backend
 from daskml_cocoa.data.lazy.pairing import side_by_side
 
 from .adjacency import MAX_VERTICES
@@ -66,6 +67,7 @@ def from_edges(
         n = _count_vertices([_highest_vertex(columns)], n_vertices)
         return _assemble([_as_edges(columns)], 0, n, n, duplicates)
 
+    check_array_backend()
     parts = _aligned(columns)
     findings = dask.compute(*map(dask.delayed(_highest_vertex), parts))
     n = _count_vertices(findings, n_vertices)

@@ -1,5 +1,8 @@
 """What we assume about Dask's private parts. If one of these fails, Dask has changed."""
 
+import os
+import subprocess
+import sys
 import time
 
 import dask
@@ -90,3 +93,24 @@ def test_a_predicted_column_shares_the_shuffle_of_its_frame():
     both = ids.assign(half=half)
     assert len(shuffles.outputs(graph_of(both.optimize()))) == 1
     assert both.compute().eval("id == half").all()
+
+
+PLANNED_ARRAYS = """
+import dask.array as da, dask.dataframe as dd, pytest
+from daskml_cocoa import TableEncoder, Ridge, graph
+
+df = dd.from_dict({"a": range(9), "b": range(9)}, npartitions=2)
+encoder = TableEncoder().fit(df)
+for call in (
+    lambda: Ridge().fit(da.ones((9, 2)), df.b),
+    lambda: encoder.transform(df),
+    lambda: graph.from_edges(df.a, df.b),
+):
+    with pytest.raises(ValueError, match="array.query-planning"):
+        call()
+"""
+
+
+def test_planned_arrays_are_refused_by_the_name_of_their_setting():
+    settings = {**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}  # read once, at import
+    subprocess.run([sys.executable, "-c", PLANNED_ARRAYS], env=settings, check=True)

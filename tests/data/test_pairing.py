@@ -73,6 +73,7 @@ def test_rows_computed_apart_are_refused_if_no_index_tells_their_order(check, st
     y = df.y.compute()
     for X, apart in [
         (df[AB], y.to_numpy()),
+        (df[AB], y.tolist()),
         (df[AB], y.reset_index(drop=True)),
         (df[AB], df.y.persist()),
         (merged(stored)[AB], merged(stored).y.compute()),

@@ -131,6 +131,15 @@ class ColumnArray(da.Array):
         return iter(np.asarray(self)) if np.isnan(self.shape[0]) else super().__iter__()
 
 
+def check_array_backend() -> None:
+    """Lazy results are arrays made from a graph, which Dask's planned arrays cannot be."""
+    if da.array_expr_enabled():
+        raise ValueError(
+            "A lazy result cannot be made with Dask's setting array.query-planning. Set it to "
+            "False before dask.array is imported, such as with DASK_ARRAY__QUERY_PLANNING=False."
+        )
+
+
 def plain(value: Data) -> Data:
     """A column as an ordinary dask array, which refuses nothing. Any other value as it is."""
     return da.Array.copy(value) if isinstance(value, ColumnArray) else value

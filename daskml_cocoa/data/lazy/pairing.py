@@ -29,7 +29,7 @@ from .plan import Input, plan
 
 class Paired(NamedTuple):
     chunks: list[object]  # the value of each key that was asked for, or a handle to it
-    data: list[Data]  # each input, put in the order of the first if that took its index
+    data: list[Data]  # each input; a pandas one may have been put in the order of the first
     heights: list[list[int]]  # of each input's bands, if they were probed
 
 
@@ -165,8 +165,9 @@ def _may_contradict(inputs: Sequence[Input]) -> bool:
 
 
 def _probe(chunk: Data, with_index: bool, with_value: bool) -> _Probe:
-    n_rows, value = (*getattr(chunk, "shape", ()), 0)[0], None
-    if with_value and n_rows and chunk.ndim == 1:
+    shape = (len(chunk),) if isinstance(chunk, Sequence) else getattr(chunk, "shape", ())
+    n_rows, value = shape[0] if shape else 0, None
+    if with_value and n_rows and len(shape) == 1:
         values = np.asarray(chunk)
         if values.dtype.kind in "biuf" and (values == values[0]).all():
             value = values[0]

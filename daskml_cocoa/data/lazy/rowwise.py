@@ -24,7 +24,7 @@ from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.blocks import Cut
 
-from .column import SHUFFLED, plain, shared_sources, source_of
+from .column import SHUFFLED, check_array_backend, plain, shared_sources, source_of
 from .offsets import Offset, OffsetFormat, width_of
 from .predictions import Predictions
 from .source import Source
@@ -155,6 +155,7 @@ def map_rows_later(
 
 def _lazily(on_rows: BandFunction, inputs: dict[str, Data], prune: bool) -> Predictions:
     """The inputs are X, and any offset under its argument's name."""
+    check_array_backend()
     example = getattr(on_rows, "example", on_rows.empty_result)()
     meta, token, X = example[:0], uuid.uuid4().hex, inputs["X"]
     strings = example.dtype == object and any(isinstance(each, str) for each in example.flat)
