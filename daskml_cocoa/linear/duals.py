@@ -58,9 +58,8 @@ def confirmed(run: Run, shards: ShardCalls, state: SolverState, found: Round) ->
     """
     if not all(penalty.strongly_convex for penalty in run.problem.penalties):
         return found
-    objective, afresh = Duals.of(run, shards, state).objective, replace(run.certificate, dual=0.0)
-    judged = afresh.update(np.array([found.primal]), objective.sum(keepdims=True), np.inf, run.tol)
-    return found._replace(converged=judged.converged)
+    afresh = replace(run.certificate, dual=Duals.of(run, shards, state).objective)
+    return found._replace(converged=afresh.relative_gap() <= run.tol)
 
 
 def block_duals(

@@ -8,7 +8,7 @@ column than X, for the intercept. Objectives have one entry for each output, or 
 the loss couples the outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -137,10 +137,10 @@ class Problem:
             greatest = np.vdot(rows.cost, curvature) / (rows.cost.sum() or 1)
         return rows.cost * np.maximum(curvature, least * greatest)
 
-    def penalty_value(self, penalised: Array) -> Array:
+    def penalty_value(self, penalised: Array | Sequence[Array]) -> Array:
         return self.total(np.array([g.value(w) for g, w in self._paired(penalised)]))
 
-    def feasibility(self, correlations: Array) -> Feasibility:
+    def feasibility(self, correlations: Array | Sequence[Array]) -> Feasibility:
         """From Σ cost · dual · x, for any of the penalised columns."""
         pairs = [(g.conjugate(v), g.shrinkage(v)) for g, v in self._paired(correlations)]
         return Feasibility(*np.transpose(pairs))
@@ -179,5 +179,5 @@ class Problem:
         changed = {penalty: change(penalty) for penalty in dict.fromkeys(self.penalties)}
         return replace(self, penalties=tuple(changed[penalty] for penalty in self.penalties))
 
-    def _paired(self, by_output: Array) -> "zip[tuple[Penalty, Array]]":
+    def _paired(self, by_output: Array | Sequence[Array]) -> "zip[tuple[Penalty, Array]]":
         return zip(self.penalties, by_output, strict=True)

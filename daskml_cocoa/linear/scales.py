@@ -25,6 +25,7 @@ from .solver import Shape
 # Dense data is sampled, as a fit may itself be one pass: so many rows, fewer if they would hold
 # more than so many entries, and never less than this share.
 _FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
+_ROUNDING = 1e-13  # of its mean: a float64 column that varies by no more is constant
 
 
 def standard_deviations(shards: Shards, shape: Shape, columns: Array, exact: bool = False) -> Array:
@@ -40,8 +41,25 @@ def column_moments(
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
     share = 1.0 if exact else max(rows / shape.n_rows, _LEAST_SHARE)
     moments = shards.lead(column_deviations, columns, share, peek=True)
-    varying = moments.deviations() > 1e-13 * np.abs(moments.mean)  # by more than rounding
+    rounding = max(_ROUNDING, 2 * float(np.finfo(shape.dtype).eps))
+    varying = moments.deviations() > rounding * np.abs(moments.mean)
     return moments._replace(squares=np.where(varying, moments.squares, 0.0))
+
+
+class ColumnScales:
+    """Means and deviations, for those who ask about the same columns again and again."""
+
+    def __init__(self, shards: Shards, shape: Shape) -> None:
+        self._shards, self._shape = shards, shape
+        self._found = np.zeros((2, shape.n_features))
+        self._level = np.zeros(shape.n_features, np.int8)  # unknown, from a sample, or exact
+
+    def of(self, columns: Array, exact: bool = False) -> Array:
+        """A line of each, for the columns with these sorted indices."""
+        if len(new := columns[self._level[columns] <= exact]):
+            moments = column_moments(self._shards, self._shape, new, exact)
+            self._found[:, new], self._level[new] = (moments.mean, moments.deviations()), 1 + exact
+        return self._found[:, columns]
 
 
 def column_deviations(leader: Leader, columns: Array, share: float) -> WeightedMoments:

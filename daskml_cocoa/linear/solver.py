@@ -84,12 +84,12 @@ class Run(NamedTuple):
         assert self.targets is not None
         return self.problem.rows(*self.targets)
 
-    def certify(self, primal: Array, dual: Array, gain: float = np.inf) -> Round:
+    def certify(self, primal: Array, dual: Array, gain: Array | float = np.inf) -> Round:
         """From the objectives at the state's coefficients, and lower bounds on their optima."""
         if len(self.problem.unpenalised):  # a solver's bound skips them; the trainer's does not
             dual = np.zeros_like(dual)
         return self.certificate.update(
-            primal, dual if self.problem.has_gap else None, gain, self.tol
+            primal, dual if self.problem.has_gap else None, gain, self.tol, self.shape.n_rows
         )
 
 
@@ -119,9 +119,6 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks()
-
-    def running(self, state: None) -> "Solver":
-        return self
 
     def details(self, state: State) -> Details:
         return {}

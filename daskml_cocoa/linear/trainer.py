@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from daskml_cocoa.runtime import (
 )
 from daskml_cocoa.runtime.loop import Batch, worker_loop
 
-from .certificate import Certificate, Round
+from .certificate import Certificate, Round, Shortfall
+from .conditioning.audit import PATIENCE, REFINING_ROUNDS, Audit
 from .duals import confirmed, dual_values
 from .partition.columns import targets_of
 from .plan import Plan, Position, States, turn
@@ -49,9 +50,6 @@ class Solution:
     info: dict[str, Any]  # for `solver_info_`
     duals: Array | None = None  # if asked for: a row for each output, with the rows' costs
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.coef, self.history, self.gap, self.short, self.solver))
-
     @property
     def solver(self) -> str:
         """The name of the one that took the last step."""
@@ -59,7 +57,11 @@ class Solution:
 
 
 class Trainer:
-    """Solves problems on one dataset with one plan, loading the blocks once."""
+    """Solves problems on one dataset with one plan, loading the blocks once.
+
+    `on_short` hears of each solve that ends short of `tol` without being asked to. If it may
+    `overrun`, a solve that has used up its rounds gets a few more for a refinement.
+    """
 
     def __init__(
         self,
@@ -71,17 +73,20 @@ class Trainer:
         max_iter: int,
         seed: int,
         threads: int | None = None,
+        on_short: Callable[[Shortfall], None] | None = None,
+        overrun: bool = False,
     ) -> None:
         self.plan, self.shape, self.seed = plan, Shape.of(data), seed
-        self.tol, self.max_iter = tol, max_iter
+        self.tol, self.max_iter, self._on_short, self._overrun = tol, max_iter, on_short, overrun
         self.solver = plan.stages[0].solver  # the first
         blocks = (plan.cut_for or self.solver).blocks(problem, data)
-        if self.solver.by_columns(problem, self.shape):
+        if by_columns := self.solver.by_columns(problem, self.shape):
             blocks = data.with_targets(blocks)
         else:
             row_bytes = _STATE_BYTES * problem.n_outputs
             blocks = replace(blocks, state_bytes=row_bytes * data.n_rows)
         self.shards = Shards(blocks, seed, threads)
+        self.audit = Audit(data, self.shards, by_columns, threads)
 
     def __enter__(self) -> Self:
         self.shards.__enter__()
@@ -100,6 +105,10 @@ class Trainer:
     ) -> Solution:
         run = Run(problem, self.shape, self.tol, None, Certificate(), keep_duals)
         solution = drive(fit := _LinearFit(self, run, start), observer, checkpoint)
+        left = REFINING_ROUNDS if self._overrun else self.max_iter - len(fit.state.history)
+        if (shortfall := fit.review(solution, left)) and self._on_short:
+            self._on_short(shortfall)
+        solution = fit.result()
         return replace(solution, duals=fit.read(dual_values)) if keep_duals else solution
 
 
@@ -134,6 +143,15 @@ class SolveState:
         self.start = None  # which need travel no more
 
 
+class Refined(NamedTuple):
+    """In place of a solver's state, once a refinement has moved on from it."""
+
+    coef: Array
+
+    def coefficients(self, run: Run, shards: ShardCalls) -> Array:
+        return self.coef
+
+
 @record
 class LinearFitState:
     solve: SolveState
@@ -146,6 +164,8 @@ class _LinearFit(Algorithm[Solution]):
 
     def __init__(self, trainer: Trainer, run: Run, start: Array | None) -> None:
         self._trainer, self.shards, self._short = trainer, trainer.shards, False
+        self._converged = False
+        self._refined: Refined | None = None
         self._run = run
         self.state = LinearFitState(SolveState.at(trainer.plan, start), [])
 
@@ -158,9 +178,9 @@ class _LinearFit(Algorithm[Solution]):
 
     def read(self, reader: Callable[[Run, ShardCalls, SolverState], T]) -> T:
         """Something of the latest solver's state, wherever that is kept."""
-        if states := self.state.solve.states:
+        if (states := self.state.solve.states) and not self._refined:
             return reader(self._run, self.shards, states.latest)
-        return self.shards.lead(read_state, reader, self._run, peek=True)
+        return self.shards.lead(read_state, reader, self._run, self._refined, peek=True)
 
     def result(self) -> Solution:
         columns = dict(zip(_HISTORY, np.transpose(self.state.history), strict=True))
@@ -170,6 +190,27 @@ class _LinearFit(Algorithm[Solution]):
         info = {"stages": list(solve.stages), "rounds": list(solve.rounds), **solve.details}
         return Solution(self.model()["coef"], columns, gap, self._short, info)
 
+    def review(self, found: Solution, rounds: int) -> Shortfall | None:
+        """Have the end audited, and refined in at most so many rounds unless it was stopped."""
+        solve, history = self.state.solve, self.state.history
+        run = self._run._replace(certificate=solve.certificate)
+        stopped = not (found.short or self._converged)
+        began, sent = time.perf_counter(), self.shards.bytes
+        solve.final, more, settled, blamed = self._trainer.audit.review(
+            run, found.coef, found.solver, self._converged, 0 if stopped else rounds
+        )
+        seconds, moved = time.perf_counter() - began, self.shards.bytes - sent
+        for primal, dual, _ in more:
+            history.append([history[-1][0] + seconds / len(more), primal, dual, moved / len(more)])
+            solve.count("refinement", {})
+            self._refined = Refined(solve.final)
+        bound = run.certificate.bound()
+        for line in history:
+            line[2] = min(line[2], bound)  # which leaves a NaN as it is
+        self._short = not (settled or stopped)
+        gap = run.certificate.relative_gap() if run.problem.has_gap else np.nan
+        return Shortfall(gap, solve.stages[-1], len(history), blamed) if self._short else None
+
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         history, sent = self.state.history, self.shards.bytes
         began = time.perf_counter() - (history[-1][0] if history else 0)
@@ -178,6 +219,7 @@ class _LinearFit(Algorithm[Solution]):
             if not rounds:
                 continue
             moved, sent = self.shards.bytes - sent, self.shards.bytes
+            self._converged = rounds[-1].converged
             for (primal, dual, _), age in zip(rounds, ages, strict=True):
                 history.append([seconds - age, primal, dual, moved / len(rounds)])
             yield [
@@ -191,6 +233,11 @@ class _LinearFit(Algorithm[Solution]):
         while solver := self.state.solve.position.solver(self._trainer.plan):
             if (limit := self._trainer.max_iter - len(self.state.history)) <= 0:
                 return
+            if solver.name == "newton":
+                done = len(self.state.history)
+                if done and not done % PATIENCE and self._trainer.audit.is_futile(self._run):
+                    return
+                limit = min(limit, PATIENCE - done % PATIENCE)
             began = self.state.solve.position.turn
             for batch in self._batches_of(solver, limit, singly):
                 yield batch
@@ -223,8 +270,13 @@ def _lead(plan: Plan, run: Run, leader: Leader, state: SolveState) -> Iterator[R
         yield found
 
 
-def read_state(leader: Leader, reader: Callable[[Run, ShardCalls, SolverState], T], run: Run) -> T:
-    return reader(run._replace(targets=targets_of(leader)), leader, leader.state.latest)
+def read_state(
+    leader: Leader,
+    reader: Callable[[Run, ShardCalls, SolverState], T],
+    run: Run,
+    state: SolverState | None,
+) -> T:
+    return reader(run._replace(targets=targets_of(leader)), leader, state or leader.state.latest)
 
 
 def coefficients(run: Run, shards: ShardCalls, state: SolverState) -> Array:
@@ -248,8 +300,7 @@ def _certified(
                 "you set the solver's step (such as sigma), make it more cautious."
             )
         if state.projection:
-            bound = state.projection.bound(run, shards, states.latest)
-            found = run.certificate.update(np.array([found.primal]), bound, np.inf, run.tol)
+            found = state.projection.certify(run, shards, states.latest)
         if found.converged and run.keep_duals:
             found = confirmed(run, shards, states.latest, found)
         at.hear(found, run.tol)

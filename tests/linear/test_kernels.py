@@ -11,7 +11,7 @@ from daskml_cocoa.linear.kernels import quadratic
 from daskml_cocoa.linear.kernels.descent import descend
 from daskml_cocoa.linear.kernels.lines import combine, multiply
 from daskml_cocoa.linear.kernels.outer_products import outer_products
-from daskml_cocoa.linear.kernels.quadratic import least_norm, minimise
+from daskml_cocoa.linear.kernels.quadratic import minimise
 from daskml_cocoa.linear.objectives import ElasticNetPenalty
 from daskml_cocoa.linear.solvers.gram import Moments
 
@@ -48,7 +48,7 @@ def test_products_in_every_layout(layout, seed, n, p):
 def test_a_factor_that_drops_variables_solves_for_the_others(seed, p, count):
     X, rng = matrix(seed, 2 * p, p, density=1)
     system, vector, kept = X.T @ X + np.eye(p), rng.random(p), np.ones(p, bool)
-    factor, scale = quadratic._factorise(system)
+    factor, scale = quadratic.factorise(system)
     for dropped in np.array_split(rng.permutation(p)[: min(count, p - 1)], 2):
         quadratic._drop(factor.T, dropped)
         scale[dropped] = kept[dropped] = 0
@@ -94,10 +94,3 @@ def test_descent_and_the_quadratic_solver_find_scikit_learns_optimum(seed, p, sp
     centred = X - weights @ X
     found = minimise(weights * centred.T @ centred, (weights * y) @ centred, start, penalty)
     np.testing.assert_allclose(found, expected, atol=1e-9)
-
-
-@given(seeds, st.integers(1, 12))
-def test_least_norm_is_the_pseudoinverse(seed, n):
-    X, rng = matrix(seed, n, 6, density=1)
-    X[:, 1], X[:, 2], y = 3 * X[:, 0], 0, rng.random(n)
-    np.testing.assert_allclose(least_norm(X.T @ X, y @ X), np.linalg.pinv(X) @ y, atol=1e-6)

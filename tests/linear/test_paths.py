@@ -11,6 +11,7 @@ from daskml_cocoa import ElasticNet, Lasso
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.working_set import path, solver
 from tests.linear.sizes import resized
+from tests.linear.solvers.rough import rough_products
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -78,14 +79,14 @@ def test_a_path_goes_on_point_by_point_where_batches_fail(monkeypatch):
 
 
 def test_a_wide_path_keeps_to_max_iter():
-    with pytest.warns(ConvergenceWarning, match="stopped short"):
+    with pytest.warns(ConvergenceWarning, match="fits that fell short"):
         assert max(trace(max_iter=1)[3]) == 1
 
 
 @pytest.mark.parametrize(("shift", "types"), [(0, ["float32"]), (300, ["float32", "float64"])])
 def test_float32_products_are_taken_again_if_they_leave_a_gap(shift, types, monkeypatch):
     taken, moments_of = [], gram.moments_of
-    monkeypatch.setattr(gram, "_MANY_PRODUCTS", 0)
+    rough_products(monkeypatch)
     monkeypatch.setattr(gram, "moments_of", lambda *a: taken.append(a[2]) or moments_of(*a))
     rng = np.random.default_rng(1)
     tall = rng.normal(size=(200, 5)).astype(np.float32)

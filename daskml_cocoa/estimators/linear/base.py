@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.exceptions import ConvergenceWarning
 
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
@@ -26,10 +24,10 @@ from daskml_cocoa.linear.kernels.lines import multiply
 from daskml_cocoa.linear.objectives import PenaltyFactors
 from daskml_cocoa.linear.plan import Plan
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.scales import standard_deviations
 from daskml_cocoa.linear.solver import Shape, Solver
 from daskml_cocoa.linear.trainer import Solution, Trainer
 
+from .convergence import Convergence
 from .penalty_factor import check_unpenalised, penalty_factors, read_factors
 
 # These pick among scikit-learn's serial algorithms, and here mean "auto".
@@ -177,14 +175,22 @@ class LinearModel(Estimator):
         if len(given):
             factors = penalty_factors(problem, given, None)
             check_unpenalised(problem.times(factors), data.schema)
-        with self._trainer(data, problem.times(factors), solver and Plan.of(solver)) as trainer:
+        plan, convergence = solver and Plan.of(solver), Convergence(self, data.schema)
+        with convergence, self._trainer(data, problem.times(factors), plan, convergence) as trainer:
             if self.standardize:
                 columns = np.arange(data.n_features)
-                deviations = standard_deviations(trainer.shards, trainer.shape, columns, exact=True)
+                deviations = trainer.audit.scales.of(columns, exact=True)[1]
                 factors = penalty_factors(problem, given, deviations)
             yield trainer, factors
 
-    def _trainer(self, data: Dataset, problem: Problem, plan: Plan | None = None) -> Trainer:
+    def _trainer(
+        self,
+        data: Dataset,
+        problem: Problem,
+        plan: Plan | None,
+        convergence: Convergence | None = None,
+    ) -> Trainer:
+        """Without `convergence`, nobody hears of a solve that falls short."""
         return Trainer(
             data,
             problem,
@@ -193,6 +199,8 @@ class LinearModel(Estimator):
             max_iter=self._rounds(),
             seed=self._seed(),
             threads=self._threads(),
+            on_short=convergence.fell_short if convergence else None,
+            overrun=bool(convergence and convergence.by_default),
         )
 
     def _warm_coefficients(self, data: Dataset, problem: Problem) -> Array | None:
@@ -238,9 +246,7 @@ class LinearModel(Estimator):
         self._keep_duals(solution.duals)
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
         # For plots, which have no X.
-        self._column_scales = used, standard_deviations(trainer.shards, trainer.shape, used)
-        if solution.short:
-            self._warn_not_converged(solution.history["primal"][-1])
+        self._column_scales = used, trainer.audit.scales.of(used)[1]
 
     def _check_penalised_intercept(
         self, data: Dataset, trainer: Trainer, problem: Problem, solution: Solution
@@ -257,21 +263,6 @@ class LinearModel(Estimator):
                 f"{'y and from ' * (problem.classes is None)}features that are far from zero, or "
                 f"weaken that penalty with intercept_scaling={scaling:g}."
             )
-
-    def _warn_not_converged(self, objective: float) -> None:
-        reached = "with the gradient still too large"
-        if not np.isnan(self.dual_gap_):
-            relative = self.dual_gap_ / (objective or 1)
-            reached = f"at a duality gap of {self.dual_gap_:.3g} ({relative:.2g} of the objective)"
-        remedy = "Rounding error allows no less: raise tol"
-        if self.n_iter_ >= self._rounds():
-            remedy = "Raise max_iter or tol, try another solver"
-        warnings.warn(
-            f"{type(self).__name__} stopped after {self.n_iter_} rounds of {self.solver_!r} "
-            f"{reached}, short of tol={self.tol}. {remedy}, or scale the features.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
 
     def _coef_rows(self) -> Array:
         coef: Any = self.coef_

@@ -1,12 +1,10 @@
 """Lasso, ElasticNet and Ridge."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import MultiOutputMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metadata_routing import UNUSED
 
 from daskml_cocoa._sklearn import StrOptions
@@ -166,9 +164,6 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
                 for alpha, fit in zip(grid, fitter.trace(path, [ALL], start), strict=True):
                     fits.append(fit)
                     report.show({"alpha": alpha, "gap": fit.gap})
-        if short := sum(fit.short for fit in fits):
-            message = f"{short} of a path's {len(fits)} points stopped short of tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         points = np.array([fit.coefs[0, 0] for fit in fits])
         found: list[Array | list[int]] = [
             grid,

@@ -21,10 +21,10 @@ _MOST_DROPPED = 0.05  # as a share of the support: past it, to factorise again i
 
 def inverse_of(matrix: Array) -> Callable[[Array], Array]:
     """Solves with a positive semidefinite matrix, whose diagonal is raised until it factorises."""
-    return partial(_solve, *_factorise(matrix))
+    return partial(_solve, *factorise(matrix))
 
 
-def _factorise(matrix: Array) -> tuple[Array, Array]:
+def factorise(matrix: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor of the matrix scaled to a unit diagonal, and that scale."""
     diagonal = np.diagonal(matrix)
     scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(matrix)), where=diagonal > 0)
@@ -40,17 +40,6 @@ def _factorise(matrix: Array) -> tuple[Array, Array]:
 
 def _solve(factor: Array, scale: Array, vector: Array) -> Array:
     return scale * linalg.cho_solve((factor, True), scale * vector, check_finite=False)
-
-
-def least_norm(matrix: Array, vector: Array) -> Array:
-    """The shortest solution of a singular system. Rank is judged with columns on one scale."""
-    scale = np.sqrt(np.maximum(np.diagonal(matrix), 0))
-    scale[scale == 0] = 1
-    values, vectors = linalg.eigh(matrix / scale / scale[:, None])
-    kept = values > 8 * len(matrix) * _EPS * max(values[-1], 0)
-    solution = vectors[:, kept] @ (vectors[:, kept].T @ (vector / scale) / values[kept]) / scale
-    null, _ = np.linalg.qr(vectors[:, ~kept] / scale[:, None])
-    return solution - null @ (null.T @ solution)
 
 
 def minimise(
@@ -100,7 +89,7 @@ def _steps_on_support(
         system = lines.take(support, axis=1)
         system[np.diag_indices_from(system)] += own.l2 * penalised
         downhill = correlation[support] - penalised * own.slope(now)
-        factor, scale = _factorise(system)
+        factor, scale = factorise(system)
         while True:
             direction = _solve(factor, scale, downhill)
             crossing = penalised & (now * direction < 0) & own.kinks

@@ -26,6 +26,8 @@ class Penalty(ABC):
     `take` gives the penalty on a subset.
     """
 
+    #: The slope next to zero.
+    l1: Any
     #: The second derivative away from zero. The dual form needs it above zero.
     l2: Any
     #: `(x, step, *parameters) -> w`, compiled by numba. It minimises `step·g(w) + (w - x)² / 2`.

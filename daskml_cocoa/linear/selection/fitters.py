@@ -10,6 +10,8 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.certificate import Certificate
+from daskml_cocoa.linear.conditioning.normal_equations import NormalEquations
 from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.numerics.moments import Moments
@@ -17,6 +19,7 @@ from daskml_cocoa.linear.objectives import PenaltyFactors, Squared
 from daskml_cocoa.linear.partition.columns import targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.working_set.path import certified_points
 from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
@@ -26,6 +29,9 @@ from daskml_cocoa.runtime import Leader, Shard
 from .folds import ALL, Folds, Side, Stacked
 
 _MOST_OUTPUTS = 16  # at once, since each has several vectors as long as y
+# A loss from moments is a difference of larger terms. Up to this ratio it keeps six digits.
+_MOST_CANCELLED = 1e10
+_PERFECT = 1e-4  # of a target's variance: a smaller loss needs no more than its leading zeros
 
 
 class Fit(NamedTuple):
@@ -34,7 +40,6 @@ class Fit(NamedTuple):
     coefs: Array  # by set, output and column, with the intercept last
     gap: float
     rounds: int
-    short: bool
 
 
 def folds_at_once(problem: Problem, n_folds: int) -> int:
@@ -100,7 +105,7 @@ class PathFitter:
         for problem in path:
             found = self.trainer.solve(self._training(problem, sides), np.concatenate(coefs))
             coefs = found.coef.reshape(coefs.shape)
-            yield Fit(coefs, found.gap, len(found.history["primal"]), found.short)
+            yield Fit(coefs, found.gap, len(found.history["primal"]))
 
     def losses(self, sides: Sequence[Side], coefs: Array) -> Array:
         """The mean loss of each set's coefficients on its own rows, by set and output."""
@@ -151,7 +156,8 @@ class _InBatches(PathFitter):
     ) -> Iterator[Fit]:
         trainer, done = self.trainer, 0
         coefs = self._zeros(sides) if start is None else start
-        for coef, gap, passes in certified_points(
+        trainer.audit.scales.of(np.arange(trainer.shape.n_features))  # in one go for all points
+        for coef, primal, gap, passes in certified_points(
             trainer.shards,
             self._training(self.problem, sides),
             trainer.shape,
@@ -160,15 +166,20 @@ class _InBatches(PathFitter):
             trainer.tol,
             trainer.max_iter,
         ):
+            found = Certificate(0.0, np.array([primal]), np.array([primal - gap]))
+            run = Run(self._training(path[done], sides), trainer.shape, trainer.tol, None, found)
+            if not trainer.audit.passes(run, coef):
+                break
             coefs, done = coef[None], done + 1
-            yield Fit(coefs, gap, passes, False)
+            yield Fit(coefs, primal - found.bound(), passes)
         yield from super().trace(path[done:], sides, coefs)
 
 
 class _Measured(NamedTuple):
     dtype: DTypeLike  # of the products
-    trains: dict[Side, Moments]  # as the objective has them
+    whole: Moments
     tests: dict[Side, Moments]
+    equations: dict[Side, NormalEquations]
 
 
 class _ByMoments(PathFitter):
@@ -192,6 +203,8 @@ class _ByMoments(PathFitter):
         coefs = self._zeros(sides) if start is None else start
         for problem in path:
             fit = self._fit(problem.times(self.factors), sides, coefs)
+            if fit is None:  # the moments lack the digits
+                (fit,) = super().trace([problem], sides, coefs)
             coefs = fit.coefs
             yield fit
 
@@ -201,6 +214,11 @@ class _ByMoments(PathFitter):
             test = self._measured.tests[side]
             residuals = np.hstack([-coef[:, :-1], np.eye(len(coef))])
             spread = np.vecdot(residuals @ test.scatter, residuals) / test.weight
+            sizes = np.abs(residuals) @ np.sqrt(np.abs(np.diagonal(test.scatter)) / test.weight)
+            if (
+                sizes**2 > _MOST_CANCELLED * np.maximum(spread, _PERFECT * self.targets(side)[1])
+            ).any():
+                return super().losses(sides, coefs)
             losses.append((spread + (residuals @ test.mean - coef[:, -1]) ** 2) / 2)
         return np.array(losses)
 
@@ -209,22 +227,25 @@ class _ByMoments(PathFitter):
         return test.mean[own], np.diagonal(test.scatter)[own] / test.weight
 
     def correlations(self, coef: Array) -> Array:
-        whole = self._measured.trains[ALL]
+        whole = self._measured.whole
+        whole = whole if self.problem.bias else whole.about_origin()
         return np.append(-coef[0, :-1], 1) @ whole.scatter[:, :-1] / whole.weight
 
-    def _fit(self, problem: Problem, sides: Sequence[Side], start: Array) -> Fit:
-        dtype, trains, _ = self._measured
+    def _fit(self, problem: Problem, sides: Sequence[Side], start: Array) -> Fit | None:
+        trainer, own = self.trainer, [self._measured.equations[side] for side in sides]
         solved = [
-            gram.solve(trains[side], output - problem.n_outputs, penalty, coef[output, :-1], dtype)
-            for side, coef in zip(sides, start, strict=True)
+            equations.solve(output, penalty, coef[output, :-1], trainer.tol)
+            for equations, coef in zip(own, start, strict=True)
             for output, penalty in enumerate(problem.penalties)
         ]
-        found, primals, gaps = zip(*solved, strict=True)
-        coefs, gap = np.reshape(found, start.shape), sum(gaps)
-        if dtype != np.float64 and gap > self.trainer.tol * sum(primals):
-            self._measured = self._measure(np.float64)
-            return self._fit(problem, sides, coefs)
-        return Fit(coefs, gap if problem.has_gap else np.nan, 1, False)
+        found, primal, gap = map(np.array, zip(*solved, strict=True))
+        coefs, nulls = found.reshape(start.shape), np.hstack([e.null_objectives() for e in own])
+        if Certificate(nulls, primal, primal - gap).relative_gap() <= trainer.tol:
+            return Fit(coefs, gap.sum() if problem.has_gap else np.nan, 1)
+        if self._measured.dtype == np.float64:
+            return None
+        self._measured = self._measure(np.float64)
+        return self._fit(problem, sides, coefs)
 
     def _measure(self, dtype: DTypeLike) -> _Measured:
         def moments(sides: list[Side]) -> list[Moments]:
@@ -237,18 +258,17 @@ class _ByMoments(PathFitter):
         train_sides = [ALL, *(fold.train for fold in self.splits)]
         test_sides = [fold.test for fold in self.splits]
         tests = moments(test_sides)
-        trains = _pooled(tests) if self._partition else moments(train_sides)
-        return _Measured(
-            dtype,
-            dict(zip(train_sides, map(self._as_in_objective, trains), strict=True)),
-            dict(zip(test_sides, tests, strict=True)),
-        )
+        trains = list(_pooled(tests)) if self._partition else moments(train_sides)
+        pairs = zip(train_sides, trains, strict=True)
+        equations = {side: self._equations(side, train, dtype) for side, train in pairs}
+        return _Measured(dtype, trains[0], dict(zip(test_sides, tests, strict=True)), equations)
 
-    def _as_in_objective(self, moments: Moments) -> Moments:
-        moments = moments if self.problem.bias else moments.about_origin()
-        if not self._averaged:
-            return moments
-        return moments._replace(weight=1.0, scatter=moments.scatter / moments.weight)
+    def _equations(self, side: Side, moments: Moments, dtype: DTypeLike) -> NormalEquations:
+        trainer, problem = self.trainer, replace(self.problem, fold=side)
+        if self._averaged:
+            problem = replace(problem, scale=problem.scale / moments.weight)
+            moments = moments._replace(weight=1.0, scatter=moments.scatter / moments.weight)
+        return NormalEquations(trainer.shards, trainer.shape, problem, moments, dtype)
 
 
 def _pooled(parts: list[Moments]) -> Iterator[Moments]:

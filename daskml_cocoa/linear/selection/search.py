@@ -22,7 +22,6 @@ class SearchResults:
     rounds: Array
     means: list[list[sp.csr_array]]  # of the folds' coefficients, by path and point
     coefs: Array | None  # if each fold's are kept
-    short: int = 0  # fits
     done: int = 0  # steps
     latest: Array | None = None  # the coefficients that the path goes on from, by fold
 
@@ -64,7 +63,6 @@ class Search(Algorithm[SearchResults]):
                 own = path, point, group
                 state.scores[own] = self._scorer(tests, fit.coefs)
                 state.rounds[own], state.latest = fit.rounds, fit.coefs
-                state.short += fit.short * len(trains)
                 share = sp.csr_array(fit.coefs.sum(axis=0) / n_folds)
                 state.means[path][point] = state.means[path][point] + share
                 if state.coefs is not None:

@@ -1,6 +1,5 @@
 """What the cross-validated estimators share."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +8,6 @@ from typing import TypeAlias
 import dask
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 from sklearn.utils.multiclass import type_of_target
@@ -66,13 +64,6 @@ class CrossValidated(LinearModel):
         observer: Observer[SearchResults] = Observer(lambda now, _: report.show(now), live=False)
         checkpoint = self._checkpoint(data, search.seed, "folds", folds)
         found = drive(search, observer, checkpoint)
-        if found.short:
-            warnings.warn(
-                f"{found.short} of the {found.scores.size} fits on folds stopped short of tol. "
-                "Raise max_iter or tol, leave out the weakest penalties, or scale the features.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
         if not np.isfinite(found.scores).all(axis=2).any():
             raise ValueError("No setting has a finite score on every fold. Use other folds.")
         return found

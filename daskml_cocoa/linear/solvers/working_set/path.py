@@ -35,8 +35,8 @@ def certified_points(
     start: Array,
     tol: float,
     max_iter: int,
-) -> Iterator[tuple[Array, float, int]]:
-    """Each point's coefficients, gap and passes, until one proves too hard for this method."""
+) -> Iterator[tuple[Array, float, float, int]]:
+    """Each point's coefficients, objective, gap and passes, until one proves too hard."""
     batch = int(np.clip(SIZES.scratch // shape.n_rows, 1, _BATCH))
     guesses, passes, penalties = sp.csr_array(start), 0, iter(penalties)
     ahead: tuple[Penalty, ...] = ()
@@ -44,21 +44,21 @@ def certified_points(
         ahead += tuple(islice(penalties, 2 * batch - len(ahead)))
         if not ahead:
             return
-        certified, gaps, guesses = shards.lead(
+        certified, primal, gaps, guesses = shards.lead(
             check_and_solve, replace(problem, penalties=ahead), shape, guesses, tol, batch
         )
         ahead, passes = ahead[len(gaps) :], passes + 1
         for point, gap in enumerate(gaps):
-            yield certified[[point]].toarray(), gap, passes
+            yield certified[[point]].toarray(), primal[point], gap, passes
             passes = 1
 
 
 def check_and_solve(
     leader: TeamLeader, ahead: Problem, shape: Shape, guesses: Matrix, tol: float, batch: int
-) -> tuple[Matrix, Array, Matrix | None]:
+) -> tuple[Matrix, Array, Array, Matrix | None]:
     """`ahead` has an output for each point to come, and `guesses` a row for the first few.
 
-    Returns those guesses that are certified, with their gaps, and guesses for the next batch.
+    Returns those guesses that are certified, their objectives and gaps, and the next guesses.
     """
     problem = replace(ahead, penalties=ahead.penalties[: guesses.shape[0]])
     targets = targets_of(leader)
@@ -84,7 +84,7 @@ def check_and_solve(
         better = leader.together(
             solve_points, replace(ahead, penalties=following), starts, Aim(0.0, tol, shape.nnz)
         )
-    return guesses[:done], gaps[:done], better
+    return guesses[:done], primal[:done], gaps[:done], better
 
 
 def solve_points(team: Team, points: Problem, starts: Matrix, aim: Aim) -> Matrix | None:

@@ -1,0 +1,101 @@
+"""How much of a duality gap rounding may have hidden, as far as the penalty limits it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.objectives import Penalty
+from daskml_cocoa.linear.partition.columns import targets_of
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Leader, Shard, Shards
+
+_EPS = np.finfo(np.float64).eps
+_SUMS = 1e-10  # of a gap: more than the sums of a model that is still far off can lose
+
+
+def allowance(penalty: Penalty, coef: Array, errors: Array, primal: float, gap: float) -> float:
+    """What to add to a gap that was computed from correlations with these `errors`.
+
+    The bound is too high by at most errors · |w*|, at the optimum w*. An L2 term keeps w* near
+    `coef`, and under an L1 term the duals can shrink until the errors fit in. Unpenalised columns
+    have neither, so their errors must be zero, or the allowance is infinite.
+    """
+    if not errors.any():
+        return 0.0
+    gap, by_l1, by_l2 = max(gap, 0.0), np.inf, np.inf
+    some = slice(None) if penalty.uniform else errors > 0
+    l1, l2 = (
+        np.asarray(term)[some] if np.ndim(term) else term for term in (penalty.l1, penalty.l2)
+    )
+    size, errors = np.abs(coef[some]), errors[some]
+    if np.all(l2):
+        squares = float(errors @ (errors / l2))
+        by_l2 = errors @ size + np.sqrt(2 * gap * squares) + 2 * squares
+    if np.all(l1):
+        share = min(float((errors / l1).max()), 1.0)
+        by_l1 = share * (penalty.value(coef) + 2 * np.sqrt(gap * primal) + share * primal)
+    return float(min(by_l1, by_l2))
+
+
+def allowances(
+    problem: Problem, coef: Array, errors: Iterable[Array], primal: Array, gap: Array
+) -> Array:
+    """For each objective, from each output's errors."""
+    part, each = problem.penalised, np.ones(len(coef))
+    owns = zip(problem.penalties, coef, errors, primal * each, gap * each, strict=True)
+    found = [allowance(g, w[part], own[part], *figures) for g, w, own, *figures in owns]
+    return problem.total(np.array(found))
+
+
+class Errors(NamedTuple):
+    """A sum Σ cost · dual · x is off by about the float's precision times Σ cost · |dual| · |x|."""
+
+    mass: Array  # Σ cost · |dual|, for each output
+    sizes: Array  # each column's root mean square, with the intercept's last
+    spreads: Array  # the same, about the origin that solvers measure it from
+
+    def drift(self, problem: Problem, coef: Array) -> Array:
+        """How far the margins' errors may move each objective."""
+        return problem.total(_EPS * self.mass * [np.abs(own) @ self.sizes for own in coef])
+
+    def hidden(self, run: Run, coef: Array) -> Array:
+        """How much of each objective's gap rounding may have hidden."""
+        problem, primal, spreads = run.problem, run.certificate.primal, self.spreads.copy()
+        spreads[problem.unpenalised] = 0  # `Projection` has seen to their correlations
+        errors = (_EPS * mass * spreads for mass in self.mass)
+        gap = np.maximum(primal - run.certificate.dual, 0)
+        of_sums = self.drift(problem, coef) + 4 * _EPS * primal + _SUMS * gap
+        return allowances(problem, coef, errors, primal, gap) + of_sums
+
+
+def dual_mass(run: Run, shards: Shards, total_weight: float) -> Array:
+    """About Σ cost · |dual| for each output, or more."""
+    problem = run.problem
+    if np.isinf(problem.loss.smoothness):
+        return shards.lead(null_dual_mass, problem, peek=True)
+    cost = problem.scale * total_weight
+    cost *= 1 if problem.class_weight is None else problem.class_weight.max()
+    # A smooth loss that is never negative is at least its slope squared over twice that bound.
+    squares = 2 * problem.loss.smoothness * run.certificate.primal * np.ones(problem.n_outputs)
+    return np.sqrt(cost * squares)
+
+
+def null_dual_mass(leader: Leader, problem: Problem) -> Array:
+    if targets := targets_of(leader):
+        return _null_mass(problem, problem.rows(*targets))
+    return leader.map_reduce(block_dual_mass, problem)
+
+
+def block_dual_mass(shard: Shard, problem: Problem) -> Array:
+    return _null_mass(problem, CentredProblem(problem).rows(shard.block))
+
+
+def _null_mass(problem: Problem, rows: Rows) -> Array:
+    y, cost = rows
+    mean = np.vecdot(cost, y) / np.maximum(cost.sum(axis=1), 1e-300)
+    margins = np.broadcast_to(problem.loss.best_constant(mean)[:, None], y.shape)
+    return np.vecdot(cost, np.abs(problem.loss.dual(y, margins)))

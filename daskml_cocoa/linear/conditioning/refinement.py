@@ -1,0 +1,249 @@
+"""Newton's method in a well-conditioned basis, for a fit that rounding has kept from its optimum.
+
+Margins are computed with twice the digits, so an objective is that of the model as it is stored.
+The bound comes from the duals that the step would lead to. Their correlations are the penalty's
+slopes at the step's end, so they are feasible without a sum that could cancel.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.certificate import Round
+from daskml_cocoa.linear.kernels.compensated import multiply_exactly
+from daskml_cocoa.linear.kernels.lines import stored_counts
+from daskml_cocoa.linear.numerics.moments import Moments
+from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.problem import Problem, Rows
+from daskml_cocoa.linear.solver import Run
+from daskml_cocoa.runtime import Shard, ShardCalls
+
+from .allowance import allowances
+from .basis import Basis, RowColumns, faint_share
+from .expansion import Expansion, Terms
+from .quadratic_model import Coordinates, QuadraticModel, Step, Strengths
+
+_EPS = np.finfo(np.float64).eps
+_LENGTHS = 0.5 ** np.array([0, 1, 2, 4, 6, 9, 13, 20, 30])  # a step's, in the order of trial
+_CHANCE = 16  # a χ² that noise passes once in ten thousand times
+_HESSIAN = 1e-4  # of a gap: over the error of a Hessian whose pivots are all clear
+_FUTILE = 1e-4  # of `tol`: a gain so small leaves the gap as it is
+_CLIPPED = 1e-12  # of the duals' sum: so little may be cut off at their bounds
+
+
+class Design(NamedTuple):
+    """What a block needs to expand the loss."""
+
+    problem: Problem
+    basis: Basis
+    origin: Array | None
+
+
+class Refinement:
+    """On blocks of rows. `coef` is always the model whose objective was reported last.
+
+    A *faint* relation is so small that the rounding of the entries may be all there is to it, as
+    when one column is the sum of two others. It counts as exact, unless it explains more than noise
+    could. The bound covers it either way.
+    """
+
+    def __init__(self, run: Run, shards: ShardCalls, coef: Array) -> None:
+        self._run, self._shards, problem = run, shards, run.problem
+        moments, intercept = RowColumns(problem).moments(shards), bool(problem.bias)
+        basis, self._redundant = _basis(run, shards, moments)
+        self.basis, spreads = basis, np.sqrt(np.abs(np.diagonal(moments.scatter)))
+        flat = spreads <= 2 * faint_share(run.shape.dtype) * basis.norms
+        self._constant = np.flatnonzero(flat & problem.free_intercept)
+        stored, y_sums, costs = shards.map_reduce(row_totals, problem)
+        origin = moments.mean * (stored == run.shape.n_rows) if intercept else None
+        self._design = Design(problem, basis, origin)
+        self._coordinates = Coordinates.of(basis, origin, problem.bias)
+
+        self._first = len(self._coordinates.places) - len(basis.remainders)  # of the relations
+        # Rounding an entry moves it by half a unit in the last place, at most.
+        self._visible = int((basis.remainders > np.finfo(run.shape.dtype).eps / 2).sum())
+        self._kept = int((basis.remainders > faint_share(run.shape.dtype)).sum())
+
+        # Adding to all the classes alike changes no loss, and in these columns no penalty either.
+        free = np.append(problem.unpenalised, [-1] * problem.free_intercept).astype(int)
+        self._shiftable = free if problem.loss.coupled else free[:0]
+
+        coef, null = self._shortest(coef), np.zeros_like(coef)
+        if intercept:
+            null[:, -1] = problem.loss.best_constant(y_sums / costs) / problem.bias
+        given, plain = self._objectives(coef), self._objectives(null)
+        # A solver may have fitted the noise in a faint relation, with huge coefficients.
+        trusted = (given <= plain) & (self._kept == len(basis.remainders))
+        self.coef = np.where((trusted | np.isinf(plain))[:, None], coef, null)
+        self.settled = False
+
+    def rounds(self) -> Iterator[Round]:
+        """Until the gap meets `tol`, or no step lowers the objective."""
+        run, problem = self._run, self._run.problem
+        while True:
+            terms = self._shards.map_reduce(basis_terms, self._design, self.coef)
+            primal = terms.loss + problem.penalty_value(self.coef[:, problem.penalised])
+            outputs = problem.n_outputs // len(primal)
+            models = [
+                QuadraticModel(self._coordinates, hessian, gradient, outputs)
+                for gradient, hessian in zip(terms.gradient, terms.hessian, strict=True)
+            ]
+            steps = self._steps(models, terms.loss)
+            gains = np.array([step.gain if step.optimal else np.inf for step in steps])
+            dual = self._bound(models, steps, primal) if problem.has_gap else None
+            found = run.certificate.update(primal, dual, gains, run.tol, run.shape.n_rows)
+            self.settled = found.converged
+            yield found
+            room = run.tol * run.certificate.sizes()
+            if found.converged or (problem.has_gap and (gains <= _FUTILE * room).all()):
+                return
+            if not self._descend(self._by_output([step.change for step in steps]), primal):
+                # What is left to gain is below the rounding of the coefficients.
+                self.settled = bool((gains <= room).all()) and not problem.has_gap
+                return
+
+    def _steps(self, models: list[QuadraticModel], loss: Array) -> list[Step]:
+        kept, visible = self._first + self._kept, self._first + self._visible
+        gains = np.array([model.gain_between(kept, visible) for model in models])
+        chance = _CHANCE + 2 * (visible - kept) * len(self.coef) / len(models)
+        if (gains * self._run.shape.n_rows > chance * loss).any():
+            self._kept = max(self._kept, self._visible)
+        owns = zip(models, self._by_objective(self.coef), self._strengths(), strict=True)
+        return [model.step(coef, own, self._first + self._kept) for model, coef, own in owns]
+
+    def _strengths(self) -> list[Strengths]:
+        problem = self._run.problem
+        l1, l2, lowest = np.zeros((3, *self.coef.shape))
+        lowest -= np.inf
+        for k, penalty in enumerate(problem.penalties):
+            own = k, problem.penalised
+            l1[own], l2[own], lowest[own] = penalty.l1, penalty.l2, penalty.bounds[0]
+        frozen, kept = np.zeros(self.coef.shape, bool), self.basis.replaced[: self._kept]
+        frozen[:, np.setdiff1d(self._redundant, kept)] = frozen[-1, self._shiftable] = True
+        frozen &= np.isinf(lowest)  # or the others might not be able to stand in
+        frozen[:, np.setdiff1d(self._constant, kept)] = True  # the intercept always can
+        frozen &= l1 + l2 == 0
+        parts = map(self._by_objective, (l1, l2, lowest, frozen))
+        return [Strengths(*own) for own in zip(*parts, strict=True)]
+
+    def _bound(self, models: list[QuadraticModel], steps: list[Step], primal: Array) -> Array:
+        used, basis = self._first + self._kept, self.basis
+        ends = zip(self._strengths(), self._by_objective(self.coef), steps, strict=True)
+        rest = np.array([own.value(coef + step.change) - step.pull for own, coef, step in ends])
+
+        def bound_after(moves: list[Array]) -> tuple[Array, Array]:
+            move = np.reshape(moves, (len(self.coef), -1))
+            value, left = self._shards.map_reduce(lagrangian, self._design, self.coef, move)
+            return value + rest, left
+
+        bound, left = bound_after([step.move for step in steps])
+        if self._kept < len(basis.remainders):
+            # These duals still correlate with the faint relations. The penalty may limit what that
+            # can be worth, and if not, the duals must be made orthogonal to them too.
+            errors = np.zeros_like(self.coef)
+            errors[:, basis.replaced[self._kept : len(basis.remainders)]] = left[:, self._kept :]
+            whole = [model.completed(step, used) for model, step in zip(models, steps, strict=True)]
+            bound -= allowances(
+                self._run.problem, self.coef, np.abs(errors), primal, primal - bound
+            )
+            bound = np.maximum(bound, bound_after(whole)[0])
+        # The factor is rounded column by column, which tilts the smallest relation so far.
+        tilt = 2 * _EPS / basis.remainders[: self._kept].min(initial=1.0)
+        blur = 2 * _EPS * np.array([step.terms for step in steps])  # and blurs the step so far
+        bound -= primal * (tilt**2 + 16 * _EPS) + blur * (np.sqrt(2 * primal) + blur)
+        bound -= _HESSIAN * np.abs(primal - bound)
+        return np.where([step.optimal for step in steps] & np.isfinite(bound), bound, 0.0)
+
+    def _descend(self, change: Array, primal: Array) -> bool:
+        """Take the longest step that lowers each objective, and tell whether any does."""
+        problem, start, waiting = self._run.problem, self.coef, np.ones(len(primal), bool)
+        for length in _LENGTHS:
+            trial = self._shortest(start + length * change)
+            better = waiting & (self._objectives(trial) < primal * (1 - 4 * _EPS))
+            self.coef, waiting = np.where(better[:, None], trial, self.coef), waiting & ~better
+            if not waiting.any() or (better.any() and problem.loss.quadratic):
+                break
+        return not waiting.all()
+
+    def _shortest(self, coef: Array) -> Array:
+        """Of the models with the same objective."""
+        problem = self._run.problem
+        if problem.has_gap or problem.kinked:
+            coef = coef.copy()
+            coef[:, self._shiftable] -= coef[:, self._shiftable].mean(axis=0)
+            return coef
+        coef = coef - problem.loss.coupled * coef.mean(axis=0)
+        units = np.append(np.ones(coef.shape[1] - 1), problem.bias or 1)
+        return self.basis.shortest(coef * units, self._kept) / units
+
+    def _objectives(self, coef: Array) -> Array:
+        problem = self._run.problem
+        loss = self._shards.map_reduce(exact_loss, problem, coef)
+        return loss + problem.penalty_value(coef[:, problem.penalised])
+
+    def _by_objective(self, by_output: Array) -> Array:
+        """Coupled outputs share one line, in which they take turns."""
+        return by_output.T.reshape(1, -1) if self._run.problem.loss.coupled else by_output
+
+    def _by_output(self, lines: list[Array]) -> Array:
+        coupled = self._run.problem.loss.coupled
+        return lines[0].reshape(-1, len(self.coef)).T if coupled else np.array(lines)
+
+
+def _basis(run: Run, shards: ShardCalls, moments: Moments) -> tuple[Basis, Array]:
+    """Of all the columns, and the unpenalised ones that other unpenalised ones make redundant.
+
+    Nothing would hold those in a step. They can stay as they are if their relations lean on no
+    penalised column, so those relations are found first.
+    """
+    problem, columns = run.problem, RowColumns(run.problem)
+    if not (problem.has_gap and len(free := problem.unpenalised)):
+        return columns.basis(shards, run.shape, bool(problem.bias), moments), np.empty(0, int)
+    own = RowColumns(problem, free).basis(shards, run.shape, problem.free_intercept)
+    first = int((own.remainders > faint_share(run.shape.dtype)).sum())
+    redundant, keep = free[own.replaced[first:]], np.ones(run.shape.n_features)
+    keep[redundant] = 0
+    rest = Moments(moments.weight, keep * moments.mean, np.outer(keep, keep) * moments.scatter)
+    basis = columns.basis(shards, run.shape, bool(problem.bias), rest)
+    return basis.joined(own, free, first), redundant
+
+
+def row_totals(shard: Shard, problem: Problem) -> tuple[Array, Array, Array]:
+    y, cost = CentredProblem(problem).rows(shard.block)
+    return stored_counts(shard.block.X), np.vecdot(cost, y), cost.sum(axis=1)
+
+
+def _exact_margins(shard: Shard, problem: Problem, coef: Array) -> tuple[Rows, Array]:
+    margins = multiply_exactly(shard.block.X, coef[:, :-1], problem.bias * coef[:, -1])
+    return CentredProblem(problem).rows(shard.block), margins
+
+
+def exact_loss(shard: Shard, problem: Problem, coef: Array) -> Array:
+    return problem.loss_value(*_exact_margins(shard, problem, coef))
+
+
+def _expansion(shard: Shard, design: Design, coef: Array) -> Expansion:
+    (problem, basis, origin), X = design, shard.block.X
+    extra = np.vstack([np.full(X.shape[0], float(problem.bias)), basis.values(X)])
+    return Expansion(problem, *_exact_margins(shard, problem, coef), X, origin, extra)
+
+
+def basis_terms(shard: Shard, design: Design, coef: Array) -> Terms:
+    return _expansion(shard, design, coef).terms()
+
+
+def lagrangian(shard: Shard, design: Design, coef: Array, move: Array) -> tuple[Array, Array]:
+    """Σ cost · (dual value - dual · margin) after a move, and the relations' correlations."""
+    at, problem = _expansion(shard, design, coef), design.problem
+    (y, cost), moved = at.rows, at.duals_after(move)
+    duals = np.clip(moved, *problem.loss.dual_bounds(y))
+    pulls = duals * at.margins
+    values = problem.loss.dual_value(y, duals) - pulls
+    rounding = 4 * _EPS * problem.total(np.linalg.norm(cost * pulls, axis=1))  # apart in each row
+    clipped, whole = (problem.weigh(at.rows, np.abs(a)) for a in (moved - duals, duals))
+    value = np.where(
+        clipped <= _CLIPPED * whole, problem.weigh(at.rows, values) - rounding, -np.inf
+    )
+    return value, (cost * duals) @ at.extra[1:].T

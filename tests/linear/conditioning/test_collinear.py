@@ -1,0 +1,161 @@
+"""Nearly collinear and nearly constant columns are fitted as their well-behaved twins are."""
+
+import warnings
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from sklearn.base import clone
+
+import daskml_cocoa as ours
+from daskml_cocoa.solvers import CoCoA
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+N = 2000
+rng = np.random.default_rng(0)
+x, noise, u = rng.normal(size=N), rng.normal(size=N), rng.exponential(1, N)
+year, start = rng.integers(2015, 2025, N) * 1.0, np.round(1.7e9 + rng.uniform(0, 3e8, N))
+TIMES = np.c_[start, start + u]
+DURATIONS = np.c_[(start - 1.8e9) / 1e8, TIMES[:, 1] - start]  # the same span
+LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+
+
+def objective(model):
+    return model.history_["primal"][-1]
+
+
+def powers(values):
+    return np.c_[x, values[:, None] ** [1, 2, 3, 4]]
+
+
+@LAYOUTS
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("parameters", [{"penalty_factor": [1, 0, 0, 0, 0]}, {"C": np.inf}])
+def test_powers_of_years_give_the_model_of_centred_years(parameters, classes, layout):
+    y = np.digitize(np.cos(year - 2020) + x + 2 * noise, [0, 2][: classes - 1])
+    raw = ours.LogisticRegression(**parameters).fit(layout(powers(year)), y)
+    centred = ours.LogisticRegression(**parameters, tol=1e-8).fit(powers(year - 2020), y)
+    assert objective(raw) == pytest.approx(objective(centred), rel=1e-4)
+    assert not objective(raw) - objective(centred) > raw.dual_gap_
+    assert np.max(raw.n_iter_) < 40
+    expected = centred.predict_proba(powers(year - 2020))
+    np.testing.assert_allclose(raw.predict_proba(powers(year)), expected, atol=0.02)
+
+
+@LAYOUTS
+@pytest.mark.parametrize(
+    "model",
+    [
+        ours.LinearRegression(),
+        ours.LinearRegression(fit_intercept=False),
+        ours.LinearRegression(solver="quasi_newton"),
+        ours.Lasso(1e-3),
+        ours.Ridge(),
+        ours.RidgeCV(cv=3),
+        ours.RidgeCV([1e-2, 1e5]),
+        ours.LassoCV(alphas=[1.0, 1e-3], cv=3),
+    ],
+    ids=repr,
+)
+def test_the_difference_of_two_timestamps_is_found(model, layout):
+    best = ours.LinearRegression().fit(DURATIONS, u + x).score(DURATIONS, u + x)
+    assert best > 0.45
+    fitted = clone(model).fit(layout(TIMES), u + x)
+    assert fitted.score(TIMES, u + x) == pytest.approx(best, abs=2e-3)
+
+
+@pytest.mark.parametrize("kind", [ours.PoissonRegressor, ours.GammaRegressor])
+def test_an_unpenalised_glm_finds_it_too(kind):
+    y = np.exp(0.3 * u + 0.3 * noise)
+    expected = kind(alpha=0).fit(DURATIONS, y).predict(DURATIONS)
+    np.testing.assert_allclose(kind(alpha=0).fit(TIMES, y).predict(TIMES), expected, rtol=1e-3)
+
+
+def test_a_search_scores_its_folds_rightly():
+    search = ours.LassoCV(alphas=[1e-4], cv=3)
+    expected = clone(search).fit(DURATIONS, u + x).mse_path_
+    np.testing.assert_allclose(search.fit(TIMES, u + x).mse_path_, expected, rtol=1e-3)
+
+
+def test_a_path_has_true_gaps():
+    alphas, y = np.array([0.1, 1e-3]), u + x
+    _, coefs, gaps = ours.Lasso.path(TIMES, y, alphas=alphas, fit_intercept=True)
+    slope = np.cov(u, y, bias=True)[0, 1] - 2 * alphas  # both coefficients are penalised
+    np.testing.assert_allclose(coefs[1], slope / u.var(), atol=0.01)
+    assert (gaps < 1e-4).all()
+
+
+def test_blocks_on_workers_give_the_same_model(client):
+    lazy = da.from_array(TIMES, chunks=(500, 2))
+    for solver in CoCoA("dual", 4), CoCoA("primal", 2):
+        model = ours.Ridge(solver=solver, max_iter=3)
+        with pytest.warns(match="duality gap"):
+            model.fit(lazy, u + x)
+        assert model.n_blocks_ > 1
+        assert objective(model) - model.dual_gap_ <= objective(ours.Ridge().fit(TIMES, u + x))
+    model = ours.Lasso(1e-3).fit(lazy, u + x)
+    np.testing.assert_allclose(model.coef_, [-1, 1], atol=0.05)
+
+
+def test_digits_that_are_not_there_are_refused_by_name():
+    table = pd.DataFrame({"x": x, "sent": 1e15 * noise, "seen": 1e15 * noise + u})
+    for model in ours.LinearRegression(), ours.Ridge(penalty_factor={"sent": 0, "seen": 0}):
+        with pytest.raises(ValueError, match="cause is column 'sent', 'seen'"):
+            model.fit(table, u + x)
+
+
+def test_so_are_relations_among_too_many_columns_to_factorise():
+    wide = sp.hstack([sp.random_array((N, 4300), density=3e-4, rng=0), TIMES], "csr")
+    with pytest.raises(ValueError, match="cause is column 4300, 4301"):
+        ours.LinearRegression(fit_intercept=False).fit(sp.vstack([wide] * 3), np.tile(u + x, 3))
+
+
+@LAYOUTS
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("rows", [5, 300])
+def test_collinear_columns_get_the_shortest_solution(rows, dtype, layout):
+    a, b = x[:rows].astype(dtype), u[:rows].astype(dtype)
+    X = np.c_[np.eye(4, dtype=dtype)[np.arange(rows) % 4], a, a, b, a + b, 0 * a]
+    y = X[:, 0] + a + noise[:rows]
+    centred = X - X.mean(axis=0, dtype=float)
+    expected = np.linalg.pinv(centred, rcond=1e-6) @ (y - y.mean())
+    np.testing.assert_allclose(ours.LinearRegression().fit(layout(X), y).coef_, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton", "working_set"])
+def test_unpenalised_levels_beside_an_intercept_are_ordinary(solver):
+    levels = np.eye(10)[(year - 2015).astype(int)]
+    y, model = x + np.cos(year) + noise, ours.Lasso(0.01, solver=solver)
+    every = clone(model).set_params(penalty_factor=[1] + [0] * 10).fit(np.c_[x, levels], y)
+    model.set_params(penalty_factor=[1] + [0] * 9).fit(np.c_[x, levels[:, 1:]], y)
+    assert objective(every) == pytest.approx(objective(model), rel=1e-4)
+    assert "refinement" not in every.solver_info_["stages"]
+
+
+@LAYOUTS
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "model",
+    [
+        ours.LinearRegression(),
+        ours.LinearRegression(positive=True),
+        ours.Ridge(standardize=True),
+        ours.Lasso(1e-4, standardize=True),
+        ours.Ridge(penalty_factor=[1, 0]),
+        ours.PoissonRegressor(alpha=0),
+        ours.PoissonRegressor(alpha=1e-3, standardize=True),
+    ],
+    ids=repr,
+)
+def test_a_column_that_only_rounding_varies_is_constant(model, dtype, layout):
+    net, y = (1 + 100 * u).astype(dtype), np.exp(0.3 * x + 0.1 * noise)
+    X = np.c_[x.astype(dtype), net * dtype(0.2) / net]
+    assert np.ptp(X[:, 1]) > 0
+    # A gap covers the noise in an unpenalised column too, so it may be just over `tol`.
+    with warnings.catch_warnings(action="ignore" if model.penalty_factor else "error"):
+        fitted = clone(model).fit(layout(X), y)
+    np.testing.assert_allclose(fitted.predict([[1, 0.21]]), fitted.predict([[1, 0.2]]), rtol=1e-5)
+    assert fitted.predict([[1, 0.21]]) == pytest.approx(np.exp(0.3), rel=0.05)
