@@ -97,6 +97,11 @@ def read_svmlight(
         isinstance(n_features, Integral) and 0 < n_features <= MAX_INDEX + 1
     ):
         raise ValueError(f"n_features must be from 1 to {MAX_INDEX + 1}, not {n_features!r}.")
+    if da.array_expr_enabled():
+        raise ValueError(
+            'read_svmlight cannot build arrays under Dask\'s setting "array.query-planning". Turn '
+            "it off before dask.array is imported, as with DASK_ARRAY__QUERY_PLANNING=False."
+        )
     spans = find_spans(path, blocksize, storage_options)
 
     base = 1 if zero_based in (False, "auto") else 0

@@ -3,6 +3,8 @@ import gzip
 import io
 import itertools
 import lzma
+import subprocess
+import sys
 import zipfile
 
 import dask
@@ -210,6 +212,14 @@ def test_a_file_that_changes_cannot_give_indices_past_the_width(file):
     file.write_bytes(CLEAN.replace(b"4:", b"9:"))
     with pytest.raises(ValueError, match="changed after"):
         X.compute()
+
+
+@pytest.mark.thorough
+def test_dasks_array_expressions_are_refused_by_their_setting(monkeypatch):
+    monkeypatch.setenv("DASK_ARRAY__QUERY_PLANNING", "True")
+    script = "import daskml_cocoa; daskml_cocoa.read_svmlight('data.svm')"
+    stopped = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "DASK_ARRAY__QUERY_PLANNING=False" in stopped.stderr.splitlines()[-1]
 
 
 def test_query_ids_are_scikit_learns(tmp_path):
