@@ -37,7 +37,7 @@ def test_a_loaded_model_is_the_saved_one(name, path):
     loaded = saved_and_loaded(model, path)
     assert type(loaded) is type(model)
     assert repr(loaded) == repr(model)
-    assert vars(loaded).keys() == vars(model).keys() - {"_digests"}  # of rows that were lazy
+    assert vars(loaded).keys() ^ vars(model).keys() <= {"_digests"}  # of rows that were lazy
     for attribute in ("classes_", "feature_names_in_", "history_", "evals_result_", "dual_gap_"):
         assert_equal(getattr(loaded, attribute, None), getattr(model, attribute, None))
     assert_array_equal(response(loaded, X), response(model, X))

@@ -29,6 +29,7 @@ _STABLE = sys.stdlib_module_names | {
 }
 # Code that uses one of these may read any name of a module.
 _REFLECTION = {"getattr", "globals", "vars", "eval", "exec", "__dict__"}
+_METHODS = (FunctionType, staticmethod, classmethod)
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
@@ -145,11 +146,12 @@ def _class_parts(kind: type) -> list[object]:
 
 
 def _members(namespace: Mapping[str, object]) -> list[object]:
-    """Python's own entries, such as a path or a line number, are left out."""
+    """Python's own entries, such as a path, a line number or annotations, are left out."""
     return [
         (name, value)
         for name, value in sorted(namespace.items())
-        if not name.startswith("__") or isinstance(value, FunctionType | staticmethod | classmethod)
+        if not (name.startswith("__") and name.endswith("__"))
+        or (isinstance(value, _METHODS) and not name.startswith("__annotate"))
     ]
 
 
@@ -182,7 +184,7 @@ def _library(module: object) -> list[object]:
         return []
     package = _package(module)
     if package in _STABLE:
-        return [package]
+        return [module]
     sources = _installed_sources(package)
     return [module, sources] if sources else []
 
