@@ -67,7 +67,7 @@ def _join(bands: Sequence[Sequence[Matrix]], sparse_format: str | None) -> Matri
 class BlockFormat:
     """How all the blocks of one dataset are stored."""
 
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.floating]
     sparse: bool
     schema: Schema
     infinite: bool  # whether X may hold infinity

@@ -95,7 +95,7 @@ def column_headers(X: Data) -> tuple[str, ...] | None:
     return tuple(map(_header, X.columns.tolist()))
 
 
-def _header(label: Any) -> str:
+def _header(label: object) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(_header, label))})"
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -260,7 +260,7 @@ def check_classes(classes: Array, known: Array | None) -> None:
         raise ValueError(f"y has more than {MAX_CLASSES:,} classes. Is it a real-valued target?")
 
 
-def check_two_classes(classes: Array, totals: Any) -> None:
+def check_two_classes(classes: Array, totals: Array) -> None:
     present = classes[np.asarray(totals) > 0].tolist()
     if len(present) < 2:
         raise ValueError(

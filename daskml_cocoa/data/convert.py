@@ -1,7 +1,7 @@
 """From one chunk, as users keep it, to numbers."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,26 +13,29 @@ from daskml_cocoa._typing import Array, Data, Matrix
 from .columns.read import Column, read_numbers
 from .schema import Schema
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def _is_na(value: Any) -> bool:
+
+def _is_na(value: object) -> bool:
     """Whether this is pandas.NA, known by name because pandas is optional."""
     return type(value).__name__ == "NAType"
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     return value is None or value is np.ma.masked or _is_na(value) or bool(value != value)
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return hasattr(data, "columns") and hasattr(data, "iloc")
 
 
-def is_plain(table: Any) -> bool:
+def is_plain(table: "pd.DataFrame") -> bool:
     """Whether all of a table's columns are NumPy numbers."""
     return all(map(_is_plain, set(table.dtypes)))
 
 
-def _is_plain(dtype: Any) -> bool:
+def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
@@ -58,7 +61,7 @@ def unwrap(chunk: Any) -> Any:
     return _sparse_table(chunk) if is_frame(chunk) and _is_sparse_table(chunk) else unmask(chunk)
 
 
-def _is_sparse_table(table: Any) -> bool:
+def _is_sparse_table(table: "pd.DataFrame") -> bool:
     """Whether at least half of the columns are sparse, and the rest plain numbers."""
     others = {dtype for dtype in set(table.dtypes) if not _is_plain(dtype)}
     if not others or not all(map(_omits_zeros, others)):
@@ -66,7 +69,7 @@ def _is_sparse_table(table: Any) -> bool:
     return 2 * sum(map(_is_plain, table.dtypes)) <= table.shape[1]
 
 
-def _sparse_table(table: Any) -> Matrix:
+def _sparse_table(table: "pd.DataFrame") -> Matrix:
     """pandas' own `to_coo` takes neither dense columns nor booleans beside numbers."""
     rows, values = [], []
     for _, column in table.items():
@@ -93,7 +96,7 @@ def columns_of(band: list[Data]) -> list[Column]:
     return [column for chunk in band for column in np.asarray(unmask(chunk)).T]
 
 
-def float_type(dtypes: Iterable[Any]) -> np.dtype[Any]:
+def float_type(dtypes: Iterable[object]) -> np.dtype[np.floating]:
     """float32 if that holds all these types exactly, and otherwise float64."""
     narrow = all(isinstance(d, np.dtype) and np.can_cast(d, np.float32) for d in dtypes)
     return np.dtype(np.float32 if narrow else np.float64)
@@ -114,7 +117,7 @@ def to_matrix(
         return chunk.astype(dtype, copy=False)
     if not hasattr(chunk, "iloc"):
         if chunk.dtype.kind == "O":  # as `df.values` is for nullable columns
-            chunk = np.where(np.frompyfunc(_is_na, 1, 1)(chunk).astype(bool), np.nan, chunk)
+            chunk = np.where(np.array(np.frompyfunc(_is_na, 1, 1)(chunk), bool), np.nan, chunk)
         return np.asarray(chunk, dtype)
     if not is_frame(chunk):
         return chunk.to_numpy(dtype, na_value=np.nan)
@@ -144,7 +147,7 @@ def factorize(labels: Any) -> tuple[Array, Array]:
         seen, codes = np.unique(labels, return_inverse=True)
         return np.where(np.isnat(labels), -1, codes) if labels.dtype.kind in "mM" else codes, seen
     # Hashing is far quicker than sorting Python objects, and takes mixed types.
-    places: dict[Any, int] = {}
+    places: dict[object, int] = {}
     codes = np.array([places.setdefault(label, len(places)) for label in labels], np.intp)
     seen = np.fromiter(places, object)
     missing = np.array([is_missing(label) for label in seen], bool)

@@ -67,6 +67,7 @@ class Dataset:
     """
 
     schema: Schema
+    dtype: np.dtype[np.floating]
     infinite: bool
     _class_counts: Array
     classes: Array | None = None

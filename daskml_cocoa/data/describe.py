@@ -33,7 +33,7 @@ MAX_CLASSES = 100_000
 class FeatureSummary:
     shape: tuple[int, int]
     stored: int
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.floating]
     sparse: bool = False
     nan_in: int | None = None  # the first such column
     infinity_in: int | None = None
@@ -107,7 +107,7 @@ def describe_matrix(chunk: Any) -> FeatureSummary:
     return FeatureSummary(chunk.shape, stored, dtype, sp.issparse(chunk), nan_in, infinity_in)
 
 
-def _first_unreadable(matrix: Any) -> dict[int, str]:
+def _first_unreadable(matrix: Array) -> dict[int, str]:
     for column in range(matrix.shape[1] if matrix.dtype.kind in "OSUT" else 0):
         try:
             to_matrix(matrix[:, column], np.float64)

@@ -18,7 +18,6 @@ from .columns.vocabulary import Vocabulary
 from .convert import is_missing
 from .schema import Schema
 
-MAX_ROWS = FEW_ROWS
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 _NARROW = {np.dtype(code) for code in "?bBhHf"}  # which float32 holds exactly
 _PLAIN = _NARROW | {np.dtype(code) for code in "iIlLqQd"}
@@ -28,7 +27,7 @@ def is_few_named_rows(X: Data, schema: Schema) -> bool:
     """Whether X is a short pandas table with the very names that `fit` saw."""
     return (
         type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None)
-        and 0 < len(X) <= MAX_ROWS
+        and 0 < len(X) <= FEW_ROWS
         and tuple(X.columns.tolist()) == schema.names
     )
 
@@ -56,7 +55,7 @@ def read(X: Data, schema: Schema, raw: bool) -> Matrix | None:
 def _fits_by_position(X: Matrix, schema: Schema) -> bool:
     return (
         X.shape[1:] == (schema.n_features,)
-        and 0 < X.shape[0] <= MAX_ROWS
+        and 0 < X.shape[0] <= FEW_ROWS
         and schema.is_numeric
         and not schema.names
     )

@@ -1,10 +1,12 @@
 """From the summaries of a table's partitions to the `Schema` by which a model reads it."""
 
+import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Data
@@ -21,9 +23,15 @@ from .schema import Schema
 
 #: A bin's number has 16 bits, and one bin is for missing values.
 MAX_LEVELS = (1 << 16) - 1
+#: The rows whose levels the client holds at one time, which is about 1 GB if all are distinct.
+_COUNTED_AT_ONCE = 5_000_000
 
+_T = TypeVar("_T")
 Summaries = Mapping[int, ColumnSummary]
-MapChunks = Callable[[Callable[[Data], Summaries]], Sequence[Summaries]]
+
+
+class MapChunks(Protocol):
+    def __call__(self, function: Callable[[Data], _T], /) -> Sequence[_T]: ...
 
 
 def merge_columns(chunks: Sequence[FeatureSummary]) -> dict[int, ColumnSummary]:
@@ -55,9 +63,10 @@ def with_columns(schema: Schema, columns: Summaries, map_chunks: MapChunks) -> S
     def holding(*wanted: str | None) -> list[int]:
         return [at for at, meaning in meanings.items() if meaning in wanted]
 
-    uncounted = [at for at in holding(LEVELS) if not columns[at].is_counted]
-    columns = {**columns, **summarise(uncounted, map_chunks)}
-    found = {at: _vocabulary(columns[at], schema.label(at)) for at in holding(LEVELS)}
+    found = {
+        at: _vocabulary(_counted(at, columns[at], map_chunks), schema.label(at))
+        for at in holding(LEVELS)
+    }
     times = {at: str(meanings[at]) for at in holding(LOCAL_DATES, INSTANTS, DURATIONS)}
     for at in holding(PROSE):
         warnings.warn(
@@ -85,6 +94,22 @@ def summarise(columns: Sequence[int], map_chunks: MapChunks) -> dict[int, Column
 def _summarise(columns: Sequence[int], table: Data) -> Summaries:
     arrays = column_arrays(table) if is_frame(table) and len(table) else []
     return {at: ColumnSummary.of(arrays[at]) if arrays else ColumnSummary() for at in columns}
+
+
+def _counted(at: int, column: ColumnSummary, map_chunks: MapChunks) -> ColumnSummary:
+    """An abridged summary with the counts of its most frequent levels, found a share at a time."""
+    if column.is_counted:
+        return column
+    n_buckets, counts = math.ceil(column.n_labelled / _COUNTED_AT_ONCE), Counter[Any]()
+    for bucket in range(n_buckets):
+        for part in map_chunks(partial(_count, at, bucket, n_buckets)):
+            counts.update(part)
+        counts = most_frequent(counts, MAX_LEVELS)
+    return replace(column, counts=counts)
+
+
+def _count(at: int, bucket: int, n_buckets: int, table: Data) -> Counter[Any]:
+    return _summarise([at], table)[at].split_counts(n_buckets)[bucket]
 
 
 def _meaning(column: ColumnSummary, label: str) -> str | None:

@@ -26,11 +26,11 @@ _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 
 class _Interval(NamedTuple):
     brackets: str
-    left: Any
-    right: Any
+    left: object
+    right: object
 
 
-def kind_of(value: Any) -> str:
+def kind_of(value: object) -> str:
     """A value's type in the plural, as messages name it. Types that compare alike share one."""
     if isinstance(value, str | bytes):
         return STRINGS
@@ -44,11 +44,11 @@ def kind_of(value: Any) -> str:
     return INTERVALS if name == "Interval" else f"{name} values"
 
 
-def is_text(levels: Any) -> bool:
+def is_text(levels: Array | Sequence[object]) -> bool:
     return len(levels) > 0 and isinstance(levels[0], str)
 
 
-def spell_booleans(levels: Any) -> bool:
+def spell_booleans(levels: Array | Sequence[object]) -> bool:
     return is_text(levels) and all(level in BOOLEANS for level in levels)
 
 
@@ -62,7 +62,7 @@ def may_spell_other_kind(text: str) -> bool:
     return bool(_DATE.fullmatch(text) or _INTERVAL.fullmatch(text))
 
 
-def exact_array(values: list[Any]) -> Array:
+def exact_array(values: Sequence[object]) -> Array:
     """An array that holds these values exactly. NumPy alone makes floats of 1 and 2**63 + 1."""
     array = np.array(values)
     if array.dtype.kind != "f" or np.isnan(array).any() or array.tolist() == values:
@@ -71,8 +71,8 @@ def exact_array(values: list[Any]) -> Array:
     return np.array(values, np.uint64 if unsigned else object)
 
 
-def as_levels(distinct: Any) -> Array:
-    """The levels for a pandas index or array of distinct values."""
+def as_levels(distinct: Array) -> Array:
+    """The levels for some distinct values."""
     array = np.asarray(distinct)
     if array.dtype.kind in "biuf":
         return array if array.dtype.kind == "f" else exact_array(array.tolist())
@@ -100,7 +100,7 @@ def deduplicate(levels: Array, kind: str) -> Array:
     return np.array(sorted(spellings.values()), object)
 
 
-def positions(distinct: Any, levels: Array) -> Array:
+def positions(distinct: Array, levels: Array) -> Array:
     """Where each distinct value is among the levels, which may be in any order, or else -1."""
     if is_text(levels):
         return _positions_in_text(distinct.tolist(), levels.tolist())
@@ -118,7 +118,7 @@ def positions(distinct: Any, levels: Array) -> Array:
     return _find(seen.tolist(), levels.tolist())
 
 
-def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
+def _positions_in_text(values: list[object], levels: list[str]) -> Array:
     found = _find(texts_of(values), levels)
     (lost,) = np.nonzero(found < 0)
     if not len(lost):
@@ -136,13 +136,13 @@ def _positions_in_text(values: list[Any], levels: list[str]) -> Array:
     return found
 
 
-def _find(keys: Iterable[Any], among: Iterable[Any]) -> Array:
+def _find(keys: Iterable[object], among: Iterable[object]) -> Array:
     """Python's equality is exact between integers, floats and booleans. pandas' is not."""
     places = dict(zip(among, count()))
     return np.fromiter(map(places.get, keys, repeat(-1)), np.intp)
 
 
-def _narrowest(floats: Sequence[Array]) -> np.dtype[Any]:
+def _narrowest(floats: Sequence[Array]) -> np.dtype[np.floating]:
     return min((array.dtype for array in floats), key=lambda dtype: dtype.itemsize)
 
 
@@ -153,7 +153,7 @@ def texts_of(values: list[Any]) -> list[str]:
     return [v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v) for v in values]
 
 
-def _parse(text: str, decimal: bool = False) -> Any:
+def _parse(text: str, decimal: bool = False) -> object:
     """The date, interval or (if asked) decimal that the text spells, or else the text."""
     if decimal and _NUMBER.fullmatch(text):
         return Decimal(text)
@@ -168,7 +168,7 @@ def _parse(text: str, decimal: bool = False) -> Any:
     return text
 
 
-def _edge(text: str) -> Any:
+def _edge(text: str) -> object:
     if not _NUMBER.fullmatch(text):
         return _parse(text)
     # A float32 edge is printed with the digits that widening gave it.

@@ -1,6 +1,6 @@
 """TableEncoder."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_container, set_output
@@ -73,7 +74,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
            [ 1.,  0.,  1.]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[dict[str, list[object]]] = {
         "min_frequency": [
             Interval(Integral, 1, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="neither"),
@@ -92,7 +93,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         min_frequency: float | None = None,
         max_categories: int | None = 10_000,
         drop: str | None = None,
-        text: str | Sequence[Any] | None = None,
+        text: str | Sequence[Hashable] | None = None,
         n_text_features: int = 2**18,
     ) -> None:
         self.min_frequency = min_frequency
@@ -146,7 +147,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
             return _as_polars(encode, self.get_feature_names_out(), table)
         return _as_frame(encode, self.get_feature_names_out(), table)
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
         """A name for each feature, such as "age", "age_missing" or "town_Ayr"."""
         inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         pairs = zip(self._encoding.columns, inputs, strict=True)
@@ -162,7 +163,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         if len(self._encoding.columns) != self.n_features_in_:
             raise ValueError("the encoding does not match n_features_in_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -177,7 +178,7 @@ def _checked_container(container: str | None) -> str | None:
     return container
 
 
-def _positions(wanted: Any, X: Data, width: int) -> list[int]:
+def _positions(wanted: str | Sequence[Hashable] | None, X: Data, width: int) -> list[int]:
     """Where the columns of `text` are. A label comes before a position."""
     labels = list(X.columns) if is_frame(X) else []
     found = []

@@ -60,7 +60,7 @@ def outcome(function, X):
 def assert_as_by_the_full_checks(function, X):
     quick = outcome(function, X)
     with (
-        mock.patch.object(few_rows, "MAX_ROWS", 0),
+        mock.patch.object(few_rows, "FEW_ROWS", 0),
         mock.patch("daskml_cocoa.data.columns.read.FEW_ROWS", 0),
     ):
         assert quick == outcome(function, X)

@@ -33,7 +33,7 @@ _INFERRED = {
 
 class Numbers(NamedTuple):
     values: Array  # NaN if missing; float32 if that holds the column's type exactly
-    dtype: np.dtype[Any]  # as they were stored
+    dtype: np.dtype[np.generic]  # as they were stored
 
 
 @dataclass(frozen=True)

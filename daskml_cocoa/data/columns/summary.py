@@ -1,5 +1,6 @@
 """What a part of a column holds, in a form that merges with that of any other part."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -100,9 +101,19 @@ class ColumnSummary:
         return self.counts.total() == self.n_labelled
 
     def abridged(self) -> "ColumnSummary":
-        """Without the counts of text that looks like dates, amounts or prose, which are bulky."""
-        bulky = len(self.counts) > _BULKY and self.spelling.examples.keys() & _SELDOM_LEVELS
+        """Without bulky counts that may not be needed, or that would grow with the table."""
+        doubtful = self.spelling.examples.keys() & _SELDOM_LEVELS
+        bulky = len(self.counts) > max(_BULKY, 0 if doubtful else self.n_labelled / 2)
         return replace(self, counts=Counter()) if bulky else self
+
+    def split_counts(self, n_buckets: int) -> list[Counter[Any]]:
+        """The counts, dealt among buckets. A level goes to the same one in every process."""
+        buckets = [Counter[Any]() for _ in range(n_buckets)]
+        for level, count in self.counts.items():
+            text = isinstance(level, str)  # whose own hash differs between processes
+            code = zlib.crc32(level.encode(errors="replace")) if text else hash(level)
+            buckets[code % n_buckets][level] = count
+        return buckets
 
     def meaning(self, label: str) -> str | None:
         """What the whole column holds, or None if it has no values.

@@ -42,8 +42,8 @@ class EncodeRows:
                 (entries if values.ndim == 1 else blocks).append((start + feature, values))
         shape = n_rows, encoding.starts[-1]
         matrix = (_dense if encoding.dense else _sparse)(entries, shape, encoding.dtype)
-        for start, block in blocks:
-            placed = (block.data, block.indices + start, block.indptr)
+        for first, block in blocks:
+            placed = (block.data, block.indices + first, block.indptr)
             matrix = matrix + sp.csr_array(placed, shape, encoding.dtype)
         return matrix
 

@@ -1,6 +1,5 @@
 """The summaries of all of a table's columns, and how workers share out the counting of levels."""
 
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,18 +47,9 @@ def merge(*parts: TableSummary) -> TableSummary:
 
 
 def split_levels(n_buckets: int, summary: TableSummary) -> list[TableSummary]:
-    """Copies of a summary among which its levels are dealt, each always to the same one."""
-    buckets = [[Counter[Any]() for _ in summary.columns] for _ in range(n_buckets)]
-    for index, column in enumerate(summary.columns):
-        for level, count in column.counts.items():
-            # Python's hash of a string differs between processes, but not that of a number.
-            code = (
-                zlib.crc32(level.encode(errors="replace"))
-                if isinstance(level, str)
-                else hash(level)
-            )
-            buckets[code % n_buckets][index][level] = count
-    return [summary.with_counts(counts) for counts in buckets]
+    """Copies of a summary among which its levels are dealt."""
+    dealt = [column.split_counts(n_buckets) for column in summary.columns]
+    return [summary.with_counts(counts) for counts in zip(*dealt, strict=True)]
 
 
 def join_levels(*buckets: TableSummary) -> TableSummary:

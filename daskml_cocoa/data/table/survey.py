@@ -5,7 +5,6 @@ import operator
 import uuid
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import dask
 from dask.highlevelgraph import HighLevelGraph
@@ -29,9 +28,9 @@ def survey(X: Data, rules: Rules) -> Encoding:
     if not dask.is_dask_collection(X):
         return rules.learn(summarise([X]))
     name, bands = f"survey-{uuid.uuid4().hex}", bands_of(X, prune=True)
-    tasks: dict[Any, Task] = {}
+    tasks: dict[tuple[str, int], Task] = {}
 
-    def add(function: Callable[..., Any], *args: Any) -> TaskRef:
+    def add(function: Callable[..., object], *args: object) -> TaskRef:
         key = (name, len(tasks))
         tasks[key] = Task(key, _passing_refusals, function, *args)
         return TaskRef(key)
@@ -59,7 +58,7 @@ def survey(X: Data, rules: Rules) -> Encoding:
     return learned
 
 
-def _passing_refusals(function: Callable[..., Any], *args: Any) -> Any:
+def _passing_refusals(function: Callable[..., object], *args: object) -> object:
     """Hand a refusal on as a value, so that the client raises it and no task fails."""
     for arg in args:
         if isinstance(arg, Exception):

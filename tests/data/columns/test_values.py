@@ -104,7 +104,9 @@ def test_to_trees_infinity_is_the_largest_value(container, method):
     assert model.evals_result_["validation_0"]["rmse"][-1] < 0.01
 
 
-def test_the_trees_pool_the_rarest_of_too_many_levels():
+@pytest.mark.parametrize("at_once", [30_000, 100_000])
+def test_the_trees_pool_the_rarest_of_too_many_levels(at_once, monkeypatch):
+    monkeypatch.setattr("daskml_cocoa.data.inference._COUNTED_AT_ONCE", at_once)
     X = table([*(f"id{number}" for number in range(66_000)), *["y", "z"] * 500])
     y = np.r_[np.zeros(66_000), [5, -5] * 500]
     model = GBDTRegressor(n_estimators=3, learning_rate=1, max_depth=2).fit(dd.from_pandas(X, 3), y)
@@ -127,6 +129,11 @@ def test_what_is_unseen_has_the_price_that_it_has_without_drop(drop, tmp_path):
     expected = make_pipeline(TableEncoder(), Ridge(1e-8)).fit(X, y).predict(later)
     save_model(make_pipeline(TableEncoder(drop=drop), Ridge(1e-8)).fit(X, y), tmp_path / "model")
     assert_allclose(load_model(tmp_path / "model").predict(later), expected, atol=1e-3)
+
+
+def test_a_dense_result_has_the_average_level_too():
+    encoder = TableEncoder(drop="first").fit(table(["a", "b"]))
+    assert encoder.transform(table(["a", "b", "new"])).tolist() == [[0], [1], [0.5]]
 
 
 @pytest.mark.parametrize("n_partitions", [1, 20])
