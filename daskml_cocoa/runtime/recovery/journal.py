@@ -6,14 +6,19 @@ disk, because a cluster's jobs often expire together.
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from daskml_cocoa._files import spool
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.calls import Call
+from daskml_cocoa.runtime.cluster.connection import logger
 from daskml_cocoa.runtime.constants import Constants
+
+from .log import Log
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -34,7 +39,7 @@ _DISK_SECONDS = 60.0
 class _Mark:
     """Where a snapshot stands among the calls."""
 
-    offset: int = 0  # in the log
+    position: int = 0  # in the log
     prepares: int = 0
     seconds_since: float = 0.0  # of work
     cost: float = 0.0  # in seconds
@@ -45,16 +50,15 @@ class Journal:
         self.rebuild_seconds = 0.0
         self._constants = constants
         self._prepares: list[Array] = []
-        self._log = spool()  # since the snapshot on disk
+        self._log = Log()  # since the snapshot on disk
         self._file: IO[bytes] | None = None
         self._replicas: list[list[Future]] = []
         self._disk, self._peers = _Mark(), _Mark()
 
     def record(self, call: Call, seconds: float, loading: bool) -> None:
+        self._log.append((payload := self._constants.payload(call)).tobytes())
         if call.kind == "prepare":
-            self._prepares.append(self._constants.payload(call))
-        self._log.seek(0, 2)
-        self._constants.dump(call, self._log)
+            self._prepares.append(payload)
         if loading:
             self.rebuild_seconds += seconds
         else:
@@ -77,15 +81,37 @@ class Journal:
             return
         began = time.monotonic()
         disk_due = self._disk.seconds_since > max(_DISK_SECONDS, _SNAPSHOT_RATIO * self._disk.cost)
-        if not disk_due and (replicas := replicate()):
+        on_disk, on_peers = partial(self._save, save), partial(self._replicate, replicate)
+        first, otherwise = (on_disk, on_peers) if disk_due else (on_peers, on_disk)
+        if not (first() or otherwise()):  # then the log goes on growing
+            self._peers.seconds_since = 0.0
+        self._peers.cost = time.monotonic() - began
+
+    def _replicate(self, replicate: Callable[[], "list[list[Future]] | None"]) -> bool:
+        if replicas := replicate():
             self._drop_replicas()
             self._replicas = replicas
-            self._peers = _Mark(self._log.seek(0, 2), len(self._prepares))
-        else:
-            save(file := spool())
-            self.start_from(file)
-            self._disk.cost = time.monotonic() - began
-        self._peers.cost = time.monotonic() - began
+            self._peers = _Mark(len(self._log), len(self._prepares))
+        return bool(replicas)
+
+    def _save(self, save: Callable[[IO[bytes]], None]) -> bool:
+        began, file = time.monotonic(), spool()
+        try:
+            save(file)
+            file.flush()
+        except OSError as error:
+            logger.warning(
+                "Cannot keep a snapshot in the client's temporary folder: %s. The fit goes on, but "
+                "losing all its workers at once would repeat more of it.",
+                error,
+            )
+            with suppress(OSError):  # it has bytes left to write
+                file.close()
+            self._disk.seconds_since = 0.0
+            return False
+        self.start_from(file)
+        self._disk.cost = time.monotonic() - began
+        return True
 
     def start_from(self, file: IO[bytes]) -> None:
         """Make this the snapshot on disk. The file is the journal's from now on."""
@@ -93,8 +119,8 @@ class Journal:
         if self._file:
             self._file.close()
         self._file = file
-        self._log.seek(0)
-        self._log.truncate()
+        self._log.close()
+        self._log = Log()
         self._disk, self._peers = (_Mark(0, len(self._prepares)) for _ in range(2))
 
     def replay(self, backend: "ClusterBackend") -> None:
@@ -110,20 +136,14 @@ class Journal:
             backend.restore(self._file)
         if self._replicas and not on_peers:  # peers go together here, so do not count on them
             self._disk.seconds_since = math.inf
-        for call in self._calls(mark.offset):
-            backend.run(call)
+        for entry in self._log.since(mark.position):
+            backend.run(self._constants.read_payload(entry))
 
     def close(self) -> None:
         self._drop_replicas()
         self._log.close()
         if self._file:
             self._file.close()
-
-    def _calls(self, offset: int) -> Iterator[Call]:
-        end = self._log.seek(0, 2)
-        self._log.seek(offset)
-        while self._log.tell() < end:
-            yield self._constants.load(self._log)
 
     def _drop_replicas(self) -> None:
         from daskml_cocoa.runtime.cluster.session import release  # imports distributed
