@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from . import _pickles, _sklearn  # noqa: F401
 from ._lazy import exports
 
+__version__ = "0.4.0"
+
 if TYPE_CHECKING:
     from .data.indexing.indexable import indexable
     from .estimators.gbdt import GBDTClassifier, GBDTRanker, GBDTRegressor

@@ -40,6 +40,8 @@ class Kernel(Protocol):
     py_func: Callable[..., object]
     targetoptions: dict[str, object]
 
+    def __hash__(self) -> int: ...
+
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -128,7 +130,7 @@ def cached(compilable: Compilable, function: Callable[..., object]) -> Compilabl
     """Have numba's wrapper of this function keep on disk what it compiles."""
     # No folder is writable, as is common on HPC, or the function's module or source is not here.
     with suppress(RuntimeError, KeyError, AttributeError, OSError):
-        compilable._cache = _Cache(function)
+        vars(compilable)["_cache"] = _Cache(function)
     return compilable
 
 

@@ -1,4 +1,5 @@
 import gc
+import logging
 import sys
 import zlib
 
@@ -59,6 +60,27 @@ def _send_test_functions_by_value(request):
         and module.__name__ in sys.modules
     ):
         cloudpickle.register_pickle_by_value(module)
+
+
+class Log(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.WARNING)
+        self.records = []
+
+    def emit(self, record):
+        self.records.append(record)
+
+    @property
+    def text(self):
+        return "\n".join(record.getMessage() for record in self.records)
+
+
+@pytest.fixture
+def log():
+    """What the package logs. A quiet cluster that starts in a test would silence `caplog`."""
+    logging.getLogger("daskml_cocoa").addHandler(handler := Log())
+    yield handler
+    logging.getLogger("daskml_cocoa").removeHandler(handler)
 
 
 @pytest.fixture(scope="session")

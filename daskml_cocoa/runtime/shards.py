@@ -191,7 +191,7 @@ class Shards(TeamCalls):
         from .cluster.backend import ClusterBackend  # imports distributed
 
         if self._lost:
-            self.blocks.session.recover_spilled()
+            self.blocks.session.recover_input()
         self._backend = backend = ClusterBackend(self.blocks, self._seed, self._constants)
         self._journal.replay(backend)
         self._looked_for_joiners = time.monotonic()

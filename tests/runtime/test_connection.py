@@ -69,7 +69,7 @@ def test_a_table_whose_client_is_closed_says_so(client):
 
 
 def test_a_frozen_worker_is_named_and_the_fit_goes_on_when_it_thaws(client, monkeypatch, caplog):
-    monkeypatch.setattr("daskml_cocoa.runtime.cluster.connection._SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.health._SILENCE_SECONDS", 1.5)
     caplog.set_level("WARNING", "daskml_cocoa")
     twin = MODELS["dual"]().fit(X, y)
     address, pid = worker_pids(client).popitem()

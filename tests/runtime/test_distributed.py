@@ -5,6 +5,7 @@ import asyncio
 from distributed import Client, get_worker
 
 from daskml_cocoa.runtime import _distributed as private
+from daskml_cocoa.runtime.cluster.connection import WorkerInfo
 from tests.clusters import eventually, local_cluster
 
 
@@ -15,6 +16,7 @@ def test_the_scheduler_answers_what_we_ask(client):
     assert ask("ncores") == ask("ncores_running") == client.nthreads()
     address, worker = ask("identity", n_workers=-1)["workers"].popitem()
     assert worker["last_seen"] > 0
+    assert worker.keys() >= WorkerInfo.__annotations__.keys()
     assert "add-worker" in [event["action"] for _, event in ask("events", topic=address)]
 
 
@@ -34,6 +36,13 @@ def test_a_worker_knows_its_memory_and_a_cluster_its_adaptive(client):
     assert private.adaptive_of(client) is None
     with local_cluster(0) as cluster, Client(cluster, set_as_default=False) as other:
         assert cluster.adapt(maximum=0) is private.adaptive_of(other)
+
+
+def test_a_worker_knows_its_address_and_whom_it_fetches_from(client):
+    found = client.run(lambda dask_worker: private.address_of(dask_worker))
+    assert list(found) == list(found.values())
+    assert not any(client.run(lambda dask_worker: private.fetching_from(dask_worker)).values())
+    assert private.restarts(client) == 0
 
 
 def test_workers_call_handlers_and_take_connections_over(client):
@@ -61,7 +70,7 @@ def test_an_actor_answers_the_client_and_every_worker(client):
     async def call(home, key, dask_worker):
         return await private.call_actor(dask_worker, home, key, "double", 4)
 
-    actor = client.submit(Doubler, actor=True).result()
-    home = private.actor_home(actor)
+    actor = (future := client.submit(Doubler, actor=True)).result()
+    (home,) = client.who_has([future])[actor.key]
     assert private.submit(client, call(home, actor.key, client)).result() == 8
     assert list(client.run(call, home, actor.key).values()) == [8, 8]

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from pathlib import Path
 
 import dask.array as da
@@ -11,6 +12,7 @@ import pandas as pd
 import psutil
 import pytest
 import scipy.sparse as sp
+from distributed import Future
 
 from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, Ridge
 from daskml_cocoa.data import Dataset
@@ -153,3 +155,23 @@ def test_data_larger_than_the_workers_pauses_none_and_what_cannot_fit_is_refused
         events = [event for _, event in client.get_events(address)]
         assert worker_pids(client) == pids
         assert "paused" not in [event.get("status") for event in events]
+
+
+def test_blocks_outlive_their_workers_copy_of_a_chunks_handle(full):
+    def total(shard):
+        return shard.block.X.sum()
+
+    def drop_originals(homes, dask_scheduler):
+        for key, home in homes.items():
+            dask_scheduler.request_remove_replicas(home, [key], stimulus_id="test")
+
+    with Dataset(X) as data, Shards(data.row_blocks()) as shards:
+        expected = shards.map(total)
+        handles = [Future(key, full) for key in full.who_has() if str(key).startswith("chunk-")]
+        homes = {handle.key: handle.result().address for handle in handles}
+        assert len(homes) == 8
+        full.replicate(handles)
+        full.run_on_scheduler(drop_originals, homes)
+        eventually(lambda: all(at not in full.who_has()[key] for key, at in homes.items()))
+        time.sleep(0.5)  # in which a worker would close the file
+        assert shards.map(total) == expected

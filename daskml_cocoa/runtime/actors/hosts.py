@@ -10,11 +10,12 @@ from queue import Empty, SimpleQueue
 from typing import TypeAlias, TypeVar
 
 import cloudpickle
+import dask
 from dask import compute, is_dask_collection
 from distributed import Future, secede
 
-from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.cluster.session import Session, release
+from daskml_cocoa.runtime.shard import StateLost
 
 from .actor import Actor, Address, Caller, local_actors
 
@@ -61,21 +62,24 @@ class Hosts:
                 address = _new_address(at)
                 recipe = cloudpickle.dumps(build)
                 futures.append(submit(recipe, address, key=address.key, workers=[at]))
-            started = [
-                Address(_distributed.actor_home(at), at.key) for at in self._session.gather(futures)
-            ]
+            self._session.gather(futures)
+            homes = self._client.who_has(futures)  # an Actor knows only where its worker listens
+            if not all(homes.get(future.key) for future in futures):
+                raise StateLost("an Actor's worker has left")
         except BaseException as error:
             release(futures)
-            if "Worker holding Actor was lost" in str(error):  # Dask has no type for this
+            # Dask has no type for its own report of this.
+            if isinstance(error, StateLost) or "Worker holding Actor was lost" in str(error):
                 return None
             raise
+        started = [Address(homes[future.key][0], future.key) for future in futures]
         self._futures.update(zip(started, futures, strict=True))
         return started
 
     def check(self) -> None:
         """Raise if the client is closed. Call it while waiting: it also names frozen workers."""
         self._session.connection.check()
-        self._session.connection.report_silent_workers()
+        self._session.health.look(waited=0)
 
     def is_lost(self, address: Address) -> bool:
         """Whether the scheduler has reported the Actor's death. This sends no message."""
@@ -131,12 +135,10 @@ class Hosts:
                 item = self._client.compute(item)
             # A seceded task weighs nothing, so unless data draws them apart all go to one worker.
             home = [workers[position * len(workers) // len(items)]]
-            hint = (
-                {} if isinstance(item, Future) else {"workers": home, "allow_other_workers": True}
-            )
-            tasks.append(
-                self._client.submit(_seceded, function, position, item, pure=False, **hint)
-            )
+            where = workers if isinstance(item, Future) else home
+            # All must run at once, so none may hold a resource that another waits for.
+            with dask.annotate(workers=where, allow_other_workers=True, resources={}):
+                tasks.append(self._client.submit(_seceded, function, position, item, pure=False))
         return tasks
 
 

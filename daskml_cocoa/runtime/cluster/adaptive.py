@@ -7,15 +7,16 @@ alone the cluster would never grow, nor replace a worker that leaves.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+
+from distributed.deploy import Adaptive
 
 _lock = threading.Lock()
 # For each `Adaptive` in use: the user's minimum, and then what each fit has asked for.
-_minimums: dict[Any, list[int]] = {}
+_minimums: dict[Adaptive, list[int]] = {}
 
 
 @contextmanager
-def raised_minimum(adaptive: Any, n_workers: int) -> Iterator[None]:
+def raised_minimum(adaptive: Adaptive, n_workers: int) -> Iterator[None]:
     wanted = min(n_workers, adaptive.maximum)
     with _lock:
         asked = _minimums.setdefault(adaptive, [adaptive.minimum])

@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from itertools import chain, count
@@ -21,11 +21,11 @@ from daskml_cocoa.runtime.recovery import snapshot
 from daskml_cocoa.runtime.shard import StateLost, StatePiece
 
 from . import stepping, tasks
-from .loading import Group, Loader
+from .loading import Group, Load, Loader
 from .placement import split_evenly
 from .plugin import TaskSpec, anchor
 from .session import release
-from .submission import PinnedGraph, map_pinned
+from .submission import PinnedGraph, Source, map_pinned
 
 # Messages need no tree while they are this few, or known to add up to this little.
 _DIRECT_MESSAGES = 2
@@ -85,7 +85,7 @@ class ClusterBackend:
                 if last:
                     break
 
-    def restore(self, file: IO[Any]) -> None:
+    def restore(self, file: IO[bytes]) -> None:
         if self._step == 0:
             self._open()
         for group in self._teams:
@@ -99,7 +99,7 @@ class ClusterBackend:
         if (size := len(self._addresses)) == 1 or self._step == 0:
             return None
         graph = PinnedGraph(self._addresses)
-        copies: list[Any] = []
+        copies: list[Source] = []
         ranks = {address: rank for rank, address in enumerate(self._addresses)}
         for index, home in enumerate(self._homes):
             # Two tasks, since Dask may drop a result that two workers have from either of them.
@@ -146,7 +146,7 @@ class ClusterBackend:
                 own = [[loads[index] for index in group] for group in groups]
                 self._on_each(tasks.build_blocks, "load", groups, own)
 
-    def _map(self, call: Call, payload: Array, made: list[Any]) -> list[tasks.Reply]:
+    def _map(self, call: Call, payload: Array, made: list[Source]) -> list[tasks.Reply]:
         """The client sends the call, and takes the result."""
         solves = self._submit_solves(call.name, self._broadcast(payload, made), made)
         graph = PinnedGraph(self._addresses)
@@ -160,7 +160,7 @@ class ClusterBackend:
         self._step += 1
         return replies
 
-    def _in_team(self, call: Call, payload: Array, made: list[Any]) -> list[tasks.Reply]:
+    def _in_team(self, call: Call, payload: Array, made: list[Source]) -> list[tasks.Reply]:
         size = len(self._addresses)
         if call.kind == "lead":  # which only the leader reads
             made.append(first := self._session.ship(payload, len(payload), self._addresses[0]))
@@ -174,7 +174,7 @@ class ClusterBackend:
         self._step += 1
         return replies
 
-    def _lead_by_tasks(self, call: Call, payload: Array, made: list[Any]) -> list[tasks.Reply]:
+    def _lead_by_tasks(self, call: Call, payload: Array, made: list[Source]) -> list[tasks.Reply]:
         """Submit each round's tasks while the one before still runs.
 
         They read their call from a future, so the client need not know it. Those that come after
@@ -205,7 +205,7 @@ class ClusterBackend:
             del made[: len(earlier)]
 
     def _submit_step(
-        self, graph: PinnedGraph, step: Any, spec: TaskSpec, name: str, made: list[Any]
+        self, graph: PinnedGraph, step: Source, spec: TaskSpec, name: str, made: list[Source]
     ) -> list[Future]:
         """Futures of the step's status, and of where each rank reads the call that it makes."""
         sources = graph.broadcast(step, self._needs_tree(name))
@@ -216,7 +216,9 @@ class ClusterBackend:
         )
         return futures
 
-    def _submit_solves(self, name: str, sources: list[Any], made: list[Any]) -> list[list[Future]]:
+    def _submit_solves(
+        self, name: str, sources: list[Source], made: list[Source]
+    ) -> list[list[Future]]:
         """Each rank's futures of the call's results on its blocks."""
         groups = list(chain.from_iterable(self._groups))
         payloads = [at for at, own in zip(sources, self._groups, strict=True) for _ in own]
@@ -232,7 +234,7 @@ class ClusterBackend:
         expected = sum(map(len, self._groups)) * self._largest_message.get(name, _DIRECT_BYTES)
         return self._n_partials > _DIRECT_MESSAGES and expected > _DIRECT_BYTES
 
-    def _broadcast(self, payload: Array, made: list[Any]) -> list[Any]:
+    def _broadcast(self, payload: Array, made: list[Source]) -> list[Source]:
         """What each rank reads a payload of the client's from. The scheduler handles one copy."""
         copies, first = sum(map(len, self._groups)), self._addresses[0]
         self.bytes += len(payload) * len(self._addresses)
@@ -244,7 +246,7 @@ class ClusterBackend:
         made += (sources := graph.submit(self._client, graph.broadcast(made[-1], tree=True)))
         return sources
 
-    def _loads(self, groups: list[Group], made: list[Any]) -> list[list[Any]]:
+    def _loads(self, groups: list[Group], made: list[Source]) -> list[list[Load]]:
         """The first call builds the blocks, unless that takes several waves."""
         first = self._step == 0 and not self._loader.waves
         loads = self._loader.loads(self._teams, made) if first else None
@@ -252,10 +254,15 @@ class ClusterBackend:
 
     def _spec(self, group: Group) -> TaskSpec:
         key = self._anchors[self._homes[group[0]]].key
-        return TaskSpec(self._run_id, key, self._step, group, len(self._homes), self._seed)
+        place = self._session.id, self._run_id, key
+        return TaskSpec(*place, self._step, group, len(self._homes), self._seed)
 
     def _pinned(
-        self, task: Callable[..., Any], name: str, groups: list[Group], *columns: Any
+        self,
+        task: Callable[..., object],
+        name: str,
+        groups: list[Group],
+        *columns: Iterable[object],
     ) -> list[Future]:
         """Map `task(spec, *row)` over groups of shards, each on the worker that has them."""
         homes = [self._homes[group[0]] for group in groups]
@@ -267,9 +274,9 @@ class ClusterBackend:
             return self._session.gather(made, watch or self._watch)
 
     @contextmanager
-    def _tasks(self) -> Iterator[list[Any]]:
+    def _tasks(self) -> Iterator[list[Source]]:
         """A list for futures to release afterwards. Failures of a lost worker become StateLost."""
-        made: list[Any] = []
+        made: list[Source] = []
         self._stalled_since = None
         try:
             yield made

@@ -5,9 +5,9 @@ holds only its place.
 """
 
 import pickle
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import numpy as np
@@ -20,34 +20,38 @@ from daskml_cocoa.runtime.shard import StateLost
 from .memory import CHUNK_SHARE, has_room
 from .plugin import ShardsPlugin, current_plugin
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class SpilledChunk:
+    worker: Hashable  # its name, which unlike its address is the same to the scheduler
     address: str
     file: str
     position: int
     digest: bytes
 
 
-def hold_chunk(session_id: str, chunk: Any) -> Any:
+def hold_chunk(session_id: str, chunk: T) -> T | SpilledChunk:
     """The task that takes over from the last one of the user's graph."""
     worker = get_worker()
     if has_room(worker, CHUNK_SHARE):
         return chunk
     name, file = current_plugin().chunk_file(session_id, worker.get_current_task())
-    return SpilledChunk(worker.address, name, file.append(chunk), digest(chunk))
+    home = worker.name, _distributed.address_of(worker)
+    return SpilledChunk(*home, name, file.append(chunk), digest(chunk))
 
 
-def digest_of(held: Any) -> bytes:
+def digest_of(held: object) -> bytes:
     return held.digest if isinstance(held, SpilledChunk) else digest(held)
 
 
 def read_chunk(
-    function: Callable[[Any], Any],
+    function: Callable[[Any], T],
     expected: Expected | None,
-    held: Any,
+    held: object,
     plugin: ShardsPlugin | None = None,
-) -> Any:
+) -> T:
     """`function` of a chunk, unless it has changed. One on disk is read by the worker there.
 
     The plugin is needed only outside the task's own thread.
@@ -57,7 +61,7 @@ def read_chunk(
     if not isinstance(held, SpilledChunk):
         return function(held)
     plugin = plugin or current_plugin()
-    if held.address == (worker := plugin.worker).address:
+    if held.address == _distributed.address_of(worker := plugin.worker):
         return _read_here(function, held, plugin)
     request = cloudpickle.dumps((_read_here, function, held))
     try:
@@ -67,20 +71,22 @@ def read_chunk(
         raise StateLost(f"cannot read a chunk from worker {held.address}") from error
 
 
-def is_readable(workers: Container[str], held: Any) -> bool:
+def is_readable(names: Container[Hashable], held: object) -> bool:
     """Dask keeps a future alive when its worker retires, but the file that it names is gone."""
     if not isinstance(held, SpilledChunk):
         return True
     try:
-        return held.address in workers and read_chunk(lambda _: True, None, held)
+        return held.worker in names and read_chunk(lambda _: True, None, held)
     except StateLost:
         return False
 
 
-def _read_here(function: Callable[[Any], Any], held: SpilledChunk, plugin: ShardsPlugin) -> Any:
+def _read_here(function: Callable[[Any], T], held: SpilledChunk, plugin: ShardsPlugin) -> T:
     file = plugin.chunk_files.get(held.file)
     if file is None:
         raise StateLost(f"a chunk is no longer on the disk of worker {held.address}")
     result = function(file.lazily(held.position))
     # A few columns of each row would keep every page of the chunk mapped.
-    return result.copy("K") if isinstance(result, np.ndarray) and not result.flags.forc else result
+    if isinstance(result, np.ndarray) and not result.flags.forc:
+        return cast(T, result.copy("K"))
+    return result

@@ -1,43 +1,57 @@
-"""Waiting on a Dask client, such that no wait is blind to a closed client or a frozen worker."""
+"""Waiting on a Dask client, such that no wait is blind to its being closed."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from concurrent import futures as threads
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from daskml_cocoa.runtime import _distributed
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+
 logger = logging.getLogger("daskml_cocoa")
 
-_POLL_SECONDS = 0.25
-# A worker is reported once the scheduler has not heard from it for this long.
-_SILENCE_SECONDS = 10.0
+POLL_SECONDS = 0.25
+# What holds the work up is logged again this often, so that no such wait is silent for 30 s.
+_REMINDER_SECONDS = 20.0
 
 
 class ClientClosed(RuntimeError):
     """The client that the work began on is no longer connected."""
 
 
-class Connection:
-    """A client, or None, and what has been said about its workers."""
+class WorkerInfo(TypedDict):
+    """What we read of the scheduler's description of a worker."""
 
-    def __init__(self, client: Any) -> None:
+    name: Hashable
+    host: str
+    status: str
+    resources: dict[str, float]
+    memory_limit: int | None
+    last_seen: float
+
+
+class Connection:
+    """A client, or None, and what has been logged about its cluster."""
+
+    def __init__(self, client: "Client | None") -> None:
         if client is not None and client.asynchronous:
             raise RuntimeError(
                 "The current Dask client is asynchronous, and this call would block its event "
                 "loop. Use a Client without asynchronous=True, or make the call on another "
                 "thread: `await asyncio.to_thread(model.fit, X, y)`."
             )
-        self._client = client
-        self._heartbeats: dict[str, tuple[float, float]] = {}  # the latest, and when we saw it
-        self._reported: set[tuple[str, float]] = set()
-        self._listened = time.monotonic()
+        self.client: Client = client
+        self._notified: dict[Hashable, float] = {}
 
     def check(self) -> None:
-        if self._client is not None and self._client.status in ("closing", "closed"):
+        if self.client is not None and self.client.status in ("closing", "closed"):
             raise ClientClosed(
                 "The Dask client was closed, or lost its scheduler, while it was in use. Keep it "
                 "open until the work ends. With `checkpoint_dir`, a fit resumes on a new client."
@@ -55,45 +69,44 @@ class Connection:
             self.check()
             raise
 
-    def wait(self, request: Callable[[], Awaitable[Any]], watch: Callable[[], Any]) -> Any:
-        """Await `request()` on the client's loop, calling `watch` now and then."""
+    def start(self, request: Callable[[], Awaitable[T]]) -> threads.Future[T]:
+        """Have the client's loop await `request()`."""
 
-        async def send() -> Any:
+        async def send() -> T:
             return await request()
 
         with self.explaining():
-            reply = _distributed.submit(self._client, send())
-            while not threads.wait([reply], _POLL_SECONDS).done:
+            return _distributed.submit(self.client, send())
+
+    def finish(self, reply: threads.Future[T], watch: Callable[[], object]) -> T:
+        """Wait for what was started, calling `watch` now and then."""
+        with self.explaining():
+            while not threads.wait([reply], POLL_SECONDS).done:
                 self.check()
                 watch()
             return reply.result()
 
-    def ask(self, question: str, **details: Any) -> Any:
-        """Call one of the scheduler's handlers."""
-        return self.wait(
-            lambda: _distributed.ask_scheduler(self._client, question, **details), self.check
-        )
+    def start_run(
+        self, addresses: list[str], function: Callable[..., object], *args: object
+    ) -> threads.Future[dict[str, object]]:
+        """Start `client.run`. A worker's answer may be an exception."""
+        options = {"workers": addresses, "on_error": "return", "asynchronous": True}
+        return self.start(lambda: self.client.run(function, *args, **options))
 
-    def report_silent_workers(self) -> None:
-        """Dask takes minutes to give up on a frozen worker, and tells the client nothing."""
+    def ask(self, question: str, **details: object) -> Any:
+        """Call one of the scheduler's handlers."""
+        reply = self.start(lambda: _distributed.ask_scheduler(self.client, question, **details))
+        return self.finish(reply, self.check)
+
+    def describe_workers(self) -> dict[str, WorkerInfo]:
+        return self.ask("identity", n_workers=-1)["workers"]
+
+    def notify(self, subject: Hashable, message: str) -> None:
+        """Log a lasting state of the cluster, unless it was logged a moment ago."""
         now = time.monotonic()
-        if self._client is None or now - self._listened < _SILENCE_SECONDS / 2:
-            return
-        self._listened = now
-        for address, worker in self.ask("identity", n_workers=-1)["workers"].items():
-            # The scheduler's clock may differ from ours, so only a change of its stamp counts.
-            stamp, since = self._heartbeats.get(address, (0.0, now))
-            if stamp != worker["last_seen"]:
-                self._heartbeats[address] = worker["last_seen"], now
-            elif now - since >= _SILENCE_SECONDS and (address, stamp) not in self._reported:
-                self._reported.add((address, stamp))
-                logger.warning(
-                    "Worker %s has been silent for %.0f s, and may be frozen. Work that needs it "
-                    "waits until it answers, you kill it, or Dask gives up on it "
-                    "(distributed.scheduler.worker-ttl).",
-                    address,
-                    now - since,
-                )
+        if subject not in self._notified or now - self._notified[subject] >= _REMINDER_SECONDS:
+            self._notified[subject] = now
+            logger.warning("%s", message)
 
 
 class Losses:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 from dask.sizeof import sizeof
@@ -28,13 +28,13 @@ from .session import RemoteChunk
 class Builder:
     """A recipe without its data, to be sent to where the chunks are."""
 
-    build: Callable[[list[Any]], Any]
+    build: Callable[[list[object]], object]
     cuts: list[Cut]
     expected: list[Expected | None]  # None for what the client sent, or another task checked
 
 
 Group: TypeAlias = tuple[int, ...]  # the blocks of one task
-Load: TypeAlias = tuple[Builder, list[Any]]
+Load: TypeAlias = tuple[Builder, list[object]]
 
 
 def build(plugin: ShardsPlugin, shard: Shard, load: Load) -> None:
@@ -77,7 +77,7 @@ class Loader:
             self.members.setdefault(address, []).append(index)
         self.waves = self._plan_waves(sizes, blocks.state_bytes)
 
-    def loads(self, groups: Iterable[Group], owned: list[Any]) -> dict[int, Load]:
+    def loads(self, groups: Iterable[Group], owned: list[object]) -> dict[int, Load]:
         """What tasks need to `build` these blocks. Release what is put in `owned` afterwards."""
         loads = {}
         for indices in groups:
@@ -106,10 +106,10 @@ class Loader:
     def _plan_waves(self, sizes: list[int], state_bytes: int) -> list[list[Group]]:
         if sum(sizes) + state_bytes < SMALL_BYTES:
             return []
-        known = self._session.connection.ask("identity", n_workers=-1)["workers"]
+        known = self._session.connection.describe_workers()
         by_worker = []
         for address, indices in self.members.items():
-            limit = known.get(address, {}).get("memory_limit") or math.inf
+            limit = (known[address]["memory_limit"] if address in known else None) or math.inf
             own = {index: sizes[index] for index in indices}
             state = state_bytes * sum(own.values()) // max(sum(sizes), 1)
             _check_room(max(own.values()), state, limit)
@@ -153,6 +153,6 @@ def _runs(sizes: dict[int, int], most_bytes: float, threads: int) -> Iterator[Gr
     yield tuple(run)
 
 
-def _sized(piece: Piece) -> tuple[Any, int]:
+def _sized(piece: Piece) -> tuple[object, int]:
     value = piece.cut(piece.source)
     return value, max(piece.nbytes, sizeof(value))  # text is larger before it is converted

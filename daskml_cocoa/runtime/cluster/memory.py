@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from typing import Any
+
+from distributed import Worker
 
 from daskml_cocoa.runtime import _distributed
 
@@ -22,7 +23,7 @@ _KEPT_BYTES, _LARGEST_REUSED = 32 << 20, 8 << 20
 _GLIBC_MMAP_THRESHOLD = 128 << 10
 
 
-def has_room(worker: Any, share: float) -> bool:
+def has_room(worker: Worker, share: float) -> bool:
     used, limit = _distributed.memory_use(worker)
     return not limit or used < share * limit
 

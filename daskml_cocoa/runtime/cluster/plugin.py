@@ -9,15 +9,17 @@ import asyncio
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
-from distributed import WorkerPlugin, get_worker
+from distributed import Worker, WorkerPlugin, get_worker
+from distributed.comm import Comm
 
+from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import _distributed
+from daskml_cocoa.runtime.blas import serial_pool
 from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.collectives.link import Mailbox, WorkerLink
 from daskml_cocoa.runtime.constants import Constants
@@ -35,6 +37,7 @@ _lock = threading.Lock()
 class TaskSpec(NamedTuple):
     """Which shards a task is for, and how many calls they must have seen."""
 
+    session_id: str
     run_id: str
     anchor: str
     step: int
@@ -46,23 +49,24 @@ class TaskSpec(NamedTuple):
 class WorkerRun:
     """One placement's shards on one worker."""
 
-    def __init__(self, worker: Any) -> None:
+    def __init__(self, worker: Worker, session_id: str) -> None:
+        self.session_id = session_id
         self.threads = threads = _distributed.count_threads(worker)
-        self.pool = ThreadPoolExecutor(threads)
+        self.pool = serial_pool(threads)
         room = partial(has_room, worker)
         self._spill = SpillFile(worker.local_directory, room, threads, BLOCK_SHARE)
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()
         self.stepper: Any = None
-        self.leaving: Iterator[Any] = iter(())  # a snapshot's batches
+        self.leaving: Iterator[tuple[int, object]] = iter(())  # a snapshot's batches
         self.arriving: dict[int, list[StatePiece]] = {}
         self._shards: dict[int, Shard] = {}
         self._steps: dict[int, int] = {}
         self._latest: tuple[int, Call] | None = None
         self._unpickling = threading.Lock()
 
-    def call(self, spec: TaskSpec, payload: Any) -> Call:
+    def call(self, spec: TaskSpec, payload: Array) -> Call:
         """One object for all of a call's tasks, so that blocks share the arguments they keep."""
         with self._unpickling:
             if self._latest is None or self._latest[0] != spec.step:
@@ -99,16 +103,16 @@ class ShardsPlugin(WorkerPlugin):
 
     name = "daskml_cocoa"
 
-    def setup(self, worker: Any) -> None:
+    def setup(self, worker: Worker) -> None:
         self.worker = worker
         self.runs: dict[str, WorkerRun] = {}
-        self.chunk_files: dict[str, DiskBlocks[Any]] = {}
-        self._chunk_keys: dict[str, tuple[str, list[Any]]] = {}  # a session's file, and its chunks
+        self.chunk_files: dict[str, DiskBlocks[object]] = {}
+        self._chunk_keys: dict[str, tuple[str, list[Hashable]]] = {}  # by session
         _distributed.add_handlers(
             worker, cocoa_deliver=self._deliver, cocoa_adopt=self._adopt, cocoa_read=self._read
         )
 
-    def teardown(self, worker: Any) -> None:
+    def teardown(self, worker: Worker) -> None:
         for run_id in list(self.runs):
             self._close_run(run_id)
         for session_id in list(self._chunk_keys):
@@ -117,27 +121,38 @@ class ShardsPlugin(WorkerPlugin):
     def open(self, spec: TaskSpec) -> WorkerRun:
         with _lock:
             if spec.run_id not in self.runs:
-                self.runs[spec.run_id] = WorkerRun(self.worker)
-                self._after([spec.anchor], partial(self._close_run, spec.run_id))
+                self.runs[spec.run_id] = WorkerRun(self.worker, spec.session_id)
+                self._after(
+                    lambda: self._holds([spec.anchor]), partial(self._close_run, spec.run_id)
+                )
                 reuse_freed_memory(True)
             return self.runs[spec.run_id]
 
-    def chunk_file(self, session_id: str, key: Any) -> tuple[str, DiskBlocks[Any]]:
-        """A session's file and its name. The chunks' tasks are its anchors."""
+    def chunk_file(self, session_id: str, key: Hashable) -> tuple[str, DiskBlocks[object]]:
+        """A session's file and its name.
+
+        It lasts while this worker has a chunk's task or the session's blocks. Dask may keep only
+        another worker's copy of the task's result, and the blocks are views of the file.
+        """
+
+        def in_use() -> bool:
+            runs = list(self.runs.values())
+            return self._holds(keys) or any(run.session_id == session_id for run in runs)
+
         with _lock:
             new = session_id not in self._chunk_keys
             name, keys = self._chunk_keys.setdefault(session_id, (uuid.uuid4().hex, []))
             keys.append(key)
             if new:
                 self.chunk_files[name] = DiskBlocks([self.worker.local_directory], compress=False)
-                self._after(keys, partial(self._close_file, session_id))
+                self._after(in_use, partial(self._close_file, session_id))
             return name, self.chunk_files[name]
 
-    def _deliver(self, run_id: str, rank: int, payload: Any) -> None:
+    def _deliver(self, run_id: str, rank: int, payload: object) -> None:
         if run_id in self.runs:
             self.runs[run_id].mailbox.of(rank).put(payload)
 
-    def _adopt(self, comm: Any, run_id: str, rank: int) -> None:
+    def _adopt(self, comm: Comm, run_id: str, rank: int) -> None:
         self._deliver(run_id, rank, _distributed.detach(comm))
 
     async def _read(self, request: bytes) -> bytes:
@@ -145,10 +160,13 @@ class ShardsPlugin(WorkerPlugin):
         read, *arguments = pickle.loads(request)
         return await asyncio.to_thread(lambda: cloudpickle.dumps(read(*arguments, self)))
 
-    def _after(self, anchors: list[Any], close: Callable[[], None]) -> None:
+    def _holds(self, keys: list[Hashable]) -> bool:
+        return any(_distributed.holds_task(self.worker, key) for key in keys)
+
+    def _after(self, in_use: Callable[[], bool], close: Callable[[], None]) -> None:
         async def wait_and_close() -> None:
             await asyncio.sleep(_ANCHOR_POLL_SECONDS)
-            while any(_distributed.holds_task(self.worker, key) for key in anchors):
+            while in_use():
                 await asyncio.sleep(_ANCHOR_POLL_SECONDS)
             close()
 
@@ -173,6 +191,12 @@ def current_plugin() -> ShardsPlugin:
         if ShardsPlugin.name not in worker.plugins:
             _distributed.submit(worker, worker.plugin_add(ShardsPlugin())).result()
     return worker.plugins[ShardsPlugin.name]
+
+
+def awaited_peers(worker: Worker) -> set[str]:
+    """The addresses of the workers that this one's teams are waiting for."""
+    runs = worker.plugins[ShardsPlugin.name].runs if ShardsPlugin.name in worker.plugins else {}
+    return {peer for run in list(runs.values()) if run.link for peer in run.link.awaited}
 
 
 def run_for(spec: TaskSpec) -> WorkerRun:

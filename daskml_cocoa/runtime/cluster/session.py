@@ -1,20 +1,23 @@
 """The current client, if there is one, and the futures that a fit has made on it."""
 
 import asyncio
+import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent import futures as threads
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import dask
 import dask.threaded
 import numpy as np
 from dask.base import named_schedulers
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
 from daskml_cocoa._typing import Array
@@ -25,13 +28,19 @@ from daskml_cocoa.runtime.shard import StateLost
 
 from .adaptive import raised_minimum
 from .chunks import digest_of, hold_chunk, is_readable, read_chunk
-from .connection import Connection, Losses, logger
+from .connection import POLL_SECONDS, Connection, Losses, logger
+from .health import Health
+from .roster import Roster
+
+T = TypeVar("T")
 
 # Larger values go straight to a worker's memory instead of riding in the task graph.
 _INLINE_BYTES = 4 << 20
 # The scheduler holds what is scattered through it, so it gets about this much at a time.
 _SCATTER_BYTES = 16 << 20
 _MOST_RECOVERIES = 8
+# A task is blamed once so many workers have died while they ran it, as by Dask's default.
+_MOST_DEATHS = 4
 
 
 @dataclass(eq=False)
@@ -95,8 +104,8 @@ class Session:
         self._exit = ExitStack()
         self._inputs: list[RemoteChunk] = []
         self._unread: _UnreadInput | None = None
-        self._said_waiting = False
-        self._id = uuid.uuid4().hex
+        self._deaths: Counter[Key] = Counter()  # of workers, by the task that they ran
+        self.id = uuid.uuid4().hex
 
     def __enter__(self) -> Self:
         if _in_task():  # as in a grid search on joblib's Dask backend: give up the task's thread
@@ -107,6 +116,8 @@ class Session:
             except ValueError:
                 self.client = None
         self.connection = Connection(self.client)
+        self.health, self._roster = Health(self.connection), Roster(self.connection)
+        self._restarts = self.client and _distributed.restarts(self.client)
         if self._limit_blas:
             self._exit.enter_context(serial_blas())
         return self
@@ -120,6 +131,7 @@ class Session:
         if self.client is None:
             return list(_compute_here(graph, keys))
         self._read([])
+        self.wait_for_workers()
         with self.connection.explaining():
             losses = Losses(self.connection)
         chunks = [RemoteChunk(None, f"chunk {key}", graph, key, key in may_spill) for key in keys]
@@ -132,12 +144,17 @@ class Session:
         """The value of one key, in this process."""
         if self.client is None:
             return _compute_here(graph, [key])[0]
-        with self.connection.explaining():
-            futures = self.client.get(graph, [key], sync=False)
-        try:
-            return self.gather(futures)[0]
-        finally:
-            release(futures)
+
+        def attempt() -> Any:
+            self.wait_for_workers()
+            with self._submitting():
+                futures = self.client.get(graph, [key], sync=False)
+            try:
+                return self.gather(futures)[0]
+            finally:
+                release(futures)
+
+        return self._persisting(attempt)
 
     def keep(self, chunk: Any, key: Any) -> dict[Any, Any]:
         """A graph that gives this chunk under `key` after the session, and checks it each time."""
@@ -157,10 +174,15 @@ class Session:
         """These chunks' values, in this process."""
         return self.apply([(_itself, chunk) for chunk in chunks])
 
-    def recover_spilled(self) -> None:
-        """Compute again the chunks that were on the disk of a worker which has left."""
+    def recover_input(self) -> None:
+        """Compute again the chunks that Dask has given up on, or that were on a lost disk."""
+        self.check_inputs()
+        # With few `allowed-failures`, Dask fails a task whose worker has died.
+        if failed := [chunk for chunk in self._inputs if chunk.future.status == "error"]:
+            self._start_again(failed)
         if chunks := [chunk for chunk in self._inputs if chunk.may_spill]:
-            check = partial(is_readable, set(self.connection.ask("ncores")))
+            names = {worker["name"] for worker in self.connection.describe_workers().values()}
+            check = partial(is_readable, names)
             readable = self._map(check, "find-chunk", self.workers, [c.future for c in chunks])
             self._start_again([c for c, found in zip(chunks, readable, strict=True) if not found])
 
@@ -192,11 +214,11 @@ class Session:
     def _compute(self, chunks: list[RemoteChunk]) -> None:
         for _, group in groupby(chunks, lambda chunk: id(chunk.graph)):
             own = list(group)
-            with self.connection.explaining():
+            with self._submitting():
                 futures = self.client.get(own[0].graph, [chunk.key for chunk in own], sync=False)
                 raw = [f for f, chunk in zip(futures, own, strict=True) if chunk.may_spill]
                 # Ahead of further chunks, so that each is dealt with before Dask can spill it.
-                hold = partial(hold_chunk, self._id)
+                hold = partial(hold_chunk, self.id)
                 held = iter(self.client.map(hold, raw, key="chunk", pure=False, priority=1))
             for chunk, future in zip(own, futures, strict=True):
                 chunk.future = next(held) if chunk.may_spill else future
@@ -213,16 +235,27 @@ class Session:
             columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
             return self._map(_read_with_digest, "describe", watch, *columns) if jobs else []
 
+        return self._persisting(attempt)
+
+    def _persisting(self, attempt: Callable[[], T]) -> T:
         for _ in range(_MOST_RECOVERIES):
             with suppress(StateLost):
                 return attempt()
-            self.recover_spilled()
+            with suppress(StateLost):
+                self.recover_input()
         return attempt()
+
+    @contextmanager
+    def _submitting(self) -> Iterator[None]:
+        """For tasks that Dask may place, but not on a worker with another release."""
+        allowed = {"workers": list(self.workers())} if self._roster.has_strangers else {}
+        with self.connection.explaining(), dask.annotate(**allowed):
+            yield
 
     def _map(
         self, function: Callable[..., Any], name: str, watch: Callable[[], Any], *columns: Any
     ) -> list[Any]:
-        with self.connection.explaining():
+        with self._submitting():
             tasks = self.client.map(function, *columns, key=name, pure=False, priority=1)
         try:
             return self.gather(tasks, watch)
@@ -237,6 +270,9 @@ class Session:
         try:
             return self._wait(self.client.gather, futures, watch or self.workers)
         except KilledWorker as error:
+            self._deaths[error.task] += error.allowed_failures + 1
+            if self._deaths[error.task] < _MOST_DEATHS:
+                raise StateLost(f"lost worker {error.last_worker.address}") from error
             raise RuntimeError(
                 f"The task {error.task} keeps killing the workers that run it. If they run out of "
                 "memory, use smaller chunks or give them more."
@@ -252,19 +288,26 @@ class Session:
     def _wait(
         self, method: Callable[..., Any], items: list[Any], watch: Callable[[], Any], **options: Any
     ) -> list[Any]:
+        began = time.monotonic()
+
         def look_around() -> None:
             self.check_inputs()
-            self.connection.report_silent_workers()
+            self.health.look(time.monotonic() - began)
             watch()
 
         with self.connection.explaining():
             # Made on this thread, where Dask can tell whether we are inside a task.
             request = method(items, asynchronous=True, **options)
-        return self.connection.wait(lambda: request, look_around)
+        return self.connection.finish(self.connection.start(lambda: request), look_around)
 
     def check_inputs(self) -> None:
         self.connection.check()  # closing a client cancels its futures too
         if any(chunk.future.status == "cancelled" for chunk in self._inputs):
+            if _distributed.restarts(self.client) != self._restarts:
+                raise RuntimeError(
+                    "The Dask cluster was restarted by a client while it was in use, which drops "
+                    "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
+                )
             raise RuntimeError(
                 "Part of the input is gone and cannot be rebuilt: it was cancelled, or was "
                 "scattered to a worker that has died. Build the input from a lazy graph "
@@ -272,21 +315,20 @@ class Session:
             )
 
     def workers(self) -> dict[str, int]:
-        """Threads by address, for the workers that are neither paused nor retiring."""
-        running = self.connection.ask("ncores_running")
-        if not running and not self._said_waiting:
-            logger.warning("The cluster has no running workers: waiting for one.")
-        self._said_waiting = not running
-        return dict(sorted(running.items()))
+        """Threads by address, for the workers that can be given tasks now."""
+        return self._roster.usable(lambda: self.health.look(waited=0))
 
     def wait_for_workers(self) -> dict[str, int]:
-        while not (running := self.workers()):
-            # A pending task is what makes an adaptive cluster grow.
-            demand = self.client.map(bool, [0], key="wait-for-workers", pure=False)
-            try:
-                self.gather(demand)
-            finally:
-                release(demand)
+        demand: list[Future] = []  # a pending task is what makes an adaptive cluster grow
+        try:
+            while not (running := self.workers()):
+                if all(task.done() for task in demand):
+                    with self.connection.explaining():
+                        demand = self.client.map(bool, [0], key="wait-for-workers", pure=False)
+                time.sleep(POLL_SECONDS)
+                self.health.look(waited=0)
+        finally:
+            release(demand)
         return running
 
     def ask_for_workers(self, n_blocks: int, threads_per_worker: int) -> None:

@@ -8,6 +8,7 @@ import threading
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.collectives.fold import Node
@@ -32,13 +33,13 @@ class Status(NamedTuple):
 class Stepper:
     def __init__(self, run: WorkerRun, spec: TaskSpec, call: Call) -> None:
         self._run, self._step = run, spec.step
-        self._outbox: SimpleQueue[Any] = SimpleQueue()
+        self._outbox: SimpleQueue[Array | Reply | BaseException] = SimpleQueue()
         self.statuses: dict[int, Status] = {}
         leader = Leader(run.find(spec)[0], spec.n_blocks, self._send)
         self._n_blocks = spec.n_blocks
         threading.Thread(target=self._lead, args=(leader, call), daemon=True).start()
 
-    def advance(self, step: int, replies: list[Reply] | None) -> Any:
+    def advance(self, step: int, replies: list[Reply] | None) -> Array | None:
         """The next call's payload, or None if the algorithm has ended."""
         if step != self._step:
             raise StateLost("the leader is out of step")
@@ -65,18 +66,18 @@ class Stepper:
         return call.collect(open_all(self._run.mailbox.take(_RESULTS)), self._n_blocks)
 
 
-def first_step(spec: TaskSpec, payload: Any) -> Any:
+def first_step(spec: TaskSpec, payload: Array) -> Array | None:
     run = run_for(spec)
     run.stepper = Stepper(run, spec, run.constants.read_payload(payload))
     return run.stepper.advance(spec.step, None)
 
 
-def step(spec: TaskSpec, payload: Any, replies: list[Reply]) -> Any:
+def step(spec: TaskSpec, payload: Array | None, replies: list[Reply]) -> Array | None:
     """`payload` is the call that was answered. None means that the algorithm had ended before."""
     return None if payload is None else _stepper(spec).advance(spec.step, replies)
 
 
-def status(spec: TaskSpec, payload: Any) -> Status | None:
+def status(spec: TaskSpec, payload: Array | None) -> Status | None:
     """Of the step that made this payload."""
     return _stepper(spec).statuses.pop(spec.step, None)
 

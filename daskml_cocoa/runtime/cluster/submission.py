@@ -1,24 +1,41 @@
 """The Dask tasks and futures of one call: down a tree, through `client.map`, and up a tree."""
 
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeAlias
 
 import dask
 from dask.task_spec import List, Task, TaskRef
-from distributed import Future
+from distributed import Client, Future
 
+from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.collectives.topology import broadcast_parents, merges
 
 from . import tasks
 
+#: What a task reads: a value, a future, or another task of the same graph.
+Source: TypeAlias = Array | Future | TaskRef
+
+
+def _pinning(homes: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Overrules the user's annotations, which have already chosen the workers.
+
+    A task changes its shards, so it must run once, and only where they are.
+    """
+    return dask.annotate(workers=homes.get, allow_other_workers=False, resources={}, retries=0)
+
 
 def map_pinned(
-    client: Any, function: Callable[..., Any], name: str, homes: Sequence[str], *columns: Any
+    client: Client,
+    function: Callable[..., object],
+    name: str,
+    homes: Sequence[str],
+    *columns: Iterable[object],
 ) -> list[Future]:
     """`client.map`, with each task on its own worker, in one message to the scheduler."""
     keys = [f"{name}-{uuid.uuid4().hex}" for _ in homes]
-    with dask.annotate(workers=dict(zip(keys, homes, strict=True)).get):
+    with _pinning(dict(zip(keys, homes, strict=True))):
         return client.map(function, *columns, key=keys, pure=False)
 
 
@@ -30,13 +47,13 @@ class PinnedGraph:
         self._tasks: dict[str, Task] = {}
         self._homes: dict[str, str] = {}
 
-    def add(self, rank: int, function: Callable[..., Any], *args: Any) -> TaskRef:
+    def add(self, rank: int, function: Callable[..., object], *args: object) -> TaskRef:
         key = f"{function.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
         nested = (List(*arg) if isinstance(arg, list) else arg for arg in args)
         self._tasks[key], self._homes[key] = Task(key, function, *nested), self._addresses[rank]
         return TaskRef(key)
 
-    def broadcast(self, payload: Any, tree: bool) -> list[Any]:
+    def broadcast(self, payload: Source, tree: bool) -> list[Source]:
         """What each rank should read a payload from, if rank 0 has it."""
         sources = dict.fromkeys(range(len(self._addresses)), payload)
         parents = broadcast_parents(len(sources)) if tree else {}
@@ -46,7 +63,7 @@ class PinnedGraph:
                 sources[rank] = self.add(rank, tasks.relay, sources[parent])
         return list(sources.values())
 
-    def reduce(self, replies: list[list[Any]], tree: bool) -> list[Any]:
+    def reduce(self, replies: list[list[Source]], tree: bool) -> list[Source]:
         """From each rank's replies, the few that rank 0 must still combine."""
         if not tree:
             return [reply for own in replies for reply in own]
@@ -60,10 +77,10 @@ class PinnedGraph:
             reduced[span] = both if span == everyone else [self.add(host, tasks.reduce, both)]
         return reduced[everyone]
 
-    def submit(self, client: Any, wanted: list[Any]) -> list[Any]:
+    def submit(self, client: Client, wanted: list[Source]) -> list[Source]:
         """`wanted`, with a future in place of each of this graph's tasks."""
         keys = list({each.key for each in wanted if isinstance(each, TaskRef)} & self._tasks.keys())
-        with dask.annotate(workers=self._homes.get):
+        with _pinning(self._homes):
             futures = client.get(self._tasks, keys, sync=False) if keys else []
         made = dict(zip(keys, futures, strict=True))
         return [made.get(each.key, each) if isinstance(each, TaskRef) else each for each in wanted]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -14,7 +14,7 @@ from distributed import get_worker, secede
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.collectives.fold import Combine, Node, fold
-from daskml_cocoa.runtime.collectives.link import open_link
+from daskml_cocoa.runtime.collectives.link import Member, open_link
 from daskml_cocoa.runtime.collectives.team import Team
 from daskml_cocoa.runtime.leader import run_in_team
 from daskml_cocoa.runtime.recovery import snapshot
@@ -22,6 +22,8 @@ from daskml_cocoa.runtime.shard import StateLost
 
 from .loading import Load, build
 from .plugin import TaskSpec, current_plugin, run_for
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Reply:
     reduction: tuple[int, Combine] | None = None  # the number of blocks, and how results combine
 
     @classmethod
-    def of(cls, results: Any, moved: int = 0, reduction: Any = None) -> "Reply":
+    def of(
+        cls, results: object, moved: int = 0, reduction: tuple[int, Combine] | None = None
+    ) -> "Reply":
         pickled = cloudpickle.dumps(results, protocol=5)
         return cls(np.frombuffer(pickled, np.uint8), moved, reduction)
 
@@ -53,7 +57,7 @@ def build_blocks(spec: TaskSpec, loads: list[Load]) -> None:
     list(run.pool.map(partial(build, current_plugin()), run.find(spec), loads))
 
 
-def run_call(spec: TaskSpec, payload: Any, loads: list[Load]) -> Reply | None:
+def run_call(spec: TaskSpec, payload: Array | None, loads: list[Load]) -> Reply | None:
     """Run a call on some shards, first building their blocks if told how."""
     if payload is None:  # a leader has made no further call
         return None
@@ -67,12 +71,16 @@ def run_call(spec: TaskSpec, payload: Any, loads: list[Load]) -> Reply | None:
             yield call.on(shard)
 
     with serial_blas():
-        reduction = call.combine and (spec.n_blocks, call.combine)
+        reduction = None if call.combine is None else (spec.n_blocks, call.combine)
         return Reply.of(call.collect(results(), spec.n_blocks), 0, reduction)
 
 
 def run_together(
-    spec: TaskSpec, payload: Any, loads: list[Load], addresses: list[str], owners: list[int]
+    spec: TaskSpec,
+    payload: Array | None,
+    loads: list[Load],
+    addresses: list[str],
+    owners: list[int],
 ) -> Reply:
     """Take this worker's part in a team, first building its blocks if told how."""
     if len(addresses) > 1:
@@ -80,7 +88,8 @@ def run_together(
     run = run_for(spec)
     shards, call = run.claim(spec), None if payload is None else run.call(spec, payload)
     list(run.pool.map(partial(build, current_plugin()), shards, loads))
-    link = run.link = run.link or open_link(get_worker(), spec.run_id, addresses, run.mailbox)
+    member = Member(get_worker(), spec.run_id, owners[spec.indices[0]], addresses, run.mailbox)
+    link = run.link = run.link or open_link(member)
     link.bytes = 0
     team = Team(shards, run.pool.map, owners, run.threads, link, run.constants)
     with serial_blas():
@@ -88,7 +97,7 @@ def run_together(
     return Reply.of({(0, 0): result} if team.rank == 0 else {}, link.bytes)
 
 
-def relay(value: Any) -> Any:
+def relay(value: T) -> T:
     """A copy on another worker, from which further ones can fetch it."""
     return value
 

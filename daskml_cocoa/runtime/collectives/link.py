@@ -4,16 +4,18 @@ import selectors
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.shard import StateLost
+
+if TYPE_CHECKING:
+    from distributed import Worker
 
 _POLL_SECONDS = 0.1
 _HEADER = 8  # bytes that give a message's length
@@ -45,38 +47,60 @@ class Mailbox:
             raise StateLost("the run was closed")
 
 
+class Member(NamedTuple):
+    """A worker's place in a run's team."""
+
+    worker: "Worker"
+    run_id: str
+    rank: int
+    addresses: list[str]  # by rank
+    mailbox: Mailbox
+
+
 class WorkerLink(ABC):
     """One member's end of a team's messages, for a whole run. See `team.Link`."""
 
-    def __init__(self, worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> None:
+    def __init__(self, member: Member) -> None:
         self.bytes = 0
-        self._worker, self._addresses, self._mailbox = worker, addresses, mailbox
-        self._sender = {"run_id": run_id, "rank": addresses.index(worker.address)}
+        self._worker, run_id, rank, self._addresses, self._mailbox = member
+        self._sender = {"run_id": run_id, "rank": rank}
+        self._partners: Sequence[int] = ()
+
+    @property
+    def awaited(self) -> set[str]:
+        """The addresses of those that this member is swapping messages with."""
+        return {self._addresses[rank] for rank in self._partners}
 
     def swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
         self.bytes += sum(map(len, outgoing.values()))
+        self._partners = [*outgoing, *sources]
         try:
             return self._swap(outgoing, sources)
         except OSError as error:
             raise StateLost(f"a message between workers failed: {error!r}") from error
+        finally:
+            self._partners = ()
 
     @abstractmethod
-    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]: ...
+    def _swap(
+        self, outgoing: Mapping[int, memoryview], sources: Sequence[int]
+    ) -> list[memoryview]: ...
 
     @abstractmethod
     def close(self) -> None: ...
 
-    def _on_event_loop(self, jobs: list[Coroutine[Any, Any, Any]]) -> list[Any]:
+    def _on_event_loop(self, jobs: list[Coroutine[object, None, None]]) -> None:
         futures = [_distributed.submit(self._worker, job) for job in jobs]
         while wait(futures, _POLL_SECONDS).not_done:
             self._mailbox.check()
-        return [future.result() for future in futures]
+        for future in futures:
+            future.result()
 
 
 class CallLink(WorkerLink):
     """Each message is a remote call. This works over TLS and every other protocol of Dask's."""
 
-    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]:
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
         self._on_event_loop([self._deliver(rank, bytes(data)) for rank, data in outgoing.items()])
         return [memoryview(self._mailbox.take(rank)) for rank in sources]
 
@@ -96,14 +120,14 @@ class SocketLink(WorkerLink):
     socket carries one direction, and is opened by its reader, so that no byte can reach Dask.
     """
 
-    def __init__(self, worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> None:
-        super().__init__(worker, run_id, addresses, mailbox)
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
         self._readers: dict[int, socket.socket] = {}
         self._writers: dict[int, socket.socket] = {}
-        self._buffers: dict[int, Any] = defaultdict(bytes)  # reused, to keep their pages mapped
+        self._buffers: dict[int, memoryview] = {}  # reused, to keep their pages mapped
         self._in_use = threading.Lock()
 
-    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[Any]:
+    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
         with self._in_use, _Selector() as selector:
             self._mailbox.check()
             if strangers := [rank for rank in sources if rank not in self._readers]:
@@ -125,9 +149,11 @@ class SocketLink(WorkerLink):
 
     # These generators yield True whenever their socket would block.
 
-    def _send(self, rank: int, data: memoryview) -> Any:
+    def _send(self, rank: int, data: memoryview) -> Iterator[bool]:
         header = len(data).to_bytes(_HEADER)
-        pieces: list[Any] = [header + data] if len(data) <= _JOINED_BYTES else [header, data]
+        pieces: list[bytes | memoryview] = (
+            [header + data] if len(data) <= _JOINED_BYTES else [header, data]
+        )
         for piece in pieces:
             rest = memoryview(piece)
             while rest:
@@ -136,16 +162,16 @@ class SocketLink(WorkerLink):
                 except BlockingIOError:
                     yield True
 
-    def _receive(self, rank: int, received: dict[int, memoryview]) -> Any:
+    def _receive(self, rank: int, received: dict[int, memoryview]) -> Iterator[bool]:
         header = memoryview(bytearray(_HEADER))
         yield from self._fill(rank, header)
         size = int.from_bytes(header)
-        if len(self._buffers[rank]) < size:
-            self._buffers[rank] = np.empty(size, np.uint8)
-        received[rank] = memoryview(self._buffers[rank])[:size]
+        if rank not in self._buffers or len(self._buffers[rank]) < size:
+            self._buffers[rank] = np.empty(size, np.uint8).data
+        received[rank] = self._buffers[rank][:size]
         yield from self._fill(rank, received[rank])
 
-    def _fill(self, rank: int, rest: memoryview) -> Any:
+    def _fill(self, rank: int, rest: memoryview) -> Iterator[bool]:
         while rest:
             try:
                 count = self._readers[rank].recv_into(rest)
@@ -167,11 +193,13 @@ class SocketLink(WorkerLink):
                 each.close()
 
 
-def open_link(worker: Any, run_id: str, addresses: list[str], mailbox: Mailbox) -> WorkerLink:
-    kind = SocketLink if all(a.startswith("tcp://") for a in addresses) else CallLink
-    return kind(worker, run_id, addresses, mailbox)
+def open_link(member: Member) -> WorkerLink:
+    plain = all(address.startswith("tcp://") for address in member.addresses)
+    return SocketLink(member) if plain else CallLink(member)
 
 
-def _start(selector: selectors.BaseSelector, line: socket.socket, event: int, steps: Any) -> None:
+def _start(
+    selector: selectors.BaseSelector, line: socket.socket, event: int, steps: Iterator[bool]
+) -> None:
     if next(steps, False):
         selector.register(line, event, steps)

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import IO, Generic, NamedTuple, TypeVar
 
@@ -82,7 +82,6 @@ class DiskBlocks(Generic[T]):
     ) -> None:
         turn = first_folder % len(folders)
         self._folders = [os.path.expanduser(each) for each in (*folders[turn:], *folders[:turn])]
-        _allow_many_files()
         self._files: list[IO[bytes]] = []
         self._index: list[tuple[bytes | _Extent, list[_Extent]]] = []
         self._compress, self._writing = compress, threading.Lock()
@@ -105,6 +104,7 @@ class DiskBlocks(Generic[T]):
                     os.makedirs(self._folders[turn], exist_ok=True)
                     file = tempfile.TemporaryFile(dir=self._folders[turn], buffering=0)  # noqa: SIM115
                     self._files.append(self._cleanup.enter_context(file))
+                    _allow_more_files(file.fileno())
                 write = partial(_write, self._files[turn], self._compress)
                 extents = [
                     (not self._compress and _find_on_disk(buffer)) or write(buffer.raw())
@@ -160,14 +160,17 @@ def prefetched(blocks: Iterable[T]) -> Iterator[T]:
             yield taken[0]
 
 
-@cache
-def _allow_many_files() -> None:
-    """Each list keeps its files open, and the usual soft limit would end at a thousand blocks."""
+def _allow_more_files(descriptor: int) -> None:
+    """Each list keeps its files open, and the usual soft limit would end at a thousand blocks.
+
+    A new descriptor is the lowest that is free. Half of the limit is left for mappings and sockets.
+    """
     with suppress(ImportError, ValueError):  # Windows has no such limit, and macOS a hidden one
         import resource
 
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 2 * descriptor > allowed > 0:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @contextmanager
