@@ -3,8 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := .[dataframe,plot,hpc]
 
-.PHONY: demo test test-thorough test-all test-newest test-lowest test-chaos test-slurm
-.PHONY: lint docs bench
+.PHONY: demo test test-thorough test-all test-newest test-lowest test-chaos test-hosts
+.PHONY: test-slurm lint docs bench
 
 demo: .venv/.package  ## make demo SCHEDULER=tcp://host:8786 uses a cluster of yours
 	$(BIN)/python examples/demo.py $(SCHEDULER)
@@ -33,6 +33,9 @@ test-lowest: .venv/lowest/.ready  ## needs Python 3.11 or 3.12, for which those 
 
 test-chaos: .venv/.test  ## FITS=50 fits while workers are killed, retired and added
 	$(BIN)/python -m tests.chaos $(or $(FITS),50)
+
+test-hosts: .venv/.test  ## needs `ip` and `unshare`: workers on hosts of a private network
+	$(BIN)/python -m tests.hosts.check_hosts
 
 test-slurm: .venv/.test  ## needs root: starts a one-node SLURM on loopback
 	ci/with-slurm.sh $(BIN)/pytest -q tests/slurm/check_slurm.py

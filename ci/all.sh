@@ -10,8 +10,11 @@ together() {
   "$2" || status=$?
   wait "$first" && return "$status"
 }
-faults() {
-  make test-chaos FITS=5 || return
+hosts() {
+  command -v ip >/dev/null || { apt-get update -qq && apt-get install -qq -y iproute2; } || return
+  make test-hosts
+}
+slurm() {
   if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     make test-slurm
   else
@@ -25,6 +28,7 @@ lowest() {
     echo "The lowest versions need Python 3.11 or 3.12, and were not tested."
   fi
 }
+others() { lowest && make test-chaos FITS=5 && slurm; }
 checkout() { make .venv/.test lint docs; }
 installs() { ci/check-wheel.sh && make .venv/newest/.ready; }
 
@@ -33,4 +37,4 @@ together checkout installs
 make test
 make test-thorough
 make test-newest
-together lowest faults
+together hosts others
