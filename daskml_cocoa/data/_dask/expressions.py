@@ -107,6 +107,10 @@ class Predict(Elemwise):
     def _meta(self) -> Data:
         return self.operand("empty").set_axis(self.labels._meta)
 
+    def __dask_graph__(self) -> Mapping[Key, object]:
+        """Dask 2025.12 asks this of any step from another package, before the plan is lowered."""
+        return Expr.__dask_graph__(self.lower_completely())
+
     def _divisions(self) -> tuple[object, ...]:
         return tuple(self.labels.divisions)  # the other inputs may have another index
 
