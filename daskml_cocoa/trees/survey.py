@@ -1,9 +1,10 @@
 """What a fit finds out about its targets, weights and columns before it loads them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset, RowBlock
@@ -11,12 +12,14 @@ from daskml_cocoa.runtime import Blocks, Shard, Shards
 
 from .boosting.loading import BASE_MARGIN, row_blocks
 from .settings import Settings
+from .storage.binning import MAX_BINS
 from .storage.columns import blank_missing
 from .storage.rows import holdout_draws
 
 T = TypeVar("T")
 
 _SMALL_CLASS = 10_000  # rows; chance holds out nearly the right share of a larger class
+_MANY_LEVELS = 50  # of one row each; fewer may be a small table's vocabulary
 _SAMPLED_TARGETS = 100_000  # enough for quartiles to three digits or so
 _SAMPLED_ROWS = 1000  # enough to tell a scale
 
@@ -118,6 +121,29 @@ def _moments_of(shard: Shard, columns: Array) -> tuple[Array, list[Array]]:
     X = shard.block.X[:, columns].astype(np.float64)
     count, X = np.isfinite(X).sum(axis=0), np.nan_to_num(X)
     return np.array([count, X.sum(axis=0), (X * X).sum(axis=0)]), [abs(X).max(axis=0, initial=0)]
+
+
+def identifiers(data: Dataset, columns: Iterable[int], threads: int | None) -> dict[int, Array]:
+    """Of the categorical `columns` in which most rows have a level to themselves, those levels.
+
+    Such a level can only be memorised: no other row shows whether its effect is real.
+    """
+    least = max(min(data.n_rows // 10, MAX_BINS - 1), _MANY_LEVELS)  # to spare most fits the pass
+    sizes = {j: n for j in columns if (n := len(data.schema.categories[j])) >= least}
+    counts = _total(row_blocks(data), threads, _level_counts, sizes) if sizes else {}
+    return {
+        column: own == 1
+        for column, own in counts.items()
+        if (own == 1).sum() >= max(own.sum() / 2, _MANY_LEVELS)
+    }
+
+
+def _level_counts(shard: Shard, sizes: dict[int, int]) -> dict[int, Array]:
+    X, counts = shard.block.X[:, list(sizes)], {}
+    X = (X.toarray() if sparse.issparse(X) else X)[_counts(shard.block)]
+    for (column, size), codes in zip(sizes.items(), X.T, strict=True):
+        counts[column] = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=size)
+    return counts
 
 
 def columns_with_gaps(data: Dataset, missing: float, threads: int | None) -> Array:

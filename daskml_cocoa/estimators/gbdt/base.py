@@ -16,6 +16,7 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.checks import as_values
 from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
+from daskml_cocoa.data.levels import is_text, union
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost
@@ -28,6 +29,7 @@ from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage import levels
 
 from . import inputs, refusals
+from .constraints import guarded_columns
 from .files import Model, StoredTrees
 from .fitted import FittedTrees, Task
 from .inputs import FIT_PARAMETERS, Examples
@@ -81,6 +83,8 @@ class BoostedTrees(StoredTrees):
             self._had_base_margin = training.margin is not None
             self._read_classes(data, earlier)
             start = self._read_columns(options, data, earlier)
+            refusals.check_counts(options, data, threads)
+            start = self._forget_identifiers(options, data, earlier, start)
             settings = self._settings(options, data, earlier)
             n_earlier = start.n_rounds if start else 0
             n_rounds = int(options.n_estimators) + (0 if xgb_model is None else n_earlier)
@@ -127,7 +131,6 @@ class BoostedTrees(StoredTrees):
         refusals.check_margin(data, BASE_MARGIN, loss.n_outputs)
         class_weight, seed = self._class_weight(options, data), self._next_seed(earlier)
         settings = make_settings(options, data, loss, class_weight, seed, self._had_base_margin)
-        refusals.check_counts(options, data, settings, self._threads())
         if not settings.validation_fraction or data.classes is None:
             return settings
         shares = survey.held_out_shares(data, settings, self._threads())
@@ -180,6 +183,28 @@ class BoostedTrees(StoredTrees):
             gaps = survey.columns_with_gaps(data, missing, self._threads())
             self._sparse_gaps = np.union1d(gaps, known)
         return start
+
+    def _forget_identifiers(
+        self, options: SimpleNamespace, data: Dataset, earlier: Self | None, start: Forest | None
+    ) -> Forest | None:
+        """Read identifiers as missing, like the new ones that `predict` will meet.
+
+        They become merely declared, for the export. Levels of earlier trees stay.
+        """
+        columns = [] if options.frequency_weights else guarded_columns(options, data.schema)
+        lone = survey.identifiers(data, columns, self._threads())
+        if not lone:
+            return start
+        categories, sources = dict(data.schema.categories), {}
+        for column, dropped in lone.items():
+            dropped[: len(earlier._schema.categories.get(column, ())) if earlier else 0] = False
+            known = categories[column]
+            declared = self._declared_levels.setdefault(column, known)
+            if is_text(known):  # integers come from a dtype, which declares them all in their type
+                self._declared_levels[column] = union([known, declared])
+            categories[column], sources[column] = known[~dropped], np.flatnonzero(~dropped)
+        self._schema = data.schema = replace(data.schema, categories=categories)
+        return start and start.recoded(sources)
 
     def _check_continues(self, earlier: Self, settings: Settings, total: int, warm: bool) -> None:
         forest = earlier._forest

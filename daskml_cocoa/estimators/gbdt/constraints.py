@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,12 @@ def _listed_signs(given: Sequence[int] | Array | str) -> Sequence[object]:
         return list(given)
     words = [word.strip() for word in given.strip("()[] ,").split(",")]  # XGBoost's "(1,0,-1)"
     return [{"1": 1, "0": 0, "-1": -1}.get(word, word) for word in words]
+
+
+def guarded_columns(options: SimpleNamespace, schema: Schema) -> list[int]:
+    """The categorical columns whose splits must beat chance."""
+    monotone = monotone_signs(options.monotone_constraints, schema)
+    return [j for j in schema.categories if options.category_guard and j not in monotone]
 
 
 def level_orders(data: Dataset, monotone: Mapping[int, int]) -> dict[int, Array]:

@@ -95,12 +95,12 @@ class StoredTrees(FittedTrees):
     def __copy__(self) -> Self:
         """A copy stays in this process, and so keeps the levels that a pickle leaves out."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def _without_unused_levels(self) -> dict[str, object]:

@@ -14,6 +14,7 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.scales import Scales
 from daskml_cocoa.trees.settings import Settings
 
+from .constraints import guarded_columns
 from .inputs import Examples
 
 _FEW_WEIGHTS = 4, 10  # distinct ones, in a tiny table and in any other, that are taken for groups'
@@ -63,12 +64,10 @@ def check_validation(
             )
 
 
-def check_counts(
-    options: SimpleNamespace, data: Dataset, settings: Settings, threads: int | None
-) -> None:
+def check_counts(options: SimpleNamespace, data: Dataset, threads: int | None) -> None:
     """Refuse whole weights that may be counts of rows, where the guard needs to know."""
-    guarded = {j: n for j, n in settings.n_levels.items() if j not in settings.monotone}
-    n_levels = max(guarded.values(), default=0) if settings.category_guard else 0
+    guarded = {j: len(data.schema.categories[j]) for j in guarded_columns(options, data.schema)}
+    n_levels = max(guarded.values(), default=0)
     undecided = data.weighted and options.frequency_weights is None
     if not undecided or n_levels < _LEAST_GUARDED_LEVELS:
         return

@@ -1,5 +1,7 @@
 """What weights mean to the guard against rare categories."""
 
+import pickle
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -152,3 +154,22 @@ def test_weights_that_are_too_small_for_any_split_are_refused(kind):
     with pytest.raises(ValueError, match=r"sample_weight adds up to 1 .* by their mean"):
         kind(n_estimators=2).fit(X, labels(y), shares)
     assert kind(n_estimators=2, min_child_weight=0).fit(X, labels(y), shares).n_iter_ == 2
+
+
+@pytest.mark.parametrize("dtype", ["string", "category"])
+def test_identifiers_are_neither_memorised_nor_stored(dtype):
+    rng = np.random.default_rng(0)
+    mail = np.array([f"user{n}@example.org" for n in range(900)], object)
+    mail[::5], mail[1::9] = "withheld", None
+    df = pd.DataFrame({"x": rng.normal(size=900), "mail": pd.array(mail, dtype)})
+    y = df.x + 3 * (mail == "withheld") + rng.normal(size=900)
+    blank = df.assign(mail=df.mail.where(mail == "withheld"))
+    expected = GBDTRegressor(n_estimators=20).fit(blank, y).predict(blank)
+    model = GBDTRegressor(n_estimators=10, warm_start=True).fit(df, y)
+    model.set_params(n_estimators=20).fit(df, y)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(each.predict(df), expected)
+        np.testing.assert_array_equal(each.predict(df), each.predict(blank))
+    assert b"example.org" not in pickle.dumps(model)
+    exported = model.get_booster().inplace_predict(df.astype({"mail": "category"}))
+    np.testing.assert_allclose(exported, model.predict(df), atol=1e-5)
