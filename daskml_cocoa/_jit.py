@@ -6,17 +6,25 @@ numba takes half a second to start, so it is imported only when a kernel is firs
 from collections.abc import Callable
 from functools import cached_property, partial, update_wrapper
 from operator import attrgetter
-from typing import Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ._lazy import deferred
 from ._typing import Array
 
+if TYPE_CHECKING:
+    from llvmlite.ir import IRBuilder, Value
+    from numba.core.base import BaseContext
+    from numba.core.dispatcher import Dispatcher
+    from numba.core.types import Type
+    from numba.core.typing import Signature
+
 ir, types = deferred("llvmlite.ir"), deferred("numba.core.types")
 _numba = deferred(f"{__package__}._numba")
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 # Lets sums vectorise, while NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract", "nsz"}
@@ -25,18 +33,18 @@ REORDER = {"reassoc", "contract", "nsz"}
 class _Kernel:
     """Stands for two of numba's dispatchers: one that Python calls, and one that kernels call."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., object], options: dict[str, object]) -> None:
         update_wrapper(self, function)
         self.py_func, self.targetoptions = function, options  # numba's inliner reads these
 
     @cached_property
-    def dispatcher(self) -> Any:
+    def dispatcher(self) -> "Dispatcher":
         return _numba.entry_point(self)
 
     __call__ = property(attrgetter("dispatcher"))  # a method would add a frame to every call
 
     @property
-    def _numba_type_(self) -> Any:
+    def _numba_type_(self) -> "Type":
         return _numba.subroutine_type(self)
 
     def __reduce__(self) -> str:
@@ -46,8 +54,8 @@ class _Kernel:
 @overload
 def kernel(function: F, /) -> F: ...
 @overload
-def kernel(**options: Any) -> Callable[[F], F]: ...
-def kernel(function: Any = None, /, **options: Any) -> Any:
+def kernel(**options: object) -> Callable[[F], F]: ...
+def kernel(function: Callable[..., object] | None = None, /, **options: object) -> object:
     """Compile with numba on first use: serial, free of the GIL, and cached on disk.
 
     Parallelism comes from blocks, because numba's own can hang in threaded workers.
@@ -56,20 +64,20 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
 
 class _Intrinsic:
-    def __init__(self, definition: Callable[..., Any]) -> None:
+    def __init__(self, definition: Callable[..., object]) -> None:
         self._definition, self.__module__ = definition, definition.__module__
 
     @property
-    def _numba_type_(self) -> Any:
+    def _numba_type_(self) -> "Type":
         return _numba.intrinsic_type(self._definition)
 
 
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+def intrinsic(definition: Callable[..., object]) -> Callable[..., Any]:
     """`numba.extending.intrinsic`, once a kernel needs it."""
     return cast(Any, _Intrinsic(definition))
 
 
-def readonly(array: Any, dtype: Any = None) -> Array:
+def readonly(array: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """A read-only, contiguous, aligned view of `array`, or such a copy if need be.
 
     Arrays from a socket or a disk are read-only and others are not. Numba would compile a kernel
@@ -80,7 +88,9 @@ def readonly(array: Any, dtype: Any = None) -> Array:
     return view
 
 
-def emit_prefetch(context: Any, builder: Any, kind: Any, array: Any, position: Any) -> None:
+def emit_prefetch(
+    context: "BaseContext", builder: "IRBuilder", kind: "Type", array: "Value", position: "Value"
+) -> None:
     """`prefetch`, for an intrinsic."""
     word, byte = ir.IntType(32), ir.IntType(8).as_pointer()
     data = context.make_array(kind)(context, builder, array).data
@@ -92,10 +102,14 @@ def emit_prefetch(context: Any, builder: Any, kind: Any, array: Any, position: A
 
 
 @intrinsic
-def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+def prefetch(
+    typing_context: object, array: "Type", position: "Type"
+) -> tuple["Signature", Callable[..., None]]:
     """In a kernel, start loading `array.flat[position]` into the cache. Any position is safe."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: "BaseContext", builder: "IRBuilder", signature: "Signature", args: list["Value"]
+    ) -> None:
         emit_prefetch(context, builder, array, *args)
 
     return types.void(array, types.intp), generate

@@ -42,7 +42,7 @@ class Shard:
     round: int = 0
     spill: SpillFile | None = None
 
-    def keep(self, name: Hashable, value: Any) -> None:
+    def keep(self, name: Hashable, value: object) -> None:
         """Cache a matrix that may be as large as the block's, on disk if there is no room."""
         self.cache[name] = self.spill.hold(value) if self.spill else value
 

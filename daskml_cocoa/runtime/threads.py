@@ -1,5 +1,6 @@
 """Shards on this process's threads, for when there is no client."""
 
+import builtins
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
@@ -39,7 +40,7 @@ class ThreadBackend:
     def states(self) -> Iterable[StatePiece]:
         return snapshot.cut(self._shards)
 
-    def restore(self, file: IO[Any]) -> None:
+    def restore(self, file: IO[builtins.bytes]) -> None:
         snapshot.join(self._shards, snapshot.read_pieces(file, range(len(self._shards))))
 
     def could_grow(self) -> bool:

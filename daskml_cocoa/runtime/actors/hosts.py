@@ -14,7 +14,7 @@ import dask
 from dask import compute, is_dask_collection
 from distributed import Future, secede
 
-from daskml_cocoa.runtime.cluster.session import Session, release
+from daskml_cocoa.runtime.cluster.dispatcher import Dispatcher, release
 from daskml_cocoa.runtime.shard import StateLost
 
 from .actor import Actor, Address, Caller, local_actors
@@ -32,13 +32,15 @@ class Hosts:
     """The places where Actors can live: the current client's workers, or else this process."""
 
     def __init__(self) -> None:
-        self._session = Session(limit_blas=False).__enter__()  # it stays open as the user works
-        self._client = self._session.client
+        self._dispatcher = Dispatcher(
+            limit_blas=False
+        ).__enter__()  # it stays open as the user works
+        self._client = self._dispatcher.client
         self._futures: dict[Address, Future] = {}
         self.caller = Caller(self._client)
 
     def workers(self) -> Sequence[str | None]:
-        return [None] if self._client is None else list(self._session.wait_for_workers())
+        return [None] if self._client is None else list(self._dispatcher.wait_for_workers())
 
     def start(self, orders: Sequence[Order]) -> list[Address]:
         """Build an Actor on each of these workers, or on another if one has just gone."""
@@ -62,7 +64,7 @@ class Hosts:
                 address = _new_address(at)
                 recipe = cloudpickle.dumps(build)
                 futures.append(submit(recipe, address, key=address.key, workers=[at]))
-            self._session.gather(futures)
+            self._dispatcher.gather(futures)
             homes = self._client.who_has(futures)  # an Actor knows only where its worker listens
             if not all(homes.get(future.key) for future in futures):
                 raise StateLost("an Actor's worker has left")
@@ -78,8 +80,8 @@ class Hosts:
 
     def check(self) -> None:
         """Raise if the client is closed. Call it while waiting: it also names frozen workers."""
-        self._session.connection.check()
-        self._session.health.look(waited=0)
+        self._dispatcher.connection.check()
+        self._dispatcher.health.look(waited=0)
 
     def is_lost(self, address: Address) -> bool:
         """Whether the scheduler has reported the Actor's death. This sends no message."""
@@ -124,7 +126,7 @@ class Hosts:
     def close(self) -> None:
         for address in list(self._futures):
             self.stop(address)
-        self._session.__exit__()
+        self._dispatcher.__exit__()
 
     def _on_workers(
         self, function: Callable[[int, Item], T], items: Sequence[Item]

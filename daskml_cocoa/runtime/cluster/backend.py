@@ -21,10 +21,10 @@ from daskml_cocoa.runtime.recovery import snapshot
 from daskml_cocoa.runtime.shard import StateLost, StatePiece
 
 from . import stepping, tasks
+from .dispatcher import release
 from .loading import Group, Load, Loader
 from .placement import split_evenly
 from .plugin import TaskSpec, anchor
-from .session import release
 from .submission import PinnedGraph, Source, map_pinned
 
 # Messages need no tree while they are this few, or known to add up to this little.

@@ -1,46 +1,32 @@
-"""The current client, if there is one, and the futures that a fit has made on it."""
+"""The user's input as Dask computes it: once, checked against changes, and again after a loss."""
 
-import asyncio
-import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from concurrent import futures as threads
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import dask
 import dask.threaded
 import numpy as np
-from dask.base import named_schedulers
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
-from dask.typing import Key
-from distributed import Client, Future, KilledWorker, get_worker, worker_client
+from dask.typing import Graph, Key
+from distributed import Future
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime import _distributed
-from daskml_cocoa.runtime.blas import serial_blas
 from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import StateLost
 
-from .adaptive import raised_minimum
 from .chunks import digest_of, hold_chunk, is_readable, read_chunk
-from .connection import POLL_SECONDS, Connection, Losses, logger
-from .health import Health
-from .roster import Roster
+from .connection import Losses, logger
+from .dispatcher import Dispatcher, local_scheduler, release
 
 T = TypeVar("T")
 
-# Larger values go straight to a worker's memory instead of riding in the task graph.
-_INLINE_BYTES = 4 << 20
-# The scheduler holds what is scattered through it, so it gets about this much at a time.
-_SCATTER_BYTES = 16 << 20
 _MOST_RECOVERIES = 8
-# A task is blamed once so many workers have died while they ran it, as by Dask's default.
-_MOST_DEATHS = 4
 
 
 @dataclass(eq=False)
@@ -53,8 +39,8 @@ class RemoteChunk:
 
     future: Future
     name: str
-    graph: Any
-    key: Any
+    graph: Graph
+    key: Key
     may_spill: bool  # if so, the future is that of `hold_chunk`
     digest: bytes | None = None  # known from the first `apply` or `fetch`
 
@@ -71,62 +57,24 @@ class _UnreadInput(NamedTuple):
 Job: TypeAlias = tuple[Callable[[Any], Any], Any]  # a function, and the chunk to call it on
 
 
-def _in_task() -> bool:
-    try:
-        get_worker()
-    except ValueError:
-        return False
-    return True
+def _compute_here(graph: Graph, keys: list[Key]) -> Sequence[Any]:
+    return (local_scheduler() or dask.threaded.get)(graph, keys)
 
 
-def _local_scheduler() -> Callable[..., Any] | None:
-    """The scheduler of this machine that Dask's settings ask for, if any."""
-    chosen = dask.config.get("scheduler", None)
-    return named_schedulers.get(chosen.lower()) if isinstance(chosen, str) else None
-
-
-def _synchronous() -> bool:
-    """Whether Dask itself would pass over a client, and run every task on this thread."""
-    return _local_scheduler() is named_schedulers["synchronous"]
-
-
-def _compute_here(graph: Any, keys: list[Any]) -> Sequence[Any]:
-    return (_local_scheduler() or dask.threaded.get)(graph, keys)
-
-
-class Session:
+class Session(Dispatcher):
     """Owns futures, and releases them on exit: a traceback would otherwise keep them alive."""
 
-    client: Any = None
-
     def __init__(self, limit_blas: bool = True) -> None:
-        self._limit_blas = limit_blas
-        self._exit = ExitStack()
+        super().__init__(limit_blas)
         self._inputs: list[RemoteChunk] = []
         self._unread: _UnreadInput | None = None
-        self._deaths: Counter[Key] = Counter()  # of workers, by the task that they ran
         self.id = uuid.uuid4().hex
-
-    def __enter__(self) -> Self:
-        if _in_task():  # as in a grid search on joblib's Dask backend: give up the task's thread
-            self.client = self._exit.enter_context(worker_client())
-        elif not _synchronous():
-            try:
-                self.client = Client.current()
-            except ValueError:
-                self.client = None
-        self.connection = Connection(self.client)
-        self.health, self._roster = Health(self.connection), Roster(self.connection)
-        self._restarts = self.client and _distributed.restarts(self.client)
-        if self._limit_blas:
-            self._exit.enter_context(serial_blas())
-        return self
 
     def __exit__(self, *_: object) -> None:
         release(chunk.future for chunk in self._inputs)
-        self._exit.close()
+        super().__exit__()
 
-    def evaluate(self, graph: Any, keys: list[Any], may_spill: Container[Any] = ()) -> list[Any]:
+    def evaluate(self, graph: Graph, keys: list[Key], may_spill: Container[Key] = ()) -> list[Any]:
         """Compute these keys, once: to `RemoteChunk`s on a cluster, and otherwise to values."""
         if self.client is None:
             return list(_compute_here(graph, keys))
@@ -140,7 +88,7 @@ class Session:
         self._unread = _UnreadInput(chunks, losses)
         return chunks
 
-    def compute(self, graph: Any, key: Any) -> Any:
+    def compute(self, graph: Graph, key: Key) -> Any:
         """The value of one key, in this process."""
         if self.client is None:
             return _compute_here(graph, [key])[0]
@@ -156,7 +104,7 @@ class Session:
 
         return self._persisting(attempt)
 
-    def keep(self, chunk: Any, key: Any) -> dict[Any, Any]:
+    def keep(self, chunk: object, key: Key) -> dict[Key, object]:
         """A graph that gives this chunk under `key` after the session, and checks it each time."""
         if not isinstance(chunk, RemoteChunk):
             return {key: DataNode(key, chunk)}
@@ -170,7 +118,7 @@ class Session:
         there = iter(self._read([job for job in jobs if isinstance(job[1], RemoteChunk)]))
         return [next(there if isinstance(chunk, RemoteChunk) else here) for _, chunk in jobs]
 
-    def fetch(self, chunks: list[Any]) -> list[Any]:
+    def fetch(self, chunks: list[object]) -> list[Any]:
         """These chunks' values, in this process."""
         return self.apply([(_itself, chunk) for chunk in chunks])
 
@@ -230,7 +178,7 @@ class Session:
         self._compute(chunks)
         return losses
 
-    def _run(self, jobs: list[Job], watch: Callable[[], Any]) -> list[tuple[Any, bytes]]:
+    def _run(self, jobs: list[Job], watch: Callable[[], object]) -> list[tuple[Any, bytes]]:
         def attempt() -> list[tuple[Any, bytes]]:
             columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
             return self._map(_read_with_digest, "describe", watch, *columns) if jobs else []
@@ -245,65 +193,10 @@ class Session:
                 self.recover_input()
         return attempt()
 
-    @contextmanager
-    def _submitting(self) -> Iterator[None]:
-        """For tasks that Dask may place, but not on a worker with another release."""
-        allowed = {"workers": list(self.workers())} if self._roster.has_strangers else {}
-        with self.connection.explaining(), dask.annotate(**allowed):
-            yield
-
-    def _map(
-        self, function: Callable[..., Any], name: str, watch: Callable[[], Any], *columns: Any
-    ) -> list[Any]:
-        with self._submitting():
-            tasks = self.client.map(function, *columns, key=name, pure=False, priority=1)
-        try:
-            return self.gather(tasks, watch)
-        finally:
-            release(tasks)
-
-    def gather(self, futures: list[Future], watch: Callable[[], Any] | None = None) -> list[Any]:
-        """Wait for results, calling `watch` now and then, so that no wait is blind.
-
-        If `watch` raises, the gathering ends by itself once the caller releases the futures.
-        """
-        try:
-            return self._wait(self.client.gather, futures, watch or self.workers)
-        except KilledWorker as error:
-            self._deaths[error.task] += error.allowed_failures + 1
-            if self._deaths[error.task] < _MOST_DEATHS:
-                raise StateLost(f"lost worker {error.last_worker.address}") from error
-            raise RuntimeError(
-                f"The task {error.task} keeps killing the workers that run it. If they run out of "
-                "memory, use smaller chunks or give them more."
-            ) from error
-        except (threads.CancelledError, asyncio.CancelledError):
-            self.check_inputs()
-            raise
-
-    def wait(self, futures: list[Future], watch: Callable[[], Any]) -> None:
-        """Like `gather`, but the results stay where they are."""
-        self._map(_nothing, "wait", watch, futures)
-
-    def _wait(
-        self, method: Callable[..., Any], items: list[Any], watch: Callable[[], Any], **options: Any
-    ) -> list[Any]:
-        began = time.monotonic()
-
-        def look_around() -> None:
-            self.check_inputs()
-            self.health.look(time.monotonic() - began)
-            watch()
-
-        with self.connection.explaining():
-            # Made on this thread, where Dask can tell whether we are inside a task.
-            request = method(items, asynchronous=True, **options)
-        return self.connection.finish(self.connection.start(lambda: request), look_around)
-
     def check_inputs(self) -> None:
-        self.connection.check()  # closing a client cancels its futures too
+        super().check_inputs()
         if any(chunk.future.status == "cancelled" for chunk in self._inputs):
-            if _distributed.restarts(self.client) != self._restarts:
+            if self.was_restarted:
                 raise RuntimeError(
                     "The Dask cluster was restarted by a client while it was in use, which drops "
                     "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
@@ -314,62 +207,8 @@ class Session:
                 "(read_parquet, from_array, read_svmlight) so that lost chunks can be recomputed."
             )
 
-    def workers(self) -> dict[str, int]:
-        """Threads by address, for the workers that can be given tasks now."""
-        return self._roster.usable(lambda: self.health.look(waited=0))
 
-    def wait_for_workers(self) -> dict[str, int]:
-        demand: list[Future] = []  # a pending task is what makes an adaptive cluster grow
-        try:
-            while not (running := self.workers()):
-                if all(task.done() for task in demand):
-                    with self.connection.explaining():
-                        demand = self.client.map(bool, [0], key="wait-for-workers", pure=False)
-                time.sleep(POLL_SECONDS)
-                self.health.look(waited=0)
-        finally:
-            release(demand)
-        return running
-
-    def ask_for_workers(self, n_blocks: int, threads_per_worker: int) -> None:
-        """Have an adaptive cluster keep a thread for each block, until this session ends."""
-        adaptive = _distributed.adaptive_of(self.client)
-        if adaptive is not None:
-            self._exit.enter_context(raised_minimum(adaptive, -(-n_blocks // threads_per_worker)))
-
-    def ship(self, value: Any, nbytes: int, address: str) -> Any:
-        """A task argument that stands for a value in this process."""
-        return value if nbytes <= _INLINE_BYTES else self.scatter([value], address)[0]
-
-    def ship_all(self, sized: Iterable[tuple[Any, int]], address: str) -> Iterator[Any]:
-        """Like `ship`, for values and their sizes that go in one graph, and so add up."""
-        batch, nbytes = [], 0
-        for value, size in sized:
-            batch.append(value)
-            nbytes += size
-            if nbytes >= _SCATTER_BYTES:
-                yield from self.scatter(batch, address)
-                batch, nbytes = [], 0
-        # The call's own arguments need room in the graph too.
-        yield from batch if nbytes <= _INLINE_BYTES // 4 else self.scatter(batch, address)
-
-    def scatter(self, values: list[Any], address: str) -> list[Future]:
-        """Put values in a worker's memory. Raises StateLost if that worker cannot take them."""
-        options = {"workers": [address], "hash": False, "timeout": 1}
-        try:
-            return self._wait(self.client.scatter, values, self.workers, **options)
-        except (KeyError, OSError) as error:  # it has left; it is dying, paused or retiring
-            raise StateLost(f"cannot send data to worker {address} ({error!r})") from error
-
-
-def release(futures: Iterable[Any]) -> None:
-    """Drop our claim on these futures. Cancelling would also hit keys that the user persisted."""
-    for future in futures:
-        if isinstance(future, Future):
-            future.release()
-
-
-def holds_futures(graph: Any) -> bool:
+def holds_futures(graph: HighLevelGraph) -> bool:
     layers = (layer for layer in graph.layers.values() if layer.is_materialized())
     return any(isinstance(task, Future) for layer in layers for task in layer.values())
 
@@ -382,14 +221,14 @@ def name_chunks(argument: str, chunks: Array) -> None:
 
 
 def _read_with_digest(
-    function: Callable[[Any], Any], expected: Expected | None, held: Any
-) -> tuple[Any, bytes]:
+    function: Callable[[Any], T], expected: Expected | None, held: object
+) -> tuple[T, bytes]:
     return read_chunk(function, expected, held), digest_of(held)
 
 
-def _itself(chunk: Any) -> Any:
+def _itself(chunk: T) -> T:
     return chunk
 
 
-def _nothing(chunk: Any) -> None:
+def _nothing(chunk: object) -> None:
     """A job for a chunk of which only the digest is wanted."""

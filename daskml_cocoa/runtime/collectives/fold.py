@@ -5,8 +5,9 @@ result is the same wherever the blocks were placed.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Node: TypeAlias = tuple[int, int]  # (level, position): the 2**level blocks from position << level
 Combine: TypeAlias = Callable[[Any, Any], Any]
 
@@ -20,9 +21,9 @@ def add(left: Any, right: Any) -> Any:
     return None if left is None else left + right
 
 
-def fold(parts: Iterable[tuple[Node, Any]], n_blocks: int, combine: Combine) -> dict[Node, Any]:
+def fold(parts: Iterable[tuple[Node, T]], n_blocks: int, combine: Combine) -> dict[Node, T]:
     """Combine each node with its sibling as soon as both are there, and return those left over."""
-    waiting: dict[Node, Any] = {}
+    waiting: dict[Node, T] = {}
     for (level, position), value in parts:
         while (1 << level) < n_blocks:
             sibling = (level, position ^ 1)

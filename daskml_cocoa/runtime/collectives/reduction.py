@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from daskml_cocoa._typing import Array
 from .fold import Combine, Node, add, fold
 from .team import SLICED_BYTES, Team
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class _Placeholder:
@@ -25,7 +27,7 @@ class _Placeholder:
 
     shape: tuple[int, ...]
 
-    def __add__(self, other: Any) -> "_Placeholder":
+    def __add__(self, other: object) -> "_Placeholder":
         if not isinstance(other, _Placeholder) or other != self:
             raise ValueError(f"Every block's term of a sum must have the shape {self.shape}.")
         return self
@@ -33,7 +35,7 @@ class _Placeholder:
     __radd__ = __add__
 
 
-def reduce_to_first(team: Team, own: dict[Node, Any], combine: Combine | None) -> dict[Node, Any]:
+def reduce_to_first(team: Team, own: dict[Node, T], combine: Combine | None) -> dict[Node, T]:
     """All members' nodes, folded if there is a way to `combine` them. Only rank 0 gets them."""
     if combine is not add or team.size <= 2:
         return _by_tree(team, own, combine)
@@ -44,13 +46,13 @@ def reduce_to_first(team: Team, own: dict[Node, Any], combine: Combine | None) -
         return summed
     wholes = iter(_by_slices(team, large))
 
-    def put_back(leaf: Any) -> Any:
+    def put_back(leaf: object) -> object:
         return next(wholes).reshape(leaf.shape) if isinstance(leaf, _Placeholder) else leaf
 
     return {node: _map_leaves(put_back, value) for node, value in summed.items()}
 
 
-def _by_tree(team: Team, own: dict[Node, Any], combine: Combine | None) -> dict[Node, Any]:
+def _by_tree(team: Team, own: dict[Node, T], combine: Combine | None) -> dict[Node, T]:
     """Neighbours in rank meet first, as they tend to hold neighbouring blocks."""
     distance = 1
     while distance < team.size:
@@ -78,21 +80,19 @@ def _by_slices(team: Team, arrays: dict[Node, list[Array]]) -> list[Array]:
     return []
 
 
-def _merged(
-    team: Team, parts: Iterable[dict[Node, Any]], combine: Combine | None
-) -> dict[Node, Any]:
+def _merged(team: Team, parts: Iterable[dict[Node, T]], combine: Combine | None) -> dict[Node, T]:
     nodes = chain.from_iterable(part.items() for part in parts)
     return dict(nodes) if combine is None else fold(nodes, len(team.owners), combine)
 
 
-def _set_aside(large: list[Array], leaf: Any) -> Any:
+def _set_aside(large: list[Array], leaf: object) -> object:
     if not isinstance(leaf, np.ndarray) or leaf.nbytes < SLICED_BYTES:
         return leaf
     large.append(leaf.reshape(-1))
     return _Placeholder(leaf.shape)
 
 
-def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def _map_leaves(function: Callable[[object], object], value: Any) -> Any:
     """Through the tuples and named tuples that `add` goes through."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)([_map_leaves(function, part) for part in value])

@@ -4,7 +4,7 @@ import operator
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from daskml_cocoa.runtime.constants import Constants
 from daskml_cocoa.runtime.shard import Shard
 
 from .fold import Combine, add
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 # From this size on, a message is cut into a slice for each member, so that no link carries more
 # than about two copies. A smaller one goes by a tree, which takes fewer messages.
@@ -63,33 +66,33 @@ class Team:
         self._link, self._constants = link, constants or Constants()
         self.others = [rank for rank in range(self.size) if rank != self.rank]
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call[T]) -> T:
         for shard in self.shards:
             shard.round = call.round
         return call.function(self, *call.args)
 
-    def map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+    def map(self, function: Callable[..., T], *args: object) -> list[T]:
         """Run `function(shard, *args)` on this member's shards, using its threads."""
         return self.spread(lambda shard: function(shard, *args), self.shards)
 
-    def spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    def spread(self, function: Callable[[U], T], items: Sequence[U]) -> list[T]:
         """Run `function(item)` for each item, using this member's threads."""
         return list((self._map if min(self.threads, len(items)) > 1 else map)(function, items))
 
-    def stream(self, function: Callable[[Shard], Any]) -> Iterator[Any]:
+    def stream(self, function: Callable[[Shard], T]) -> Iterator[T]:
         """Like `map`, but a result can be dropped before the later ones are made."""
         for first in range(0, len(self.shards), width := 2 * self.threads):
             yield from self.spread(function, self.shards[first : first + width])
 
-    def trade(self, outgoing: Mapping[int, Any], sources: Sequence[int]) -> list[Any]:
+    def trade(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:
         """Send values by rank, and return one from each source."""
         messages = self._swap({rank: _dump(value) for rank, value in outgoing.items()}, sources)
         return [pickle.loads(message) for message in messages]
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: T | None) -> T:
         """Rank 0's value. It may hold functions, and the call's constants."""
         if self.size == 1:
-            return value
+            return cast(T, value)
         parent, children = (self.rank - 1) // 2, range(self.size)[2 * self.rank + 1 :][:2]
         if self.rank == 0:
             payload = self._constants.payload(value).data
@@ -97,12 +100,14 @@ class Team:
             self._swap(dict.fromkeys(children, payload[:0] if sliced else payload), [])
             if sliced:
                 self._swap({r: payload[self.slice_of(r, len(payload))] for r in self.others}, [])
-            return value
+            return cast(T, value)
         whole = bytes(self._swap({}, [parent])[0])
         self._swap(dict.fromkeys(children, memoryview(whole)), [])
         if not whole:  # which announces slices
             own, peers = bytes(self._swap({}, [0])[0]), self.others[1:]
-            slices: list[Any] = self._swap(dict.fromkeys(peers, memoryview(own)), peers)
+            slices: list[bytes | memoryview] = [
+                *self._swap(dict.fromkeys(peers, memoryview(own)), peers)
+            ]
             slices.insert(self.rank - 1, own)
             whole = b"".join(slices)
         return self._constants.read_payload(whole)
@@ -111,12 +116,12 @@ class Team:
         """A member's part of a large message to or from rank 0, which has none."""
         return slice(length * (rank - 1) // (self.size - 1), length * rank // (self.size - 1))
 
-    def allgather(self, value: Any) -> list[Any]:
+    def allgather(self, value: T) -> list[T]:
         """Every member's value, by rank."""
         values = self._by_doubling({self.rank: value}, operator.or_)
         return [values[rank] for rank in range(self.size)]
 
-    def allreduce(self, value: Any, combine: Combine = add) -> Any:
+    def allreduce(self, value: T, combine: Combine = add) -> T:
         """Every member's value combined, in an order that must not matter: sum only integers."""
         return self._by_doubling(value, combine)
 
@@ -144,9 +149,9 @@ class Team:
         for theirs in self._swap(outgoing, self.others if own.size else []):
             own += np.frombuffer(theirs, own.dtype)
 
-    def exchange(self, outbox: Mapping[int, Any]) -> dict[int, list[Any]]:
+    def exchange(self, outbox: Mapping[int, T]) -> dict[int, list[T]]:
         """Send values to blocks. Returns what each of this member's blocks got, by sending rank."""
-        by_rank: list[dict[int, Any]] = [{} for _ in range(self.size)]
+        by_rank: list[dict[int, T]] = [{} for _ in range(self.size)]
         for index, value in outbox.items():
             by_rank[self.owners[index]][index] = value
         parcels = self.trade({rank: by_rank[rank] for rank in self.others}, self.others)
@@ -156,18 +161,18 @@ class Team:
             for shard in self.shards
         }
 
-    def by_block(self, own: Sequence[Any]) -> list[Any]:
+    def by_block(self, own: Sequence[T]) -> list[T]:
         """Every block's value in block order, given one for each of this member's."""
         return self._in_block_order(self.allgather(own))
 
-    def to_first(self, own: Sequence[Any]) -> list[Any] | None:
+    def to_first(self, own: Sequence[T]) -> list[T] | None:
         """Like `by_block`, but only rank 0 receives. The others get None."""
         inbox = self.exchange({0: own})
         return self._in_block_order(inbox[0]) if self.rank == 0 else None
 
-    def post(self, outboxes: Sequence[Mapping[int, Any]]) -> dict[int, list[tuple[int, Any]]]:
+    def post(self, outboxes: Sequence[Mapping[int, T]]) -> dict[int, list[tuple[int, T]]]:
         """`exchange` from block to block: each of ours gets (sender, value) pairs, by sender."""
-        merged: dict[int, dict[int, Any]] = {}
+        merged: dict[int, dict[int, T]] = {}
         for shard, outbox in zip(self.shards, outboxes, strict=True):
             for receiver, value in outbox.items():
                 merged.setdefault(receiver, {})[shard.index] = value
@@ -176,11 +181,11 @@ class Team:
             for receiver, parcels in self.exchange(merged).items()
         }
 
-    def _in_block_order(self, by_rank: list[Sequence[Any]]) -> list[Any]:
+    def _in_block_order(self, by_rank: list[Sequence[T]]) -> list[T]:
         streams = [iter(values) for values in by_rank]
         return [next(streams[rank]) for rank in self.owners]
 
-    def _by_doubling(self, value: Any, combine: Combine) -> Any:
+    def _by_doubling(self, value: T, combine: Combine) -> T:
         """Every member's value combined, in log2(size) exchanges.
 
         Members beyond the largest power of two go through a partner.
@@ -204,5 +209,5 @@ def _raw(array: Array) -> memoryview:
     return array.reshape(-1).data.cast("B")
 
 
-def _dump(value: Any) -> memoryview:
+def _dump(value: object) -> memoryview:
     return memoryview(pickle.dumps(value, protocol=5))

@@ -146,7 +146,7 @@ class Journal:
             self._file.close()
 
     def _drop_replicas(self) -> None:
-        from daskml_cocoa.runtime.cluster.session import release  # imports distributed
+        from daskml_cocoa.runtime.cluster.dispatcher import release  # imports distributed
 
         release(future for own in self._replicas for future in own)
         self._replicas = []

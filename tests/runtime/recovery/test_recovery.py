@@ -173,7 +173,7 @@ def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
 
 @pytest.mark.thorough
 def test_in_memory_data_outlives_the_workers_it_was_sent_to(mortal, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.runtime.cluster.session._INLINE_BYTES", 1000)
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.dispatcher._INLINE_BYTES", 1000)
     rows, labels = dask.compute(X, y)
     twin = MODELS["dual"]().fit(rows, labels)
     model = disturbed(MODELS["dual"](), rows, labels, {3: lambda: kill_holders(mortal, 1)})
