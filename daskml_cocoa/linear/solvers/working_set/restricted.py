@@ -184,16 +184,19 @@ def _newton_step(
 
     step, change = new - old, moved + shift
 
-    def slopes_at(trials: Array) -> Array:
+    def loss_slope(length: float) -> float:
         trial = margins.copy()
-        trial[own] += trials.item() * change
-        falling = cost * loss.dual(y, trial)[own] @ change
-        return penalty_slopes(penalty, old, step, trials[0])[None] - falling
+        trial[own] += length * change
+        return -(cost * loss.dual(y, trial)[own]) @ change
+
+    def slopes_at(trials: Array) -> Array:
+        return penalty_slopes(penalty, old, step, trials[0])[None] + loss_slope(trials.item())
 
     length = 1.0
     if not loss.quadratic:
-        first = penalty_slopes(penalty, old, step, np.zeros(1)) - residual @ change
-        length = step_lengths(slopes_at, first, slopes_at(np.ones((1, 1))), 1.0, _SEARCH).item()
+        ends = penalty_slopes(penalty, old, step, np.array([0.0, 1.0]))
+        first, at_one = ends[:1] - residual @ change, ends[None, 1:] + loss_slope(1.0)
+        length = step_lengths(slopes_at, first, at_one, 1.0, _SEARCH).item()
     point.coef[output, active] = new if length == 1 else old + length * step
     point.margins[output] += length * moved
     point.offsets[output] += length * shift
