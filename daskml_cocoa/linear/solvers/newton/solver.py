@@ -110,7 +110,7 @@ class Newton(Solver[NewtonState]):
             _adapt(run, state, primal, gain, lengths, terms.kink_gap)
             state.best.update(primal, coef)
             dual = problem.dual_objective(dual_loss, correction.feasibility)
-            yield run.certify(state.best.primal, dual, float(gain.sum()))
+            yield run.certify(state.best.primal, dual, gain)
 
     def _seen(self, shape: Shape) -> Shape:
         return row_space.reduced_shape(shape) if self.row_space else shape

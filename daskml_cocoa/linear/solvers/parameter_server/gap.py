@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _feasibility(
             whole[places] += rows[:, 0]
             filtered[places] += rows[:, 0] * (np.abs(rows[:, 0]) > share)
         outputs = space.locate(candidates)[0]
-        by_output: Any = [whole[outputs == output] for output in range(space.n_outputs)]
+        by_output = [whole[outputs == output] for output in range(space.n_outputs)]
         near = np.maximum(np.abs(whole), np.abs(filtered)) > (TUNING.near * threshold or np.inf)
         return problem.feasibility(by_output), candidates[near]
 

@@ -273,4 +273,4 @@ def _entries(problem: Problem, space: KeySpace, coef: Array) -> tuple[Array, Arr
 def _penalty(problem: Problem, space: KeySpace, keys: Array, weights: Array) -> Array:
     outputs, columns = space.locate(keys)
     by_output = [weights[(outputs == each) & (columns >= 0)] for each in range(space.n_outputs)]
-    return problem.penalty_value(by_output)  # type: ignore[arg-type]
+    return problem.penalty_value(by_output)

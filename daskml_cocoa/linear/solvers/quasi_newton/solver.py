@@ -131,7 +131,7 @@ class QuasiNewton(Solver[QuasiNewtonState]):
 
             gain = np.where(lengths > 0, -0.5 * line.first * lengths, 0)
             _adapt(run, state, gain)
-            found = run.certify(state.now.best, _bound(run, shards, state), float(gain.sum()))
+            found = run.certify(state.now.best, _bound(run, shards, state), gain)
             if found.converged and not run.keep_duals:  # make room for the whole model
                 shards.map(local.keep_only_best, state.now.improved)
             yield found
