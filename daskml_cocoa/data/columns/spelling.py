@@ -23,7 +23,7 @@ _FEW = 20
 _SAMPLE = 1000
 #: A column is "mostly" numbers or dates with this share of its distinct values.
 _MOSTLY = 0.8
-#: Amounts have a "0.0" beside a "0" by accident. Codes have such spellings throughout.
+#: Amounts have a "2.50" beside a "2.5" by accident. Codes have such spellings throughout.
 _CODED_SHARE = 0.01
 #: Beyond this share, values such as "V45.81" are no slips among amounts.
 _IDENTIFIER_SHARE = 0.05
@@ -42,7 +42,7 @@ _OTHER_DAY = "|".join(
         rf"{_DAY}/{_DAY}/\d\d|{_TWO_DIGIT_DAY}[-.]{_TWO_DIGIT_DAY}[-.]\d\d",
         rf"(?:1[89]|2\d)\d\d[-/.]{_DAY}[-/.]{_DAY}",
         rf"{_DAY}(?:st|nd|rd|th)?[-/ ]?{_MONTH}[-/, ]*\d\d(?:\d\d)?",
-        rf"(?:{_MONTH}[-/ ]+{_DAY}(?:st|nd|rd|th)?[-/, ]+|{_MONTH},? )\d\d(?:\d\d)?",
+        rf"{_MONTH}[-/ ]+{_DAY}(?:st|nd|rd|th)?[-/, ]+\d\d(?:\d\d)?",
     ]
 )
 _GROUPED = (
@@ -68,6 +68,10 @@ _FORMS = {
         rf"|(?:{_MONEY})?\((?:{_MONEY})?{_AMOUNT}%?\)|\u2212{_AMOUNT}"
     ),
     "duration": r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?",
+    "period": (  # a month, quarter or week, or a time of day
+        rf"(?:19|20)\d\d(?:[-/](?:0[1-9]|1[0-2])|[- ]?(?:Q[1-4]|W\d\d|{_MONTH}))"
+        rf"|{_MONTH}[-, ]+(?:19|20)\d\d|\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
+    ),
     "vector": rf"\[{_ENTRIES}\]|\({_ENTRIES}\)",
     "prose": r"\S+\s+\S+\s+\S+\s.+",
     "word": r"\D+|#.*|[<>~]=? ?[\d.]+|\d+\+",  # such as "?", "#DIV/0!" and "<5"
@@ -136,10 +140,11 @@ class Spelling:
         def share(*wanted: str) -> float:
             return sum(forms[form] for form in wanted) / forms.total()
 
-        numerals = [text for text, form in texts.items() if form in _NUMERALS]
-        n_coded = forms["padded"] + len(numerals) - len(set(map(_exact, numerals)))
-        coded = n_coded >= _CODED_SHARE * len(texts) or share("identifier") > _IDENTIFIER_SHARE
+        numerals = [_exact(text) for text, form in texts.items() if form in _NUMERALS]
+        n_merged = sum(count - 1 for number, count in Counter(numerals).items() if number)
+        coded = forms["padded"] >= _CODED_SHARE * len(texts)
         if readable == NUMBERS:
+            coded |= n_merged >= _CODED_SHARE * len(texts)
             return NUMBERS if "decimal" in self.examples and not coded else LEVELS
         if share("vector") >= _MOSTLY:
             self._refuse(label, "vectors", ["vector"], "Give each entry a column of its own")
@@ -150,12 +155,16 @@ class Spelling:
             self._refuse(label, "dates", self._other_than({usual}), "Convert it with to_datetime")
         if share("duration") >= _MOSTLY:
             self._refuse(label, "durations", ["duration"], "Convert it with to_timedelta")
+        distinct = self._n_distinct() > n_rows / 2
+        if share("period") >= _MOSTLY and distinct:  # those that repeat serve well as levels
+            self._refuse(label, "times", ["period"], "Convert it with to_datetime or to_timedelta")
+        coded |= share("identifier") > _IDENTIFIER_SHARE
         # Whole numbers beside any such value as "60601-1234" are identifiers themselves.
         coded |= "identifier" in self.examples and not (forms["decimal"] or forms["amount"])
         if share("amount", *_NUMERALS) >= _MOSTLY and not coded:
             remedy = "Convert it to numbers, for example with str.replace and to_numeric"
             self._refuse(label, NUMBERS, self._other_than(_NUMERALS), remedy)
-        return PROSE if share("prose") >= 0.5 and self._n_distinct() > n_rows / 2 else LEVELS
+        return PROSE if share("prose") >= 0.5 and distinct else LEVELS
 
     def _n_distinct(self) -> float:
         """Beyond the sample, an estimate from how closely its hashes lie."""

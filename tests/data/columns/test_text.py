@@ -71,6 +71,11 @@ def test_text_is_what_it_spells_in_fit_and_later(model, case, tmp_path):
         assert_allclose(load_model(tmp_path / "model").predict(later), expected, atol=1e-9)
 
 
+def test_two_spellings_of_zero_do_not_make_amounts_codes():
+    X = table(["0", "0.00", *AMOUNTS.astype(str)[:40]])
+    assert list(TableEncoder().fit(X).get_feature_names_out()) == ["c"]
+
+
 def test_a_plain_linear_model_reads_decimals_that_dask_made_text():
     X = table(AMOUNTS.map(Decimal), 3)
     assert_allclose(Ridge().fit(X, Y).predict(X).compute(), Y, atol=1e-6)
@@ -87,11 +92,13 @@ AMBIGUOUS = {
     "percent": ([f"{step}%" for step in STEPS], "0%"),
     "debit": (with_cell(STEPS.astype(str).tolist(), "(5)"), r"\(5\)"),
     "unknown age": (with_cell(STEPS.astype(str).tolist(), "?"), r"\?"),
+    "a trace of rain": ([*AMOUNTS.astype(str)[:-4], "24.50", "49", "73.50", "T"], "T"),
     "spreadsheet": (with_cell(AMOUNTS.astype(str), "#DIV/0!"), "#DIV/0!"),
     "unknown day": (with_cell(DAYS.astype(str), "?"), r"\?"),
     "no such day": (with_cell(DAYS.astype(str), "2023-02-30"), "2023-02-30"),
     "one zone": (with_cell(DAYS.astype(str), "2023-02-03 10:00Z"), "2023-02-03 10:00Z"),
     "durations": ((DAYS - DAYS[0]).astype(str), "0 days 00:00:00"),
+    "each month once": (pd.period_range("2001-01", periods=N, freq="M").astype(str), "2001-01"),
     "vectors": ([np.array([step, 1.5]) for step in STEPS], r"\[.*\]"),
 }
 
@@ -113,6 +120,7 @@ CODES = {
     "versions": [f"{major}.{minor}" for major in (1, 2) for minor in range(1, 21)],
     "diagnoses": [f"{'V' * (step % 9 == 0)}{step + 100}.1" for step in range(40)],
     "addresses": [f"10.0.{step}.1" for step in range(40)],
+    "months": pd.period_range("2001-01", periods=40, freq="M").astype(str),
     "grades": ["1", "2", "K", "3"],
     "a few sizes": ["7.5", "8", "8.5", "?"],
     "declared": pd.Categorical([f"${step}" for step in range(40)]),
@@ -131,12 +139,10 @@ def test_codes_stay_levels(model, case):
 
 @both
 def test_many_codes_that_would_merge_are_found_across_partitions(model):
-    codes = [f"{major}.{minor}" for minor in (1, 2, 10) for major in range(4000)] * 2
-    y = np.tile(np.repeat([0, 0, 1], 4000), 2)
-    fitted = model().fit(table(codes, 2), y)
-    with pytest.raises(ValueError, match="'c' of X holds numbers, but held strings"):
-        fitted.predict(table([1.1]))
-    assert np.ptp(fitted.predict(table(["1000.1", "1000.10"]))) > 0 or model is MODELS["trees"]
+    codes = [f"{major}.{minor}" for minor in (1, 2, 10) for major in range(4000) for _ in "abc"]
+    y = np.repeat([0, 0, 1], 12_000)
+    first, tenth = model().fit(table(codes, 3), y).predict(table(["1000.1", "1000.10"]))
+    assert first < tenth
 
 
 REVIEWS = [f"order {step} was {'great' if step % 2 else 'awful'}" for step in STEPS]
