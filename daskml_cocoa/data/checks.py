@@ -12,10 +12,10 @@ from sklearn.utils import check_array
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data
 
+from .columns.levels import INTERVALS, exact_array, is_text, kind_of, union
 from .containers import as_pandas
 from .convert import is_frame, is_missing, unmask, unwrap
 from .describe import MAX_CLASSES, FeatureSummary, ValueSummary
-from .levels import INTERVALS, exact_array, is_text, kind_of, union
 from .schema import Schema
 
 dask = deferred("dask")

@@ -11,6 +11,7 @@ from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Array, Data, Matrix
 
+from .columns.levels import exact_array
 from .columns.read import Empty, Numbers, read
 from .columns.summary import ColumnSummary
 from .convert import (
@@ -23,7 +24,6 @@ from .convert import (
     to_matrix,
     unwrap,
 )
-from .levels import exact_array
 from .schema import Schema
 
 MAX_CLASSES = 100_000

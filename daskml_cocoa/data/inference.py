@@ -12,13 +12,13 @@ from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Data
 
 from .checks import refuse_unencoded
+from .columns.levels import NUMBERS
 from .columns.spelling import FLAGS, LEVELS, PROSE
 from .columns.summary import ColumnSummary
 from .columns.times import DURATIONS, INSTANTS, LOCAL_DATES
 from .columns.vocabulary import Vocabulary, count_levels, most_frequent
 from .convert import is_frame
 from .describe import FeatureSummary
-from .levels import NUMBERS
 from .schema import Schema
 
 #: A bin's number has 16 bits, and one bin is for missing values.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.levels import DECIMALS, NUMBERS, STRINGS, kind_of, texts_of
 
+from .levels import DECIMALS, NUMBERS, STRINGS, kind_of, texts_of
 from .spelling import LEVELS, parse_dates, parse_numbers
 from .times import DURATIONS, INSTANTS, LOCAL_DATES, Times
 

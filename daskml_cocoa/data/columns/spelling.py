@@ -11,8 +11,8 @@ from typing import NoReturn
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.levels import BOOLEANS, NUMBERS
 
+from .levels import BOOLEANS, NUMBERS
 from .times import INSTANTS, LOCAL_DATES, Times
 
 FLAGS, LEVELS, PROSE = "booleans", "strings or categories", "free text"

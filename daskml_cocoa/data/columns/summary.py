@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.levels import NUMBERS, exact_array, texts_of
 from daskml_cocoa.data.moments import WeightedMoments
 
+from .levels import NUMBERS, exact_array, texts_of
 from .read import Column, Empty, Levels, Numbers, Text, distinct, read
 from .spelling import FLAGS, LEVELS, Spelling, parse_dates, parse_numbers
 from .times import DURATIONS, INSTANTS, LOCAL_DATES, NEVER, Times

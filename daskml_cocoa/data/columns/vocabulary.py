@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data.levels import (
+
+from .levels import (
     BOOLEANS,
     DECIMALS,
     NUMBERS,
@@ -23,7 +24,6 @@ from daskml_cocoa.data.levels import (
     spell_booleans,
     texts_of,
 )
-
 from .read import Column, Levels, distinct, refuse_other_type
 from .spelling import LEVELS
 from .summary import ColumnSummary, refuse_mixed

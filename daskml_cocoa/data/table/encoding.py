@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import checks
+from daskml_cocoa.data.columns.levels import NUMBERS, is_text
 from daskml_cocoa.data.columns.read import Column, distinct, read_numbers, read_times
 from daskml_cocoa.data.columns.times import (
     CALENDAR,
@@ -25,7 +26,6 @@ from daskml_cocoa.data.columns.times import (
     is_zone,
 )
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
-from daskml_cocoa.data.levels import NUMBERS, is_text
 
 #: For each row, one of a column's features and its value, where zero stores nothing. Or else the
 #: first of several features, and a sparse matrix of their values.

@@ -10,11 +10,11 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import checks
+from daskml_cocoa.data.columns.levels import NUMBERS
 from daskml_cocoa.data.columns.spelling import FLAGS, LEVELS, PROSE
 from daskml_cocoa.data.columns.summary import ColumnSummary
 from daskml_cocoa.data.columns.times import CALENDAR, INSTANTS, LOCAL_DATES, NEVER, common_zone
 from daskml_cocoa.data.columns.vocabulary import Vocabulary, count_levels, most_frequent
-from daskml_cocoa.data.levels import NUMBERS
 from daskml_cocoa.data.schema import Schema
 
 from .encoding import (

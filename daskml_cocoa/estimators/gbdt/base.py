@@ -15,8 +15,8 @@ import numpy as np
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.checks import as_values
+from daskml_cocoa.data.columns.levels import is_text, union
 from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
-from daskml_cocoa.data.levels import is_text, union
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset, Schema
-from daskml_cocoa.data.levels import positions
+from daskml_cocoa.data.columns.levels import positions
 
 Signs = Mapping[str, int] | Mapping[int, int] | Sequence[int] | Array | str
 Groups = Iterable[Iterable[str | int]] | str

@@ -10,8 +10,8 @@ from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset, Schema, inference
 from daskml_cocoa.data.columns import read
+from daskml_cocoa.data.columns.levels import BOOLEANS, as_levels, exact_array, is_text, union
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
-from daskml_cocoa.data.levels import BOOLEANS, as_levels, exact_array, is_text, union
 from daskml_cocoa.trees.model.forest import Forest
 
 from .binning import MAX_BINS
