@@ -42,6 +42,8 @@ def better_intercept(
     spread = np.sqrt(squares / cost) if problem.classes is None else np.ones(len(cost))
     if (spread <= 1e-12 * np.abs(mean[:, 0])).all():  # a constant target leaves nothing to explain
         null = at_zero
+    if fit.history["primal"][-1] <= _FORGONE * null.sum():  # too little is left to gain
+        return None
     least = _noise(trainer.shape.n_rows, n_features) * null.sum()
 
     # Freedom gains at most the penalty on the intercept that is needed, which makes up for the mean
