@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,7 +16,7 @@ from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.lazy.offsets import without_zero
-from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Estimator, Predictor
+from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Constraints, Estimator, Predictor, Task
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
 from daskml_cocoa.linear.diagnostics.intercept import better_intercept
@@ -28,7 +28,7 @@ from daskml_cocoa.linear.solver import Shape, Solver
 from daskml_cocoa.linear.trainer import Solution, Trainer
 
 from .convergence import Convergence
-from .penalty_factor import check_unpenalised, penalty_factors, read_factors
+from .penalty_factor import Factors, check_unpenalised, penalty_factors, read_factors
 
 # These pick among scikit-learn's serial algorithms, and here mean "auto".
 _SERIAL_SOLVERS = {
@@ -38,7 +38,7 @@ _SERIAL_SOLVERS = {
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 RATIO = Interval(Real, 0, 1, closed="both")
-SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
+SOLVER_CONSTRAINTS: Constraints = {
     **COMMON_CONSTRAINTS,
     "fit_intercept": ["boolean"],
     "max_iter": [Interval(Integral, 1, sys.maxsize, closed="both"), None],
@@ -46,7 +46,7 @@ SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
     "tol": [NON_NEGATIVE],
     "warm_start": ["boolean"],
 }
-LINEAR_CONSTRAINTS: dict[str, list[Any]] = {
+LINEAR_CONSTRAINTS: Constraints = {
     **SOLVER_CONSTRAINTS,
     "penalty_factor": ["array-like", dict, None],
     "standardize": ["boolean"],
@@ -93,21 +93,21 @@ _SHARED_ATTRIBUTES = """coef_, intercept_ : ndarray or float
 class LinearModel(Estimator):
     """A subclass states its `_problem`, and how coefficients are shaped."""
 
-    _task: ClassVar[str]
+    _task: ClassVar[Task]
     coef_: Array
-    intercept_: Any
+    intercept_: float | Array
     fit_intercept: bool
     solver: str | Solver
     tol: float
     max_iter: int | None
     warm_start: bool
-    penalty_factor: Any = None
+    penalty_factor: Factors = None
     standardize: bool = False
     keep_duals: bool = False
     solver_info_: dict[str, object]
     _cost_scale: float | None = None  # of the fit's problem, by which `coef_table` knows its rows
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if cls.__doc__:
             shared = {
@@ -154,7 +154,7 @@ class LinearModel(Estimator):
     def _problem(self, data: Dataset) -> Problem: ...
 
     @abstractmethod
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         """`coef_` and `intercept_`, from arrays with a row for each output."""
 
     def _rounds(self) -> int:
@@ -226,10 +226,11 @@ class LinearModel(Estimator):
         start: Array | None,
         report: Reporter,
     ) -> None:
-        def attributes(solution: Solution) -> dict[str, Any]:
-            coef = solution.coef
-            shaped = self._shaped(coef[:, :-1].copy(), problem.bias * coef[:, -1], data)
-            return dict(zip(("coef_", "intercept_"), shaped, strict=True))
+        def shaped(coef: Array) -> tuple[Array, Array | float]:
+            return self._shaped(coef[:, :-1].copy(), problem.bias * coef[:, -1], data)
+
+        def attributes(solution: Solution) -> dict[str, object]:
+            return dict(zip(("coef_", "intercept_"), shaped(solution.coef), strict=True))
 
         trainer.shards.send_once(*(g for g in problem.penalties if not g.uniform))
         checkpoint = self._checkpoint(data, trainer.seed, start)
@@ -237,10 +238,10 @@ class LinearModel(Estimator):
         solution = trainer.solve(problem, start, observer, checkpoint, self.keep_duals)
         if problem.penalise_intercept:
             self._check_penalised_intercept(data, trainer, problem, solution)
-        self.coef_, self.intercept_ = attributes(solution).values()
+        self.coef_, self.intercept_ = shaped(solution.coef)
         self._cost_scale = problem.scale
         self.dual_gap_, self.history_ = solution.gap, solution.history
-        self.n_iter_: Any = len(solution.history["primal"])
+        self.n_iter_: int | Array = len(solution.history["primal"])
         self.n_blocks_ = len(trainer.shards)
         self.solver_, self.solver_info_ = solution.solver, solution.info
         self._keep_duals(solution.duals)
@@ -265,7 +266,7 @@ class LinearModel(Estimator):
             )
 
     def _coef_rows(self) -> Array:
-        coef: Any = self.coef_
+        coef: Matrix = self.coef_  # sparse after `sparsify`
         return coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)
 
     def _margins(self) -> Predictor:

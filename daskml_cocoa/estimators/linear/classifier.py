@@ -1,7 +1,7 @@
 """What LinearSVC and LogisticRegression share."""
 
+from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any
 
 from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
@@ -9,14 +9,15 @@ from daskml_cocoa.estimators.base import Classifier, Predictor
 
 from .base import LinearModel
 
-CLASS_WEIGHT = [None, dict, StrOptions({"balanced"})]
+ClassWeight = Mapping[Hashable, float] | str | None
+CLASS_WEIGHT: list[object] = [None, dict, StrOptions({"balanced"})]
 
 
 class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
     _task = "classification"
-    class_weight: Any
+    class_weight: ClassWeight
 
-    def decision_function(self, X: Data) -> Any:
+    def decision_function(self, X: Data) -> Data:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
         self._check_fitted()
         return self._map_rows(self._margins(), X)

@@ -2,23 +2,27 @@
 
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Predictor, Regressor
+from daskml_cocoa.estimators.base import Constraints, Predictor, Regressor, Seed
 from daskml_cocoa.linear.diagnostics.deviance import deviances
 from daskml_cocoa.linear.objectives import Loss, elastic_net
 from daskml_cocoa.linear.objectives.tweedie import tweedie
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Solver
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
 from .coef_table import WithCoefTable
+from .penalty_factor import Factors
 
-_GLM_CONSTRAINTS: dict[str, list[Any]] = {
+_GLM_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "alpha": [NON_NEGATIVE],
     "l1_ratio": [RATIO],
@@ -32,7 +36,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
     __metadata_request__fit: ClassVar = {"offset": True}
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"offset": True}
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = _GLM_CONSTRAINTS
+    _parameter_constraints: ClassVar[Constraints] = _GLM_CONSTRAINTS
     alpha: float
     l1_ratio: float
     power: float
@@ -44,14 +48,14 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         alpha: float = 1.0,
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = 1000,
         tol: float = 1e-4,
         warm_start: bool = False,
         verbose: int = 0,
-        random_state: Any = None,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        random_state: Seed = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -72,7 +76,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
             self._fit(data, X, y, sample_weight)
         return self
 
-    def predict(self, X: Data, offset: Data = None) -> Any:
+    def predict(self, X: Data, offset: Data = None) -> Data:
         """The mean of each row, lazy for Dask input. `offset=0` is one unit of exposure."""
         self._check_fitted()
         return self._map_rows(self._predictor(), X, self._offset(offset))
@@ -118,7 +122,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         scale = 1 / data.total_weight
         return Problem(self._checked_loss(data), penalties, scale, float(self.fit_intercept))
 
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         return coef[0], float(intercept[0])
 
     def _predictor(self) -> Predictor:
@@ -127,7 +131,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
     def _has_dispersion(self) -> bool:
         return self.power != 1
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = not isinstance(self.power, Real) or self.power > 0
         return tags
@@ -228,7 +232,7 @@ class TweedieRegressor(GeneralizedLinearModel):
     array([2., 8.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **_GLM_CONSTRAINTS,
         "power": [Interval(Real, None, None, closed="neither")],
         "link": [StrOptions({"auto", "identity", "log"})],
@@ -242,14 +246,14 @@ class TweedieRegressor(GeneralizedLinearModel):
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         link: str = "auto",
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = 1000,
         tol: float = 1e-4,
         warm_start: bool = False,
         verbose: int = 0,
-        random_state: Any = None,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        random_state: Seed = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())

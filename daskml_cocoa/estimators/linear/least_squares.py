@@ -4,24 +4,28 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Regressor
+from daskml_cocoa.estimators.base import Constraints, Regressor, Seed, Task
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import ALL
 from daskml_cocoa.linear.selection.grids import alpha_grids, elastic_path, path_problem, read_alphas
+from daskml_cocoa.linear.solver import Solver
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
 from .coef_table import WithCoefTable
+from .penalty_factor import Factors
 
-ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
+ELASTIC_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "copy_X": ["boolean"],
     "positive": ["boolean"],
@@ -31,12 +35,10 @@ ELASTIC_CONSTRAINTS: dict[str, list[Any]] = {
 
 
 class LeastSquares(WithCoefTable, Regressor):
-    _task = "multioutput"
-    alpha: Any
-    l1_ratio: Any
+    _task: ClassVar[Task] = "multioutput"
     positive: bool
 
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         as_given = intercept if data.target_shape else float(intercept[0])
         return coef[0] if len(coef) == 1 else coef, as_given if self.fit_intercept else 0.0
 
@@ -70,12 +72,14 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
     array([0.86])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **ELASTIC_CONSTRAINTS,
         "alpha": [NON_NEGATIVE],
         "l1_ratio": [RATIO],
     }
-    __metadata_request__fit: ClassVar[dict[str, Any]] = {"check_input": UNUSED}
+    __metadata_request__fit: ClassVar[dict[str, object]] = {"check_input": UNUSED}
+    alpha: float
+    l1_ratio: float
 
     def __init__(
         self,
@@ -83,18 +87,18 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         *,
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         max_iter: int | None = 1000,
         copy_X: bool = True,
         tol: float = 1e-4,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         selection: str = "cyclic",
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         verbose: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -110,14 +114,14 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         *,
         l1_ratio: float = 0.5,
         eps: float = 1e-3,
-        alphas: Any = None,
+        alphas: int | ArrayLike | None = None,
         coef_init: Array | None = None,
         return_n_iter: bool = False,
         sample_weight: Data = None,
         fit_intercept: bool = False,
         return_intercept: bool = False,
         **parameters: Any,
-    ) -> tuple[Any, ...]:
+    ) -> tuple[Array | list[int], ...]:
         """Coefficients for a falling series of alphas, each fit starting from the last.
 
         Parameters
@@ -177,7 +181,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         return tuple(found)
 
     @property
-    def sparse_coef_(self) -> Any:
+    def sparse_coef_(self) -> sp.csr_array:
         """`coef_` as a CSR array, with a row for each target."""
         return sp.csr_array(np.atleast_2d(self.coef_))
 
@@ -214,7 +218,7 @@ class Lasso(ElasticNet):
     array([0.85, 0.  ])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **ELASTIC_CONSTRAINTS,
         "alpha": [NON_NEGATIVE],
     }
@@ -225,24 +229,26 @@ class Lasso(ElasticNet):
         alpha: float = 1.0,
         *,
         fit_intercept: bool = True,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         copy_X: bool = True,
         max_iter: int | None = 1000,
         tol: float = 1e-4,
         warm_start: bool = False,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         selection: str = "cyclic",
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         verbose: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
 
     @staticmethod
-    def path(X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any) -> tuple[Any, ...]:
+    def path(
+        X: Data, y: Data, *, l1_ratio: float = 1.0, **options: Any
+    ) -> tuple[Array | list[int], ...]:
         """`ElasticNet.path`, but with `l1_ratio=1` by default."""
         return ElasticNet.path(X, y, l1_ratio=l1_ratio, **options)
 
@@ -274,28 +280,29 @@ class Ridge(MultiOutputMixin, LeastSquares):
     array([0.5])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LINEAR_CONSTRAINTS,
         "alpha": [NON_NEGATIVE, "array-like"],
         "copy_X": ["boolean"],
         "positive": ["boolean"],
     }
+    alpha: float | ArrayLike
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: float | ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
         max_iter: int | None = 1000,
         tol: float = 1e-4,
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -304,7 +311,9 @@ class Ridge(MultiOutputMixin, LeastSquares):
         return ridge_problem(self.alpha, data, self.fit_intercept, self.positive)
 
 
-def ridge_problem(alpha: Any, data: Dataset, intercept: bool, positive: bool) -> Problem:
+def ridge_problem(
+    alpha: float | ArrayLike, data: Dataset, intercept: bool, positive: bool
+) -> Problem:
     alphas, n_targets = np.ravel(alpha).astype(float), int(np.prod(data.target_shape))
     if len(alphas) not in (1, n_targets) or not (np.isfinite(alphas) & (alphas >= 0)).all():
         raise ValueError(

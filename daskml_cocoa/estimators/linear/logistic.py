@@ -3,25 +3,29 @@
 from abc import abstractmethod
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Predictor
+from daskml_cocoa.estimators.base import Constraints, Predictor, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
+from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Solver
+from daskml_cocoa.linear.trainer import Trainer
 
 from .base import LINEAR_CONSTRAINTS, POSITIVE, RATIO
-from .classifier import CLASS_WEIGHT, LinearClassifier
+from .classifier import CLASS_WEIGHT, ClassWeight, LinearClassifier
 from .coef_table import WithCoefTable
-from .penalty_factor import read_factors
+from .penalty_factor import Factors, read_factors
 
-LOGISTIC_CONSTRAINTS: dict[str, list[Any]] = {
+LOGISTIC_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "class_weight": CLASS_WEIGHT,
     "dual": ["boolean"],
@@ -35,12 +39,12 @@ class LogisticModel(LinearClassifier, WithCoefTable):
     penalty: str | None
     intercept_scaling: float
 
-    def predict_proba(self, X: Data) -> Any:
+    def predict_proba(self, X: Data) -> Data:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         self._check_fitted()
         return self._map_rows(partial(_probabilities, self._margins()), X)
 
-    def predict_log_proba(self, X: Data) -> Any:
+    def predict_log_proba(self, X: Data) -> Data:
         """The logarithm of `predict_proba`, without its underflow."""
         self._check_fitted()
         return self._map_rows(partial(log_probabilities, self._margins()), X)
@@ -83,11 +87,11 @@ class LogisticModel(LinearClassifier, WithCoefTable):
             )
         return ratio
 
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         if len(coef) == 1:
             return coef, intercept
         # Softmax ignores what all classes share, so only a penalty pins that down.
-        free: Any = self._setting()[0] == np.inf
+        free: bool | Array = self._setting()[0] == np.inf
         if self.penalty_factor is not None:
             free |= read_factors(self.penalty_factor, data.schema) == 0
         coef -= free * coef.mean(axis=0)
@@ -129,7 +133,7 @@ class LogisticRegression(LogisticModel):
     array([[0.5, 0.5]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LOGISTIC_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="right")],
         "l1_ratio": [RATIO, None],
@@ -147,15 +151,15 @@ class LogisticRegression(LogisticModel):
         tol: float = 1e-4,
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: Any = "auto",
+        class_weight: ClassWeight = None,
+        random_state: Seed = None,
+        solver: str | Solver = "auto",
         max_iter: int | None = 1000,
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -163,8 +167,15 @@ class LogisticRegression(LogisticModel):
     def _setting(self) -> tuple[float, float]:
         return np.inf if self.penalty is None else self.C, self._effective_l1_ratio(self.l1_ratio)
 
-    def _solve(self, *args: Any, **options: Any) -> None:
-        super()._solve(*args, **options)
+    def _solve(
+        self,
+        data: Dataset,
+        trainer: Trainer,
+        problem: Problem,
+        start: Array | None,
+        report: Reporter,
+    ) -> None:
+        super()._solve(data, trainer, problem, start, report)
         self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
 
 

@@ -1,12 +1,15 @@
 """LinearRegression."""
 
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sklearn.base import MultiOutputMixin
 
+from daskml_cocoa._files import Location
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.solver import Solver
 
 from .base import SOLVER_CONSTRAINTS
 from .least_squares import LeastSquares, ridge_problem
@@ -38,7 +41,7 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
     array([2.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **SOLVER_CONSTRAINTS,
         "copy_X": ["boolean"],
         "n_jobs": [Integral, None],
@@ -54,11 +57,11 @@ class LinearRegression(MultiOutputMixin, LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
         max_iter: int | None = 1000,
-        solver: Any = "auto",
-        random_state: Any = None,
+        solver: str | Solver = "auto",
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: bool = False,
-        checkpoint_dir: Any = None,
+        checkpoint_dir: Location | None = None,
     ) -> None:
         self._store_parameters(locals())
 

@@ -1,10 +1,10 @@
 """The `penalty_factor` and `standardize` parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Schema
@@ -12,6 +12,7 @@ from daskml_cocoa.linear.objectives import PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.projection import MOST_UNPENALISED
 
+Factors = ArrayLike | Mapping[Hashable, float] | None
 _SHOWN = 5
 
 
@@ -20,17 +21,17 @@ def name_columns(schema: Schema, columns: Array) -> str:
     return ", ".join(schema.label(column) for column in columns[:_SHOWN]) + more
 
 
-def read_factors(given: Any, schema: Schema) -> Array:
+def read_factors(given: Factors, schema: Schema) -> Array:
     """A number for each feature. One that a dict or Series leaves out has 1."""
-    by_name = isinstance(given, Mapping) or hasattr(given, "iloc")
+    pairs = list(items()) if (items := getattr(given, "items", None)) else None
     try:
-        values = np.array([value for _, value in given.items()] if by_name else given, float)
+        values = np.array(given if pairs is None else [value for _, value in pairs], float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"penalty_factor must hold numbers: {error}") from None
     factors = values
-    if by_name and values.ndim == 1:
+    if pairs is not None and values.ndim == 1:
         factors = np.ones(schema.n_features)
-        factors[_positions(list(given.keys()), schema)] = values
+        factors[_positions([key for key, _ in pairs], schema)] = values
     if factors.shape != (schema.n_features,):
         raise ValueError(
             f"penalty_factor must have one number for each of the {schema.n_features} features, "
@@ -44,7 +45,7 @@ def read_factors(given: Any, schema: Schema) -> Array:
     return factors
 
 
-def _positions(keys: list[Any], schema: Schema) -> list[int]:
+def _positions(keys: list[Hashable], schema: Schema) -> list[int]:
     """A table's columns go by their labels, and an array's by their numbers."""
     if labels := schema.names or schema.headers:
         known = {label: position for position, label in enumerate(labels)}

@@ -1,14 +1,15 @@
 """LinearSVC and LinearSVR."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sklearn.base import clone
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Regressor
+from daskml_cocoa.estimators.base import Constraints, Regressor, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.linear.objectives import (
     ElasticNetPenalty,
@@ -22,11 +23,12 @@ from daskml_cocoa.linear.solver import Solver
 from daskml_cocoa.linear.solvers.cocoa.solver import CoCoA
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, POSITIVE, LinearModel
-from .classifier import CLASS_WEIGHT, LinearClassifier
+from .classifier import CLASS_WEIGHT, ClassWeight, LinearClassifier
+from .penalty_factor import Factors
 
 dask, da = deferred("dask"), deferred("dask.array")
 
-_SVM_CONSTRAINTS: dict[str, list[Any]] = {
+_SVM_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "C": [POSITIVE],
     "dual": ["boolean", StrOptions({"auto"})],
@@ -40,9 +42,9 @@ class _SupportVectorMachine(LinearModel):
     dual: bool | str
     intercept_scaling: float
 
-    def _intercept_rule(self) -> dict[str, Any]:
-        bias = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        return {"bias": bias, "penalise_intercept": bool(self.fit_intercept)}
+    def _intercept_rule(self) -> tuple[float, bool]:
+        """The value in the intercept's column, and whether it is penalised."""
+        return (float(self.intercept_scaling), True) if self.fit_intercept else (0.0, False)
 
     def _asked_solver(self, problem: Problem) -> str | Solver:
         """`dual` picks CoCoA's form, if that is open and the form can take the problem."""
@@ -91,7 +93,7 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
     ['yes']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **_SVM_CONSTRAINTS,
         "class_weight": CLASS_WEIGHT,
         "keep_duals": ["boolean"],
@@ -114,14 +116,14 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         multi_class: str = "ovr",
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int | None = 1000,
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
         keep_duals: bool = False,
     ) -> None:
@@ -157,13 +159,13 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
             Hinge() if self.loss == "hinge" else SquaredHinge(),
             (penalty,) * len(classes),
             float(self.C),
+            *self._intercept_rule(),
             classes=classes,
             class_weight=class_weights(self.class_weight, data),
             weigh_rest=len(classes) == 1,
-            **self._intercept_rule(),
         )
 
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         return coef, intercept if self.fit_intercept else 0.0
 
 
@@ -198,7 +200,7 @@ class LinearSVR(_SupportVectorMachine, Regressor):
     """
 
     _task = "regression"
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **_SVM_CONSTRAINTS,
         "epsilon": [NON_NEGATIVE],
         "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
@@ -216,12 +218,12 @@ class LinearSVR(_SupportVectorMachine, Regressor):
         intercept_scaling: float = 1.0,
         dual: bool | str = "auto",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int | None = 1000,
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -229,7 +231,7 @@ class LinearSVR(_SupportVectorMachine, Regressor):
     def _problem(self, data: Dataset) -> Problem:
         kind = Insensitive if self.loss == "epsilon_insensitive" else SquaredInsensitive
         penalties = (ElasticNetPenalty(l2=1.0),)
-        return Problem(kind(self.epsilon), penalties, float(self.C), **self._intercept_rule())
+        return Problem(kind(self.epsilon), penalties, float(self.C), *self._intercept_rule())
 
-    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Any]:
+    def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         return coef[0], intercept if self.fit_intercept else 0.0

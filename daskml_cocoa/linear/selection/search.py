@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,8 +21,8 @@ class SearchResults:
 
     scores: Array
     rounds: Array
-    means: list[list[sp.csr_array]]  # of the folds' coefficients, by path and point
-    coefs: Array | None  # if each fold's are kept
+    means: list[list[sp.csr_array]] | None = None  # of the folds' coefficients, by path and point
+    coefs: Array | None = None  # of each fold
     done: int = 0  # steps
     latest: Array | None = None  # the coefficients that the path goes on from, by fold
 
@@ -37,15 +38,17 @@ class Search(Algorithm[SearchResults]):
         fitter: PathFitter,
         scorer: Scorer,
         paths: Sequence[Sequence[Problem]],
-        keep_each_fold: bool = False,
+        keep: Literal["means", "coefs"] | None = None,
     ) -> None:
         self._fitter, self._scorer, self._paths = fitter, scorer, paths
         self.shards, self.seed = fitter.trainer.shards, fitter.trainer.seed
         grid = len(paths), len(paths[0]), len(fitter.splits)
         shape = paths[0][0].n_outputs, fitter.trainer.shape.n_features + 1
-        means = [[sp.csr_array(shape)] * len(path) for path in paths]
-        coefs = np.zeros(grid + shape) if keep_each_fold else None
-        self.state = SearchResults(np.zeros(grid), np.zeros(grid, int), means, coefs)
+        self.state = SearchResults(np.zeros(grid), np.zeros(grid, int))
+        if keep == "means":
+            self.state.means = [[sp.csr_array(shape)] * len(path) for path in paths]
+        elif keep == "coefs":
+            self.state.coefs = np.zeros(grid + shape)
 
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         state, fitter = self.state, self._fitter
@@ -63,8 +66,9 @@ class Search(Algorithm[SearchResults]):
                 own = path, point, group
                 state.scores[own] = self._scorer(tests, fit.coefs)
                 state.rounds[own], state.latest = fit.rounds, fit.coefs
-                share = sp.csr_array(fit.coefs.sum(axis=0) / n_folds)
-                state.means[path][point] = state.means[path][point] + share
+                if state.means is not None:
+                    share = sp.csr_array(fit.coefs.sum(axis=0) / n_folds)
+                    state.means[path][point] = state.means[path][point] + share
                 if state.coefs is not None:
                     state.coefs[own] = fit.coefs
             state.done += 1

@@ -1,14 +1,17 @@
 """LassoCV and ElasticNetCV."""
 
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Data
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.estimators.linear.base import POSITIVE, RATIO
 from daskml_cocoa.estimators.linear.least_squares import (
     ELASTIC_CONSTRAINTS,
@@ -16,10 +19,11 @@ from daskml_cocoa.estimators.linear.least_squares import (
     Lasso,
     LeastSquares,
 )
+from daskml_cocoa.estimators.linear.penalty_factor import Factors
 from daskml_cocoa.linear.objectives import Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
-from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.folds import CV, make_folds
 from daskml_cocoa.linear.selection.grids import (
     alpha_grids,
     check_size,
@@ -30,10 +34,11 @@ from daskml_cocoa.linear.selection.grids import (
 )
 from daskml_cocoa.linear.selection.scorers import by_loss
 from daskml_cocoa.linear.selection.search import Search
+from daskml_cocoa.linear.solver import Solver
 
 from .base import CrossValidated, best_of
 
-_CV_CONSTRAINTS: dict[str, list[Any]] = {
+_CV_CONSTRAINTS: Constraints = {
     **ELASTIC_CONSTRAINTS,
     "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
     "cv": ["cv_object"],
@@ -80,35 +85,36 @@ class ElasticNetCV(CrossValidated, LeastSquares):
     """
 
     _task = "regression"
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **_CV_CONSTRAINTS,
         "l1_ratio": [RATIO, "array-like"],
     }
     path = staticmethod(ElasticNet.path)
-    alphas: Any
+    alphas: int | ArrayLike
     eps: float
+    l1_ratio: float | ArrayLike
 
     def __init__(
         self,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: float | ArrayLike = 0.5,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | str | ArrayLike = "auto",
         max_iter: int | None = 1000,
         tol: float = 1e-4,
-        cv: Any = None,
+        cv: CV = None,
         copy_X: bool = True,
         verbose: int = 0,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         selection: str = "cyclic",
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -130,7 +136,9 @@ class ElasticNetCV(CrossValidated, LeastSquares):
                     elastic_path(kind, grid, ratio, self.positive)
                     for ratio, grid in zip(ratios, grids, strict=True)
                 ]
-                found = self._search(Search(fitter, by_loss(fitter), paths), data, folds, reporter)
+                search = Search(fitter, by_loss(fitter), paths, keep="means")
+                found = self._search(search, data, folds, reporter)
+                assert found.means is not None
                 ratio, alpha = best_of(found.scores.mean(axis=2))
                 self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
                 self.alphas_ = grids if len(ratios) > 1 and isinstance(alphas, int) else grids[0]
@@ -161,7 +169,7 @@ class LassoCV(ElasticNetCV):
     0.0038
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = _CV_CONSTRAINTS
+    _parameter_constraints: ClassVar[Constraints] = _CV_CONSTRAINTS
     l1_ratio = 1.0
     path = staticmethod(Lasso.path)
 
@@ -169,22 +177,22 @@ class LassoCV(ElasticNetCV):
         self,
         *,
         eps: float = 1e-3,
-        alphas: Any = 100,
+        alphas: int | ArrayLike = 100,
         fit_intercept: bool = True,
-        precompute: Any = "auto",
+        precompute: bool | str | ArrayLike = "auto",
         max_iter: int | None = 1000,
         tol: float = 1e-4,
         copy_X: bool = True,
-        cv: Any = None,
+        cv: CV = None,
         verbose: bool = False,
         n_jobs: int | None = None,
         positive: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         selection: str = "cyclic",
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())

@@ -1,23 +1,29 @@
 """LogisticRegressionCV."""
 
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Constraints, Seed
+from daskml_cocoa.estimators.linear.classifier import ClassWeight
 from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, LogisticModel
+from daskml_cocoa.estimators.linear.penalty_factor import Factors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
-from daskml_cocoa.linear.selection.folds import make_folds
+from daskml_cocoa.linear.selection.folds import CV, make_folds
 from daskml_cocoa.linear.selection.grids import check_length, check_size, read_grid
 from daskml_cocoa.linear.selection.scorers import by_loss, by_metric
 from daskml_cocoa.linear.selection.search import Search
+from daskml_cocoa.linear.solver import Solver
 
-from .base import SCORING, CrossValidated, best_of, metric_of, widest_problem
+from .base import SCORING, CrossValidated, Scoring, best_of, metric_of, widest_problem
 
 
 class LogisticRegressionCV(CrossValidated, LogisticModel):
@@ -60,7 +66,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     10.0
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LOGISTIC_CONSTRAINTS,
         "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
         "l1_ratios": ["array-like", None],
@@ -69,39 +75,39 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         "refit": ["boolean"],
         "use_legacy_attributes": ["boolean"],
     }
-    Cs: Any
-    l1_ratios: Any
-    scoring: Any
+    Cs: int | ArrayLike
+    l1_ratios: ArrayLike | None
+    scoring: Scoring
     refit: bool
     use_legacy_attributes: bool
-    C_: Any
-    l1_ratio_: Any
-    scores_: Any
-    coefs_paths_: Any
+    C_: float | Array
+    l1_ratio_: float | Array
+    scores_: Array | dict[object, Array]
+    coefs_paths_: Array | dict[object, Array]
 
     def __init__(
         self,
         *,
-        Cs: Any = 10,
-        l1_ratios: Any = None,
+        Cs: int | ArrayLike = 10,
+        l1_ratios: ArrayLike | None = None,
         fit_intercept: bool = True,
-        cv: Any = None,
+        cv: CV = None,
         dual: bool = False,
         penalty: str | None = "deprecated",
-        scoring: Any = None,
-        solver: Any = "auto",
+        scoring: Scoring = None,
+        solver: str | Solver = "auto",
         tol: float = 1e-4,
         max_iter: int | None = 1000,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         n_jobs: int | None = None,
         verbose: int = 0,
         refit: bool = True,
         intercept_scaling: float = 1.0,
-        random_state: Any = None,
+        random_state: Seed = None,
         use_legacy_attributes: bool = True,
         warm_start: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -125,7 +131,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                     if self.scoring
                     else by_loss(fitter)
                 )
-                search = Search(fitter, scorer, paths, keep_each_fold=True)
+                search = Search(fitter, scorer, paths, keep="coefs")
                 found = self._search(search, data, folds, reporter)
                 assert found.coefs is not None
                 # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.

@@ -1,28 +1,33 @@
 """RidgeCV."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 
+from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.estimators.linear.base import LINEAR_CONSTRAINTS, POSITIVE
 from daskml_cocoa.estimators.linear.least_squares import LeastSquares, ridge_problem
+from daskml_cocoa.estimators.linear.penalty_factor import Factors
 from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
-from daskml_cocoa.linear.selection.folds import Folds, make_folds
+from daskml_cocoa.linear.selection.folds import CV, Folds, make_folds
 from daskml_cocoa.linear.selection.grids import check_size, read_grid
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
 from daskml_cocoa.linear.selection.scorers import by_metric, by_r2
 from daskml_cocoa.linear.selection.search import Search
+from daskml_cocoa.linear.solver import Solver
 from daskml_cocoa.linear.trainer import Trainer
 
-from .base import SCORING, CrossValidated, best_of, metric_of
+from .base import SCORING, CrossValidated, Scoring, best_of, metric_of
 
 
 class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
@@ -59,7 +64,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
     0.01
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+    _parameter_constraints: ClassVar[Constraints] = {
         **LINEAR_CONSTRAINTS,
         "alphas": ["array-like", POSITIVE],
         "scoring": SCORING,
@@ -68,31 +73,31 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         "store_cv_results": ["boolean"],
         "alpha_per_target": ["boolean"],
     }
-    alphas: Any
-    scoring: Any
+    alphas: ArrayLike
+    scoring: Scoring
     store_cv_results: bool
     alpha_per_target: bool
-    alpha_: Any
-    best_score_: Any
+    alpha_: float | Array
+    best_score_: float | Array
 
     def __init__(
         self,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
         *,
         fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
+        scoring: Scoring = None,
+        cv: CV = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
         max_iter: int | None = 1000,
         tol: float = 1e-4,
-        solver: Any = "auto",
-        random_state: Any = None,
+        solver: str | Solver = "auto",
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: bool = False,
-        checkpoint_dir: Any = None,
-        penalty_factor: Any = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
         standardize: bool = False,
     ) -> None:
         self._store_parameters(locals())
@@ -174,7 +179,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
             each = np.ravel([best_of(own) for own in scores])
             self.alpha_, self.best_score_ = alphas[each], scores[np.arange(len(each)), each]
 
-    def _problem_at(self, data: Dataset, alpha: Any) -> Problem:
+    def _problem_at(self, data: Dataset, alpha: float | ArrayLike) -> Problem:
         return ridge_problem(alpha, data, self.fit_intercept, positive=False)
 
     def _problem(self, data: Dataset) -> Problem:
