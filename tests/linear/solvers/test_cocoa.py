@@ -1,5 +1,6 @@
 import pickle
 import runpy
+import shutil
 import warnings
 from pathlib import Path
 
@@ -15,10 +16,12 @@ from sklearn.model_selection import GridSearchCV
 from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression, Ridge, load_model
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import AtRound, disturbed
+from tests.fixtures.release import exact_rows
 from tests.linear.reference import make_data, objective, optimum, ours
 from tests.linear.sizes import resized
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+RELEASED = Path(__file__).parents[2] / "fixtures" / "release-0.3.0"
 
 
 def exact(subproblem, rng):
@@ -169,9 +172,18 @@ def test_a_gamma_of_one_survives_saving_and_an_earlier_releases_is_the_default(t
     for loaded in (load_model(tmp_path / "model.cocoa"), pickle.loads(pickle.dumps(model))):
         assert loaded.solver.gamma == 1
         assert loaded.solver_info_ == model.solver_info_
-    stored = Path(__file__).parents[2] / "fixtures" / "release-0.3.0" / "cocoa.pickle"
+    assert load_model(RELEASED / "ElasticNet.cocoa").solver.gamma is None
     with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
-        assert pickle.loads(stored.read_bytes()).solver.gamma is None
+        assert pickle.loads((RELEASED / "cocoa.pickle").read_bytes()).solver.gamma is None
+
+
+def test_an_earlier_releases_checkpoint_resumes_for_a_program_that_gives_gamma(tmp_path):
+    shutil.copytree(RELEASED / "LogisticRegression.checkpoints", tmp_path, dirs_exist_ok=True)
+    model = LogisticRegression(solver=CoCoA(n_blocks=3, gamma=1.0))
+    cold = model.fit(*exact_rows()).history_["primal"][0]
+    model.set_params(checkpoint_dir=tmp_path).fit(*exact_rows())
+    assert model.history_["primal"][0] < 0.9 * cold
+    assert not model.solver_info_["damped"]
 
 
 def test_a_wild_local_solver_cannot_falsify_the_gap():
