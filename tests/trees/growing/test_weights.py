@@ -171,5 +171,3 @@ def test_identifiers_are_neither_memorised_nor_stored(dtype):
         np.testing.assert_allclose(each.predict(df), expected)
         np.testing.assert_array_equal(each.predict(df), each.predict(blank))
     assert b"example.org" not in pickle.dumps(model)
-    exported = model.get_booster().inplace_predict(df.astype({"mail": "category"}))
-    np.testing.assert_allclose(exported, model.predict(df), atol=1e-5)

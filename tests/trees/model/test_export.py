@@ -154,6 +154,15 @@ def test_levels_that_only_the_partitions_declare_outlast_a_model_file(backend, p
     assert_xgboost_agrees(load_model(tmp_path / "model"), every, path)
 
 
+@pytest.mark.parametrize("ids", [np.arange(200, dtype=np.int32), [f"n{i}" for i in range(200)]])
+def test_identifiers_that_the_fit_read_as_missing(path, ids):
+    X, y = table(200)
+    df = pd.DataFrame({"x": X[:, -1], "id": pd.Categorical(ids)})
+    model = GBDTRegressor(n_estimators=3).fit(df, y)
+    assert model.feature_importances_[1] == 0
+    assert_xgboost_agrees(model, df, path)
+
+
 def test_levels_that_a_warm_start_added(path):
     every, train, codes = every_level(pd.Index([5, 3, 0, 100, 7, 9], "int32"))
     model = GBDTRegressor(n_estimators=3, warm_start=True).fit(train, codes**2)
