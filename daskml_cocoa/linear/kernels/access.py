@@ -4,44 +4,60 @@ These write LLVM's instructions directly. As numba's inlined overloads they woul
 at each use, which takes a third of a small kernel's time.
 """
 
+from __future__ import annotations
+
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from daskml_cocoa._jit import emit_prefetch, intrinsic, types
+
+if TYPE_CHECKING:  # numba is slow to import
+    from llvmlite.ir import IRBuilder, Value
+    from numba.core.base import BaseContext
+    from numba.core.types import Array, NamedTuple, Type
+    from numba.core.typing import Signature
+
+    #: An intrinsic's signature, and the function that emits its instructions.
+    Typed: TypeAlias = tuple[Signature, Callable[..., Value | None]]
 
 
 class _Reader:
     """Emits the reads of one `Dense` or `Sparse`, which is the call's first argument."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def __init__(
+        self, context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> None:
         self._context, self._builder = context, builder
         self._kind, self._lines = signature.args[0], args[0]
         self.is_dense = "stride" in self._kind.fields
 
-    def field(self, name: str) -> tuple[Any, Any]:
+    def field(self, name: str) -> tuple[Array, Value]:
         """Its type and its value."""
         place = self._kind.fields.index(name)
         return self._kind[place], self._builder.extract_value(self._lines, place)
 
-    def item(self, kind: Any, array: Any, index: Any, to: Any) -> Any:
+    def item(self, kind: Array, array: Value, index: Value, to: Type) -> Value:
         """`to(array[index])`. The index is unsigned: a check for negatives prevents vectorising."""
         get = self._context.get_function(operator.getitem, kind.dtype(kind, types.uint64))
         return self._context.cast(self._builder, get(self._builder, (array, index)), kind.dtype, to)
 
-    def start(self, i: Any) -> Any:
+    def start(self, i: Value) -> Value:
         if self.is_dense:
             return self._builder.mul(i, self.field("stride")[1], flags=["nsw"])
         return self.item(*self.field("starts"), i, types.uint64)
 
-    def prefetch(self, name: str, position: Any) -> None:
+    def prefetch(self, name: str, position: Value) -> None:
         emit_prefetch(self._context, self._builder, *self.field(name), position)
 
 
 @intrinsic
-def extent(_: Any, lines: Any, i: Any) -> Any:
+def extent(_: object, lines: NamedTuple, i: Type) -> Typed:
     """`extent(lines, i)` is where line i begins and ends in `lines.values`."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         read, i = _Reader(context, builder, signature, args), args[1]
         start = read.start(i)
         if read.is_dense:
@@ -54,11 +70,13 @@ def extent(_: Any, lines: Any, i: Any) -> Any:
 
 
 @intrinsic
-def position(_: Any, lines: Any, k: Any, start: Any) -> Any:
+def position(_: object, lines: NamedTuple, k: Type, start: Type) -> Typed:
     """`position(lines, k, start)` is the place in its line of the entry `lines.values[k]`."""
     result = types.uint64 if "stride" in lines.fields else types.uint32
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         read = _Reader(context, builder, signature, args)
         if read.is_dense:
             return builder.sub(args[1], args[2])
@@ -68,14 +86,16 @@ def position(_: Any, lines: Any, k: Any, start: Any) -> Any:
 
 
 @intrinsic
-def entry(_: Any, lines: Any, k: Any, j: Any, shift: Any) -> Any:
+def entry(_: object, lines: NamedTuple, k: Type, j: Type, shift: Array) -> Typed:
     """`entry(lines, k, j, shift)` is `lines.values[k] - shift[j]`, where `shift` may be None.
 
     If lines are sparse, only what all of them store may shift.
     """
     result = lines[0].dtype if shift == types.none else types.float64
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         read = _Reader(context, builder, signature, args)
         value = read.item(*read.field("values"), args[1], result)
         if shift == types.none:
@@ -86,10 +106,12 @@ def entry(_: Any, lines: Any, k: Any, j: Any, shift: Any) -> Any:
 
 
 @intrinsic
-def fetch_start(_: Any, lines: Any, i: Any) -> Any:
+def fetch_start(_: object, lines: NamedTuple, i: Type) -> Typed:
     """Ask the cache for where line i begins, well before `fetch_entries` needs that."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> None:
         read = _Reader(context, builder, signature, args)
         if not read.is_dense:
             read.prefetch("starts", args[1])
@@ -98,10 +120,12 @@ def fetch_start(_: Any, lines: Any, i: Any) -> Any:
 
 
 @intrinsic
-def fetch_entries(_: Any, lines: Any, i: Any) -> Any:
+def fetch_entries(_: object, lines: NamedTuple, i: Type) -> Typed:
     """Ask the cache for the first entries of line i. Hardware cannot foresee a shuffled order."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> None:
         read = _Reader(context, builder, signature, args)
         start = read.start(args[1])
         wanted = (

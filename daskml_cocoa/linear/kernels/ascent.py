@@ -18,7 +18,7 @@ _AHEAD = 4  # rows
 @kernel(fastmath=REORDER)
 def ascend(
     rows: Lines,
-    shift: Array,
+    shift: Array | None,
     bias: float,
     order: Array,
     step: int,
@@ -60,7 +60,7 @@ def ascend(
 @kernel(fastmath=REORDER)
 def ascend_coupled(
     rows: Lines,
-    shift: Array,
+    shift: Array | None,
     bias: float,
     order: Array,
     step: int,

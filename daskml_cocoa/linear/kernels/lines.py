@@ -8,7 +8,8 @@ reads line i so, and sums in float64 whatever the entries' type::
         x, j = lines.values[k], position(lines, k, start)
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -92,7 +93,7 @@ def combine(matrix: Matrix, weights: Array, shift: Array | None = None) -> Array
     return _apply(_dot_lines, rows_of(matrix.T), weights, None, matrix.shape[1])
 
 
-def shift_for(lines: Lines, shift: Array | None) -> Any:
+def shift_for(lines: Lines, shift: Array | None) -> Array | None:
     """For `entry`. Zeros save a compilation, but sparse lines would pay for looking them up."""
     if shift is None or not shift.any():
         return None if isinstance(lines, Sparse) else np.zeros(lines.length)
@@ -116,7 +117,9 @@ def widened(matrix: Matrix, shift: Array | None, extra: Array) -> Matrix:
     return sp.hstack([matrix, sp.csr_array(extra.T)], "csr")
 
 
-def _apply(run: Any, lines: Lines, vectors: Array, shift: Array | None, size: int) -> Array:
+def _apply(
+    run: Callable[..., None], lines: Lines, vectors: Array, shift: Array | None, size: int
+) -> Array:
     out = np.zeros((len(vectors), size))
     tile = _TILE if isinstance(lines, Dense) else max(lines.n_lines, 1)
     run(lines, shift_for(lines, shift), writable(vectors), tile, out)
@@ -124,7 +127,7 @@ def _apply(run: Any, lines: Lines, vectors: Array, shift: Array | None, size: in
 
 
 @kernel(fastmath=REORDER)
-def _dot_lines(lines: Lines, shift: Array, vectors: Array, tile: int, out: Array) -> None:
+def _dot_lines(lines: Lines, shift: Array | None, vectors: Array, tile: int, out: Array) -> None:
     for first in range(0, lines.n_lines, tile):
         for output in range(len(vectors)):
             vector = vectors[output]
@@ -138,7 +141,7 @@ def _dot_lines(lines: Lines, shift: Array, vectors: Array, tile: int, out: Array
 
 
 @kernel(fastmath=REORDER)
-def _sum_lines(lines: Lines, shift: Array, weights: Array, tile: int, out: Array) -> None:
+def _sum_lines(lines: Lines, shift: Array | None, weights: Array, tile: int, out: Array) -> None:
     for first in range(0, lines.n_lines, tile):
         for output in range(len(weights)):
             total = out[output]
@@ -152,7 +155,7 @@ def _sum_lines(lines: Lines, shift: Array, weights: Array, tile: int, out: Array
 
 
 @kernel(fastmath=REORDER)
-def sum_squares(lines: Lines, shift: Array, weights: Array) -> Array:
+def sum_squares(lines: Lines, shift: Array | None, weights: Array) -> Array:
     """`weights @ (matrix - shift) ** 2`."""
     total = np.zeros(lines.length)
     for i in range(lines.n_lines):
@@ -164,7 +167,7 @@ def sum_squares(lines: Lines, shift: Array, weights: Array) -> Array:
 
 
 @kernel(fastmath=REORDER)
-def dot_squares(lines: Lines, shift: Array, weights: Array) -> Array:
+def dot_squares(lines: Lines, shift: Array | None, weights: Array) -> Array:
     """`(matrix - shift) ** 2 @ weights`."""
     out = np.empty(lines.n_lines)
     for i in range(lines.n_lines):

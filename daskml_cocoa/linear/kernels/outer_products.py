@@ -1,9 +1,8 @@
 """Σ weight · x xᵀ over a block's rows: the work of the Gram and Newton solvers."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array, Matrix
@@ -16,7 +15,7 @@ _BUFFER_ROWS = 1024
 
 
 def outer_products(
-    matrix: Matrix, shift: Array | None, extra: Array, scales: Array, dtype: Any
+    matrix: Matrix, shift: Array | None, extra: Array, scales: Array, dtype: DTypeLike
 ) -> Array:
     """ZᵀZ, where row i of Z is `scales[:, i] ⊗ [matrix[i] - shift, extra[:, i]]`.
 
@@ -57,7 +56,7 @@ def _sparse_products(
 
 @kernel(fastmath=REORDER)
 def _add_pairs(
-    rows: Lines, shift: Array, extra: Array, scales: Array, used: Array, half: Array
+    rows: Lines, shift: Array | None, extra: Array, scales: Array, used: Array, half: Array
 ) -> None:
     """Add the product of each pair of a row's stored entries, on one side of the diagonal."""
     width = rows.length + len(extra)
@@ -82,7 +81,9 @@ def _add_pairs(
 
 
 @kernel(fastmath=REORDER)
-def _fill(rows: Lines, shift: Array, extra: Array, scales: Array, batch: Array, z: Array) -> None:
+def _fill(
+    rows: Lines, shift: Array | None, extra: Array, scales: Array, batch: Array, z: Array
+) -> None:
     width = rows.length + len(extra)
     for place, i in enumerate(batch):
         start, stop = extent(rows, i)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,13 +18,13 @@ class ElasticNetPenalty(Penalty):
     `l1` and `l2` are each a number, or an array with an entry for every coefficient.
     """
 
-    l1: Any = 0.0
-    l2: Any = 0.0
+    l1: Array | float = 0.0
+    l2: Array | float = 0.0
     positive: bool = False
 
     @property
     def uniform(self) -> bool:
-        return not (np.ndim(self.l1) or np.ndim(self.l2))
+        return not (isinstance(self.l1, np.ndarray) or isinstance(self.l2, np.ndarray))
 
     @property
     def parameters(self) -> Array:
@@ -32,11 +32,11 @@ class ElasticNetPenalty(Penalty):
         return np.column_stack(columns).astype(np.float64)
 
     @property
-    def kinks(self) -> Any:
+    def kinks(self) -> Array | bool:
         return self.positive or self.l1 > 0
 
     @property
-    def growing(self) -> Any:
+    def growing(self) -> Array | bool:
         return (self.l1 > 0) | (self.l2 > 0)
 
     @property
@@ -52,7 +52,9 @@ class ElasticNetPenalty(Penalty):
     def take(self, indices: Array | slice) -> Self:
         if self.uniform:
             return self
-        l1, l2 = (term[indices] if np.ndim(term) else term for term in (self.l1, self.l2))
+        l1, l2 = (
+            term[indices] if isinstance(term, np.ndarray) else term for term in (self.l1, self.l2)
+        )
         return replace(self, l1=l1, l2=l2)
 
     def value(self, coef: Array) -> float:
@@ -69,7 +71,7 @@ class ElasticNetPenalty(Penalty):
 
     def conjugate(self, correlation: Array) -> float:
         past = np.maximum(self.excess(correlation), 0) if self.kinked else correlation
-        if np.ndim(self.l2):
+        if isinstance(self.l2, np.ndarray):
             return 0.5 * float(past @ _ratio(past, self.l2))
         past = past if self.uniform else past[self.growing]
         squares = float(past @ past)
@@ -77,7 +79,7 @@ class ElasticNetPenalty(Penalty):
 
     def shrinkage(self, correlation: Array) -> float:
         l1 = self.l1
-        if np.ndim(l1):
+        if isinstance(l1, np.ndarray):
             correlation, l1 = _ratio(correlation, l1), 1.0
         largest = correlation.max(initial=0)
         if not self.positive:

@@ -1,9 +1,9 @@
 """What a solver may ask of a loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,9 @@ class Balance(NamedTuple):
     in the duals and y, so its effect on Σ dual · x follows from sums alone. Fields are columns.
     """
 
-    keep: Any = 1.0
-    share: Any = 0.0
-    shift: Any = 0.0
+    keep: Array | float = 1.0
+    share: Array | float = 0.0
+    shift: Array | float = 0.0
 
     def __call__(self, y: Array, duals: Array) -> Array:
         return self.keep * duals + self.share * y - self.shift
@@ -81,16 +81,16 @@ class Loss(ABC):
     def dual_value(self, y: Array, dual: Array) -> Array:
         """-ℓ*(-dual), for duals within `dual_bounds`."""
 
-    def dual_bounds(self, y: Array) -> tuple[Any, Any]:
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
         """By default, the loss's slopes far out on either side, which are always within them."""
         with np.errstate(over="ignore"):
             return self.dual(y, np.full(y.shape, _FAR)), self.dual(y, np.full(y.shape, -_FAR))
 
-    def dual_pieces(self, y: Array) -> list[tuple[Any, Any]]:
+    def dual_pieces(self, y: Array) -> Sequence[tuple[Array | float, Array | float]]:
         """The ranges in which `dual_value` is smooth. Several must meet at zero."""
         return [self.dual_bounds(y)]
 
-    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Any, Any]:
+    def dual_derivatives(self, y: Array, dual: Array) -> tuple[Array | float, Array | float]:
         """The slope of `dual_value` inside a piece, and minus its second derivative."""
         raise NotImplementedError
 
@@ -152,7 +152,7 @@ class Loss(ABC):
         mix = np.divide(mean_dual, distance, out=np.zeros_like(mean), where=mean_dual != 0)
         return Balance(1 - mix, mix * slope, -mix * offset)
 
-    def step(self, dual: Array, y: Array, margin: Array, stiffness: Any) -> Array:
+    def step(self, dual: Array, y: Array, margin: Array, stiffness: Array | float) -> Array:
         """`dual_step` for every entry."""
         arrays = np.broadcast_arrays(dual, y, margin, stiffness)
         flat = (np.array(array, np.float64).reshape(-1) for array in arrays)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -27,9 +27,9 @@ class Penalty(ABC):
     """
 
     #: The slope next to zero.
-    l1: Any
+    l1: Array | float
     #: The second derivative away from zero. The dual form needs it above zero.
-    l2: Any
+    l2: Array | float
     #: `(x, step, *parameters) -> w`, compiled by numba. It minimises `step·g(w) + (w - x)² / 2`.
     prox_step: ClassVar[Callable[..., float]]
 
@@ -44,12 +44,12 @@ class Penalty(ABC):
 
     @property
     @abstractmethod
-    def kinks(self) -> Any:
+    def kinks(self) -> Array | bool:
         """For each coefficient or for all, whether g has a kink at zero."""
 
     @property
     @abstractmethod
-    def growing(self) -> Any:
+    def growing(self) -> Array | bool:
         """For each coefficient or for all, whether g grows without bound."""
 
     @property
@@ -96,7 +96,7 @@ class Penalty(ABC):
     def shrinkage(self, correlation: Array) -> float:
         """The largest factor, up to 1, that brings these correlations to where g* is zero."""
 
-    def prox(self, x: Array, step: Any) -> Array:
+    def prox(self, x: Array, step: Array | float) -> Array:
         """`prox_step` for every entry."""
         out = np.array(x, np.float64)
         steps = np.broadcast_to(np.asarray(step, np.float64), out.shape).reshape(-1)

@@ -4,12 +4,15 @@ A kernel that took the function itself would be compiled again for each loss, an
 because numba's disk cache misses for such arguments. An address is only an integer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import cast
 
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from daskml_cocoa._numba import c_function
@@ -18,7 +21,7 @@ _NUMBER, _VECTOR = types.float64, types.CPointer(types.float64)
 
 
 @cache
-def _compiled(function: Callable[..., float]) -> Any:
+def _compiled(function: Callable[..., float]) -> CFunc:
     kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
     arguments = [{float: _NUMBER, int: types.int64}.get(kind, _VECTOR) for kind in kinds]
     return c_function(function, _NUMBER(*arguments), error_model="numpy")
@@ -26,14 +29,21 @@ def _compiled(function: Callable[..., float]) -> Any:
 
 def address(function: Callable[..., float]) -> int:
     """Where the function is in this process, compiled for the types that it is annotated with."""
-    return int(_compiled(function).address)
+    return cast(int, _compiled(function).address)
 
 
 @intrinsic
-def call(_: Any, pointer: Any, arguments: Any) -> Any:
+def call(
+    _: object, pointer: types.Integer, arguments: types.BaseTuple
+) -> tuple[Signature, Callable[..., ir.Value]]:
     """In a kernel, `call(address, (a, b, ...))`. An array is passed as a pointer."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         passed = []
         for position, kind in enumerate(arguments):
             value = builder.extract_value(values[1], position)

@@ -6,7 +6,6 @@ A deviance is zero for a perfect fit, as the certificate needs, and a log-likeli
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -167,7 +166,7 @@ class Tweedie(Loss):
                 break
         return margin
 
-    def dual_bounds(self, y: Array) -> tuple[Any, Any]:
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
         return -np.inf, np.where(y > 0, np.inf, 0)
 
     def balance(self, mean_dual: Array, mean: Array) -> Balance:
