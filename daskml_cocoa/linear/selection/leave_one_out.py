@@ -12,7 +12,9 @@ from scipy import linalg
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.linear.conditioning.basis import CLEAR, Basis, RowColumns
 from daskml_cocoa.linear.numerics.hessians import blocks_for_products
+from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.partition.columns import stack, targets_of
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
@@ -23,6 +25,8 @@ from daskml_cocoa.runtime import Leader, Shard, Shards
 
 _LARGEST_SIDE = 10_000
 _SLAB_ENTRIES = 1 << 21
+_EPS = np.finfo(np.float64).eps
+_BLURRED = 0.01  # of a typical eigenvalue: the most by which the largest one's rounding may move it
 
 
 class LeftOut(NamedTuple):
@@ -45,7 +49,7 @@ def leave_one_out(
         method = by_rows
         blocks = data.with_targets(data.column_blocks(Shape.of(data).few_blocks(axis=1)))
     with Shards(blocks, threads=threads) as shards:
-        return shards.lead(method, problem, data.n_features, alphas, keep)
+        return shards.lead(method, problem, Shape.of(data), alphas, keep)
 
 
 class _Factorised(NamedTuple):
@@ -58,21 +62,52 @@ class _Factorised(NamedTuple):
     intercept_leverage: float
 
 
-def by_features(leader: Leader, problem: Problem, p: int, alphas: Array, keep: bool) -> LeftOut:
-    (moments,) = moments_of(leader, [problem], np.float64)
-    moments = moments if problem.bias else moments.about_origin()
+def by_features(
+    leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep: bool
+) -> LeftOut:
+    (whole,), p = moments_of(leader, [problem], np.float64), shape.n_features
+    moments = whole if problem.bias else whole.about_origin()
     l2, least = np.broadcast_to(problem.penalties[0].l2, p), alphas.min()
     # Whiten the least penalised matrix, and then rotate so that the penalty is diagonal too.
-    matrix = moments.scatter[:p, :p] + np.diag(least * l2)
-    scale = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))
-    values, vectors = linalg.eigh(matrix / scale / scale[:, None], driver="evd")
-    kept = values > 8 * p * np.finfo(float).eps
-    white = vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None]
+    white, smallest = _whitening(moments.scatter[:p, :p] + np.diag(least * l2))
+    cross = white.T @ moments.scatter[:p, p:]
+    if smallest < CLEAR:
+        features = Moments(whole.weight, whole.mean[:p], whole.scatter[:p, :p])
+        found_basis = RowColumns(problem).basis(leader, shape, bool(problem.bias), features)
+        if len(found_basis.remainders):
+            white, cross = _whitening_in(leader, problem, found_basis, least * l2)
     penalties, rotation = np.linalg.eigh((white.T * l2) @ white)
     basis, shrink = white @ rotation, 1 / (1 + np.outer(np.maximum(penalties, 0), alphas - least))
-    cross = basis.T @ moments.scatter[:p, p:]
-    found = _Factorised(moments.mean, basis, shrink, cross, bool(problem.bias) / moments.weight)
+    leverage = bool(problem.bias) / moments.weight
+    found = _Factorised(moments.mean, basis, shrink, rotation.T @ cross, leverage)
     return leader.map_reduce(left_out_errors, problem, found, keep)
+
+
+def _whitening(matrix: Array) -> tuple[Array, float]:
+    """Of its range, and its smallest eigenvalue once it is scaled to a unit diagonal."""
+    scale = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))
+    values, vectors = linalg.eigh(matrix / scale / scale[:, None], driver="evd")
+    kept = values > 8 * len(matrix) * _EPS
+    return vectors[:, kept] / np.sqrt(values[kept]) / scale[:, None], values[0]
+
+
+def _whitening_in(leader: Leader, problem: Problem, basis: Basis, l2: Array) -> tuple[Array, Array]:
+    """With its relations in place of nearly collinear columns. Also the whitened XᵀWy."""
+    p, replaced = len(l2), basis.replaced[: len(basis.remainders)]
+    moments = Moments.pooled(*leader.map_reduce(moments_with_relations, problem, basis))
+    scatter = (moments if problem.bias else moments.about_origin()).scatter
+    places, vectors = np.arange(p), np.eye(p)
+    places[replaced], vectors[replaced] = p + np.arange(len(replaced)), basis.inexact[:, :-1]
+    white, _ = _whitening(scatter[np.ix_(places, places)] + (vectors * l2) @ vectors.T)
+    return vectors.T @ white, white.T @ scatter[places, p + len(replaced) :]
+
+
+def moments_with_relations(
+    shard: Shard, problem: Problem, basis: Basis
+) -> tuple[Array, list[tuple[float, Array]]]:
+    X, (y, cost) = shard.block.X, CentredProblem(problem).rows(shard.block)
+    moments = Moments.of(X, np.vstack([basis.values(X), y]), cost[0], np.float64)
+    return moments.scatter, [(moments.weight, moments.mean)]
 
 
 def left_out_errors(shard: Shard, problem: Problem, found: _Factorised, keep: bool) -> LeftOut:
@@ -95,7 +130,7 @@ def left_out_errors(shard: Shard, problem: Problem, found: _Factorised, keep: bo
     return LeftOut(squares, kept)
 
 
-def by_rows(leader: Leader, problem: Problem, p: int, alphas: Array, keep: bool) -> LeftOut:
+def by_rows(leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep: bool) -> LeftOut:
     targets = targets_of(leader)
     assert targets is not None
     y, cost = problem.rows(*targets)
@@ -104,7 +139,7 @@ def by_rows(leader: Leader, problem: Problem, p: int, alphas: Array, keep: bool)
     kernel = leader.map_reduce(row_products, problem, weight / weight.sum())
     free = np.full((len(weight), 1), problem.bias)
     if len(problem.unpenalised):
-        columns = stack(leader.peek(unpenalised_columns, problem, p))
+        columns = stack(leader.peek(unpenalised_columns, problem, shape.n_features))
         free = np.hstack([free, (columns.toarray() if sp.issparse(columns) else columns).T])
         free[:, 1:] -= bool(problem.bias) * np.average(free[:, 1:], axis=0, weights=weight)
     free /= np.maximum(np.abs(free).max(axis=0), 1e-300)
@@ -112,6 +147,11 @@ def by_rows(leader: Leader, problem: Problem, p: int, alphas: Array, keep: bool)
     space = linalg.null_space((root * free[used]).T) * root
     own = kernel[np.ix_(used, used)]
     values, vectors = np.linalg.eigh(space.T @ own @ space)
+    if len(values) and _EPS * values[-1] > _BLURRED * (max(np.median(values), 0) + alphas.min()):
+        raise ValueError(
+            "Leave-one-out errors would be lost in rounding, because some columns of X are huge "
+            "beside the penalty. Pass standardize=True, larger alphas, or folds such as cv=5."
+        )
     basis, shrink = space @ vectors, 1 / (np.maximum(values, 0)[:, None] + alphas)
     duals = np.tensordot(basis, (basis.T @ y.T[used])[:, :, None] * shrink[:, None], 1)
     errors = np.empty((len(weight), *duals.shape[1:]))

@@ -80,6 +80,20 @@ def test_a_search_scores_its_folds_rightly():
     np.testing.assert_allclose(search.fit(TIMES, u + x).mse_path_, expected, rtol=1e-3)
 
 
+@LAYOUTS
+def test_leave_one_out_errors_see_the_difference(layout):
+    search = ours.RidgeCV([1e-6], store_cv_results=True)
+    expected = clone(search).fit(DURATIONS, u + x).cv_results_
+    np.testing.assert_allclose(search.fit(layout(TIMES), u + x).cv_results_, expected, atol=1e-4)
+
+
+def test_leave_one_out_errors_of_few_rows_are_refused_if_rounding_spoils_them():
+    X = np.c_[start[:20], np.random.default_rng(1).normal(size=(20, 30))]
+    with pytest.raises(ValueError, match="standardize=True"):
+        ours.RidgeCV().fit(X, x[:20])
+    assert ours.RidgeCV(standardize=True).fit(X, X[:, 1]).score(X, X[:, 1]) > 0.9
+
+
 def test_a_path_has_true_gaps():
     alphas, y = np.array([0.1, 1e-3]), u + x
     _, coefs, gaps = ours.Lasso.path(TIMES, y, alphas=alphas, fit_intercept=True)
