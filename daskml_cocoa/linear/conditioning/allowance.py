@@ -14,6 +14,7 @@ from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Leader, Shard, Shards
 
 _EPS = np.finfo(np.float64).eps
+_NEGLIGIBLE = 0.01  # of `tol`
 _SUMS = 1e-10  # of a gap: more than the sums of a model that is still far off can lose
 
 
@@ -62,10 +63,26 @@ class Errors(NamedTuple):
         """How far the margins' errors may move each objective."""
         return problem.total(_EPS * self.mass * [np.abs(own) @ self.sizes for own in coef])
 
-    def hidden(self, run: Run, coef: Array) -> Array:
-        """How much of each objective's gap rounding may have hidden."""
+    def heavy(self, run: Run) -> Array:
+        """The features whose errors are not negligible beside their penalty, the worst first."""
+        problem, shares = run.problem, np.zeros(len(self.spreads))
+        part, primal = problem.penalised, run.certificate.sizes() * np.ones(len(self.mass))
+        for penalty, mass, objective in zip(problem.penalties, self.mass, primal, strict=True):
+            strength = penalty.l1 + np.sqrt(penalty.l2 * objective)
+            own = _EPS * mass * self.spreads[part] / np.where(strength > 0, strength, np.inf)
+            shares[part] = np.maximum(shares[part], own)
+        found = np.flatnonzero(shares[:-1] > _NEGLIGIBLE * run.tol)
+        return found[np.argsort(-shares[found], kind="stable")]
+
+    def hidden(self, run: Run, coef: Array, clear: Array | None = None) -> Array:
+        """How much of each objective's gap rounding may have hidden.
+
+        The loss keeps the optimum near `coef` in the `clear` columns, so they need no penalty to.
+        """
         problem, primal, spreads = run.problem, run.certificate.primal, self.spreads.copy()
         spreads[problem.unpenalised] = 0  # `Projection` has seen to their correlations
+        if clear is not None:
+            spreads[clear] = 0
         errors = (_EPS * mass * spreads for mass in self.mass)
         gap = np.maximum(primal - run.certificate.dual, 0)
         of_sums = self.drift(problem, coef) + 4 * _EPS * primal + _SUMS * gap

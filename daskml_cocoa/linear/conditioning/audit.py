@@ -20,7 +20,7 @@ from daskml_cocoa.runtime import Shards
 
 from .allowance import Errors, dual_mass
 from .basis import CLEAR, RowColumns, faint_share, pivots
-from .refinement import Refinement
+from .refinement import Refinement, exact_loss
 
 #: Coefficients that a refinement can factorise in seconds: with a penalty by QR, and without one.
 _MOST_PENALISED, _MOST_PLAIN = 2600, 4200
@@ -76,7 +76,10 @@ class Audit:
 
     def passes(self, run: Run, coef: Array) -> bool:
         """Lower the certificate's bounds by what rounding may hide. Do they still meet `tol`?"""
-        certificate, hidden = run.certificate, self._errors(run, coef).hidden(run, coef)
+        certificate, errors = run.certificate, self._errors(run, coef)
+        hidden = errors.hidden(run, coef)
+        if (hidden > _SLIGHT * run.tol * certificate.sizes()).any():
+            hidden = np.minimum(hidden, self._hidden_on_inspection(run, coef, errors))
         certificate.dual = np.maximum(np.minimum(certificate.dual, certificate.primal) - hidden, 0)
         return certificate.relative_gap() <= (1 + _SLIGHT) * run.tol
 
@@ -90,6 +93,28 @@ class Audit:
             self._remainders = basis.remainders
         held = problem.has_gap and not len(problem.unpenalised)  # a penalty tames a faint relation
         return bool((self._remainders > held * faint_share(run.shape.dtype)).any())
+
+    def _hidden_on_inspection(self, run: Run, coef: Array, errors: Errors) -> Array:
+        """A large column, such as a timestamp, is harmless unless other large ones cancel it."""
+        problem, primal = run.problem, run.certificate.primal
+        if not problem.loss.smooth and problem.classes is not None:
+            # A hinge's duals add up to at most twice the objective, however steep the loss is.
+            errors = errors._replace(mass=np.minimum(errors.mass, 2 * primal))
+        heavy = np.sort(errors.heavy(run)[: min(_HEAVIEST, run.shape.n_rows // 2)])
+        with self._row_shards() as shards:
+            exact = shards.map_reduce(exact_loss, problem, coef)
+            exact = exact + problem.penalty_value(coef[:, problem.penalised])
+            hidden = errors.hidden(run, coef, heavy) + np.maximum(exact - primal, 0)
+            if not len(heavy):
+                return hidden
+            basis = RowColumns(problem, heavy).basis(shards, run.shape, bool(problem.bias))
+        # The errors tilt the flattest direction of those columns by this much.
+        means, deviations = self.scales.of(heavy[basis.clear])
+        off_centre = np.abs(means / np.where(deviations > 0, deviations, np.inf)).max(initial=0)
+        flattest = min(basis.remainders.min(initial=1), np.sqrt(CLEAR) / (1 + off_centre))
+        tilt = 4 * np.finfo(float).eps / flattest
+        gap = np.maximum(primal - run.certificate.dual, 0)
+        return hidden + tilt * (np.sqrt(gap * primal) + tilt * primal)
 
     def _fits_noise(self, run: Run, coef: Array) -> bool:
         """Whether unpenalised columns have a faint relation, and huge coefficients along it."""

@@ -226,7 +226,10 @@ class RowColumns(NamedTuple):
     ) -> Basis:
         moments = moments or self.moments(shards)
         moments = moments if intercept else moments.about_origin()
-        products = partial(shards.map_reduce, block_relation_products, self)
+
+        def products(mean: Array, relations: Array) -> Products:
+            return shards.map_reduce(block_relation_products, self, mean, relations)
+
         return find_basis(moments, products, shape.n_rows, shape.dtype, intercept)
 
 
