@@ -26,7 +26,7 @@ from daskml_cocoa.runtime import (
 from daskml_cocoa.runtime.loop import Batch, worker_loop
 
 from .certificate import Certificate, Round, Shortfall
-from .conditioning.audit import PATIENCE, REFINING_ROUNDS, Audit
+from .conditioning.audit import REFINING_ROUNDS, Audit
 from .duals import confirmed, dual_values
 from .partition.columns import targets_of
 from .plan import Plan, Position, States, turn
@@ -231,13 +231,11 @@ class _LinearFit(Algorithm[Solution]):
     def _rounds(self, singly: bool) -> Iterator[Batch[Round, SolveState]]:
         """A batch ends where a turn does, so that each solver runs on its own transport."""
         while solver := self.state.solve.position.solver(self._trainer.plan):
-            if (limit := self._trainer.max_iter - len(self.state.history)) <= 0:
+            trainer, done = self._trainer, len(self.state.history)
+            if (left := trainer.max_iter - done) <= 0:
                 return
-            if solver.name == "newton":
-                done = len(self.state.history)
-                if done and not done % PATIENCE and self._trainer.audit.is_futile(self._run):
-                    return
-                limit = min(limit, PATIENCE - done % PATIENCE)
+            if not (limit := trainer.audit.allowed(self._run, solver.name, done, left)):
+                return
             began = self.state.solve.position.turn
             for batch in self._batches_of(solver, limit, singly):
                 yield batch

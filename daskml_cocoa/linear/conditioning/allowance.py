@@ -1,5 +1,6 @@
 """How much of a duality gap rounding may have hidden, as far as the penalty limits it."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,20 +26,20 @@ def allowance(penalty: Penalty, coef: Array, errors: Array, primal: float, gap: 
     `coef`, and under an L1 term the duals can shrink until the errors fit in. Unpenalised columns
     have neither, so their errors must be zero, or the allowance is infinite.
     """
-    if not errors.any():
-        return 0.0
-    gap, by_l1, by_l2 = max(gap, 0.0), np.inf, np.inf
-    some = slice(None) if penalty.uniform else errors > 0
-    l1, l2 = (
-        np.asarray(term)[some] if np.ndim(term) else term for term in (penalty.l1, penalty.l2)
-    )
-    size, errors = np.abs(coef[some]), errors[some]
-    if np.all(l2):
-        squares = float(errors @ (errors / l2))
-        by_l2 = errors @ size + np.sqrt(2 * gap * squares) + 2 * squares
-    if np.all(l1):
-        share = min(float((errors / l1).max()), 1.0)
-        by_l1 = share * (penalty.value(coef) + 2 * np.sqrt(gap * primal) + share * primal)
+    l1, l2, gap, by_l1, by_l2 = penalty.l1, penalty.l2, max(gap, 0.0), math.inf, math.inf
+    if isinstance(l1, np.ndarray) or isinstance(l2, np.ndarray):
+        some = errors > 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = (errors / l1).max(where=some, initial=0)
+            squares = (errors**2 / l2).sum(where=some)
+    else:
+        share = errors.max(initial=0) / l1 if l1 else math.inf
+        squares = errors @ errors / l2 if l2 else math.inf
+    if squares < math.inf:
+        by_l2 = errors @ np.abs(coef) + math.sqrt(2 * gap * squares) + 2 * squares
+    if share < math.inf:
+        share = min(share, 1.0)
+        by_l1 = share * (penalty.value(coef) + 2 * math.sqrt(gap * primal) + share * primal)
     return float(min(by_l1, by_l2))
 
 

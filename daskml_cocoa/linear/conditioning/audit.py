@@ -25,8 +25,8 @@ from .refinement import Refinement, exact_loss
 #: Coefficients that a refinement can factorise in seconds: with a penalty by QR, and without one.
 _MOST_PENALISED, _MOST_PLAIN = 2600, 4200
 REFINING_ROUNDS = 60  # at most: separable classes, whose loss falls e-fold in each, need 40
-#: Newton's method needs fewer rounds than this, unless its Hessians lack some digits.
-PATIENCE = 20
+# Newton's method needs fewer rounds than this, unless its Hessians lack some digits.
+_PATIENCE = 20
 # Noise is fitted to about 1/√rows of the residuals. A small part of that is negligible.
 _BY_CHANCE = 0.1
 _HEAVIEST = 256  # the columns that are checked for relations, if there are too many for all
@@ -83,7 +83,15 @@ class Audit:
         certificate.dual = np.maximum(np.minimum(certificate.dual, certificate.primal) - hidden, 0)
         return certificate.relative_gap() <= (1 + _SLIGHT) * run.tol
 
-    def is_futile(self, run: Run) -> bool:
+    def allowed(self, run: Run, solver: str, done: int, left: int) -> int:
+        """The rounds that a solver may take before it asks again. With 0, a refinement is due."""
+        if solver != "newton":  # a look at the products would cost any other many rounds
+            return left
+        if done and not done % _PATIENCE and self._is_futile(run):
+            return 0
+        return min(left, _PATIENCE - done % _PATIENCE)
+
+    def _is_futile(self, run: Run) -> bool:
         """Whether only a refinement can end a solve that has been slow with Hessians."""
         problem = run.problem
         if self._by_columns or not _can_refine(run):

@@ -1,5 +1,6 @@
 """Penalised least squares from XᵀX, with a gap that allows for the digits that it lacks."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -47,13 +48,16 @@ class NormalEquations:
         self._moments = moments if problem.bias else moments.about_origin()
         self._eps, p = float(np.finfo(dtype).eps), shape.n_features
         self._gram = self._moments.scatter[:p, :p]
-        self._spreads = np.sqrt(np.abs(np.diagonal(self._gram)))
+        weight, mean, scatter = self._moments
+        # Of the features and the targets: their norms, and how far a rounded mean moves them.
+        self._sizes = np.sqrt(np.abs([np.diagonal(scatter), _EPS**2 * weight * mean**2]))
+        self._spreads = self._sizes[0, :p]
 
     def null_objectives(self) -> Array:
         return np.diagonal(self._moments.scatter)[len(self._gram) :] / 2
 
     def solve(self, output: int, penalty: Penalty, start: Array, tol: float) -> Solved:
-        gram, (weight, mean, scatter), p = self._gram, self._moments, len(start)
+        gram, (_, mean, scatter), p = self._gram, self._moments, len(start)
         cross, squares = scatter[p + output, :p], scatter[p + output, p + output]
         coef = self._coefficients(cross, penalty, start)
         correlation = cross - gram @ coef
@@ -66,11 +70,10 @@ class NormalEquations:
         gap = max(cost + min(penalty.conjugate(correlation) - pull, by_shrinking), 0.0)
 
         # The sums and the means were rounded, so the problem solved is only nearly the one given.
-        size = np.abs(coef) @ self._spreads + np.sqrt(abs(squares))
-        drifts = _EPS * np.sqrt(weight) * np.abs(mean[:p])
-        drift = np.abs(coef) @ drifts + _EPS * np.sqrt(weight) * abs(mean[p + output]) * bool(loss)
-        rounding = self._eps * size**2 / 2 + drift * (np.sqrt(2 * loss) + drift)
-        errors = self._eps * size * self._spreads + drifts * np.sqrt(2 * loss)
+        size, drift = (self._sizes[:, :p] @ np.abs(coef) + self._sizes[:, p + output]).tolist()
+        residual = math.sqrt(2 * loss)
+        rounding = self._eps * size**2 / 2 + drift * (residual + drift * bool(loss or cost))
+        errors = (self._eps * size, residual) @ self._sizes[:, :p]
         hidden = allowance(penalty, coef, errors, loss + cost, gap)
         if (gap > cost or hidden > _SLIGHT * tol * (loss + cost)) and self._has_digits:
             if gap + hidden > cost:  # under a tiny penalty, plain least squares is the better bound

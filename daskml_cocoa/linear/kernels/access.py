@@ -15,7 +15,8 @@ from daskml_cocoa._jit import emit_prefetch, intrinsic, types
 if TYPE_CHECKING:  # numba is slow to import
     from llvmlite.ir import IRBuilder, Value
     from numba.core.base import BaseContext
-    from numba.core.types import Array, NamedTuple, Type
+    from numba.core.types import Array, Type
+    from numba.core.types.containers import NamedTuple
     from numba.core.typing import Signature
 
     #: An intrinsic's signature, and the function that emits its instructions.

@@ -239,8 +239,11 @@ class _ByMoments(PathFitter):
             for output, penalty in enumerate(problem.penalties)
         ]
         found, primal, gap = map(np.array, zip(*solved, strict=True))
-        coefs, nulls = found.reshape(start.shape), np.hstack([e.null_objectives() for e in own])
-        if Certificate(nulls, primal, primal - gap).relative_gap() <= trainer.tol:
+        coefs, met = found.reshape(start.shape), (gap <= trainer.tol * primal).all()
+        if not met:  # unless the fit is perfect
+            nulls = np.hstack([equations.null_objectives() for equations in own])
+            met = Certificate(nulls, primal, primal - gap).relative_gap() <= trainer.tol
+        if met:
             return Fit(coefs, gap.sum() if problem.has_gap else np.nan, 1)
         if self._measured.dtype == np.float64:
             return None

@@ -28,7 +28,7 @@ class Whole(NamedTuple):
     sets: list[Array]  # for `elimination.factorise`
     origin: Array | None  # from which X is measured
 
-    def by_column(self, penalised: list[Array] | list[bool]) -> Array:
+    def by_column(self, penalised: list[Array | float]) -> Array:
         """From what each output's penalty gives, with zero for a free intercept."""
         values = np.zeros((len(penalised), self.X.shape[1]))
         for output, own in enumerate(penalised):
@@ -36,7 +36,7 @@ class Whole(NamedTuple):
         return values
 
 
-def per_cost(rows: Rows, values: Array) -> Array:
+def per_cost(rows: Rows, values: Array | float) -> Array:
     return values / np.where(rows.cost > 0, rows.cost, 1)
 
 

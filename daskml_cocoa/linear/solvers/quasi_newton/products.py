@@ -106,7 +106,7 @@ class Design:
                 squares[output] += np.einsum("ij,ij->j", z, z)
         return products, squares
 
-    def _lines(self, X: Matrix) -> tuple[Lines, Array, Array, float]:
+    def _lines(self, X: Matrix) -> tuple[Lines, Array | None, Array, float]:
         lines = rows_of(X)
         return lines, shift_for(lines, self._origin), self._places, self._bias
 
