@@ -29,9 +29,9 @@ def merge(df, how, npartitions, **options):
 
 
 def concat(df):
-    more = df[df.b > 1]
-    more = more.assign(id=-more.id - 1000 * (1 + len(df.columns)), c=more.c + 0.5)
-    return (dd if lazy(df) else pd).concat([df, more]).assign(**{f"w{len(df.columns)}": 0})
+    more, earlier = df[df.b > 1], sum(name.startswith("added") for name in df.columns)
+    more = more.assign(id=more.id + 1000 * 2**earlier, c=more.c + 0.5)
+    return (dd if lazy(df) else pd).concat([df, more]).assign(**{f"added{earlier}": 0})
 
 
 STEPS = {
