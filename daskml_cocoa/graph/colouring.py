@@ -41,7 +41,7 @@ def colour_graph(team: Team, bounds: Array, consistency: str | None) -> int:
                 }
             for received in team.exchange(outbox).values():
                 for passed in received:
-                    colour, taken = passed
+                    colour, taken = passed[0], taken if passed[1] is None else passed[1]
         colours = [shard.cache["colour"] for shard in team.shards]
         least, most = np.transpose(team.by_block([(c.min(), c.max()) for c in colours]))
         if least.min() != UNCOLOURED:

@@ -167,7 +167,10 @@ def test_a_split_is_the_one_made_in_memory(backend):
 
 
 def test_scorers_weights_groups_and_other_tools():
-    lazy, trees = dd.from_pandas(table(), 3), GBDTClassifier(n_estimators=2)
+    lazy, trees = (
+        dd.from_pandas(table(), 3),
+        GBDTClassifier(n_estimators=2, frequency_weights=False),
+    )
     scorers = ["accuracy", "roc_auc", "f1_macro", "average_precision", "neg_brier_score"]
 
     def results(X, y, groups):

@@ -115,6 +115,7 @@ CHAINS = {
 
 
 @settings(max_examples=3)
+@example(form="parquet", steps=["look up", "filter"], name="Ridge")
 @example(form="parquet", steps=["repartition", "set_index", "concat"], name="Ridge")
 @given(**CHAINS)
 def test_any_chain_gives_what_pandas_gives(files, form, steps, name):

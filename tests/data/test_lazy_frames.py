@@ -146,6 +146,21 @@ def test_a_predicted_column_is_a_feature_of_the_next_model(stored, exact):
     assert_allclose(df.q.compute(), 2 * TABLE.y, atol=1e-9)
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("step", ["look up", "reset_index"])
+def test_a_filter_after_rows_are_renumbered_keeps_predictions_in_place(
+    step, shuffle, stored, exact
+):
+    df, side = stored.shuffle("k") if shuffle else stored, pd.DataFrame({"k": range(50), "z": 1})
+    df = df.merge(side, on="k", how="left") if step == "look up" else df.reset_index(drop=True)
+    df = df[df.c > 0]
+    p = exact.predict(df[AB].fillna(0))
+    found = df.assign(p=p, residual=df.y - p)[["y", "p", "residual"]].compute()
+    assert len(found) == (TABLE.c > 0).sum()
+    assert_allclose(found.p, found.y, atol=1e-9)
+    assert_allclose(found.residual, 0, atol=1e-9)
+
+
 def test_residuals_of_several_targets(stored):
     model = Ridge(alpha=1e-12).fit(TABLE[AB], TABLE[["y", "a"]])
     residuals = (stored[["y", "a"]] - model.predict(stored[AB])).compute()

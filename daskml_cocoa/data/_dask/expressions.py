@@ -17,7 +17,7 @@ from dask.typing import Key
 
 from daskml_cocoa._typing import Data
 
-from .lineage import Frame, origin
+from .lineage import Frame, origin, renumbering
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -48,7 +48,8 @@ def column(
     """A column for `frame`: `function` of each partition's index, and of those of the inputs."""
     steps = [DelayedValue(each) if isinstance(each, Delayed) else each.expr for each in inputs]
     whole = origin(frame) if shuffled else None
-    return new_collection(Predict(frame.index.expr, function, empty, whole, *steps))
+    numbered = renumbering(frame)
+    return new_collection(Predict(frame.index.expr, function, empty, whole, numbered, *steps))
 
 
 @cache
@@ -90,15 +91,16 @@ class Predict(Elemwise):
 
     Dask copies a shuffle for each reader that can do with fewer of its columns or rows, and the
     copies may order rows differently. This step asks for all of `origin`, so there is only one.
+    It asks for `numbered` likewise: a copy with a filter moved before it would get other labels.
     """
 
-    _parameters: ClassVar = ["labels", "function", "empty", "origin"]  # and then the inputs
+    _parameters: ClassVar = ["labels", "function", "empty", "origin", "numbered"]  # then inputs
 
     @staticmethod
     def operation(
-        labels: pd.Index, function: Callable[..., Data], empty: Data, _: object, *inputs: object
+        labels: pd.Index, function: Callable[..., Data], empty: Data, *more: Data
     ) -> Data:
-        values = function(labels, *inputs)
+        values = function(labels, *more[2:])  # `origin` and `numbered` are only held
         if empty.ndim == 1:
             return pd.Series(values, labels, empty.dtype)
         return pd.DataFrame(values, labels, empty.columns)

@@ -41,6 +41,12 @@ def origin(frame: Frame) -> Expr:
     return [*_descent(frame.expr, Blockwise)][-1]
 
 
+def renumbering(frame: Frame) -> Expr | None:
+    """The last step that numbered the rows afresh, since they were read or shuffled."""
+    steps = _descent(frame.expr, Blockwise)
+    return next((step for step in steps if isinstance(step, Merge | ResetIndex)), None)
+
+
 def has_one_order(frame: Frame) -> bool:
     """Whether the frame is sorted by keys without ties. This computes the keys."""
     step = origin(frame)
