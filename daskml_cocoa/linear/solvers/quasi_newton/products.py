@@ -125,7 +125,7 @@ class Design:
 
 
 @kernel(fastmath=REORDER)
-def _widen(rows: Lines, shift: Array, first: int, out: Array) -> None:
+def _widen(rows: Lines, shift: Array | None, first: int, out: Array) -> None:
     for i in range(len(out)):
         start, stop = extent(rows, first + i)
         for k in range(start, stop):
@@ -135,7 +135,13 @@ def _widen(rows: Lines, shift: Array, first: int, out: Array) -> None:
 
 @kernel(fastmath=REORDER)
 def _gather(
-    rows: Lines, shift: Array, columns: Array, bias: float, scale: Array, batch: Array, out: Array
+    rows: Lines,
+    shift: Array | None,
+    columns: Array,
+    bias: float,
+    scale: Array,
+    batch: Array,
+    out: Array,
 ) -> None:
     for row, i in enumerate(batch):
         start, _ = extent(rows, i)
@@ -155,7 +161,9 @@ def _fetch_ahead(rows: Any, k: int, places: Array, vector: Array) -> None:
 
 
 @kernel(fastmath=REORDER)
-def _dot_places(rows: Lines, shift: Array, places: Array, bias: float, vector: Array) -> Array:
+def _dot_places(
+    rows: Lines, shift: Array | None, places: Array, bias: float, vector: Array
+) -> Array:
     outputs = vector.shape[1]
     out, total = np.empty((outputs, rows.n_lines)), np.empty(outputs)
     for i in range(rows.n_lines):
@@ -175,7 +183,13 @@ def _dot_places(rows: Lines, shift: Array, places: Array, bias: float, vector: A
 
 @kernel(fastmath=REORDER)
 def _sum_places(
-    rows: Lines, shift: Array, places: Array, bias: float, weights: Array, size: int, square: bool
+    rows: Lines,
+    shift: Array | None,
+    places: Array,
+    bias: float,
+    weights: Array,
+    size: int,
+    square: bool,
 ) -> Array:
     outputs = len(weights)
     out, weight = np.zeros((size, outputs)), np.empty(outputs)
@@ -196,7 +210,13 @@ def _sum_places(
 
 @kernel(fastmath=REORDER)
 def _head_products(
-    rows: Lines, shift: Array, places: Array, bias: float, weights: Array, head: int, reach: int
+    rows: Lines,
+    shift: Array | None,
+    places: Array,
+    bias: float,
+    weights: Array,
+    head: int,
+    reach: int,
 ) -> tuple[Array, Array]:
     """The outputs are the last axis. A pair within the head is counted once, and mirrored later."""
     outputs = weights.shape[1]
