@@ -19,6 +19,7 @@ import daskml_cocoa
 X, y = load_diabetes(return_X_y=True)
 assert "site-packages" in daskml_cocoa.__file__
 assert files("daskml_cocoa").joinpath("py.typed").is_file()
+assert daskml_cocoa.graph.pagerank
 assert daskml_cocoa.Lasso(alpha=0.1).fit(X, y).score(X, y) > 0.5
 print("The wheel installs and fits.")
 PYTHON

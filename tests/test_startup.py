@@ -97,7 +97,7 @@ def test_a_package_lists_and_finds_its_names_and_no_others(name):
     package = import_module(f"daskml_cocoa{name}")
     assert set(package.__all__) <= set(dir(package))
     assert not [each for each in package.__all__ if type(getattr(package, each)) is type(sys)]
-    with pytest.raises(AttributeError, match="has no attribute 'Lassoo'"):
+    with pytest.raises(AttributeError, match="attribute Lassoo"):
         _ = package.Lassoo
 
 

@@ -3,16 +3,6 @@
 After Li et al., "Scaling Distributed Machine Learning with the Parameter Server", OSDI 2014.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from daskml_cocoa._lazy import exports
-
-if TYPE_CHECKING:
-    from .filters import KKTFilter, Push, ThresholdFilter
-    from .layout import TableLost
-    from .table import Table
-    from .worker import Worker
-else:
-    __getattr__, __dir__ = exports(__name__)
-
-__all__ = ["KKTFilter", "Push", "Table", "TableLost", "ThresholdFilter", "Worker"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

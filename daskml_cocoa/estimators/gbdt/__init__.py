@@ -1,14 +1,5 @@
 """The boosted-tree estimators."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from daskml_cocoa._lazy import exports
-
-if TYPE_CHECKING:
-    from .classifier import GBDTClassifier
-    from .ranker import GBDTRanker
-    from .regressor import GBDTRegressor
-else:
-    __getattr__, __dir__ = exports(__name__)
-
-__all__ = ["GBDTClassifier", "GBDTRanker", "GBDTRegressor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,7 +7,7 @@ import dask
 from distributed.comm import resolve_address
 from distributed.utils import ensure_ip
 
-from daskml_cocoa import __version__
+from daskml_cocoa._version import __version__
 
 from .connection import Connection, WorkerInfo
 

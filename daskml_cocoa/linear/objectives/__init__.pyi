@@ -1,0 +1,16 @@
+from .elastic_net_penalty import ElasticNetPenalty as ElasticNetPenalty
+from .elastic_net_penalty import elastic_net as elastic_net
+from .hinge import Hinge as Hinge
+from .hinge import SquaredHinge as SquaredHinge
+from .insensitive import Insensitive as Insensitive
+from .insensitive import SquaredInsensitive as SquaredInsensitive
+from .logistic import Logistic as Logistic
+from .loss import Balance as Balance
+from .loss import Loss as Loss
+from .penalty import Penalty as Penalty
+from .penalty import PenaltyFactors as PenaltyFactors
+from .softmax import Softmax as Softmax
+from .squared import Squared as Squared
+from .tweedie import Gamma as Gamma
+from .tweedie import Poisson as Poisson
+from .tweedie import Tweedie as Tweedie

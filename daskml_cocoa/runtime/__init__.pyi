@@ -1,0 +1,16 @@
+from .blocks import Blocks as Blocks
+from .calls import ShardCalls as ShardCalls
+from .calls import TeamCalls as TeamCalls
+from .collectives.fold import add as add
+from .collectives.team import Team as Team
+from .driver import Algorithm as Algorithm
+from .driver import Observer as Observer
+from .driver import Report as Report
+from .driver import drive as drive
+from .leader import Leader as Leader
+from .leader import TeamLeader as TeamLeader
+from .recovery.checkpoint import Checkpoint as Checkpoint
+from .recovery.records import record as record
+from .shard import Shard as Shard
+from .shard import StateLost as StateLost
+from .shards import Shards as Shards
