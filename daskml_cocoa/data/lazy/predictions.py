@@ -59,7 +59,9 @@ class Predictions(ColumnArray):
             return self
         if function in _REDUCE and args[0] is self:
             return getattr(self, _REDUCE[function])(*args[1:], **kwargs)
-        if function in _ELEMENT_WISE and (function is not np.where or args[1:]):
+        if function is np.where and not args[1:]:  # positions, which scikit-learn iterates over
+            return self._derive(function, args, kwargs, by_row=False)
+        if function in _ELEMENT_WISE:
             return self._element_wise(function, args, kwargs)
         if function in _LOOK_UP and args[0] is self and not any(map(_is_lazy, args[1:])):
             return self._derive(function, args, kwargs, by_row=True)
