@@ -53,19 +53,26 @@ class TeamLeader(Leader, TeamCalls):
 def run_in_team(team: Team, call: Call | None) -> Any:
     """One member's part in a call over the team's own links. Without one, it serves the leader."""
     if call is None:
+        request: Call | None
         while (request := team.broadcast(None)) is not None:
             _serve(team, request)
         return None
     if call.kind == "together":
-        return team.run(call)
+        return _together(team, call)
     leader = TeamLeader(team.shards[0], len(team.owners), lambda c: _serve(team, team.broadcast(c)))
     result = leader.run(call)
     team.broadcast(None)
     return result
 
 
+def _together(team: Team, call: Call[T]) -> T:
+    for shard in team.shards:
+        shard.round = call.round
+    return call.function(team, *call.args)
+
+
 def _serve(team: Team, call: Call[T]) -> dict[Node, T]:
     if call.kind == "together":
-        return {(0, 0): team.run(call)}
+        return {(0, 0): _together(team, call)}
     own = call.collect(team.stream(call.on), len(team.owners))
     return reduce_to_first(team, own, call.combine)

@@ -8,8 +8,8 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 
-from .boosting.losses import Objective
 from .growing.split import Features
+from .losses import Objective
 
 _SKETCH_ENTRIES_PER_BIN = 8
 

@@ -21,12 +21,12 @@ from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
-from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.boosting.metric_functions import Function
 from daskml_cocoa.trees.boosting.metrics import Metric
+from daskml_cocoa.trees.losses import Objective
+from daskml_cocoa.trees.model import levels
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
-from daskml_cocoa.trees.storage import levels
 
 from . import inputs, refusals
 from .constraints import guarded_columns

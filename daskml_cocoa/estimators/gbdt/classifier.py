@@ -13,7 +13,7 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
-from daskml_cocoa.trees.boosting import losses
+from daskml_cocoa.trees import losses
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
 from daskml_cocoa.trees.boosting.metrics import (

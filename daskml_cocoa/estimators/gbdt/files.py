@@ -13,7 +13,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.estimators.persistence import load_model
 from daskml_cocoa.trees.model import export
 from daskml_cocoa.trees.model.forest import Forest
-from daskml_cocoa.trees.storage.levels import without_unused_levels
+from daskml_cocoa.trees.model.levels import without_unused_levels
 
 from .fitted import FittedTrees
 from .options import LOSSES, describe_objective

@@ -18,8 +18,8 @@ from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.data.lazy.offsets import OffsetFormat, without_zero
 from daskml_cocoa.estimators.base import Predictor
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
-from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.boosting.validation import History
+from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.contributions import Explainer
 from daskml_cocoa.trees.model.forest import Forest
 

@@ -15,12 +15,12 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
-from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.boosting.metric_functions import Function
 from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective, check_relevance
 from daskml_cocoa.trees.boosting.ranking_metrics import query_function_metric, ranking_metric
 from daskml_cocoa.trees.boosting.validation import final_score
+from daskml_cocoa.trees.losses import Objective
 
 from . import inputs
 from .base import BoostedTrees

@@ -9,7 +9,7 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.lazy.offsets import OffsetFormat
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
-from daskml_cocoa.trees.boosting.losses import Objective
+from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.scales import Scales
 from daskml_cocoa.trees.settings import Settings

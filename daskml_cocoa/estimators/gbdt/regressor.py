@@ -16,8 +16,8 @@ from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Regressor
-from daskml_cocoa.trees import survey
-from daskml_cocoa.trees.boosting import deviance, losses
+from daskml_cocoa.trees import losses, survey
+from daskml_cocoa.trees.boosting import deviance
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
 from daskml_cocoa.trees.boosting.metrics import Metric, Shape, make_metric, metric_names, row_loss

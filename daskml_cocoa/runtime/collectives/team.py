@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.calls import Call
 from daskml_cocoa.runtime.constants import Constants
 from daskml_cocoa.runtime.shard import Shard
 
@@ -65,11 +64,6 @@ class Team:
         self._map = map_on_threads
         self._link, self._constants = link, constants or Constants()
         self.others = [rank for rank in range(self.size) if rank != self.rank]
-
-    def run(self, call: Call[T]) -> T:
-        for shard in self.shards:
-            shard.round = call.round
-        return call.function(self, *call.args)
 
     def map(self, function: Callable[..., T], *args: object) -> list[T]:
         """Run `function(shard, *args)` on this member's shards, using its threads."""

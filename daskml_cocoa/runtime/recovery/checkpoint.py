@@ -1,6 +1,7 @@
 """A fit's progress in a file, so that running the same script again resumes it."""
 
 import hashlib
+import logging
 import posixpath
 import shutil
 import time
@@ -10,24 +11,32 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
 
 from daskml_cocoa._files import Location, as_os_errors, locate, replacing_in, shown, spool
 from daskml_cocoa._migrations import VERSION
 from daskml_cocoa._typing import Array
-from daskml_cocoa.runtime.cluster.connection import logger
-from daskml_cocoa.runtime.shards import Shards
 
 from . import snapshot
 from .fingerprint import fingerprint
 from .records import from_arrays, to_arrays
 
+logger = logging.getLogger("daskml_cocoa")
+
 # The first save comes after this long, and later ones so that they take under 1/40 of the time.
 _SAVE_SECONDS = 2.0
 _SAVE_RATIO = 40
 _SUFFIX = ".checkpoint.npz"
+
+
+class Saveable(Protocol):
+    """What a checkpoint needs of `Shards`."""
+
+    def save(self, file: IO[bytes], arrays: Mapping[str, ArrayLike]) -> None: ...
+
+    def load(self, file: IO[bytes]) -> None: ...
 
 
 class UnusableFolder(ValueError, OSError):
@@ -94,7 +103,7 @@ class Checkpoint:
             return resumed
         return None
 
-    def restore(self, shards: Shards | None) -> None:
+    def restore(self, shards: Saveable | None) -> None:
         """Put the saved state back beside the blocks, after their `prepare` calls."""
         assert self._loaded is not None, "load comes first"
         if shards is not None:
@@ -102,7 +111,7 @@ class Checkpoint:
 
     def offer(
         self,
-        shards: Shards | None,
+        shards: Saveable | None,
         contents: Callable[[], tuple[Mapping[str, ArrayLike], object]],
     ) -> None:
         """Save the shards, if given, and `model, state = contents()`, if it is time to.

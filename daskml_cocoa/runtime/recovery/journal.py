@@ -4,18 +4,19 @@ Snapshots go to peers, which costs the client nothing. Now and then one also str
 disk, because a cluster's jobs often expire together.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from itertools import chain
+from typing import IO, TYPE_CHECKING, Protocol
 
 from daskml_cocoa._files import spool
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.calls import Call
-from daskml_cocoa.runtime.cluster.connection import logger
 from daskml_cocoa.runtime.constants import Constants
 
 from .log import Log
@@ -23,7 +24,7 @@ from .log import Log
 if TYPE_CHECKING:
     from distributed import Future
 
-    from daskml_cocoa.runtime.cluster.backend import ClusterBackend
+logger = logging.getLogger("daskml_cocoa")
 
 
 # A loss repeats at most this much work, or as much as its rebuild takes anyway, or as much as keeps
@@ -33,6 +34,16 @@ _SNAPSHOT_REBUILDS = 1
 _SNAPSHOT_RATIO = 40
 # The loss of a worker together with its peer repeats this much.
 _DISK_SECONDS = 60.0
+
+
+class Replayable(Protocol):
+    """What a replay needs of a backend."""
+
+    def run(self, call: Call) -> object: ...
+
+    def restore(self, file: IO[bytes]) -> None: ...
+
+    def restore_replicas(self, saved: "list[Future]") -> None: ...
 
 
 @dataclass
@@ -123,7 +134,7 @@ class Journal:
         self._log = Log()
         self._disk, self._peers = (_Mark(0, len(self._prepares)) for _ in range(2))
 
-    def replay(self, backend: "ClusterBackend") -> None:
+    def replay(self, backend: Replayable) -> None:
         """Bring a new backend to where the last one was."""
         saved = [next((f for f in own if f.status == "finished"), None) for own in self._replicas]
         on_peers = bool(saved) and all(future is not None for future in saved)
@@ -146,7 +157,6 @@ class Journal:
             self._file.close()
 
     def _drop_replicas(self) -> None:
-        from daskml_cocoa.runtime.cluster.dispatcher import release  # imports distributed
-
-        release(future for own in self._replicas for future in own)
+        for future in chain.from_iterable(self._replicas):
+            future.release()
         self._replicas = []

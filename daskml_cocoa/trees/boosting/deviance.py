@@ -5,10 +5,10 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shard, Shards
+from daskml_cocoa.trees.losses import Objective, target_of
 from daskml_cocoa.trees.model.forest import Forest
 
 from .loading import margin_of_rows, row_blocks
-from .losses import Objective, target_of
 from .metrics import RowLoss
 from .quantiles import count_bytes, select
 

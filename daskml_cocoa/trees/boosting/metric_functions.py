@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.losses import CustomObjective, Objective
 
-from .losses import CustomObjective, Objective
 from .metrics import Metric, Scored
 
 Function = Callable[..., float]

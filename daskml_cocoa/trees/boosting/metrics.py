@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from daskml_cocoa._typing import Array
-
-from .losses import LogisticObjective, Objective, SoftmaxObjective
+from daskml_cocoa.trees.losses import LogisticObjective, Objective, SoftmaxObjective
 
 # Scores that agree in sign, exponent and 12 further bits count as tied in a ranking.
 _KEY_BITS = 21

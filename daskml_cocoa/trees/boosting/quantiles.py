@@ -11,9 +11,8 @@ import numpy as np
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.growing.layout import Layout
+from daskml_cocoa.trees.losses import target_of
 from daskml_cocoa.trees.storage.rows import TrainingRows
-
-from .losses import target_of
 
 _SIGN = np.uint64(1 << 63)
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
-
-from .losses import Objective, exp
+from daskml_cocoa.trees.losses import Objective, exp
 
 _HIGHEST_GRADE = 31  # XGBoost's limit: higher values are scores rather than grades
 _RUN = 128

@@ -11,8 +11,8 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
+from daskml_cocoa.trees.losses import Objective
 
-from .losses import Objective
 from .metric_functions import Function, function_metric
 from .metrics import Metric, Scored, parse_metric, weighted_mean
 from .ranking import check_relevance, descending, discounts, gains, ideal_dcg, query_starts

@@ -8,11 +8,11 @@ from daskml_cocoa.runtime import Team, record
 from daskml_cocoa.trees.growing.fixed_point import Scale, WeightBounds
 from daskml_cocoa.trees.growing.grower import grow
 from daskml_cocoa.trees.growing.layout import Layout, Search
+from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
-from .losses import Objective
 from .quantiles import made_monotone, residual_quantiles
 
 MOST = 1e120  # gains square the sums of gradients

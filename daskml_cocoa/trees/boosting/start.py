@@ -9,12 +9,12 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Team
 from daskml_cocoa.trees.growing.fixed_point import Scale, WeightBounds
 from daskml_cocoa.trees.growing.layout import Layout
+from daskml_cocoa.trees.losses import CustomObjective, Objective, PoissonObjective, SquaredError
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
 from . import loading
-from .losses import CustomObjective, Objective, PoissonObjective, SquaredError
 from .quantiles import residual_quantiles
 from .rounds import MOST, differentiate
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.trees.boosting.losses import SquaredError
+from daskml_cocoa.trees.losses import SquaredError
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows

@@ -8,7 +8,7 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Schema
 from daskml_cocoa.data.columns.levels import is_text, positions, union
-from daskml_cocoa.trees.boosting.losses import (
+from daskml_cocoa.trees.losses import (
     LogisticObjective,
     Objective,
     SquaredError,

@@ -6,7 +6,7 @@ own child. One or two rows would leave most of a tile idle, so they walk alone.
 """
 
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +15,7 @@ from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array, Integer, Matrix
 from daskml_cocoa.trees.storage.columns import as_float32, blank_missing
 
-if TYPE_CHECKING:
-    from .forest import Forest
+from .nodes import Nodes
 
 _TILE = 64
 _ALONE = 2  # rows
@@ -39,9 +38,9 @@ class _Walk(NamedTuple):
 
 
 class Predictor:
-    """A `Forest`, laid out for the kernels."""
+    """A forest, laid out for the kernels."""
 
-    def __init__(self, forest: "Forest") -> None:
+    def __init__(self, forest: Nodes) -> None:
         self._n_features, self._missing = forest.n_features, forest.missing
         splits, ids = forest.left > 0, np.arange(len(forest.left))
         roots, set_sizes = forest.tree_starts[:-1], np.diff(forest.category_starts)

@@ -12,9 +12,9 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
 from daskml_cocoa.runtime.storage.disk import drop_pages
 from daskml_cocoa.runtime.storage.spill import Spillable, Spilled
-from daskml_cocoa.trees.boosting.losses import Objective
 from daskml_cocoa.trees.growing import exact, fixed_point, packing
 from daskml_cocoa.trees.growing.split import Level
+from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.settings import Settings
 
 from .partition import Hold, NodePartition, PageBuffers, Selection

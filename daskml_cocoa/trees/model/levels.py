@@ -12,9 +12,9 @@ from daskml_cocoa.data import Dataset, Schema, inference
 from daskml_cocoa.data.columns import read
 from daskml_cocoa.data.columns.levels import BOOLEANS, as_levels, exact_array, is_text, union
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
-from daskml_cocoa.trees.model.forest import Forest
+from daskml_cocoa.trees.storage.binning import MAX_BINS
 
-from .binning import MAX_BINS
+from .forest import Forest
 
 Levels = Mapping[int, Array]  # by column
 Finder = Callable[[read.Column, Vocabulary], Array | None]
