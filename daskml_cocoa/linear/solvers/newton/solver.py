@@ -186,8 +186,9 @@ def _caught_up(gain: Array, lengths: Array, kink_gap: Array) -> Array:
 def _damping(damping: Array, lengths: Array) -> Array:
     """With no L2 term to hold it, a step runs into rows that its Hessian knew nothing of."""
     tiny, ample = TUNING.damped_steps
-    raised = np.clip(damping * TUNING.damping_factor, TUNING.first_damping, 1)
-    lowered = damping / TUNING.damping_factor * (damping > TUNING.least_damping)
+    begun, factor = damping > 0, TUNING.damping_factor
+    raised = np.where(begun, np.minimum(damping * factor, 1), TUNING.first_damping)
+    lowered = np.maximum(damping / factor, TUNING.least_damping) * begun
     return np.select(
         [(lengths > 0) & (lengths < tiny), lengths > ample], [raised, lowered], damping
     )

@@ -33,10 +33,10 @@ class _Tuning:
 
     #: A step below the first length raises the damping, and one above the second lowers it.
     damped_steps: tuple[float, float] = 0.1, 0.3
-    #: Damping starts here, moves by this factor, and ends where rounding would hide it.
+    #: Damping starts here, moves by this factor, and falls until rounding would hide it.
     first_damping: float = 1e-4
     damping_factor: float = 3.0
-    least_damping: float = 1e-12
+    least_damping: float = 1e-14
 
 
 TUNING = _Tuning()
