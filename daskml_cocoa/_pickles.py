@@ -5,9 +5,8 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from sklearn.base import BaseEstimator
-
 from ._migrations import VERSION, migrated
+from ._sklearn import QuickEstimator
 
 #: Where the classes that a release's pickles name have gone, within the package.
 MOVED = {
@@ -38,7 +37,7 @@ class _MovedModule(ModuleType):
 sys.modules.update({name: _MovedModule(name) for name in map("daskml_cocoa.{}".format, MOVED)})
 
 
-class PicklableEstimator(BaseEstimator):
+class PicklableEstimator(QuickEstimator):
     """A pickle's parameters are migrated, and one that was added since takes its default."""
 
     def __getstate__(self) -> dict[str, object]:

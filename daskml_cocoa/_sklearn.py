@@ -5,6 +5,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from sklearn import get_config
 from sklearn.base import BaseEstimator
@@ -24,6 +25,15 @@ def __getattr__(name: str) -> type:
     from sklearn.linear_model._base import SparseCoefMixin
 
     return SparseCoefMixin
+
+
+class QuickEstimator(BaseEstimator):
+    """It reads its signature once. At each `get_params`, that took a tenth of a small fit."""
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
 
 def check_parameters(estimator: BaseEstimator) -> None:

@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Shard, ShardCalls
 
 from .certificate import Round
-from .partition.columns import Columns, whole_margins
+from .partition.columns import Columns, UsedColumns, whole_margins
 from .partition.rows import CentredProblem
 from .problem import Problem
 from .solver import Run, SolverState
@@ -40,7 +39,7 @@ class Duals(NamedTuple):
             parts, correlations, loss = shards.map_reduce(block_duals, problem, source)
             conjugate = problem.feasibility(correlations[:, problem.penalised]).conjugate
             return cls(np.hstack(parts), loss - conjugate)
-        rows, coef = run.rows(), sp.csc_array(state.coefficients(run, shards))
+        rows, coef = run.rows(), UsedColumns.of(state.coefficients(run, shards))
         duals = problem.loss.dual(rows.y, whole_margins(shards, problem, coef))
         values = rows.cost * duals
         conjugate = shards.map_reduce(block_conjugate, problem, run.shape.n_features, values)

@@ -21,7 +21,7 @@ from .conditioning.basis import Basis, RowColumns, basis_of
 from .conditioning.expansion import Expansion, Terms
 from .kernels.quadratic import inverse_of
 from .numerics.origin import origin_of
-from .partition.columns import Columns, stack, whole_margins
+from .partition.columns import Columns, UsedColumns, stack, whole_margins
 from .partition.rows import CentredProblem, centre
 from .problem import Feasibility, Problem, Rows
 from .solver import Run, SolverState
@@ -66,7 +66,7 @@ class Projection:
 
     def _by_columns(self, run: Run, shards: ShardCalls, coef: Array) -> Array:
         problem, rows = run.problem, run.rows()
-        margins = whole_margins(shards, problem, sp.csc_array(coef))
+        margins = whole_margins(shards, problem, UsedColumns.of(coef))
         columns = stack(shards.peek(unpenalised_columns, problem, run.shape.n_features)).T
         columns = columns.tocsr() if sp.issparse(columns) else np.ascontiguousarray(columns)
         origin = origin_of(columns, rows.cost[0]) if problem.free_intercept else None

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,14 @@ from .penalty_factor import name_columns
 
 # A model whose objective is certified to within this share of the optimum is still a right one.
 _HARMLESS = 0.01
+
+
+@cache
+def _default_budget(kind: type) -> tuple[int | None, float]:
+    """The package's own. A user's subclass may fix another in its signature, or have none there."""
+    own = next(each for each in kind.__mro__ if each.__module__.startswith("daskml_cocoa."))
+    defaults = inspect.signature(own).parameters
+    return defaults["max_iter"].default, defaults["tol"].default
 
 
 class Convergence:
@@ -32,14 +41,8 @@ class Convergence:
     def by_default(self) -> bool:
         """Whether the user left it to the package how to solve, and for how long."""
         model = self._model
-        # A user's subclass may fix a budget in its own signature, or have none of these there.
-        own = next(k for k in type(model).__mro__ if k.__module__.startswith("daskml_cocoa."))
-        defaults = inspect.signature(own).parameters
-        return (
-            model.solver == "auto"
-            and model.max_iter in (None, defaults["max_iter"].default)
-            and model.tol == defaults["tol"].default
-        )
+        max_iter, tol = _default_budget(type(model))
+        return model.solver == "auto" and model.max_iter in (None, max_iter) and model.tol == tol
 
     def fell_short(self, shortfall: Shortfall) -> None:
         if self.by_default and not shortfall.gap <= _HARMLESS:

@@ -85,12 +85,11 @@ class NormalEquations:
         gram = self._gram
         if penalty.kinked:
             return minimise(gram, cross - gram @ start, start, penalty)
-        inverse = self._inverse
-        if penalty.bounding:
-            inverse = inverse_of(gram + penalty.l2 * np.eye(len(gram)))
+        held = penalty.bounding
+        inverse = inverse_of(gram + penalty.l2 * np.eye(len(gram))) if held else self._inverse
         coef = inverse(cross)
         coef += inverse(cross - gram @ coef - penalty.l2 * coef)
-        return coef if penalty.bounding else self._basis.shortest(np.append(coef, 0)[None])[0, :-1]
+        return coef if held else self._basis.shortest(np.append(coef, 0)[None])[0, :-1]
 
     @cached_property
     def _has_digits(self) -> bool:

@@ -13,7 +13,6 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives import Squared
 from daskml_cocoa.linear.problem import Problem, Rows
-from daskml_cocoa.linear.scales import column_moments
 from daskml_cocoa.linear.trainer import Solution, Trainer
 
 from .sums import sum_over_rows
@@ -76,8 +75,7 @@ def _noise(n_rows: int, n_features: int) -> float:
 
 def _remoteness(trainer: Trainer) -> float:
     """The distance from the origin to the rows' mean, in standard deviations."""
-    moments = column_moments(trainer.shards, trainer.shape, np.arange(trainer.shape.n_features))
-    mean, deviation = moments.mean, moments.deviations()
+    mean, deviation = trainer.audit.scales.of(np.arange(trainer.shape.n_features))
     return float(np.linalg.norm(mean[deviation > 0] / deviation[deviation > 0]))
 
 

@@ -66,7 +66,8 @@ def has_contiguous_rows(matrix: Matrix) -> bool:
 
 def writable(array: Array) -> Array:
     """As kernels take their other arguments, so that they compile for one kind of array."""
-    return np.require(array, np.float64, ["C", "W"])
+    array = np.asarray(array, np.float64, "C")
+    return array if array.flags.writeable else array.copy()
 
 
 def multiply(matrix: Matrix, vectors: Array, shift: Array | None = None) -> Array:

@@ -39,7 +39,9 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
 
 
 def _solve(factor: Array, scale: Array, vector: Array) -> Array:
-    return scale * linalg.cho_solve((factor, True), scale * vector, check_finite=False)
+    if not len(factor):  # which LAPACK refuses
+        return scale * vector
+    return scale * linalg.lapack.dpotrs(factor, scale * vector, lower=True)[0]
 
 
 def minimise(

@@ -26,9 +26,9 @@ class Moments(NamedTuple):
             return cls(0.0, np.zeros(width), np.zeros((width, width)))
         # Medians of a few rows are near enough to the means, and exact for a constant column.
         sample = used[:: -(-len(used) // 65)]
-        some = X[sample].toarray() if sp.issparse(X) else X[sample]
-        x_origin = np.median(some, axis=0) * (stored_counts(X) == X.shape[0])
-        y_origin = np.median(y[:, sample], axis=1)
+        some, middle = X[sample].toarray() if sp.issparse(X) else X[sample], len(sample) // 2
+        x_origin = np.sort(some, axis=0)[middle] * (stored_counts(X) == X.shape[0])
+        y_origin = np.sort(y[:, sample], axis=1)[:, middle]
         extra = np.vstack([y - y_origin[:, None], np.ones(len(weights))])
         unit = weights.max()
         sums = unit * outer_products(X, x_origin, extra, np.sqrt(weights / unit)[None], dtype)

@@ -28,6 +28,8 @@ class ElasticNetPenalty(Penalty):
 
     @property
     def parameters(self) -> Array:
+        if self.uniform:
+            return np.array([[self.l1, self.l2, self.bounds[0]]], np.float64)
         columns = np.broadcast_arrays(self.l1, self.l2, self.bounds[0])
         return np.column_stack(columns).astype(np.float64)
 

@@ -55,12 +55,12 @@ class Penalty(ABC):
     @property
     def kinked(self) -> bool:
         """Whether solutions are sparse. If not, g is quadratic."""
-        return bool(np.any(self.kinks))
+        return _any(self.kinks)
 
     @property
     def bounding(self) -> bool:
         """Whether any coefficient is penalised. If not, there is no duality gap."""
-        return bool(np.any(self.growing))
+        return _any(self.growing)
 
     @property
     def strongly_convex(self) -> bool:
@@ -102,6 +102,11 @@ class Penalty(ABC):
         steps = np.broadcast_to(np.asarray(step, np.float64), out.shape).reshape(-1)
         _prox_each(address(type(self).prox_step), self.parameters, out.reshape(-1), steps)
         return out
+
+
+def _any(flags: Array | bool) -> bool:
+    """Solvers ask in every round, and `np.any` takes a hundred times as long on one flag."""
+    return bool(flags.any() if isinstance(flags, np.ndarray) else flags)
 
 
 @kernel(inline="always")

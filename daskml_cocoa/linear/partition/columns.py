@@ -1,6 +1,6 @@
 """What solvers on column blocks share. The leader holds y and the margins, and so the loss."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -84,7 +84,7 @@ class Margins:
         problem, rows = run.problem, run.rows()
         products = np.zeros(rows.y.shape)
         if coef[:, problem.penalised].any():
-            products = shards.map_reduce(margins_of, problem, sp.csc_array(coef))
+            products = shards.map_reduce(margins_of, problem, UsedColumns.of(coef))
         offsets = best_intercepts(problem, rows, products, problem.bias * coef[:, -1:])
         if problem.free_intercept:
             coef[:, -1:] = offsets / problem.bias
@@ -100,18 +100,40 @@ class Margins:
         self.offsets = best_intercepts(problem, rows, self.products, guess)
 
 
-def whole_margins(shards: ShardCalls, problem: Problem, coef: Matrix) -> Array:
-    """With the intercept, for sparse `coef`."""
-    free = problem.bias * coef[:, [-1]].toarray() if problem.free_intercept else 0.0
-    return shards.map_reduce(margins_of, problem, coef) + free
+class UsedColumns(NamedTuple):
+    """A model as it travels to blocks of columns, of which it may use few."""
+
+    indices: Array  # in rising order; the intercept's is `n_features`
+    coef: Array
+    n_features: int
+
+    @classmethod
+    def of(cls, coef: Matrix) -> Self:
+        if sp.issparse(coef):
+            indices = np.unique(coef.nonzero()[1])
+            return cls(indices, coef[:, indices].toarray(), coef.shape[1] - 1)
+        indices = np.flatnonzero(coef.any(axis=0))
+        return cls(indices, coef[:, indices], coef.shape[1] - 1)
+
+    def dense(self) -> Array:
+        coef = np.zeros((len(self.coef), self.n_features + 1))
+        coef[:, self.indices] = self.coef
+        return coef
 
 
-def margins_of(shard: Shard, problem: Problem, coef: Matrix) -> Array:
-    """The block's part of the margins, for sparse `coef`."""
-    columns = Columns(shard.block, problem, coef.shape[1] - 1)
-    own = coef[:, columns.span].toarray()
-    used = np.flatnonzero(own.any(axis=0))
-    return combine(columns.take(used), own[:, used])
+def whole_margins(shards: ShardCalls, problem: Problem, model: UsedColumns) -> Array:
+    """With the intercept."""
+    margins = shards.map_reduce(margins_of, problem, model)
+    if problem.free_intercept and model.n_features in model.indices[-1:]:
+        return margins + problem.bias * model.coef[:, -1:]
+    return margins
+
+
+def margins_of(shard: Shard, problem: Problem, model: UsedColumns) -> Array:
+    """The block's part of the margins."""
+    columns = Columns(shard.block, problem, model.n_features)
+    own = slice(*np.searchsorted(model.indices, [columns.span.start, columns.span.stop]))
+    return combine(columns.take(model.indices[own] - columns.span.start), model.coef[:, own])
 
 
 def with_intercepts(problem: Problem, parts: list[Matrix], offsets: Array) -> Array:

@@ -6,7 +6,6 @@ from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from daskml_cocoa._typing import Array
@@ -16,7 +15,7 @@ from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.objectives import PenaltyFactors, Squared
-from daskml_cocoa.linear.partition.columns import targets_of, whole_margins
+from daskml_cocoa.linear.partition.columns import UsedColumns, targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
@@ -126,7 +125,7 @@ class PathFitter:
         if problem.bias:
             coef = coef.copy()
             coef[:, -1] += sum_over_rows(shards, _sum_residuals, problem, coef) / cost
-        return shards.lead(residual_correlations, problem, sp.csr_array(coef)) / cost
+        return shards.lead(residual_correlations, problem, UsedColumns.of(coef)) / cost
 
     def _cost(self, side: Side) -> float:
         if side not in self._costs:
@@ -301,10 +300,10 @@ def _sum_residuals(problem: Problem, rows: Rows, margins: Array) -> Array:
     return problem.weigh(rows, rows.y - margins)
 
 
-def residual_correlations(leader: Leader, problem: Problem, coef: sp.csr_array) -> Array:
+def residual_correlations(leader: Leader, problem: Problem, model: UsedColumns) -> Array:
     if (targets := targets_of(leader)) is None:
-        return leader.map_reduce(correlate_rows, problem, coef.toarray())
-    rows, margins = problem.rows(*targets), whole_margins(leader, problem, coef)
+        return leader.map_reduce(correlate_rows, problem, model.dense())
+    rows, margins = problem.rows(*targets), whole_margins(leader, problem, model)
     return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - margins)))
 
 

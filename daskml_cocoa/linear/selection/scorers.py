@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.linear.partition.columns import targets_of, whole_margins
+from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.partition.columns import UsedColumns, targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.runtime import Leader, Shard
@@ -52,7 +51,7 @@ def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
     def score(tests: Sequence[Side], coefs: Array) -> Array:
         coef, n_rows = np.concatenate(coefs), trainer.shape.n_rows
         margins = trainer.shards.lead(
-            held_out_margins, problem, sp.csr_array(coef), tests, peek=True
+            held_out_margins, problem, UsedColumns.of(coef), tests, peek=True
         )
         rows = (np.repeat(np.arange(n_rows), test(0, n_rows)) for test in tests)
         return np.array([metric(*pair) for pair in zip(rows, margins, strict=True)])
@@ -61,18 +60,18 @@ def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
 
 
 def held_out_margins(
-    leader: Leader, problem: Problem, coef: Matrix, tests: Sequence[Side]
+    leader: Leader, problem: Problem, model: UsedColumns, tests: Sequence[Side]
 ) -> list[Array]:
     if targets_of(leader) is not None:
-        return _held_out(whole_margins(leader, problem, coef), tests, 0)
-    parts = leader.peek(held_out_rows, problem, coef, tests)
+        return _held_out(whole_margins(leader, problem, model), tests, 0)
+    parts = leader.peek(held_out_rows, problem, model, tests)
     return [np.vstack(margins) for margins in zip(*parts, strict=True)]
 
 
 def held_out_rows(
-    shard: Shard, problem: Problem, coef: Matrix, tests: Sequence[Side]
+    shard: Shard, problem: Problem, model: UsedColumns, tests: Sequence[Side]
 ) -> list[Array]:
-    margins = CentredProblem(problem).margins(shard.block, coef.toarray())
+    margins = CentredProblem(problem).margins(shard.block, model.dense())
     return _held_out(margins, tests, shard.block.start)
 
 

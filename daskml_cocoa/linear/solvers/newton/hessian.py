@@ -48,7 +48,7 @@ def hessians(
     """One matrix for each output or one for all, each as its upper triangle, to halve the bytes."""
     constant = np.full((1, X.shape[0]), float(centred.problem.bias))
     products = partial(outer_products, X, centred.origin, constant)
-    weights, draws = rows.cost * curvature, row_draws(shard)
+    weights, draws = rows.cost * curvature, row_draws(shard) if accuracy.share < 1 else np.empty(0)
     if accuracy.joint:
         cost = rows.cost * sample_factors(weights.sum(axis=0), accuracy.share, draws)
         exact = partial(products, dtype=np.float64)

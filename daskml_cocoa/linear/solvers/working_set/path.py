@@ -14,7 +14,13 @@ import scipy.sparse as sp
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.partition.columns import best_intercepts, duals_at, margins_of, targets_of
+from daskml_cocoa.linear.partition.columns import (
+    UsedColumns,
+    best_intercepts,
+    duals_at,
+    margins_of,
+    targets_of,
+)
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.sizes import SIZES
 from daskml_cocoa.linear.solver import Shape
@@ -64,7 +70,7 @@ def check_and_solve(
     targets = targets_of(leader)
     assert targets is not None
     rows = Rows(*(np.repeat(one, problem.n_outputs, axis=0) for one in problem.rows(*targets)))
-    products = leader.map_reduce(margins_of, problem, guesses)
+    products = leader.map_reduce(margins_of, problem, UsedColumns.of(guesses))
     offsets = best_intercepts(problem, rows, products, np.zeros((problem.n_outputs, 1)))
     guesses = sp.hstack([guesses[:, :-1], sp.csr_array(offsets / (problem.bias or 1))], "csr")
     used = np.unique(guesses[:, :-1].indices)
