@@ -51,8 +51,8 @@ class WithCoefTable(LinearModel):
             the family's variance, and estimates the dispersion where that is not fixed at 1.
         weight_type : {"frequency", "precision"}, default=None
             Whether a weight of 3 stands for three independent rows, or for one row with a third of
-            the variance. None is "frequency" if the weights are whole numbers, and in a Poisson
-            model `y` is too.
+            the variance. Survey weights are "precision" too, with `cov="robust"`. It is needed if
+            the weights could be counts and the two give different errors.
 
         Returns
         -------
@@ -145,7 +145,14 @@ def _check_estimates(found: Estimates, data: Dataset, trainer: Trainer) -> None:
             f"Standard errors are not defined, because column "
             f"{name_columns(data.schema, collinear)} is constant, or collinear with the others "
             "named or the intercept. Drop one column of each such group, such as a base level of "
-            "each category with TableEncoder(drop='most_frequent')."
+            "each category with TableEncoder(drop='most_frequent'). If they are powers or products "
+            "of a feature far from zero, such as a year, centre that feature first."
+        )
+    if found.undecided:
+        raise ValueError(
+            "sample_weight holds whole numbers, and the standard errors depend on what they mean. "
+            "Pass weight_type='frequency' if they count repeated rows, or weight_type='precision' "
+            "if each row is one observation, as with survey weights, exposures or group means."
         )
     if np.isnan(found.variances).any():
         raise ValueError(

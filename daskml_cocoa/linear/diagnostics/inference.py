@@ -13,6 +13,7 @@ from .covariance import curvature_at, ridge_of, sandwich
 from .separation import runaway
 
 FAR = 0.5  # standard errors from the optimum, at which a 95% interval covers only 92%
+_ALIKE = 1.1  # the ratio of standard errors that costs an interval about as much
 
 WeightType = Literal["frequency", "precision"]
 
@@ -24,6 +25,7 @@ class Estimates(NamedTuple):
     runaway: Array | None
     variances: Array = np.empty(0)  # NaN if the fit leaves no residuals
     far: bool = False  # whether the optimum for these rows is elsewhere
+    undecided: bool = False  # whether the variances depend on a `weight_type` that was not given
 
 
 def estimate(
@@ -38,13 +40,21 @@ def estimate(
     if (away := runaway(leader, problem, coef, at)) is not None or len(at.singular):
         return Estimates(at.singular, away)
     n_rows, total, fractions = leader.map_reduce(count_weights, isinstance(problem.loss, Poisson))
-    repeats = weight_type == "frequency" if weight_type else not fractions
-    spare = (total if repeats else n_rows) - at.parameters
-    dispersion = at.pearson / spare if spare > 1e-6 else np.nan
-    by_model = at.variances() * (dispersion if dispersed or robust else 1.0)
-    variances = by_model
-    if robust and not np.isnan(dispersion):
-        variances = sandwich(leader, problem, coef, at, dispersion, repeats)
+
+    def variances_if(repeats: bool) -> tuple[Array, Array]:
+        """Those that were asked for, and the model's."""
+        spare = (total if repeats else n_rows) - at.parameters
+        dispersion = at.pearson / spare if spare > 1e-6 else np.nan
+        by_model = at.variances() * (dispersion if dispersed or robust else 1.0)
+        if robust and not np.isnan(dispersion):
+            return sandwich(leader, problem, coef, at, dispersion, repeats), by_model
+        return by_model, by_model
+
+    variances, by_model = variances_if(weight_type == "frequency" if weight_type else not fractions)
+    if not (weight_type or fractions or total == n_rows):
+        other, _ = variances_if(repeats=False)
+        if not np.allclose(variances, other, rtol=1 - _ALIKE**-2, atol=0, equal_nan=True):
+            return Estimates(at.singular, None, undecided=True)
     step = at.step(at.gradient - ridge_of(problem, len(coef) - 1) * coef)
     allowed = FAR * np.sqrt(np.maximum(variances, by_model)) + 1e-7 * np.abs(coef).max()
     return Estimates(

@@ -49,7 +49,8 @@ def test_the_table_is_that_of_statsmodels_on_repeated_rows(kind, cov):
     theirs = sm.GLM(y[rows], design[rows], family, **{k: v[rows] for k, v in more.items()})
     theirs = theirs.fit(tol=1e-13, cov_type="HC0" if cov == "robust" else "nonrobust")
     given = sp.csr_array(X) if cov == "robust" else X
-    table = model.fit(given, y, weight, **more).coef_table(given, y, weight, cov=cov, **more)
+    model.fit(given, y, weight, **more)
+    table = model.coef_table(given, y, weight, cov=cov, weight_type="frequency", **more)
     assert list(table) == ["coef", "se", "z", "p", "lower", "upper"]
     assert list(table.index[:2]) == (["intercept", "x0"] if model.fit_intercept else ["x0", "x1"])
     expected = np.c_[theirs.params, theirs.bse, theirs.tvalues, theirs.pvalues, theirs.conf_int()]
@@ -92,14 +93,14 @@ def test_collinear_columns_are_named():
 
 def test_other_rows_than_the_fits_are_refused_but_not_another_order():
     X, y, weight, offset = make_amounts(1)
-    given = [X, y, weight, offset]
+    given = [X, y, weight / 2, offset]
     model = PoissonRegressor(alpha=0).fit(*given)
     assert_allclose(model.coef_table(*(each[::-1] for each in given)), model.coef_table(*given))
     for other in (
         [each[:100] for each in given],
         [np.concatenate([each, each]) for each in given],
         [X, y, None, offset],
-        [X, y, weight, offset + 0.01],
+        [X, y, weight / 2, offset + 0.01],
     ):
         with pytest.raises(ValueError, match=r"other rows.*offset of the fit"):
             model.coef_table(*other)
@@ -154,6 +155,39 @@ def test_precision_weights_are_those_of_weighted_least_squares(cov):
     for given, kind in [(weight + 1, "precision"), ((weight + 1) / 1000, None)]:
         table = LinearRegression().fit(X, y, given).coef_table(X, y, given, None, cov, kind)
         assert_allclose(table.se, theirs.bse if cov == "model" else theirs.HC0_se)
+
+
+@pytest.mark.parametrize("cov", ["model", "robust"])
+def test_whole_survey_weights_are_not_taken_for_counts(cov):
+    X, y, _ = make_data("real")
+    weight = np.random.default_rng(0).integers(500, 9000, len(y))
+    model, theirs = (
+        LinearRegression().fit(X, y, weight),
+        sm.WLS(y, sm.add_constant(X), weight).fit(),
+    )
+    with pytest.raises(ValueError, match=r"weight_type='frequency'.*weight_type='precision'"):
+        model.coef_table(X, y, weight, cov=cov)
+    table = model.coef_table(X, y, weight, cov=cov, weight_type="precision")
+    assert_allclose(table.se, theirs.bse if cov == "model" else theirs.HC0_se)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cov", "weight"),
+    [
+        ("normal", "robust", np.arange(150) % 5 > 0),
+        ("normal", "robust", 1 + (np.arange(150) < 2)),
+        ("logistic", "model", 1 + np.arange(150) % 50),
+    ],
+    ids=["a mask", "a few repeats", "a fixed dispersion"],
+)
+def test_whole_weights_need_no_type_where_it_hardly_matters(kind, cov, weight):
+    X, y, _ = make_data("binary" if kind == "logistic" else "real", p=3)
+    model, family = MODELS[kind]
+    rows = np.arange(len(y)).repeat(weight)
+    theirs = sm.GLM(y[rows], sm.add_constant(X[rows]), family)
+    theirs = theirs.fit(cov_type="HC0" if cov == "robust" else "nonrobust")
+    table = model.fit(X, y, weight).coef_table(X, y, weight, cov=cov)
+    assert_allclose(table.se, theirs.bse, rtol=1e-4)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
