@@ -35,6 +35,7 @@ def function_metric(
         partial(_finish, partial(judge, function)),
         maximise=partial(_rewards_good_predictions, name, partial(judge, function), examples),
         gathers_rows=True,
+        weighs_classes=_takes_weights(function),
     )
 
 
@@ -69,15 +70,18 @@ def _on_all_rows(function: Function, y: Array, prediction: Array, weight: Array)
         return float(function(y, prediction, sample_weight=weight))
     if np.ptp(weight[weight > 0]):
         raise ValueError(
-            "The validation rows have sample or class weights, but the function in eval_metric "
-            "has no sample_weight parameter. Give it that parameter, or validate on an eval_set "
+            "The validation rows have sample weights, but the function in eval_metric has no "
+            "sample_weight parameter. Give it that parameter, or validate on an eval_set "
             "without weights."
         )
     return float(function(y[weight > 0], prediction[weight > 0]))
 
 
 def _takes_weights(function: Function) -> bool:
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a compiled function need not have a signature
+        return False
     return any(p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 

@@ -41,6 +41,7 @@ class Metric:
     finish: Callable[..., float]
     maximise: bool | Callable[..., bool] = False
     gathers_rows: bool = False  # whether a summary is as large as its rows
+    weighs_classes: bool = True  # whether held-out rows get the class weights of training
 
 
 _TWO_CLASSES = ["logloss", "error", "error@<threshold>", "auc", "aucpr", "rmse", "mae"]

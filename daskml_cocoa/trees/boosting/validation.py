@@ -1,7 +1,7 @@
 """Metrics on validation rows, round by round, worked out where those rows are."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -122,20 +122,22 @@ def score_rounds(
     """Add the rounds to the shard's margins one by one, and summarise every metric after each."""
     X, y, weight = shard.block.X, targets_of(shard.block), shard.block.weight
     start = shard.block.extra.get(BASE_MARGIN)
-    if only_held_out:
-        weight = with_class_weight(y, weight, settings)
-    weight = np.ones(len(y)) if weight is None else weight
+    weight = by_class = np.ones(len(y)) if weight is None else weight
     if only_held_out:
         rows = np.flatnonzero(held_out(settings, shard.block.start, y))
         X, y, weight = X[rows], y[rows], weight[rows]
         start = None if start is None else start[rows]
+        by_class = with_class_weight(y, weight, settings)
     if not shard.state:
         shard.state = TreeMargins(trees.margin(X, range(0), start))
     margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)
-        scored = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)
-        summaries.append(tuple(metric.summarise(scored) for metric in metrics))
+        plain = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)
+        weighed = replace(plain, weight=by_class)
+        summaries.append(
+            tuple(m.summarise(weighed if m.weighs_classes else plain) for m in metrics)
+        )
     return tuple(summaries)
 
 

@@ -130,7 +130,24 @@ def test_a_function_that_takes_no_weights_is_refused_unless_they_are_equal():
     expected = abs(labels(y) - model.predict_proba(X)[:, 1])[kept].mean()
     assert model.evals_result_["validation_0"]["<lambda>"] == [pytest.approx(expected)]
     with pytest.raises(ValueError, match="no sample_weight"):
-        model.set_params(scale_pos_weight=2, validation_fraction=0.2).fit(X, labels(y))
+        model.set_params(validation_fraction=0.2).fit(X, labels(y), 1 + kept)
+
+
+@pytest.mark.parametrize("options", [{"scale_pos_weight": 3}, {"class_weight": "balanced"}])
+def test_class_weights_reach_only_the_functions_that_take_weights(options):
+    def plain(a, b):
+        return metrics.roc_auc_score(a, b)
+
+    def share(a, b, sample_weight=None):
+        return np.average(a, weights=sample_weight)
+
+    target = y > np.quantile(y, 0.75)
+    model = GBDTClassifier(n_estimators=6, validation_fraction=0.2, early_stopping_rounds=3)
+    model.set_params(eval_metric=[share, metrics.roc_auc_score, plain], **options).fit(X, target)
+    curves = model.evals_result_["validation_0"]
+    np.testing.assert_allclose(curves["plain"], curves["roc_auc_score"])
+    np.testing.assert_allclose(curves["share"], 0.5)
+    assert model.best_iteration_ == np.argmax(curves["plain"])
 
 
 @pytest.mark.parametrize("n_rare", [2, 15, 400])
