@@ -51,6 +51,8 @@ class Dataset:
     n_rows, n_features, nnz : int
     sparse : bool
     dtype : float32 or float64
+    widened : tuple of int
+        The columns of a table that came as float32, if blocks hold them as float64.
     infinite : bool
         Whether X holds infinity, which blocks hold as the largest float32.
     schema : Schema
@@ -317,6 +319,8 @@ class Dataset:
         if self._known is None and not any(chunk.refusal for chunk in chunks):
             self.learn_columns(inference.merge_columns(chunks))
         checks.check_features(placed, self.schema, self._raw)
+        single = frozenset[int]().union(*(chunk.single for chunk in chunks))
+        self.widened = tuple(sorted(single)) if self.dtype == np.float64 else ()
 
     def _read_target(self, chunks: list[describe.ValueSummary]) -> None:
         width = sum(self._grids["y"].widths)

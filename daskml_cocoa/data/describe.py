@@ -1,6 +1,7 @@
 """What one look at each chunk tells. Faults are reported, and raised later on the client."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +41,7 @@ class FeatureSummary:
     unreadable: dict[int, str] = field(default_factory=dict)  # an array's columns and their types
     columns: tuple[object, ...] | None = None  # a table's labels
     numeric: frozenset[int] = frozenset()  # a table's columns of numbers, unless all are missing
+    single: frozenset[int] = frozenset()  # those among them that are float32 or narrower
     summaries: dict[int, ColumnSummary] = field(default_factory=dict)  # of its other columns
     refusal: str | None = None  # why a table cannot be read
 
@@ -118,11 +120,16 @@ def _first_unreadable(matrix: Array) -> dict[int, str]:
     return {0: str(matrix.dtype)}
 
 
+def _single(dtypes: Iterable[tuple[int, np.dtype[np.generic]]]) -> frozenset[int]:
+    return frozenset(at for at, dtype in dtypes if dtype.kind == "f" and dtype.itemsize < 8)
+
+
 def _describe_table(table: Data) -> FeatureSummary:
     if is_plain(table):  # one look at all the columns, as there may be thousands
         found = describe_matrix(values := read_chunk(table, None))
         filled = np.ones(table.shape[1]) if found.nan_in is None else ~np.isnan(values).all(axis=0)
-        return replace(found, numeric=frozenset(np.flatnonzero(filled).tolist()))
+        numeric = frozenset(np.flatnonzero(filled).tolist())
+        return replace(found, numeric=numeric, single=_single(enumerate(table.dtypes)))
     if sp.issparse(matrix := unwrap(table)):
         return replace(describe_matrix(matrix), numeric=frozenset(range(table.shape[1])))
     dtypes, summaries, nans, infinities = {}, {}, [], []
@@ -144,6 +151,7 @@ def _describe_table(table: Data) -> FeatureSummary:
         nan_in=min(nans, default=None),
         infinity_in=min(infinities, default=None),
         numeric=frozenset(dtypes),
+        single=_single(dtypes.items()),
         summaries=summaries,
     )
 

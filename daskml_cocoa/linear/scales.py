@@ -41,7 +41,8 @@ def column_moments(
     rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
     share = 1.0 if exact else max(rows / shape.n_rows, _LEAST_SHARE)
     moments = shards.lead(column_deviations, columns, share, peek=True)
-    rounding = max(_ROUNDING, 2 * float(np.finfo(shape.dtype).eps))
+    own, coarsest = (2 * float(np.finfo(kind).eps) for kind in (shape.dtype, shape.precision))
+    rounding = np.where(np.isin(columns, shape.widened), coarsest, max(_ROUNDING, own))
     varying = moments.deviations() > rounding * np.abs(moments.mean)
     return moments._replace(squares=np.where(varying, moments.squares, 0.0))
 

@@ -32,10 +32,16 @@ class Shape(NamedTuple):
     sparse: bool
     dtype: np.dtype[np.floating]
     n_chunks: tuple[int, int]
+    widened: tuple[int, ...] = ()  # columns of float32 in a table that is read as float64
 
     @classmethod
     def of(cls, data: Dataset) -> "Shape":
         return cls(*(getattr(data, field) for field in cls._fields))
+
+    @property
+    def precision(self) -> np.dtype[np.floating]:
+        """The coarsest type to which some entries were rounded."""
+        return np.dtype(np.float32) if self.widened else self.dtype
 
     @property
     def small(self) -> bool:

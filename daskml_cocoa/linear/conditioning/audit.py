@@ -100,7 +100,7 @@ class Audit:
             basis = RowColumns(problem).basis(self._shards, run.shape, bool(problem.bias))
             self._remainders = basis.remainders
         held = problem.has_gap and not len(problem.unpenalised)  # a penalty tames a faint relation
-        return bool((self._remainders > held * faint_share(run.shape.dtype)).any())
+        return bool((self._remainders > held * faint_share(run.shape.precision)).any())
 
     def _hidden_on_inspection(self, run: Run, coef: Array, errors: Errors) -> Array:
         """A large column, such as a timestamp, is harmless unless other large ones cancel it."""
@@ -126,7 +126,7 @@ class Audit:
 
     def _fits_noise(self, run: Run, coef: Array) -> bool:
         """Whether unpenalised columns have a faint relation, and huge coefficients along it."""
-        problem, share = run.problem, faint_share(run.shape.dtype)
+        problem, share = run.problem, faint_share(run.shape.precision)
         if not (problem.has_gap and len(free := problem.unpenalised)):
             return False
         moved = np.abs(coef[:, free]) @ np.hypot(*self.scales.of(free)) * share
@@ -164,7 +164,7 @@ class Audit:
         with self._row_shards() as shards:
             moments = columns.moments(shards, share)
             own = moments if problem.bias else moments.about_origin()
-            faint = 2 * faint_share(run.shape.dtype) * sizes / np.sqrt(least)
+            faint = 2 * faint_share(run.shape.precision) * sizes / np.sqrt(least)
             scales = np.maximum(spreads, faint) * np.sqrt(moments.weight)
             if len(pivots(own.scatter, scales, least)[0]) == np.count_nonzero(sizes):
                 return True
@@ -189,7 +189,7 @@ class Audit:
         if not problem.has_gap:
             # A faint relation does no harm unless the solver has followed it.
             followed = (errors.drift(problem, coef) > room).any()
-            real = (basis.remainders > faint_share(run.shape.dtype)).any()
+            real = (basis.remainders > faint_share(run.shape.precision)).any()
             return chosen[basis.involved()] if real or followed else chosen[:0]
         if not (errors.hidden(run, coef) > _SLIGHT * room).any():
             return chosen[basis.involved()]

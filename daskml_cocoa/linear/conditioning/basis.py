@@ -230,7 +230,7 @@ class RowColumns(NamedTuple):
         def products(mean: Array, relations: Array) -> Products:
             return shards.map_reduce(block_relation_products, self, mean, relations)
 
-        return find_basis(moments, products, shape.n_rows, shape.dtype, intercept)
+        return find_basis(moments, products, shape.n_rows, shape.precision, intercept)
 
 
 def column_moments(

@@ -28,6 +28,7 @@ from .quadratic_model import Coordinates, QuadraticModel, Step, Strengths
 _EPS = np.finfo(np.float64).eps
 _LENGTHS = 0.5 ** np.array([0, 1, 2, 4, 6, 9, 13, 20, 30])  # a step's, in the order of trial
 _CHANCE = 16  # a χ² that noise passes once in ten thousand times
+_IDLE = 0.1  # a χ² that is a tenth of what a column of pure noise would gain
 _HESSIAN = 1e-4  # of a gap: over the error of a Hessian whose pivots are all clear
 _FUTILE = 1e-4  # of `tol`: a gain so small leaves the gap as it is
 _CLIPPED = 1e-12  # of the duals' sum: so little may be cut off at their bounds
@@ -54,7 +55,7 @@ class Refinement:
         moments, intercept = RowColumns(problem).moments(shards), bool(problem.bias)
         basis, self._redundant = _basis(run, shards, moments)
         self.basis, spreads = basis, np.sqrt(np.abs(np.diagonal(moments.scatter)))
-        flat = spreads <= 2 * faint_share(run.shape.dtype) * basis.norms
+        flat = spreads <= 2 * faint_share(run.shape.precision) * basis.norms
         self._constant = np.flatnonzero(flat & problem.free_intercept)
         stored, y_sums, costs = shards.map_reduce(row_totals, problem)
         origin = moments.mean * (stored == run.shape.n_rows) if intercept else None
@@ -64,7 +65,7 @@ class Refinement:
         self._first = len(self._coordinates.places) - len(basis.remainders)  # of the relations
         # Rounding an entry moves it by half a unit in the last place, at most.
         self._visible = int((basis.remainders > np.finfo(run.shape.dtype).eps / 2).sum())
-        self._kept = int((basis.remainders > faint_share(run.shape.dtype)).sum())
+        self._kept = int((basis.remainders > faint_share(run.shape.precision)).sum())
 
         # Adding to all the classes alike changes no loss, and in these columns no penalty either.
         free = np.append(problem.unpenalised, [-1] * problem.free_intercept).astype(int)
@@ -101,6 +102,7 @@ class Refinement:
                 return
             if not self._descend(self._by_output([step.change for step in steps]), primal):
                 # What is left to gain is below the rounding of the coefficients.
+                room = np.maximum(room, _IDLE * terms.loss / run.shape.n_rows)
                 self.settled = bool((gains <= room).all()) and not problem.has_gap
                 return
 
@@ -202,7 +204,7 @@ def _basis(run: Run, shards: ShardCalls, moments: Moments) -> tuple[Basis, Array
     if not (problem.has_gap and len(free := problem.unpenalised)):
         return columns.basis(shards, run.shape, bool(problem.bias), moments), np.empty(0, int)
     own = RowColumns(problem, free).basis(shards, run.shape, problem.free_intercept)
-    first = int((own.remainders > faint_share(run.shape.dtype)).sum())
+    first = int((own.remainders > faint_share(run.shape.precision)).sum())
     redundant, keep = free[own.replaced[first:]], np.ones(run.shape.n_features)
     keep[redundant] = 0
     rest = Moments(moments.weight, keep * moments.mean, np.outer(keep, keep) * moments.scatter)

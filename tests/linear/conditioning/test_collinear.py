@@ -173,3 +173,28 @@ def test_a_column_that_only_rounding_varies_is_constant(model, dtype, layout):
         fitted = clone(model).fit(layout(X), y)
     np.testing.assert_allclose(fitted.predict([[1, 0.21]]), fitted.predict([[1, 0.2]]), rtol=1e-5)
     assert fitted.predict([[1, 0.21]]) == pytest.approx(np.exp(0.3), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "origin"),
+    [(ours.LinearRegression(), 0), (ours.Ridge(standardize=True), 1.7e9)],
+    ids=repr,
+)
+def test_each_column_of_a_table_has_the_rounding_of_its_own_type(model, origin):
+    net = (1 + 100 * u).astype(np.float32)
+    X = pd.DataFrame({"when": origin + x, "rate": net * np.float32(0.2) / net})
+    assert np.ptp(X.rate) > 0
+    fitted = clone(model).fit(X, 0.3 * x + 0.1 * noise)
+    rows = pd.DataFrame({"when": origin + 1, "rate": [0.2, 0.21]})
+    np.testing.assert_allclose(fitted.predict(rows), 0.3, atol=0.01)
+
+
+@pytest.mark.parametrize("degree", [20, 24])
+def test_a_polynomial_with_more_terms_than_digits_is_fitted(degree):
+    at = np.linspace(0, 1, 100)
+    X, curve = np.vander(at, degree + 1), np.sin(6 * at)
+    for seed in range(4):
+        y = curve + 0.1 * np.random.default_rng(seed).normal(size=100)
+        theirs = X @ np.linalg.lstsq(X, y)[0]
+        found = ours.LinearRegression().fit(X, y).predict(X)
+        assert np.mean((found - y) ** 2) < 1.05 * np.mean((theirs - y) ** 2)
