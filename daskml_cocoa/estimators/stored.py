@@ -87,6 +87,7 @@ _ATTRIBUTES: dict[str, object] = {
     "best_iteration_": Count,
     "evals_result_": dict[str, dict[str, list[float]]],
     "_declared_levels": dict[Count, np.ndarray],
+    "_identifiers": tuple[Count, ...],
     "_sorted_alphas": tuple[Shares, ...] | None,
     "_had_base_margin": bool,
     "_last_seed": Annotated[int, lambda seed: seed >= 0],

@@ -20,30 +20,20 @@ T = TypeVar("T")
 
 _SMALL_CLASS = 10_000  # rows; chance holds out nearly the right share of a larger class
 _MANY_LEVELS = 50  # of one row each; fewer may be a small table's vocabulary
+_FEW_ROWS = 5  # a level with fewer may be one person's
 _SAMPLED_TARGETS = 100_000  # enough for quartiles to three digits or so
 _SAMPLED_ROWS = 1000  # enough to tell a scale
 
 
-class Weights(NamedTuple):
-    """Of the sample weights above zero. `values` lists the distinct ones, up to a limit."""
-
-    n_rows: int
-    total: float
-    square: float
-    n_fractional: int
-    values: list[float]
+def weight_sums(data: Dataset, threads: int | None) -> Array:
+    """The number of rows that have weight, the sum of their weights, and that of the squares."""
+    return total(data.target_blocks(), threads, _weights_of)
 
 
-def weights(data: Dataset, most_values: int, threads: int | None) -> Weights:
-    found = _total(data.target_blocks(), threads, _weights_of, most_values)
-    return found._replace(values=sorted(set(found.values))[:most_values])
-
-
-def _weights_of(shard: Shard, most_values: int) -> Weights:
-    weight = shard.block.weight[shard.block.weight > 0]
-    n_fractional = np.count_nonzero(weight != weight.round())
-    values = [] if n_fractional else np.unique(weight)[:most_values].tolist()
-    return Weights(len(weight), weight.sum(), np.square(weight).sum(), int(n_fractional), values)
+def _weights_of(shard: Shard) -> Array:
+    counts = _counts(shard.block)
+    weight = counts if shard.block.weight is None else shard.block.weight
+    return np.array([counts.sum(), weight.sum(), np.square(weight).sum()])
 
 
 def held_out_shares(data: Dataset, settings: Settings, threads: int | None) -> Array:
@@ -79,7 +69,7 @@ def target_scales(data: Dataset, threads: int | None) -> tuple[float, ...]:
     Where most rows have one value, it is the median distance of the other rows from that value.
     """
     step = -(-data.n_rows // _SAMPLED_TARGETS)
-    y, weight = map(np.concatenate, _total(data.target_blocks(), threads, _targets_of, step))
+    y, weight = map(np.concatenate, total(data.target_blocks(), threads, _targets_of, step))
     return tuple(_scale(own, weight) if len(own) else 1.0 for own in y.T)
 
 
@@ -102,7 +92,7 @@ def _scale(y: Array, weight: Array) -> float:
 def sample(data: Dataset, columns: Array, missing: float, threads: int | None) -> Array:
     """Evenly spaced rows of some numeric columns of a dense X, with NaN where missing."""
     step = -(-data.n_rows // _SAMPLED_ROWS)
-    rows = np.vstack(_total(row_blocks(data), threads, _features_of, step, columns))
+    rows = np.vstack(total(row_blocks(data), threads, _features_of, step, columns))
     return blank_missing(rows, missing, np.zeros(len(columns), np.bool_))
 
 
@@ -112,9 +102,9 @@ def _features_of(shard: Shard, step: int, columns: Array) -> list[Array]:
 
 def moments(data: Dataset, columns: Array, threads: int | None) -> tuple[Array, Array, Array]:
     """The mean, the mean square and the largest size of some columns of a dense X."""
-    sums, peaks = _total(row_blocks(data), threads, _moments_of, columns)
-    count, total, square = sums
-    return total / count, square / count, np.max(peaks, axis=0)
+    sums, peaks = total(row_blocks(data), threads, _moments_of, columns)
+    count, linear, square = sums
+    return linear / count, square / count, np.max(peaks, axis=0)
 
 
 def _moments_of(shard: Shard, columns: Array) -> tuple[Array, list[Array]]:
@@ -123,32 +113,57 @@ def _moments_of(shard: Shard, columns: Array) -> tuple[Array, list[Array]]:
     return np.array([count, X.sum(axis=0), (X * X).sum(axis=0)]), [abs(X).max(axis=0, initial=0)]
 
 
-def identifiers(data: Dataset, columns: Iterable[int], threads: int | None) -> dict[int, Array]:
-    """Of the categorical `columns` in which most rows have a level to themselves, those levels.
+class Identifiers(NamedTuple):
+    """Categorical columns whose levels name individuals, as customers' numbers do."""
 
-    Such a level can only be memorised: no other row shows whether its effect is real.
-    """
-    least = max(min(data.n_rows // 10, MAX_BINS - 1), _MANY_LEVELS)  # to spare most fits the pass
-    sizes = {j: n for j in columns if (n := len(data.schema.categories[j])) >= least}
-    counts = _total(row_blocks(data), threads, _level_counts, sizes) if sizes else {}
-    return {
-        column: own == 1
-        for column, own in counts.items()
-        if (own == 1).sum() >= max(own.sum() / 2, _MANY_LEVELS)
-    }
+    columns: set[int]
+    #: Where most rows have a level to themselves, those levels. They can only be memorised, since
+    #: no other row shows whether their effects are real.
+    lone: dict[int, Array]
 
 
-def _level_counts(shard: Shard, sizes: dict[int, int]) -> dict[int, Array]:
-    X, counts = shard.block.X[:, list(sizes)], {}
-    X = (X.toarray() if sparse.issparse(X) else X)[_counts(shard.block)]
+def identifiers(data: Dataset, by_weight: bool, threads: int | None) -> Identifiers:
+    """With `by_weight`, a row's weight is its number of copies."""
+    sizes = {j: len(levels) for j, levels in data.schema.categories.items()}
+    # These spare most fits the pass. The lower one allows for a column that is mostly blank.
+    few, many = (max(min(data.n_rows // k, MAX_BINS - 1), _MANY_LEVELS) for k in (100, 10))
+    found = Identifiers(set(), {})
+    for j, rows in level_counts(
+        data, [j for j in sizes if sizes[j] >= few], threads, by_weight
+    ).items():
+        if sizes[j] >= many and (rows == 1).sum() >= max(rows.sum() / 2, _MANY_LEVELS):
+            found.lone[j] = rows == 1
+        rare = rows[(rows > 0) & (rows < _FEW_ROWS)]
+        named = rows.sum() - rows.max()  # the commonest level may be a stand-in, such as "guest"
+        if j in found.lone or (len(rare) >= 2 * _MANY_LEVELS and rare.sum() >= named / 2):
+            found.columns.add(j)
+    return found
+
+
+def level_counts(
+    data: Dataset, columns: Iterable[int], threads: int | None, by_weight: bool = False
+) -> dict[int, Array]:
+    """For some categorical columns, each level's rows that have weight, or else their weight."""
+    sizes = {j: len(data.schema.categories[j]) for j in columns}
+    return total(row_blocks(data), threads, _level_counts, sizes, by_weight) if sizes else {}
+
+
+def _level_counts(shard: Shard, sizes: dict[int, int], by_weight: bool) -> dict[int, Array]:
+    block, counts = shard.block, {}
+    X = block.X[:, list(sizes)]
+    X = X.toarray() if sparse.issparse(X) else X
+    weight = block.weight if by_weight and block.weight is not None else _counts(block)
     for (column, size), codes in zip(sizes.items(), X.T, strict=True):
-        counts[column] = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=size)
+        known = ~np.isnan(codes)
+        counts[column] = np.bincount(codes[known].astype(np.intp), weight[known], size).astype(
+            float
+        )
     return counts
 
 
 def columns_with_gaps(data: Dataset, missing: float, threads: int | None) -> Array:
     """The columns of a sparse X that store a missing value."""
-    return np.unique(np.concatenate(_total(row_blocks(data), threads, _gaps_of, missing)))
+    return np.unique(np.concatenate(total(row_blocks(data), threads, _gaps_of, missing)))
 
 
 def _gaps_of(shard: Shard, missing: float) -> list[Array]:
@@ -156,7 +171,7 @@ def _gaps_of(shard: Shard, missing: float) -> list[Array]:
     return [np.unique(X.indices[np.isnan(X.data)])]
 
 
-def _total(blocks: Blocks, threads: int | None, function: Callable[..., T], *args: object) -> T:
+def total(blocks: Blocks, threads: int | None, function: Callable[..., T], *args: object) -> T:
     """The sum of `function` over the blocks. Lists are joined in the blocks' order."""
     with Shards(blocks, threads=threads) as shards:
         return shards.map_reduce(function, *args)

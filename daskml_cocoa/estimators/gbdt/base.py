@@ -191,8 +191,12 @@ class BoostedTrees(StoredTrees):
 
         They become merely declared, for the export. Levels of earlier trees stay.
         """
+        found = survey.identifiers(data, bool(options.frequency_weights), self._threads())
+        self._identifiers = tuple(
+            sorted(found.columns.union(earlier._identifiers if earlier else ()))
+        )
         columns = [] if options.frequency_weights else guarded_columns(options, data.schema)
-        lone = survey.identifiers(data, columns, self._threads())
+        lone = {column: found.lone[column] for column in columns if column in found.lone}
         if not lone:
             return start
         categories, sources = dict(data.schema.categories), {}

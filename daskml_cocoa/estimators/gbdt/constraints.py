@@ -22,7 +22,10 @@ def monotone_signs(given: Signs | None, schema: Schema) -> dict[int, int]:
         return {}
     signs: Sequence[object]
     if isinstance(given, Mapping):
-        columns, signs = _columns(list(given), schema, "monotone_constraints"), [*given.values()]
+        columns, signs = (
+            column_numbers(list(given), schema, "monotone_constraints"),
+            [*given.values()],
+        )
     else:
         columns, signs = list(range(schema.n_features)), _listed_signs(given)
     if len(signs) != len(columns):
@@ -95,7 +98,7 @@ def interaction_groups(given: Groups | None, schema: Schema) -> tuple[tuple[int,
             "interaction_constraints must be a list of lists of columns, such as "
             f'[["a", "b"], ["c"]] or "[[0, 1], [2]]", not {given!r}.'
         )
-    found = (_columns(list(group), schema, "interaction_constraints") for group in groups)
+    found = (column_numbers(list(group), schema, "interaction_constraints") for group in groups)
     return tuple(tuple(sorted(set(group))) for group in found)
 
 
@@ -120,7 +123,7 @@ def as_floats(given: ArrayLike, parameter: str) -> Array:
         raise ValueError(f"{parameter} must hold numbers: {error}.") from error
 
 
-def _columns(keys: Sequence[object], schema: Schema, parameter: str) -> list[int]:
+def column_numbers(keys: Sequence[object], schema: Schema, parameter: str) -> list[int]:
     """The numbers of columns that are given by name or by number."""
     numbers = {name: column for column, name in enumerate(schema.names or ())}
     columns = []

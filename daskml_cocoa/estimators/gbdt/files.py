@@ -4,8 +4,10 @@ import copy
 import json
 import os
 import warnings
-from typing import TYPE_CHECKING, Self, cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._files import File, Location, StorageOptions, replacing, shown
@@ -13,19 +15,23 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.estimators.persistence import load_model
 from daskml_cocoa.trees.model import export
 from daskml_cocoa.trees.model.forest import Forest
-from daskml_cocoa.trees.model.levels import without_unused_levels
+from daskml_cocoa.trees.model.levels import with_given_levels, without_unused_levels
 
+from .constraints import column_numbers
 from .fitted import FittedTrees
 from .options import LOSSES, describe_objective
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xgboost
 
 Model = FittedTrees | File  # a fitted one, or its file
+GivenLevels: TypeAlias = "Mapping[str | int, ArrayLike] | pd.DataFrame | None"
 
 
 class StoredTrees(FittedTrees):
     _declared_levels: dict[int, Array]  # for the export; older models lack it
+    _identifiers: tuple[int, ...] = ()  # columns whose levels name individuals
     _sparse_gaps: Array | None = None  # if absent entries were zeros: the columns with NaN too
 
     def save_model(self, path: File, *, storage_options: StorageOptions = None) -> None:
@@ -48,11 +54,18 @@ class StoredTrees(FittedTrees):
             self.__dict__.pop(name, None)  # an older file may lack it
         self.__dict__.update(vars(model))
 
-    def to_xgboost(self, path: Location) -> None:
+    def to_xgboost(self, path: Location, *, levels: GivenLevels = None) -> None:
         """Write the trees that `predict` uses as a JSON model that XGBoost loads.
 
         XGBoost reads the absent entries of a sparse matrix as missing. So if the model was fitted
         on one, the file sends missing values where zero goes.
+
+        Parameters
+        ----------
+        path : str or path
+        levels : dict or DataFrame, optional
+            Further levels to list in the file, by column, which go where missing values go. A
+            loaded model needs them for a column of identifiers, as those are not stored.
 
         Raises
         ------
@@ -60,7 +73,7 @@ class StoredTrees(FittedTrees):
             If XGBoost cannot represent the model: a threshold or leaf does not fit in float32, a
             category is neither an integer nor ASCII text, a column holds times, a sparse column
             had missing values, or XGBoost would not sort the quantiles as `predict` does. Also if
-            the model was stored without some of its levels, or the path ends in ".ubj".
+            `levels` is needed, or the path ends in ".ubj".
         """
         self._check_fitted()
         if shown(path).lower().endswith(".ubj"):
@@ -70,18 +83,19 @@ class StoredTrees(FittedTrees):
             )
         # XGBoost before 3.1 reads only one base score, and it matters only beside a base margin.
         keep_base = self._forest.n_outputs == 1 or self._had_base_margin
-        text = self._exported(keep_base)
+        text = self._exported(keep_base, levels)
         with replacing(path) as file:
             file.write(text.encode())
 
-    def get_booster(self) -> "xgboost.Booster":
+    def get_booster(self, *, levels: GivenLevels = None) -> "xgboost.Booster":
         """A new `xgboost.Booster` with the trees that `predict` uses, as from `to_xgboost`."""
         self._check_fitted()
         try:
             import xgboost
         except ImportError as error:
             raise ImportError("get_booster needs XGBoost: pip install xgboost.") from error
-        booster = xgboost.Booster(model_file=bytearray(self._exported(keep_base=True).encode()))
+        text = self._exported(keep_base=True, levels=levels)
+        booster = xgboost.Booster(model_file=bytearray(text.encode()))
         if hasattr(self, "best_score"):
             booster.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
         return booster
@@ -107,17 +121,15 @@ class StoredTrees(FittedTrees):
         if not (hasattr(self, "_forest") and self._schema.categories):
             return {}
         declared = getattr(self, "_declared_levels", {})
-        stored = without_unused_levels(self._schema, self._forest, declared)
+        stored = without_unused_levels(self._schema, self._forest, declared, self._identifiers)
         return dict(zip(("_schema", "_forest", "_declared_levels"), stored, strict=True))
 
-    def _exported(self, keep_base: bool) -> str:
-        for column in self._schema.withheld:
-            raise ValueError(
-                f"XGBoost needs every level of column {self._schema.label(column)}, but this model "
-                "was stored without those that no tree uses. Export the model before you save or "
-                "pickle it, or fit it without that column."
-            )
-        forest, declared = self._trees(), getattr(self, "_declared_levels", {})
+    def _exported(self, keep_base: bool, levels: GivenLevels) -> str:
+        named = {} if levels is None else dict(levels.items())
+        columns = column_numbers(list(named), self._schema, "levels")
+        given = dict(zip(columns, named.values(), strict=True))
+        declared = with_given_levels(self._schema, getattr(self, "_declared_levels", {}), given)
+        forest = self._trees()
         if self._sparse_gaps is not None:
             forest = export.for_sparse_rows(forest, self._sparse_gaps, self._schema)
         objective = self._exported_objective()
@@ -157,5 +169,5 @@ class StoredTrees(FittedTrees):
             raise ValueError("the forest splits by levels that the schema lacks")
         if schema.missing is not None and schema.missing != forest.missing:
             raise ValueError("the forest and the schema differ in what is missing")
-        if not getattr(self, "_declared_levels", {}).keys() <= schema.categories.keys():
+        if not {*getattr(self, "_declared_levels", ()), *self._identifiers} <= known.keys():
             raise ValueError("levels are declared for a column that has none")

@@ -67,9 +67,9 @@ n_estimators : int, default=100
     category_guard : float, default=1
         Multiplies the gain that a split of categories is expected to have by chance, and must beat.
     frequency_weights : bool, optional
-        Whether `sample_weight` counts repeated rows, as in a table of counts. Otherwise a row is
-        one observation whatever its weight. This only affects splits of categories. By default it
-        is False, but `fit` asks for it if the weights look like counts and levels have few rows.
+        Whether `sample_weight` counts observations, as in a table of counts or rates. Otherwise a
+        row is one observation whatever its weight. This only affects splits of categories. By
+        default it is False, but `fit` asks for it if the rows are laid out like such a table.
     eval_metric : str, callable or list of them, optional
         XGBoost's names, by default the objective's own. A function `(y_true, y_pred)` gets all
         the validation rows at once, on the client. Weighted rows add `sample_weight=`.

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.lazy.offsets import OffsetFormat
-from daskml_cocoa.trees import survey
+from daskml_cocoa.trees import aggregates
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
@@ -17,10 +17,6 @@ from daskml_cocoa.trees.settings import Settings
 from .constraints import guarded_columns
 from .inputs import Examples
 
-_FEW_WEIGHTS = 4, 10  # distinct ones, in a tiny table and in any other, that are taken for groups'
-# With this many rows for each level, the guard hides under about 1% of the variance of y.
-_ROWS_PER_LEVEL = 100
-_LEAST_GUARDED_LEVELS = 3
 _SMALL_WEIGHT = 0.1  # a mean below this is in another unit than the defaults expect
 
 
@@ -65,26 +61,22 @@ def check_validation(
 
 
 def check_counts(options: SimpleNamespace, data: Dataset, threads: int | None) -> None:
-    """Refuse whole weights that may be counts of rows, where the guard needs to know."""
-    guarded = {j: len(data.schema.categories[j]) for j in guarded_columns(options, data.schema)}
-    n_levels = max(guarded.values(), default=0)
-    undecided = data.weighted and options.frequency_weights is None
-    if not undecided or n_levels < _LEAST_GUARDED_LEVELS:
+    """Refuse what looks like a table of counts or rates, where the guard needs to know."""
+    if options.frequency_weights is not None:
         return
-    n_classes = 0 if data.classes is None else len(data.classes)
-    weights = survey.weights(data, max(*_FEW_WEIGHTS, n_classes) + 1, threads)
-    few = max(np.clip(weights.n_rows // 2, *_FEW_WEIGHTS), n_classes)
-    effective_rows = weights.total**2 / weights.square
-    if weights.n_fractional or len(weights.values) <= few:
+    column = aggregates.hidden_column(data, guarded_columns(options, data.schema), threads)
+    if column is None:
         return
-    if effective_rows < _ROWS_PER_LEVEL * n_levels:
-        column = data.schema.label(max(guarded, key=guarded.__getitem__))
-        raise ValueError(
-            f"sample_weight holds whole numbers, and column {column} has few rows for its "
-            f"{n_levels} levels, so the model depends on what the weights mean. Set "
-            "frequency_weights=True if they count repeated rows, as in a table of counts, or "
-            "frequency_weights=False if each row is one observation."
-        )
+    cause = f"Each row seems to sum up many observations, and column {data.schema.label(column)} "
+    cause += "has too few rows for each level to tell its effect from chance."
+    remedy = (
+        "category_guard=0 if each row is a group's total"
+        if BASE_MARGIN in data.extra_shapes
+        else "frequency_weights=True if sample_weight holds counts or exposures"
+    )
+    raise ValueError(
+        f"{cause} Set {remedy}, or frequency_weights=False if each row is one observation."
+    )
 
 
 def check_weights_allow_splits(data: Dataset, settings: Settings, forest: Forest) -> None:

@@ -22,6 +22,12 @@ _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by
 _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
 
 
+def chance_degrees(n_levels: int) -> float:
+    """About how many rows' worth of variance the spread between so many levels must exceed."""
+    degrees = max(n_levels - 1 - _FREE_DEGREES, 0.0)
+    return degrees + _MARGIN * (2 * degrees) ** 0.5
+
+
 @kernel
 def search_categorical(
     rule: SplitRule,

@@ -1,26 +1,37 @@
 """Levels that no tree has learnt from: a warm start's, the merely declared, and the unused."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from daskml_cocoa._lazy import deferred
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset, Schema, inference
 from daskml_cocoa.data.columns import read
-from daskml_cocoa.data.columns.levels import BOOLEANS, as_levels, exact_array, is_text, union
+from daskml_cocoa.data.columns.levels import (
+    BOOLEANS,
+    NUMBERS,
+    as_levels,
+    exact_array,
+    is_text,
+    union,
+)
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
 from daskml_cocoa.trees.storage.binning import MAX_BINS
 
 from .forest import Forest
 
+pd = deferred("pandas")
+
 Levels = Mapping[int, Array]  # by column
 Finder = Callable[[read.Column, Vocabulary], Array | None]
 
-#: So few unused levels are a vocabulary, such as of months, and an export to XGBoost needs them.
-_FEW_UNUSED = 20
+_ADDRESS = re.compile(r"\S@[\w-]+\.\w")
 
 
 def with_new_levels(data: Dataset, forest: Forest) -> tuple[Schema, Forest]:
@@ -37,17 +48,20 @@ def with_new_levels(data: Dataset, forest: Forest) -> tuple[Schema, Forest]:
 
 
 def without_unused_levels(
-    schema: Schema, forest: Forest, declared: Levels
+    schema: Schema, forest: Forest, declared: Levels, identifiers: Collection[int]
 ) -> tuple[Schema, Forest, Levels]:
-    """The same model for storing, without the levels of a column of names or addresses.
+    """The same model for storing, without the unused levels of columns that name people.
 
-    That is one in which most levels go the way of a missing value in every tree.
+    Those are the `identifiers`, and e-mail addresses however often each repeats. Any other column
+    is kept whole, because XGBoost must be told all its levels. So is one that is mostly used.
     """
-    sources = {}
-    for column, used in _used_levels(schema, forest).items():
-        n_unused = max(len(used), len(declared.get(column, ()))) - used.sum()
-        if n_unused > max(_FEW_UNUSED, used.sum()):
-            sources[column] = np.flatnonzero(used)
+    listed = {**schema.categories, **declared}
+    personal = [j for j, levels in listed.items() if j in identifiers or _are_addresses(levels)]
+    sources = {
+        column: np.flatnonzero(used)
+        for column, used in _used_levels(schema, forest, personal).items()
+        if max(len(used), len(listed[column])) > 2 * used.sum()
+    }
     if not sources:
         return schema, forest, declared
     kept = {column: schema.categories[column][codes] for column, codes in sources.items()}
@@ -59,9 +73,15 @@ def without_unused_levels(
     )
 
 
-def _used_levels(schema: Schema, forest: Forest) -> dict[int, Array]:
+def _are_addresses(levels: Array) -> bool:
+    """A few of them may be stand-ins, such as "guest"."""
+    some = levels[:: len(levels) // 100 + 1]
+    return is_text(levels) and 2 * sum(bool(_ADDRESS.search(text)) for text in some) >= len(some)
+
+
+def _used_levels(schema: Schema, forest: Forest, columns: list[int]) -> dict[int, Array]:
     """For each level, whether some split tells it from a missing value."""
-    used = {column: np.zeros(len(levels), bool) for column, levels in schema.categories.items()}
+    used = {column: np.zeros(len(schema.categories[column]), bool) for column in columns}
     starts = forest.category_starts
     for node in np.flatnonzero(np.isin(forest.feature, list(used))):
         own = used[forest.feature[node]]
@@ -69,6 +89,25 @@ def _used_levels(schema: Schema, forest: Forest) -> dict[int, Array]:
         goes_right[forest.categories[starts[node] : starts[node + 1]]] = True
         own |= goes_right != forest.missing_right[node]
     return used
+
+
+def with_given_levels(schema: Schema, declared: Levels, given: Mapping[int, ArrayLike]) -> Levels:
+    """The `declared` levels and those of some columns' values, which must cover the withheld."""
+    for column in sorted({*schema.withheld} - given.keys()):
+        label = schema.label(column)
+        raise ValueError(
+            f"XGBoost needs every level of column {label}, but they name individuals, so those "
+            f"that no tree uses were not stored. Pass them as levels={{{label}: values}}."
+        )
+    joined = dict(declared)
+    for column in given.keys() & schema.categories.keys():
+        levels = pd.Categorical(given[column]).categories
+        numbers = schema.vocabularies[column].kind == NUMBERS
+        if levels.inferred_type != (needed := "integer" if numbers else "string"):
+            raise ValueError(f"The levels of column {schema.label(column)} must be {needed}s.")
+        own = np.asarray(levels)
+        joined[column] = union([own, declared.get(column, own)])
+    return joined
 
 
 def declared_levels(data: Dataset, earlier: Levels) -> dict[int, Array]:

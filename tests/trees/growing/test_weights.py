@@ -130,6 +130,56 @@ def test_a_table_of_counts_asks_what_its_weights_mean(n_levels, lazy):
     np.testing.assert_allclose(found, p, atol=0.05)
 
 
+def asks(model, *given, **more):
+    with pytest.raises(ValueError, match=r"column 'g'.*frequency_weights=False") as caught:
+        model.fit(*given, **more)
+    return str(caught.value)
+
+
+def test_counts_that_are_fractional_or_have_lost_a_column_ask_too():
+    rng = np.random.default_rng(0)
+    cells, y = pd.DataFrame({"g": pd.Categorical(np.arange(80) // 2)}), [0, 1] * 40
+    asks(GBDTClassifier(), cells, y, rng.uniform(100, 900, 80))
+    asks(GBDTClassifier(), pd.concat([cells] * 3), y * 3, rng.integers(100, 900, 240))
+
+
+@pytest.mark.parametrize("n_levels", [5, 150])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_rate_for_each_level_asks_what_its_weights_mean(n_levels, lazy):
+    rng = np.random.default_rng(0)
+    rate, exposure = rng.uniform(0.05, 0.95, n_levels), rng.uniform(500, 1500, n_levels)
+    cells = pd.DataFrame({"g": pd.Categorical(range(n_levels))})
+    X = dd.from_pandas(cells, 3) if lazy else cells
+    for weight in (exposure, exposure.round(), 1000):
+        assert "frequency_weights=True" in asks(GBDTRegressor(), X, rate, weight)
+    found = GBDTRegressor(frequency_weights=True).fit(X, rate, exposure).predict(cells)
+    np.testing.assert_allclose(found, rate, atol=0.01)
+
+    counts, model = (rate * exposure).round(), GBDTRegressor(objective="count:poisson")
+    assert "category_guard=0" in asks(model, X, counts, base_margin=np.log(exposure))
+    model.set_params(category_guard=0).fit(X, counts, base_margin=np.log(exposure))
+    np.testing.assert_allclose(model.predict(cells, base_margin=0), rate, atol=0.01)
+    cells["x"] = rng.normal(size=n_levels)
+    asks(GBDTRegressor(), cells, counts / exposure, exposure)
+
+
+@pytest.mark.parametrize(
+    "columns", [["job"], ["job", "sex"], ["state", "age"], ["id", "age"], ["id", "job", "state"]]
+)
+@pytest.mark.parametrize("kind", [GBDTClassifier, GBDTRegressor])
+@pytest.mark.parametrize("fraction", [0, 0.01])
+def test_survey_weights_need_no_explanation(columns, kind, fraction):
+    rng = np.random.default_rng(0)
+    sizes = {"job": 6, "sex": 2, "state": 50}
+    df = pd.DataFrame({k: pd.Categorical(rng.integers(n, size=534)) for k, n in sizes.items()})
+    df["id"], df["age"] = [f"n{i}" for i in range(534)], rng.integers(18, 65, 534)
+    y = (df.job.cat.codes + df.age / 10 + rng.normal(size=534)).round(2)
+    y = y > 6 if kind is GBDTClassifier else y
+    given = df[columns], y, rng.integers(500, 9000, 534) + fraction
+    default, told = (kind(n_estimators=2, frequency_weights=f) for f in (None, False))
+    assert_same_forest(default.fit(*given), told.fit(*given))
+
+
 @pytest.mark.parametrize(
     ("weight", "n_levels"),
     [

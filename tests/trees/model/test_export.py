@@ -1,3 +1,5 @@
+import pickle
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -161,6 +163,37 @@ def test_identifiers_that_the_fit_read_as_missing(path, ids):
     model = GBDTRegressor(n_estimators=3).fit(df, y)
     assert model.feature_importances_[1] == 0
     assert_xgboost_agrees(model, df, path)
+
+
+@pytest.mark.parametrize("name", [int, "shop {}".format])
+@pytest.mark.parametrize(("n_levels", "n_rows"), [(60, 200), (300, 3000)])
+def test_a_stored_model_keeps_its_unused_levels(path, tmp_path, name, n_levels, n_rows):
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(n_levels, size=n_rows), rng.normal(size=n_rows)
+    df, y = pd.DataFrame({"g": pd.Categorical(map(name, g)), "x": x}), 5 * x + (g == 3)
+    model = GBDTRegressor(n_estimators=3, max_depth=2).fit(df, y)
+    model.save_model(tmp_path / "model")
+    expected = GBDTRegressor(n_estimators=2).fit(df[:50], y[:50], xgb_model=model).predict(df)
+    for stored in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert stored.get_booster().save_raw() == model.get_booster().save_raw()
+        more = GBDTRegressor(n_estimators=2).fit(df[:50], y[:50], xgb_model=stored)
+        np.testing.assert_array_equal(more.predict(df), expected)
+        assert_xgboost_agrees(more, df, path)
+
+
+@pytest.mark.parametrize("name", [np.int32, "{}@example.org".format])
+@pytest.mark.parametrize("effect", [0, 5])
+def test_identifiers_that_were_not_stored_can_be_given(name, effect):
+    ids, x = np.maximum(np.arange(300), 99), np.random.default_rng(0).normal(size=300)
+    df = pd.DataFrame({"x": x, "id": pd.Categorical(np.array([*map(name, ids)]))})
+    model = GBDTRegressor(n_estimators=3, max_depth=1).fit(df, x + effect * (ids == 99))
+    stored = pickle.loads(pickle.dumps(model))
+    for levels in (df, {"id": df.id}):
+        theirs = stored.get_booster(levels=levels).inplace_predict(df)
+        np.testing.assert_allclose(theirs, model.predict(df), 1e-5, 1e-5)
+    for levels, message in [(None, "levels={'id': values}"), ({"id": x}, "'id' must be")]:
+        with pytest.raises(ValueError, match=message):
+            stored.get_booster(levels=levels)
 
 
 def test_levels_that_a_warm_start_added(path):

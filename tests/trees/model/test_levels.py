@@ -104,7 +104,7 @@ def test_addresses_that_no_tree_uses_are_not_stored(dtype, guests, tmp_path):
     assert b"example.org" not in content + pickle.dumps(model)
     for stored in (load_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(stored.predict(df), model.predict(df))
-        with pytest.raises(ValueError, match=r"every level of column 'mail'.*before you save"):
+        with pytest.raises(ValueError, match=r"every level of column 'mail'.*levels="):
             stored.to_xgboost(tmp_path / "model.json")
         more, expected = (
             GBDTRegressor(n_estimators=3).fit(df, y, xgb_model=each) for each in (stored, model)
@@ -112,3 +112,22 @@ def test_addresses_that_no_tree_uses_are_not_stored(dtype, guests, tmp_path):
         np.testing.assert_allclose(more.predict(df), expected.predict(df))
         more.to_xgboost(tmp_path / "model.json")
     copy.deepcopy(model).to_xgboost(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize(
+    ("form", "n_people", "guests"),
+    [
+        ("{}@private.org", 8, 0),
+        ("{}@private.org", 100, 0),
+        ("private {}", 1000, 0),
+        ("private {}", 150, 1700),
+    ],
+)
+def test_identifiers_that_repeat_are_not_stored(form, n_people, guests):
+    rng = np.random.default_rng(0)
+    who = ["guest"] * guests + [form.format(n) for n in rng.integers(n_people, size=2000 - guests)]
+    df = pd.DataFrame({"x": rng.normal(size=2000), "who": who})
+    model = GBDTRegressor(n_estimators=2, max_depth=2).fit(df, df.x)
+    assert b"private" not in pickle.dumps(model)
+    more = GBDTRegressor(n_estimators=1, max_depth=2).fit(df[:20], df.x[:20], xgb_model=model)
+    assert b"private" not in pickle.dumps(more)
