@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from daskml_cocoa._typing import Frame
 
-def column_arrays(frame: Any) -> list[Any]:
+
+def column_arrays(frame: Frame) -> list[Any]:
     """Each column's NumPy or extension array, not to be written to.
 
     `items` would wrap each in a Series, which costs more than predicting one row does.

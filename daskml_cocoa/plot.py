@@ -15,9 +15,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator
 from scipy.stats import rankdata
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ._typing import Array, Data
+from ._typing import Array, Data, Shaped
 from .data.checks import as_features
 from .data.indexing.indexable import indexable
 
@@ -34,7 +35,7 @@ _CHOICE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1}
 
 
 def convergence(
-    model: Any,
+    model: BaseEstimator,
     *,
     x: Literal["rounds", "seconds", "bytes"] = "rounds",
     label: str | None = None,
@@ -82,7 +83,7 @@ def convergence(
 
 
 def regularization_path(
-    model: Any,
+    model: BaseEstimator,
     *,
     top: int = 8,
     feature_names: Sequence[str] | None = None,
@@ -137,7 +138,9 @@ def regularization_path(
     return ax
 
 
-def learning_curves(model: Any, *, metric: str | None = None, ax: Axes | None = None) -> Axes:
+def learning_curves(
+    model: BaseEstimator, *, metric: str | None = None, ax: Axes | None = None
+) -> Axes:
     """Plot a metric on each evaluation set against boosting rounds.
 
     Parameters
@@ -177,7 +180,7 @@ def learning_curves(model: Any, *, metric: str | None = None, ax: Axes | None = 
 
 
 def feature_importance(
-    model: Any,
+    model: BaseEstimator,
     *,
     top: int = 20,
     scaled: bool = True,
@@ -232,7 +235,7 @@ def feature_importance(
 
 
 def contributions(
-    model: Any,
+    model: BaseEstimator,
     X: Data,
     *,
     output: int | None = None,
@@ -292,16 +295,16 @@ def contributions(
     return ax
 
 
-def _spaced_rows(X: Data, most: int) -> Data:
+def _spaced_rows(X: Data, most: int) -> Shaped:
     """At most so many of X's rows, in memory."""
     if most < 1:
         raise ValueError(f"max_rows must be one or more, not {most}.")
-    (X,) = indexable(as_features(X))
-    rows = np.arange(0, X.shape[0], -(-X.shape[0] // most))
-    return dask.compute(X.iloc[rows] if hasattr(X, "iloc") else X[rows])[0]
+    whole: Shaped = indexable(as_features(X))[0]
+    rows = np.arange(0, whole.shape[0], -(-whole.shape[0] // most))
+    return dask.compute(getattr(whole, "iloc", whole)[rows])[0]
 
 
-def _numbers(model: Any, X: Data, columns: Array) -> Array:
+def _numbers(model: BaseEstimator, X: Data, columns: Array) -> Array:
     """Some columns as the trees read them, with NaN for categories and missing values."""
     schema = model._schema
     values = model._map_features(lambda rows: sp.csr_array(rows[:, columns]).toarray(), X)
@@ -316,14 +319,14 @@ def _swarm(x: Array) -> Array:
     return 0.4 * np.sqrt(density) * np.random.default_rng(0).uniform(-1, 1, len(x))
 
 
-def _fitted(model: Any, attribute: str, kind: str) -> Any:
+def _fitted(model: BaseEstimator, attribute: str, kind: str) -> Any:
     check_is_fitted(model)
     if not hasattr(model, attribute):
         raise ValueError(f"This plot needs {kind}, but {type(model).__name__} has no {attribute}.")
     return getattr(model, attribute)
 
 
-def _scales(model: Any, coef: Array) -> Array | None:
+def _scales(model: BaseEstimator, coef: Array) -> Array | None:
     """The columns' standard deviations, if the fit recorded them for all that `coef` uses."""
     columns, deviations = getattr(model, "_column_scales", (None, None))
     if columns is None or coef.shape[1] != model.n_features_in_:
@@ -344,7 +347,9 @@ def _largest(sizes: Array, top: int) -> Array:
     return np.argsort(-sizes, kind="stable")[: min(top, np.count_nonzero(sizes))]
 
 
-def _names(model: Any, columns: Array, given: Sequence[str] | None, width: int) -> list[str]:
+def _names(
+    model: BaseEstimator, columns: Array, given: Sequence[str] | None, width: int
+) -> list[str]:
     names = getattr(model, "feature_names_in_", None) if given is None else list(given)
     if names is None:
         return [f"x{column}" for column in columns]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Matrix, Shaped
 from daskml_cocoa.runtime.blocks import Block
 
 from . import checks
@@ -82,29 +82,31 @@ class BlockFormat:
         dtype = float_type(chunk.dtype for chunk in chunks)
         return cls(dtype, any(chunk.sparse for chunk in chunks), schema, infinite)
 
-    def rows(self, bands: list[list[Any]]) -> Matrix:
+    def rows(self, bands: list[list[Shaped]]) -> Matrix:
         X = self.matrix(bands, "csr")
         return read_only(X if self.sparse else np.ascontiguousarray(X))
 
-    def matrix(self, bands: list[list[Any]], sparse_format: str, first_column: int = 0) -> Matrix:
+    def matrix(
+        self, bands: list[list[Shaped]], sparse_format: str, first_column: int = 0
+    ) -> Matrix:
         bands = [[self._convert(chunk, first_column) for chunk in band] for band in bands]
         matrix = _join(bands, sparse_format if self.sparse else None)
         return _bounded(matrix, self.schema.missing) if self.infinite else matrix
 
-    def _convert(self, chunk: Data, first_column: int) -> Matrix:
+    def _convert(self, chunk: Shaped, first_column: int) -> Matrix:
         matrix = to_matrix(chunk, self.dtype, self.schema, first_column)
         if sp.issparse(matrix):  # as some columns of a dense table may be
             return matrix if self.sparse else matrix.toarray()
         return _without_half_markers(matrix, chunk, self.schema, first_column)
 
-    def target(self, bands: list[list[Any]]) -> Array | None:
+    def target(self, bands: list[list[Shaped]]) -> Array | None:
         if not bands or self.classes is None:
             return _numbers(bands, self.flat_target)
         factors = (factorize(chunk) for (chunk,) in bands)
         parts = [np.searchsorted(self.classes, seen)[codes] for codes, seen in factors]
         return read_only(np.concatenate(parts, dtype=np.int32))
 
-    def extra(self, grids: list[list[list[Any]]]) -> dict[str, Any]:
+    def extra(self, grids: list[list[list[Shaped]]]) -> dict[str, Any]:
         return {
             name: _identifiers(bands) if name == QUERY_IDS else _numbers(bands, not shape)
             for (name, shape), bands in zip(self.extra_shapes.items(), grids, strict=True)
@@ -112,7 +114,7 @@ class BlockFormat:
         }
 
 
-def read_rows(band: list[Data], schema: Schema, raw: bool) -> Matrix:
+def read_rows(band: list[Shaped], schema: Schema, raw: bool) -> Matrix:
     """Side-by-side chunks, checked and converted as the blocks of training were."""
     offsets = np.cumsum([0] + [chunk.shape[1] for chunk in band]).tolist()
     checks.check_columns(band[0], offsets.pop(), schema)
@@ -123,7 +125,7 @@ def read_rows(band: list[Data], schema: Schema, raw: bool) -> Matrix:
     return BlockFormat.of(described, schema).rows([band])
 
 
-def _without_half_markers(matrix: Matrix, chunk: Data, schema: Schema, first: int) -> Matrix:
+def _without_half_markers(matrix: Matrix, chunk: Shaped, schema: Schema, first: int) -> Matrix:
     """float16 holds -999.9 as -1000, which once widened looks like any other number."""
     if schema.missing is None or sp.issparse(matrix):
         return matrix
@@ -148,12 +150,12 @@ def _bounded(matrix: Matrix, missing: float | None) -> Matrix:
     return np.nan_to_num(matrix, nan=np.nan, posinf=above, neginf=below)
 
 
-def _identifiers(bands: list[list[Any]]) -> Array:
+def _identifiers(bands: list[list[Shaped]]) -> Array:
     factors = (factorize(chunk) for (chunk,) in bands)
     return read_only(np.concatenate([seen[codes] for codes, seen in factors]))
 
 
-def _numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
+def _numbers(bands: list[list[Shaped]], flat: bool = True) -> Array | None:
     if not bands:
         return None
     parts = [[to_matrix(c, np.float64).reshape(len(c), -1) for c in band] for band in bands]
@@ -161,14 +163,14 @@ def _numbers(bands: list[list[Any]], flat: bool = True) -> Array | None:
     return read_only(values[:, 0] if flat else values)
 
 
-def _regroup(values: list[Any], shapes: Sequence[Sequence[int]]) -> list[list[list[Any]]]:
+def _regroup(values: list[Shaped], shapes: Sequence[Sequence[int]]) -> list[list[list[Shaped]]]:
     """Undo the flattening of several grids, given the length of each band of each."""
     stream = iter(values)
     return [[list(islice(stream, length)) for length in grid] for grid in shapes]
 
 
 def build_rows(
-    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
+    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Shaped]
 ) -> RowBlock:
     features, target, weight, *extra = _regroup(values, shapes)
     X = form.rows(features) if features else None
@@ -194,7 +196,7 @@ def _finite_offsets(name: str, offsets: Array, weights: Array | None) -> Array:
 
 
 def build_columns(
-    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Any]
+    form: BlockFormat, shapes: Sequence[Sequence[int]], start: int, values: list[Shaped]
 ) -> ColumnBlock:
     (features,) = _regroup(values, shapes)
     return ColumnBlock(read_only(form.matrix(features, "csc", start)), start)
@@ -204,7 +206,7 @@ def build_with_targets(
     columns: Callable[..., ColumnBlock],
     rows: Callable[..., RowBlock],
     split: int,
-    values: list[Any],
+    values: list[Shaped],
 ) -> ColumnBlock:
     targets = rows(values[split:])
     assert targets.y is not None

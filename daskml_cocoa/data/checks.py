@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Shaped
 
 from .columns.levels import INTERVALS, exact_array, is_text, kind_of, union
 from .containers import as_pandas
@@ -26,7 +26,7 @@ _ENCODER = "as in make_pipeline(TableEncoder(), model)"
 MAX_FEATURES = 1 << 30
 
 
-def as_features(X: Data) -> Data:
+def as_features(X: Data) -> Shaped:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
     X = as_pandas(X)
     check_collection(X, "X")
@@ -42,7 +42,7 @@ def as_features(X: Data) -> Data:
     return X
 
 
-def as_values(values: Data, name: str) -> Data:
+def as_values(values: Data, name: str) -> Shaped:
     """Targets or weights as something with a shape."""
     values = as_pandas(values)
     check_collection(values, name)
@@ -55,7 +55,7 @@ def as_values(values: Data, name: str) -> Data:
     return values
 
 
-def _as_array(values: Any) -> Array:
+def _as_array(values: Data) -> Array:
     array = np.asarray(unmask(values))
     if isinstance(values, list | tuple):
         if array.dtype.kind in "SU":  # among strings, NumPy turns NaN into "nan"

@@ -1,13 +1,14 @@
 """Polars and Arrow objects as pandas ones, so that the rest of the package knows one library."""
 
 from importlib.util import find_spec
+from typing import Any
 
 from daskml_cocoa._typing import Data
 
 _LIBRARIES = ("polars", "pyarrow")
 
 
-def as_pandas(data: Data) -> Data:
+def as_pandas(data: Data) -> Any:
     """A Polars or Arrow table or column as pandas holds it. Anything else as it is."""
     if type(data).__module__.partition(".")[0] not in _LIBRARIES:
         return data

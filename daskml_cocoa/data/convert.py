@@ -1,14 +1,14 @@
 """From one chunk, as users keep it, to numbers."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from daskml_cocoa._pandas import column_arrays
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Frame, Matrix, Shaped
 
 from .columns.read import Column, read_numbers
 from .schema import Schema
@@ -26,7 +26,7 @@ def is_missing(value: object) -> bool:
     return value is None or value is np.ma.masked or _is_na(value) or bool(value != value)
 
 
-def is_frame(data: object) -> bool:
+def is_frame(data: object) -> TypeGuard[Frame]:
     return hasattr(data, "columns") and hasattr(data, "iloc")
 
 
@@ -44,7 +44,7 @@ def _omits_zeros(dtype: Any) -> bool:
     return not is_missing(fill) and fill == 0 and _is_plain(dtype.subtype)
 
 
-def unmask(chunk: Any) -> Any:
+def unmask(chunk: Shaped) -> Shaped:
     """A masked array with NaN for its masked values. Any other chunk as it is."""
     if not isinstance(chunk, np.ma.MaskedArray):
         return chunk
@@ -54,7 +54,7 @@ def unmask(chunk: Any) -> Any:
     return np.ma.filled(chunk.astype(dtype), np.nan)
 
 
-def unwrap(chunk: Any) -> Any:
+def unwrap(chunk: Shaped) -> Shaped:
     """SciPy's form of a pydata/sparse array or a pandas sparse table. Any other chunk unmasked."""
     if hasattr(chunk, "to_scipy_sparse"):
         return sp.csr_array(chunk.to_scipy_sparse())
@@ -84,7 +84,7 @@ def _sparse_table(table: "pd.DataFrame") -> Matrix:
     return sp.csc_array((data, np.concatenate(rows), starts), table.shape).tocsr()
 
 
-def columns_of(band: list[Data]) -> list[Column]:
+def columns_of(band: list[Shaped]) -> list[Column]:
     """The columns of side-by-side chunks."""
     if is_frame(band[0]):
         return column_arrays(band[0])
@@ -102,9 +102,7 @@ def float_type(dtypes: Iterable[object]) -> np.dtype[np.floating]:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
-def to_matrix(
-    chunk: Data, dtype: DTypeLike, schema: Schema | None = None, first: int = 0
-) -> Matrix:
+def to_matrix(chunk: Any, dtype: DTypeLike, schema: Schema | None = None, first: int = 0) -> Matrix:
     """Numbers of this type, with NaN if missing.
 
     A table's columns are read as the `schema` reads its own, from number `first` on.
@@ -127,7 +125,7 @@ def to_matrix(
 
 
 def read_table(
-    table: Data, schema: Schema | None, first: int = 0, dtype: DTypeLike | None = None
+    table: Frame, schema: Schema | None, first: int = 0, dtype: DTypeLike | None = None
 ) -> Array:
     """A table, column by column. With no `dtype`, it is float32 if that is exact."""
     columns = [

@@ -80,8 +80,8 @@ class Dataset:
     def __init__(
         self,
         X: Data,
-        y: Data = None,
-        weight: Data = None,
+        y: Data | None = None,
+        weight: Data | None = None,
         *,
         task: Literal["regression", "multioutput", "classification"] = "regression",
         raw: bool = False,
@@ -237,7 +237,7 @@ class Dataset:
     def _load(self) -> None:
         from daskml_cocoa.runtime.cluster.session import name_chunks
 
-        from .evaluation import evaluate
+        from .lazy.evaluation import evaluate
 
         labelled = self._task == "classification"
         describers: dict[str, Callable[[Data], object]] = {

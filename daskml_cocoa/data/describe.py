@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._pandas import column_arrays
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Frame, Matrix, Shaped
 
 from .columns.levels import exact_array
 from .columns.read import Empty, Numbers, read
@@ -67,7 +66,7 @@ class ValueSummary:
         return 8 * math.prod(self.shape)
 
 
-def describe_features(chunk: Data, like: Schema | None = None) -> FeatureSummary:
+def describe_features(chunk: Shaped, like: Schema | None = None) -> FeatureSummary:
     """A chunk of X as the schema `like` reads it, or with what is needed to learn a schema."""
     try:
         if like is None and is_frame(chunk):
@@ -80,7 +79,7 @@ def describe_features(chunk: Data, like: Schema | None = None) -> FeatureSummary
     return replace(found, columns=tuple(chunk.columns)) if is_frame(chunk) else found
 
 
-def read_chunk(chunk: Data, schema: Schema | None) -> Matrix:
+def read_chunk(chunk: Shaped, schema: Schema | None) -> Matrix:
     """A table as the schema reads it, in its narrowest exact type. Any other chunk unwrapped."""
     if not is_frame(chunk):
         return unwrap(chunk)
@@ -94,7 +93,7 @@ def read_chunk(chunk: Data, schema: Schema | None) -> Matrix:
     return read_table(chunk, schema)
 
 
-def describe_matrix(chunk: Any) -> FeatureSummary:
+def describe_matrix(chunk: Shaped) -> FeatureSummary:
     if not sp.issparse(chunk):
         chunk = np.asarray(chunk)
     stored = chunk.nnz if sp.issparse(chunk) else chunk.size
@@ -124,7 +123,7 @@ def _single(dtypes: Iterable[tuple[int, np.dtype[np.generic]]]) -> frozenset[int
     return frozenset(at for at, dtype in dtypes if dtype.kind == "f" and dtype.itemsize < 8)
 
 
-def _describe_table(table: Data) -> FeatureSummary:
+def _describe_table(table: Frame) -> FeatureSummary:
     if is_plain(table):  # one look at all the columns, as there may be thousands
         found = describe_matrix(values := read_chunk(table, None))
         filled = np.ones(table.shape[1]) if found.nan_in is None else ~np.isnan(values).all(axis=0)
@@ -156,7 +155,7 @@ def _describe_table(table: Data) -> FeatureSummary:
     )
 
 
-def _non_finite_columns(matrix: Any) -> tuple[int | None, int | None]:
+def _non_finite_columns(matrix: Matrix) -> tuple[int | None, int | None]:
     """The first column with NaN, and the first with infinity."""
     if matrix.dtype.kind != "f":
         return None, None
@@ -184,7 +183,7 @@ def _sum(values: Array) -> float:
     return total
 
 
-def describe_numbers(chunk: Any) -> ValueSummary:
+def describe_numbers(chunk: Shaped) -> ValueSummary:
     """Describe real-valued targets, or weights."""
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")
@@ -203,7 +202,7 @@ def describe_numbers(chunk: Any) -> ValueSummary:
     return ValueSummary(values.shape, "infinity", infinity_in or 0)
 
 
-def describe_identifiers(chunk: Any) -> ValueSummary:
+def describe_identifiers(chunk: Shaped) -> ValueSummary:
     """The `labels` and `counts` are those of each run of equal values."""
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")
@@ -216,7 +215,7 @@ def describe_identifiers(chunk: Any) -> ValueSummary:
     )
 
 
-def describe_labels(chunk: Any) -> ValueSummary:
+def describe_labels(chunk: Shaped) -> ValueSummary:
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")
     codes, labels = factorize(chunk)

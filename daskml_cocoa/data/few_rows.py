@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._pandas import column_arrays
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Frame, Matrix
 
 from .columns.read import FEW_ROWS
 from .columns.vocabulary import Vocabulary
@@ -23,7 +23,7 @@ _NARROW = {np.dtype(code) for code in "?bBhHf"}  # which float32 holds exactly
 _PLAIN = _NARROW | {np.dtype(code) for code in "iIlLqQd"}
 
 
-def is_few_named_rows(X: Data, schema: Schema) -> bool:
+def is_few_named_rows(X: Any, schema: Schema) -> bool:
     """Whether X is a short pandas table with the very names that `fit` saw."""
     return (
         type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None)
@@ -32,7 +32,7 @@ def is_few_named_rows(X: Data, schema: Schema) -> bool:
     )
 
 
-def read(X: Data, schema: Schema, raw: bool) -> Matrix | None:
+def read(X: Any, schema: Schema, raw: bool) -> Matrix | None:
     """X as a `RowBlock` would hold it, if it is a few rows that plainly fit the schema."""
     if type(X) is np.ndarray:
         if not (X.dtype in _PLAIN and _fits_by_position(X, schema)):
@@ -61,7 +61,7 @@ def _fits_by_position(X: Matrix, schema: Schema) -> bool:
     )
 
 
-def _read_table(X: Data, schema: Schema) -> Array | None:
+def _read_table(X: Frame, schema: Schema) -> Array | None:
     rows, indexes, narrow = range(len(X)), schema.vocabularies, True
     columns: list[Any] = []
     for at, array in enumerate(column_arrays(X)):

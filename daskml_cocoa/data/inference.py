@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from daskml_cocoa._pandas import column_arrays
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Data, Frame
 
 from .checks import refuse_unencoded
 from .columns.levels import NUMBERS
@@ -91,7 +91,7 @@ def summarise(columns: Sequence[int], map_chunks: MapChunks) -> dict[int, Column
     return {at: ColumnSummary.merge([part[at] for part in parts]) for at in columns}
 
 
-def _summarise(columns: Sequence[int], table: Data) -> Summaries:
+def _summarise(columns: Sequence[int], table: Frame) -> Summaries:
     arrays = column_arrays(table) if is_frame(table) and len(table) else []
     return {at: ColumnSummary.of(arrays[at]) if arrays else ColumnSummary() for at in columns}
 
@@ -108,7 +108,7 @@ def _counted(at: int, column: ColumnSummary, map_chunks: MapChunks) -> ColumnSum
     return replace(column, counts=counts)
 
 
-def _count(at: int, bucket: int, n_buckets: int, table: Data) -> Counter[Any]:
+def _count(at: int, bucket: int, n_buckets: int, table: Frame) -> Counter[Any]:
     return _summarise([at], table)[at].split_counts(n_buckets)[bucket]
 
 

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted, Shaped
 from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
 from daskml_cocoa.data.containers import as_pandas
@@ -71,7 +71,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
     random_state: Seed
     checkpoint_dir: str | os.PathLike[str] | None
 
-    def predict(self, X: Data) -> Data:
+    def predict(self, X: Data) -> Predicted:
         """Predict a value or label for each row of X.
 
         Returns
@@ -169,7 +169,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         self, X: Data, y: Data, weight: Data, offset: Offset | None
     ) -> tuple[Array, Data, Data]:
         """The predictions for an X in memory, with the targets and weights of the same rows."""
-        from daskml_cocoa.data.evaluation import collect
+        from daskml_cocoa.data.lazy.evaluation import collect
 
         name, values = (offset.name, offset.values) if offset else ("", None)
         given = map(as_pandas, (X, y, weight, values))
@@ -243,7 +243,7 @@ def _check_magnitudes(model: Estimator) -> None:
             raise ValueError(f"{name} is too large for a float, whose limit is about 1e308.")
 
 
-def _without_rows(X: Data, default_width: int) -> Data:
+def _without_rows(X: Shaped, default_width: int) -> Shaped:
     """The columns of a lazy X, in memory."""
     if not hasattr(X, "columns"):
         return np.empty((0, X.shape[1] if np.isfinite(X.shape[1]) else default_width))
@@ -255,7 +255,7 @@ def _without_rows(X: Data, default_width: int) -> Data:
 class Classifier(ClassifierMixin, Estimator):
     classes_: Array
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         return self._score(X, y, sample_weight, self._offset(None))
 
@@ -268,7 +268,7 @@ class Classifier(ClassifierMixin, Estimator):
 
 
 class Regressor(RegressorMixin, Estimator):
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
         return self._score(X, y, sample_weight, self._offset(None))
 

@@ -19,13 +19,13 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._sklearn import Interval, StrOptions
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted, Shaped
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.checks import as_features, check_collection
-from daskml_cocoa.data.evaluation import collect
 from daskml_cocoa.data.indexing.indexable import indexable
 from daskml_cocoa.data.lazy.column import plain
+from daskml_cocoa.data.lazy.evaluation import collect
 from daskml_cocoa.graph.adjacency import opened
 from daskml_cocoa.graph.algorithms.induction import Vote, digests, in_memory, vote_on_workers
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
@@ -157,17 +157,17 @@ class LabelSpreading(Classifier):
                 self._report_limit(result.totals)
         return self
 
-    def predict(self, X: Data) -> Data:
+    def predict(self, X: Data) -> Predicted:
         """The likeliest class of each row: a lazy dask array for Dask input, else NumPy."""
         check_is_fitted(self)
         return self._vote(X, self.classes_)
 
-    def predict_proba(self, X: Data) -> Data:
+    def predict_proba(self, X: Data) -> Predicted:
         """Class probabilities, of shape (n_samples, n_classes). Equal where no label reaches."""
         check_is_fitted(self)
         return self._vote(X, None)
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """The weighted share of rows predicted right."""
         check_is_fitted(self)
         # Paired first: as a column, each prediction would need all the training rows on its worker.
@@ -201,7 +201,7 @@ class LabelSpreading(Classifier):
             )
         return np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[data.targets()[0]]
 
-    def _keep_rows(self, X: Data, data: Dataset) -> None:
+    def _keep_rows(self, X: Shaped, data: Dataset) -> None:
         self.X_ = self._digests = None
         if self.kernel != "precomputed" and dask.is_dask_collection(X):
             self.X_, self._digests = X.copy(), digests(data)  # `X["p"] = ...` changes the original
@@ -285,7 +285,7 @@ class LabelSpreading(Classifier):
             "n_iter_": result.n_supersteps - 1,
         }
 
-    def _vote(self, X: Data, classes: Array | None) -> Data:
+    def _vote(self, X: Data, classes: Array | None) -> Predicted:
         vote = Vote(self.label_distributions_, self.n_neighbors, self._kernel_function(), classes)
         if self.X_ is None:
             return self._map_rows(vote.by_affinity, X)

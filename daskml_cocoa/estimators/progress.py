@@ -87,9 +87,9 @@ class Reporter:
 def reporting(
     estimator: BaseEstimator,
     total_rounds: int | None,
-    X: Data = None,
-    y: Data = None,
-    sample_weight: Data = None,
+    X: Data | None = None,
+    y: Data | None = None,
+    sample_weight: Data | None = None,
 ) -> Iterator[Reporter]:
     """Yield the `Reporter` for a fit of at most `total_rounds` (None: unknown).
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Shaped
 from daskml_cocoa.data import Dataset, RowBlock, checks
 from daskml_cocoa.data.convert import factorize
 from daskml_cocoa.data.describe import ValueSummary, describe_labels, describe_numbers
@@ -53,7 +53,7 @@ def r2_in_memory(predicted: Array, y: Data, weight: Data) -> float:
 
 def _checked(
     values: Data, name: str, n_rows: int, describe: Callable[[Data], ValueSummary]
-) -> tuple[Data, ValueSummary]:
+) -> tuple[Shaped, ValueSummary]:
     values = checks.as_values(values, name)
     described = describe(values)
     checks.check_values([described], name, n_rows, len(values))

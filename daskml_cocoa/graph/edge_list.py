@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Shaped
 from daskml_cocoa.data.lazy.column import check_array_backend
 from daskml_cocoa.data.lazy.pairing import side_by_side
 
@@ -28,7 +28,7 @@ EdgeList = tuple[Array, Array, Array]
 def from_edges(
     source: Data,
     target: Data,
-    weight: Data = None,
+    weight: Data | None = None,
     n_vertices: int | None = None,
     duplicates: Literal["sum", "min"] | None = None,
 ) -> Data:
@@ -85,7 +85,7 @@ def from_edges(
     )
 
 
-def _aligned(columns: list[Data]) -> list[list[Delayed]]:
+def _aligned(columns: list[Shaped]) -> list[list[Delayed]]:
     """Cut the columns at the same places, into parts of one delayed value per column."""
     if any(dask.is_dask_collection(column) and column.ndim != 1 for column in columns):
         raise ValueError("source, target and weight must each have one dimension.")

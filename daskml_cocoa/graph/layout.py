@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._jit import readonly
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Sparse
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.storage.disk import DiskBlocks, Folder
 
@@ -65,7 +65,7 @@ def connect(team: Team) -> int:
     return len(cache["members"])
 
 
-def _without_loops(rows: Matrix, start: int) -> Matrix:
+def _without_loops(rows: Sparse, start: int) -> Sparse:
     sources = np.repeat(np.arange(start, start + rows.shape[0]), np.diff(rows.indptr))
     kept = np.flatnonzero(rows.indices != sources)
     indptr = np.searchsorted(kept, rows.indptr).astype(rows.indptr.dtype)

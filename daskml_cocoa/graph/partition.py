@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskml_cocoa._jit import kernel, readonly
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Sparse
 
 from .edges import Edges
 from .storage import EdgeShards, shard_ranges
@@ -60,7 +60,7 @@ class EdgeTransfer(NamedTuple):
 class VertexCut:
     """Splits a block of canonical CSR rows between its owner and the other partitions."""
 
-    def __init__(self, rows: Matrix, index: int, bounds: Array) -> None:
+    def __init__(self, rows: Sparse, index: int, bounds: Array) -> None:
         self._index, self._bounds = index, bounds
         self._target = readonly(rows.indices, np.int32)
         self._weight = readonly(rows.data, rows.dtype)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import scipy.sparse as sp
 
+from daskml_cocoa._typing import Matrix, Shaped
+
 from .storage.spill import Spillable, Spilled
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 class Block:
     """A block whose matrix may stay on disk between uses."""
 
-    X: Any
+    X: Matrix
 
     @property
     def on_disk(self) -> bool:
@@ -33,7 +35,7 @@ class Cut:
     rows: tuple[int, int] | None = None
     columns: tuple[int, int] | None = None
 
-    def __call__(self, chunk: Any) -> Any:
+    def __call__(self, chunk: Shaped) -> Shaped:
         if self == WHOLE:
             return chunk
         if sp.issparse(chunk) and chunk.format != "csc":

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy import sparse
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Sparse
 from daskml_cocoa.data import Dataset, RowBlock
 from daskml_cocoa.runtime import Blocks, Shard, Shards
 
@@ -167,7 +167,7 @@ def columns_with_gaps(data: Dataset, missing: float, threads: int | None) -> Arr
 
 
 def _gaps_of(shard: Shard, missing: float) -> list[Array]:
-    X = blank_missing(shard.block.X, missing, np.zeros(0, np.bool_))
+    X: Sparse = blank_missing(shard.block.X, missing, np.zeros(0, np.bool_))
     return [np.unique(X.indices[np.isnan(X.data)])]
 
 

@@ -51,7 +51,7 @@ def full(full_cluster, monkeypatch):
     """A cluster on which nothing has room, and blocks are built a few at a time."""
     full_cluster.cluster.scale(2)
     eventually(lambda: len(full_cluster.nthreads()) == 2, 60)
-    monkeypatch.setattr("daskml_cocoa.data.evaluation.SMALL_BYTES", 0)
+    monkeypatch.setattr("daskml_cocoa.data.lazy.evaluation.SMALL_BYTES", 0)
     monkeypatch.setattr("daskml_cocoa.runtime.cluster.loading.SMALL_BYTES", 0)
     monkeypatch.setattr("daskml_cocoa.runtime.cluster.loading.LOAD_SHARE", 0)
     return full_cluster

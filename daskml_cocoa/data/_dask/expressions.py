@@ -15,7 +15,7 @@ from dask.dataframe.dask_expr.io.io import FromGraph
 from dask.delayed import Delayed
 from dask.typing import Key
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Shaped
 
 from .lineage import Frame, origin, renumbering
 
@@ -40,7 +40,7 @@ def from_graph(like: Frame, graph: Mapping[Key, object], keys: list[Key]) -> Fra
 
 def column(
     frame: Frame,
-    function: Callable[..., Data],
+    function: Callable[..., Shaped],
     inputs: Sequence[Frame | Delayed],
     empty: pd.Series | pd.DataFrame,
     shuffled: bool,
@@ -53,7 +53,7 @@ def column(
 
 
 @cache
-def intercept_arrays(convert: Callable[[da.Array, Frame], Data], ufuncs_to: type) -> None:
+def intercept_arrays(convert: Callable[[da.Array, Frame], Shaped], ufuncs_to: type) -> None:
     """Have the operators of Dask's frames pass each operand that is a dask array to `convert`.
 
     They never defer to the other operand, and they pair any dask array by its fixed chunks. So
@@ -61,9 +61,9 @@ def intercept_arrays(convert: Callable[[da.Array, Frame], Data], ufuncs_to: type
     left to any operand of the type `ufuncs_to`.
     """
 
-    def accepting(method: Callable[..., Data]) -> Callable[..., Data]:
+    def accepting(method: Callable[..., Shaped]) -> Callable[..., Shaped]:
         @wraps(method)
-        def call(self: Frame, /, *args: object, **options: object) -> Data:
+        def call(self: Frame, /, *args: object, **options: object) -> Shaped:
             def operand(value: object) -> object:
                 return convert(value, self) if isinstance(value, da.Array) else value
 
@@ -71,9 +71,9 @@ def intercept_arrays(convert: Callable[[da.Array, Frame], Data], ufuncs_to: type
 
         return call
 
-    def deferring(method: Callable[..., Data]) -> Callable[..., Data]:
+    def deferring(method: Callable[..., Shaped]) -> Callable[..., Shaped]:
         @wraps(method)
-        def call(*args: object, **options: object) -> Data:
+        def call(*args: object, **options: object) -> Shaped:
             theirs = any(isinstance(arg, ufuncs_to) for arg in args)
             return NotImplemented if theirs else method(*args, **options)
 
@@ -98,15 +98,18 @@ class Predict(Elemwise):
 
     @staticmethod
     def operation(
-        labels: pd.Index, function: Callable[..., Data], empty: Data, *more: Data
-    ) -> Data:
+        labels: pd.Index,
+        function: Callable[..., Shaped],
+        empty: pd.Series | pd.DataFrame,
+        *more: Shaped,
+    ) -> Shaped:
         values = function(labels, *more[2:])  # `origin` and `numbered` are only held
         if empty.ndim == 1:
             return pd.Series(values, labels, empty.dtype)
         return pd.DataFrame(values, labels, empty.columns)
 
     @cached_property
-    def _meta(self) -> Data:
+    def _meta(self) -> Shaped:
         return self.operand("empty").set_axis(self.labels._meta)
 
     def __dask_graph__(self) -> Mapping[Key, object]:

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import dask
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph, Layer
 from dask.task_spec import Task
 from dask.typing import Key
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Array, Frame, Lazy
 
 _PartitionKey: TypeAlias = tuple[str, int]
 
@@ -22,7 +23,7 @@ _OUTPUT = re.compile(r"(stage-\d+-)?((disk|p2p|task|simple)shuffle|hashjoinp2p|b
 _DISK_WRITE = "shuffle-partition-"
 
 
-def unoptimised(data: Data) -> Data:
+def unoptimised(data: Lazy) -> Array | list[Delayed]:
     """The collection's chunks as Delayed values, with the tasks that it shares left as they are."""
     try:
         return data.to_delayed(optimize_graph=False)
@@ -33,7 +34,7 @@ def unoptimised(data: Data) -> Data:
             return data.to_delayed(optimize_graph=False)
 
 
-def outputs(graph: HighLevelGraph, frame: Data = None) -> dict[str, list[Key]]:
+def outputs(graph: HighLevelGraph, frame: Frame | None = None) -> dict[str, list[Key]]:
     """The keys of the partitions that each shuffle yet to run will give, by the shuffle's name.
 
     Given the `frame` whose graph it is, those that cannot affect its order are left out.
@@ -53,7 +54,7 @@ def outputs(graph: HighLevelGraph, frame: Data = None) -> dict[str, list[Key]]:
     return {name: sorted(keys) for name, keys in found.items()}
 
 
-def pending(data: Data) -> bool:
+def pending(data: Lazy) -> bool:
     """Whether computing this collection would run a shuffle."""
     if hasattr(data, "to_dask_array"):
         return bool(outputs(unoptimised(data)[0].dask, data))

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Alias
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Shaped
 
 from .held import take_rows
 from .take import Chunks
@@ -25,7 +25,7 @@ class IndexableArray(da.Array):
                 graph[own] = Alias(own, key)
         return cls(graph, name, (chunks.lengths, widths)[: like.ndim], meta=like)
 
-    def __getitem__(self, index: object) -> Data:
+    def __getitem__(self, index: object) -> Shaped:
         rows, *others = index if isinstance(index, tuple) and index else (index,)
         whole = all(
             each is Ellipsis or (isinstance(each, slice) and each == slice(None)) for each in others

@@ -6,7 +6,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Shaped
 from daskml_cocoa.data.lazy.rowwise import bands_of
 from daskml_cocoa.runtime.cluster.session import Session, name_chunks
 
@@ -23,7 +23,7 @@ def held(session: Session, grid: Array, lengths: tuple[int, ...]) -> Chunks:
     return Chunks(graph, [[(name, i, j) for j in range(n_across)] for i in range(n_bands)], lengths)
 
 
-def take_rows(data: Data, lengths: tuple[int, ...], key: object) -> Chunks:
+def take_rows(data: Shaped, lengths: tuple[int, ...], key: object) -> Chunks:
     """Some rows of a collection whose chunks have these lengths."""
     rows, bands = positions(key, sum(lengths)), bands_of(data, prune=False)
     keys = [[each.key for each in band] for band in bands]

@@ -5,9 +5,9 @@ import dask.array as da
 import numpy as np
 from sklearn.utils import check_consistent_length
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Lazy
 from daskml_cocoa.data import checks
-from daskml_cocoa.data.evaluation import evaluate
+from daskml_cocoa.data.lazy.evaluation import evaluate
 from daskml_cocoa.runtime.cluster.session import Session, name_chunks
 
 from .arrays import IndexableArray  # pickles of release 0.3 look for it in this module
@@ -43,7 +43,9 @@ def indexable(*arrays: Data) -> list[Data]:
     >>> X_train.shape, y_test.shape
     ((7, 1), (3,))
     """
-    lazy = {place: data for place, data in enumerate(arrays) if dask.is_dask_collection(data)}
+    lazy: dict[int, Lazy] = {
+        place: data for place, data in enumerate(arrays) if dask.is_dask_collection(data)
+    }
     for place, data in lazy.items():
         checks.check_collection(data, f"Argument {place + 1}")
         if data.ndim not in (1, 2):

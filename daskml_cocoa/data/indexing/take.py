@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Shaped
 
 _DIRECT = 16  # the most chunks to which one sends rows; fewer would move each row more often
 
@@ -76,7 +76,7 @@ def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
     name, graph = f"take-{uuid.uuid4().hex}", dict(chunks.graph)
     starts = np.cumsum([0, *chunks.lengths])
 
-    def add(function: Callable[..., Data], rows: Array, keys: list[Key]) -> Key:
+    def add(function: Callable[..., Shaped], rows: Array, keys: list[Key]) -> Key:
         key = (name, len(graph))
         graph[key] = Task(key, function, DataNode(None, _compact(rows)), *map(TaskRef, keys))
         return key
@@ -115,7 +115,7 @@ def _compact(rows: Array) -> slice | _Mask | Array:
     return rows.astype(np.min_scalar_type(rows.max()))
 
 
-def _pick(rows: slice | _Mask | Array, chunk: Data) -> Data:
+def _pick(rows: slice | _Mask | Array, chunk: Shaped) -> Shaped:
     if isinstance(rows, _Mask):
         rows = np.flatnonzero(np.unpackbits(rows.bits))
     elif not isinstance(rows, slice):
@@ -125,7 +125,7 @@ def _pick(rows: slice | _Mask | Array, chunk: Data) -> Data:
     return chunk.iloc[rows] if hasattr(chunk, "iloc") else chunk[rows]
 
 
-def _join(rows: slice | _Mask | Array, *pieces: Data) -> Data:
+def _join(rows: slice | _Mask | Array, *pieces: Shaped) -> Shaped:
     if hasattr(pieces[0], "iloc"):
         from dask.dataframe.dispatch import concat  # which joins categories that differ
 

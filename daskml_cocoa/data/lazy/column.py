@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import dask
 import dask.array as da
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Frame, Shaped
 from daskml_cocoa.data._dask import shuffles
 
 from .labels import Labels
 from .source import Formula, Source
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 REMEDY = (
     "Dask does not keep one order of rows after a merge, shuffle, sort or set_index. Call "
@@ -56,7 +59,7 @@ class ColumnArray(da.Array):
     def source(self) -> Source | None:
         return self._sources.get(self.name)
 
-    def __call__(self, frame: Data) -> Data:
+    def __call__(self, frame: Frame) -> Shaped:
         """These values as a column of `frame`, by position."""
         if not dask.is_dask_collection(frame):
             return self
@@ -64,7 +67,7 @@ class ColumnArray(da.Array):
             raise ValueError("A column has one dimension. Pick one, as in `predictions[:, 1]`.")
         return self._beside(frame)
 
-    def _beside(self, frame: Data, columns: Data = None) -> Data:
+    def _beside(self, frame: Frame, columns: "pd.Index | None" = None) -> Frame:
         import dask.dataframe as dd
         import pandas as pd
 
@@ -84,7 +87,7 @@ class ColumnArray(da.Array):
         function = _Column(source.formula)
         return expressions.column(frame, function, source.inputs, empty, self.shuffled)
 
-    def _with_index(self) -> Data:
+    def _with_index(self) -> Frame | None:
         """After a shuffle, only the index tells which row is which, so results carry it."""
         source, dense = self.source, isinstance(self._meta, np.ndarray) and self.ndim <= 2
         return self._beside(source.frame) if source and self.shuffled and dense else None
@@ -96,11 +99,11 @@ class ColumnArray(da.Array):
             raise AttributeError("expr")
         return column.expr
 
-    def persist(self, **options: object) -> Data:
+    def persist(self, **options: object) -> Shaped:
         column = self._with_index()
         return super().persist(**options) if column is None else column.persist(**options)
 
-    def __dask_postpersist__(self) -> tuple[Callable[..., Data], tuple[object, ...]]:
+    def __dask_postpersist__(self) -> tuple[Callable[..., Shaped], tuple[object, ...]]:
         if (column := self._with_index()) is not None:
             return column.__dask_postpersist__()
         rebuild, args = super().__dask_postpersist__()
@@ -127,7 +130,7 @@ class ColumnArray(da.Array):
         source = self.source
         return len(source.frame if source else plain(self).compute_chunk_sizes())
 
-    def __iter__(self) -> Iterator[Data]:
+    def __iter__(self) -> Iterator[Shaped]:
         return iter(np.asarray(self)) if np.isnan(self.shape[0]) else super().__iter__()
 
 
@@ -140,7 +143,7 @@ def check_array_backend() -> None:
         )
 
 
-def plain(value: Data) -> Data:
+def plain(value: Shaped) -> Any:
     """A column as an ordinary dask array, which refuses nothing. Any other value as it is."""
     return da.Array.copy(value) if isinstance(value, ColumnArray) else value
 
@@ -166,7 +169,7 @@ def shared_sources(inputs: Sequence[Data]) -> list[Source]:
 class _Column:
     formula: Formula
 
-    def __call__(self, labels: Data, first: Data, *others: object) -> Data:
+    def __call__(self, labels: "pd.Index", first: Frame, *others: object) -> Shaped:
         if not labels.equals(first.index) and Labels.of(labels).contradict(Labels.of(first.index)):
             raise ValueError(
                 "These predictions were made from the frame's rows in another order. Take X from "
@@ -178,7 +181,7 @@ class _Column:
         return self.formula.result
 
 
-def as_operand(values: da.Array, frame: Data) -> Data:
+def as_operand(values: da.Array, frame: Frame) -> Shaped:
     """What an operator of a lazy frame should get in place of a dask array."""
     if isinstance(values, ColumnArray) and not frame.ndim:  # as in `df.y.mean() - predictions`
         return values._beside(values.source.frame) if values.source else values
@@ -190,11 +193,11 @@ def as_operand(values: da.Array, frame: Data) -> Data:
     return values
 
 
-def is_lazy_frame(value: Data) -> bool:
+def is_lazy_frame(value: Shaped) -> TypeGuard[Frame]:
     return hasattr(type(value), "to_dask_array") and value.ndim > 0
 
 
 def _rebuild_shuffled(
     kind: type[ColumnArray], rebuild: Callable[..., da.Array], *args: object, **options: object
-) -> Data:
+) -> Shaped:
     return kind.of(rebuild(*args, **options), None, shuffled=True, strings=False)

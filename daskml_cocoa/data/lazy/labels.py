@@ -1,11 +1,12 @@
 """What the index of a table shows about the order of its rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from daskml_cocoa._typing import Data
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MODULUS = 2**64
 
@@ -19,7 +20,7 @@ class Labels(NamedTuple):
     count_rows: bool  # whether they are pandas' default, which says nothing of a row
 
     @classmethod
-    def of(cls, index: Data) -> Self:
+    def of(cls, index: "pd.Index") -> Self:
         from pandas.util import hash_pandas_object
 
         hashes = hash_pandas_object(index).to_numpy()
@@ -42,5 +43,5 @@ class Labels(NamedTuple):
         return same_rows and not mute and self.by_position != other.by_position
 
 
-def counts_rows(index: Data) -> bool:
+def counts_rows(index: "pd.Index") -> bool:
     return index.name is None and getattr(index, "step", None) == 1

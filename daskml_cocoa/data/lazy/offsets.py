@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Shaped
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.convert import is_frame, to_matrix
 from daskml_cocoa.data.describe import ValueSummary, describe_numbers
@@ -62,13 +62,13 @@ class OffsetFormat:
         self.check_width(width_of(values))
         return values
 
-    def read(self, chunk: Data, n_rows: int) -> Array:
+    def read(self, chunk: Shaped, n_rows: int) -> Array:
         """Numbers of shape (n_rows, width), none of them NaN or +inf."""
         checks.check_values([describe_offsets(chunk)], self.name, n_rows, len(chunk))
         return to_matrix(chunk, np.float64).reshape(n_rows, self.width)
 
 
-def describe_offsets(chunk: Data) -> ValueSummary:
+def describe_offsets(chunk: Shaped) -> ValueSummary:
     """-inf is no fault here, since it is the logarithm of an exposure of 0."""
     found = describe_numbers(chunk)
     if found.fault != "infinity":
@@ -99,7 +99,7 @@ def refuse_missing(model: str, name: str, argument: str) -> NoReturn:
     )
 
 
-def width_of(values: Data) -> int:
+def width_of(values: Shaped) -> int:
     """The number of columns, without counting a lazy frame's rows."""
     if values.ndim == 1:
         return 1

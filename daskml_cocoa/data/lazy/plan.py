@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import dask
 import dask.array as da
@@ -12,7 +13,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Data, Frame, Lazy
 from daskml_cocoa.data._dask import shuffles
 
 from .column import plain, source_of
@@ -24,10 +25,10 @@ class Input:
     """One argument of a call. If it is in memory, it has only a name and its data."""
 
     name: str
-    data: Data
+    data: Any  # lazy if there is a graph, and else anything with rows
     graph: HighLevelGraph | None = None
     bands: list[list[Key]] = field(default_factory=list)  # its chunks, row by row
-    frame: Data = None  # the lazy frame whose rows it has, if any
+    frame: Frame | None = None  # the lazy frame whose rows it has, if any
     labelled: list[Key] = field(default_factory=list)  # that frame's partitions
     shuffles: dict[str, list[Key]] = field(default_factory=dict)
 
@@ -53,7 +54,7 @@ def plan(names: Sequence[str], inputs: Sequence[Data]) -> list[Input]:
     ]
 
 
-def _optimised(frames: list[Data], arrays: list[da.Array]) -> list[Data]:
+def _optimised(frames: list[Frame], arrays: list[da.Array]) -> list[Frame]:
     from daskml_cocoa.data._dask import lineage
 
     if not arrays:
@@ -67,13 +68,13 @@ def _optimised(frames: list[Data], arrays: list[da.Array]) -> list[Data]:
     return frames
 
 
-def _from_source(name: str, data: Data, given: Source, source: Source) -> Input:
+def _from_source(name: str, data: Lazy, given: Source, source: Source) -> Input:
     graph, keys, labelled = source.graph(f"transform-{uuid.uuid4().hex}", data.ndim)
     found = shuffles.outputs(graph, source.frame)
     return Input(name, data, graph, [[key] for key in keys], given.frame, labelled, found)
 
 
-def _of(name: str, data: Data) -> Input:
+def _of(name: str, data: Any) -> Input:
     if not dask.is_dask_collection(data):
         return Input(name, data)
     chunks = np.reshape(shuffles.unoptimised(plain(data)), (data.numblocks[0], -1))

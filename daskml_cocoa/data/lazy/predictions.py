@@ -4,12 +4,13 @@ import operator
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Frame, Shaped
 from daskml_cocoa.data._dask import shuffles
 
 from .column import OTHER_ORDER, ColumnArray, as_operand, is_lazy_frame, plain, shared_sources
@@ -26,7 +27,7 @@ _REDUCE = {getattr(np, name): name for name in _REDUCTIONS} | {np.amax: "max", n
 class Predictions(ColumnArray):
     """Whatever reads each row apart gives a column again. What would mispair rows is refused."""
 
-    def __getitem__(self, index: object) -> Data:
+    def __getitem__(self, index: object) -> Shaped:
         rows, *columns = index if isinstance(index, tuple) and index else (index,)
         every_row = isinstance(rows, slice) and rows == slice(None)
         every_row |= rows is Ellipsis and len(columns) < self.ndim
@@ -35,13 +36,13 @@ class Predictions(ColumnArray):
         by_row = every_row and not any(map(dask.is_dask_collection, columns))
         return self._derive(operator.getitem, (self, index), {}, by_row)
 
-    def __matmul__(self, other: Data) -> Data:
+    def __matmul__(self, other: Any) -> Shaped:
         if self.ndim == 1:
             _check_pairs([self, other])
         by_row = self.ndim == 2 and not dask.is_dask_collection(other)
         return self._derive(operator.matmul, (self, other), {}, by_row)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Data, **kwargs: Data) -> Data:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         # Dask can neither write to NumPy's memory, nor cut it to chunks of unknown size.
         columns = [a for a in args if isinstance(a, np.ndarray) and a.ndim == self.ndim == 1]
         if _writes(kwargs) or (any(len(a) > 1 for a in columns) and np.isnan(self.size)):
@@ -51,8 +52,8 @@ class Predictions(ColumnArray):
         return self._derive(getattr(ufunc, method), args, kwargs, by_row=False)
 
     def __array_function__(
-        self, function: Callable[..., Data], types: Sequence[type], args: Data, kwargs: Data
-    ) -> Data:
+        self, function: Callable[..., Any], types: Sequence[type], args: Any, kwargs: Any
+    ) -> Any:
         if _writes(kwargs):
             return _in_memory(function, args, kwargs)
         if function is np.ravel and self.ndim == 1:
@@ -72,13 +73,13 @@ class Predictions(ColumnArray):
         types = [da.Array if kind is Predictions else kind for kind in types]
         return super().__array_function__(function, types, args, kwargs)
 
-    def _elemwise(self, ufunc: np.ufunc, *args: Data, **kwargs: Data) -> Data:
+    def _elemwise(self, ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
         """What dask.array's ufuncs call, such as `da.exp`."""
         return ufunc(*args, **kwargs)
 
     def _element_wise(
-        self, function: Callable[..., Data], args: Sequence[Data], kwargs: Mapping[str, Data]
-    ) -> Data:
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         frames = [each for each in args if is_lazy_frame(each)]
         if frames and function not in _ELEMENT_WISE:  # pandas would give a Series too
             return _as_series(function, frames[0], args, kwargs)
@@ -90,7 +91,7 @@ class Predictions(ColumnArray):
         fixed = not any(dask.is_dask_collection(each) and each.ndim for each in others)
         return self._derive(function, args, kwargs, by_row=_check_pairs(rows) and fixed)
 
-    def _as_array(self, operand: Data) -> Data:
+    def _as_array(self, operand: Any) -> Shaped:
         """A lazy column or number as a dask array, since NumPy would compute it apart."""
         if not hasattr(type(operand), "to_dask_array"):
             return operand
@@ -108,11 +109,11 @@ class Predictions(ColumnArray):
 
     def _derive(
         self,
-        function: Callable[..., Data],
-        args: Sequence[Data],
-        kwargs: Mapping[str, Data],
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
         by_row: bool,
-    ) -> Data:
+    ) -> Any:
         """Apply a function lazily. If it reads each row apart, the link to the frame is kept."""
         result = function(*map(plain, args), **{key: plain(v) for key, v in kwargs.items()})
         source = None
@@ -121,14 +122,14 @@ class Predictions(ColumnArray):
             source = Source.applying(function, *map(_as_source, args), **options)
         shuffled = any(arg.shuffled for arg in (self, *args) if isinstance(arg, Predictions))
 
-        def wrap(value: Data) -> Data:
+        def wrap(value: Any) -> Any:
             rows = isinstance(value, da.Array) and value.ndim
             return Predictions.of(value, source, shuffled, self._strings) if rows else value
 
         return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
 
 
-def _check_pairs(columns: Sequence[Data]) -> bool:
+def _check_pairs(columns: Sequence[Shaped]) -> bool:
     """Refuse values whose rows may be in different orders. True if they have one frame's rows."""
     if shared_sources(columns) and all(isinstance(each, Predictions) for each in columns):
         return True
@@ -142,8 +143,8 @@ def _check_pairs(columns: Sequence[Data]) -> bool:
 
 
 def _as_series(
-    function: Callable[..., Data], frame: Data, args: Sequence[Data], kwargs: Mapping[str, Data]
-) -> Data:
+    function: Callable[..., Any], frame: Frame, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Frame:
     import dask.dataframe as dd
 
     columns = [as_operand(each, frame) if isinstance(each, Predictions) else each for each in args]
@@ -153,17 +154,17 @@ def _as_series(
     return function(*columns, **kwargs)
 
 
-def _writes(kwargs: Mapping[str, Data]) -> bool:
+def _writes(kwargs: Mapping[str, object]) -> bool:
     out = kwargs.get("out")
     return any(isinstance(each, np.ndarray) for each in (out if type(out) is tuple else [out]))
 
 
-def _in_memory(function: Callable[..., Data], args: Data, kwargs: Mapping[str, Data]) -> Data:
+def _in_memory(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
     values = [np.asarray(arg) if isinstance(arg, da.Array) else arg for arg in args]
     return function(*dask.compute(*values), **kwargs)
 
 
-def _as_source(operand: Data) -> Data:
+def _as_source(operand: Any) -> Any:
     if isinstance(operand, Predictions):
         return operand.source
     if isinstance(operand, da.Array):  # one number, such as a mean
@@ -175,23 +176,23 @@ def _is_lazy(value: object) -> bool:
     return isinstance(value, da.Array) or is_lazy_frame(value)
 
 
-def _ndim(value: Data) -> int:
+def _ndim(value: Any) -> int:
     return 0 if isinstance(value, type | np.dtype) else int(np.ndim(value))
 
 
-def _call_method(name: str, values: Data, *args: object, **kwargs: object) -> Data:
+def _call_method(name: str, values: Shaped, *args: object, **kwargs: object) -> Any:
     return getattr(values, name)(*args, **kwargs)
 
 
-def _element_wise(name: str) -> Callable[..., Data]:
-    def method(self: Predictions, *args: Data, **kwargs: Data) -> Data:
+def _element_wise(name: str) -> Callable[..., Any]:
+    def method(self: Predictions, *args: Any, **kwargs: Any) -> Any:
         return self._element_wise(partial(_call_method, name), (self, *args), kwargs)
 
     return method
 
 
-def _reduction(name: str) -> Callable[..., Data]:
-    def method(self: Predictions, axis: Data = None, *args: Data, **kwargs: Data) -> Data:
+def _reduction(name: str) -> Callable[..., Any]:
+    def method(self: Predictions, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         if axis is None or 0 in np.mod(axis, self.ndim).ravel():
             return _call_method(name, plain(self), axis, *args, **kwargs)
         by_row = not kwargs.keys() & {"split_every", "out"}
@@ -200,8 +201,8 @@ def _reduction(name: str) -> Callable[..., Data]:
     return method
 
 
-def _rearranging(name: str) -> Callable[..., Data]:
-    def method(self: Predictions, *args: Data, **kwargs: Data) -> Data:
+def _rearranging(name: str) -> Callable[..., Any]:
+    def method(self: Predictions, *args: Any, **kwargs: Any) -> Any:
         result = self._derive(partial(_call_method, name), (self, *args), kwargs, by_row=False)
         return self if result.name == self.name else result
 

@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.task_spec import List, Task, TaskRef
 
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Frame, Lazy, Matrix, Predicted, Shaped
 from daskml_cocoa.data import checks
 from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.blocks import read_rows
@@ -35,7 +35,7 @@ _ROWS_PER_THREAD = 1 << 15
 class BandFunction(Protocol):
     """A function of side-by-side chunks, with a row of its result for each of their rows."""
 
-    def __call__(self, band: list[Data]) -> Matrix: ...
+    def __call__(self, band: list[Shaped]) -> Matrix: ...
 
     def empty_result(self) -> Matrix:
         """No rows of the result, which shows its type and trailing shape."""
@@ -47,7 +47,7 @@ class _RowFunction:
     schema: Schema
     raw: bool
 
-    def __call__(self, band: list[Data], *more: Array) -> Array:
+    def __call__(self, band: list[Shaped], *more: Array) -> Array:
         """Check and convert side-by-side chunks, as training did, and apply the function."""
         if not band[0].shape[0]:
             return self.empty_result()
@@ -71,7 +71,7 @@ class _WithOffset:
     on_rows: _RowFunction
     form: OffsetFormat
 
-    def __call__(self, band: list[Data]) -> Array:
+    def __call__(self, band: list[Shaped]) -> Array:
         if not (n_rows := band[0].shape[0]):
             return self.empty_result()
         return self.on_rows(band[:-1], self.form.read(band[-1], n_rows))
@@ -91,7 +91,7 @@ def map_rows(
     raw: bool = False,
     threads: int | None = None,
     offset: Offset | None = None,
-) -> Data:
+) -> Predicted:
     """`function` of X's rows, which it gets as a `RowBlock` holds them, in the order given.
 
     With an `offset`, it also gets those rows' values, of shape (n_rows, offset.width).
@@ -107,15 +107,15 @@ def map_rows(
             form.read(values, len(values))
         return _lazily(on_both, {"X": X, offset.name: values}, prune=True)
     if dask.is_dask_collection(values):
-        from daskml_cocoa.data.evaluation import collect  # imports distributed
+        from .evaluation import collect  # imports distributed
 
         _, values = collect(X, values, names=["X", offset.name])
     return _at_once(on_both, [X, form.read(values, X.shape[0])], threads)
 
 
 def map_bands(
-    on_rows: BandFunction, X: Data, schema: Schema, threads: int | None = None, prune: bool = True
-) -> Data:
+    on_rows: BandFunction, X: Shaped, schema: Schema, threads: int | None = None, prune: bool = True
+) -> Predicted:
     """`on_rows` of each band of X's rows. Not to `prune` is for a result that may go into a fit."""
     checks.check_columns(X, width_of(X), schema)
     if dask.is_dask_collection(X):
@@ -123,7 +123,7 @@ def map_bands(
     return _at_once(on_rows, [X], threads)
 
 
-def _at_once(on_rows: BandFunction, band: list[Data], threads: int | None) -> Matrix:
+def _at_once(on_rows: BandFunction, band: list[Shaped], threads: int | None) -> Matrix:
     n_rows = band[0].shape[0]
     if n_rows <= _ROWS_PER_THREAD:
         return on_rows(band)
@@ -134,7 +134,7 @@ def _at_once(on_rows: BandFunction, band: list[Data], threads: int | None) -> Ma
     return sp.vstack(parts) if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
-def bands_of(X: Data, prune: bool) -> list[list[Delayed]]:
+def bands_of(X: Lazy, prune: bool) -> list[list[Delayed]]:
     """The chunks of a lazy X as Delayed values, row by row.
 
     Unless pruned, the graph is as `fit` runs it, and shares its tasks with that of a lazy y.
@@ -196,11 +196,11 @@ def _with_offset(inputs: dict[str, Data]) -> list[list[Delayed]]:
     )
 
 
-def _is_shuffled(X: Data) -> bool:
+def _is_shuffled(X: Shaped) -> bool:
     return X.shuffled if isinstance(X, Predictions) else shuffles.pending(X)
 
 
-def _pruned(frames: list[Data]) -> list[Data]:
+def _pruned(frames: list[Frame]) -> list[Frame]:
     """The frames, reading only what they need, if that leaves their partitions as they are."""
     from daskml_cocoa.data._dask import lineage
 

@@ -11,7 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Frame, Shaped
 from daskml_cocoa.data._dask import shuffles
 
 
@@ -19,13 +19,13 @@ from daskml_cocoa.data._dask import shuffles
 class Source:
     """A small graph for one partition, which outlives whatever Dask does to the frames' plans."""
 
-    frames: Mapping[Key, Data]  # lazy, and with the same partitions
+    frames: Mapping[Key, Frame]  # lazy, and with the same partitions
     constants: Mapping[Key, Delayed]  # what all partitions share, such as a model
     steps: Mapping[Key, Task]  # each after those that it reads
     result: Key
 
     @classmethod
-    def of(cls, frame: Data) -> Self:
+    def of(cls, frame: Frame) -> Self:
         name = frame.__dask_tokenize__()
         return cls({name: frame.copy()}, {}, {}, name)  # `frame["p"] = ...` changes the original
 
@@ -52,19 +52,19 @@ class Source:
         return cls.applying(call, cls.constant(model), cls.applying(_listed, *band))
 
     @property
-    def frame(self) -> Data:
+    def frame(self) -> Frame:
         """The frame whose index labels the rows."""
         return next(iter(self.frames.values()))
 
     @property
-    def inputs(self) -> list[Data]:
+    def inputs(self) -> list[Shaped]:
         return [*self.frames.values(), *self.constants.values()]
 
     @property
     def formula(self) -> "Formula":
         return Formula((*self.frames, *self.constants), tuple(self.steps.values()), self.result)
 
-    def with_frames(self, frames: Mapping[Key, Data]) -> Self:
+    def with_frames(self, frames: Mapping[Key, Frame]) -> Self:
         return replace(self, frames={name: frames[name] for name in self.frames})
 
     def graph(self, name: str, ndim: int) -> tuple[HighLevelGraph, list[Key], list[Key]]:
@@ -90,7 +90,7 @@ class Formula:
     steps: Sequence[Task]
     result: Key
 
-    def __call__(self, *inputs: object) -> Data:
+    def __call__(self, *inputs: object) -> Shaped:
         values = dict(zip(self.names, inputs, strict=True))
         for step in self.steps:
             values[step.key] = step(values)

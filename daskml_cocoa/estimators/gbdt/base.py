@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Shaped
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.checks import as_values
 from daskml_cocoa.data.columns.levels import is_text, union
@@ -63,7 +63,7 @@ class BoostedTrees(StoredTrees):
         validation: Sequence[Examples],
         verbose: bool | int | None,
         xgb_model: Model | None,
-        feature_weights: Data,
+        feature_weights: Shaped | None,
     ) -> None:
         self._check_parameters()
         options = self._options()
@@ -249,19 +249,19 @@ class RowwiseTrees(BoostedTrees):
         self,
         X: Data,
         y: Data,
-        sample_weight: Data = None,
+        sample_weight: Data | None = None,
         eval_set: Sequence[tuple[Data, Data]] | None = None,
         sample_weight_eval_set: Sequence[Data] | None = None,
         *,
-        base_margin: Data = None,
+        base_margin: Data | None = None,
         base_margin_eval_set: Sequence[Data] | None = None,
-        X_val: Data = None,
-        y_val: Data = None,
-        sample_weight_val: Data = None,
-        base_margin_val: Data = None,
+        X_val: Data | None = None,
+        y_val: Data | None = None,
+        sample_weight_val: Data | None = None,
+        base_margin_val: Data | None = None,
         verbose: bool | int | None = None,
         xgb_model: Model | None = None,
-        feature_weights: Data = None,
+        feature_weights: Data | None = None,
     ) -> Self:
         sets = inputs.eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
         sets += inputs.validation_set(X_val, y_val, sample_weight_val, base_margin_val)

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from daskml_cocoa._sklearn import Interval, StrOptions
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
@@ -89,7 +89,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         """The number of classes."""
         return len(self.classes_)
 
-    def decision_function(self, X: Data, *, base_margin: Data = None) -> Data:
+    def decision_function(self, X: Data, *, base_margin: Data | None = None) -> Predicted:
         """The margins: log-odds of shape (n_rows,) for two classes, else (n_rows, n_classes)."""
         self._check_fitted()
         finish = by_row if self._multilabel() else _decisions
@@ -99,9 +99,9 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         self,
         X: Data,
         validate_features: bool = True,
-        base_margin: Data = None,
+        base_margin: Data | None = None,
         iteration_range: Rounds = None,
-    ) -> Data:
+    ) -> Predicted:
         """Probabilities of shape (n_rows, n_classes), in the order of `classes_`.
 
         With several targets, each column is one target's probability of 1. The arguments are as in
@@ -111,13 +111,20 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         finish = partial(_probabilities, self._link())
         return self._finished(finish, X, validate_features, base_margin, iteration_range)
 
-    def staged_predict_proba(self, X: Data, *, base_margin: Data = None) -> Iterator[Data]:
+    def staged_predict_proba(
+        self, X: Data, *, base_margin: Data | None = None
+    ) -> Iterator[Predicted]:
         """Yield what `predict_proba` would give after each round, up to `best_iteration_`."""
         self._check_fitted()
         return self._staged(partial(_probabilities, self._link()), X, self._margin(base_margin))
 
     def score(
-        self, X: Data, y: Data, sample_weight: Data = None, *, base_margin: Data = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        base_margin: Data | None = None,
     ) -> float:
         """The weighted share of rows predicted right: with several targets, in all of them."""
         self._check_fitted()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Frame
 from daskml_cocoa.data import Dataset, Schema
 from daskml_cocoa.data.columns.levels import positions
 
@@ -77,7 +77,7 @@ def level_orders(data: Dataset, monotone: Mapping[int, int]) -> dict[int, Array]
     return orders
 
 
-def _orders_in(levels: Mapping[int, Array], table: Data) -> dict[int, Array | None]:
+def _orders_in(levels: Mapping[int, Array], table: Frame) -> dict[int, Array | None]:
     orders: dict[int, Array | None] = {}
     for column, known in levels.items() if len(table) else ():
         dtype, orders[column] = table.dtypes.iloc[column], None

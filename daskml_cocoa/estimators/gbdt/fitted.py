@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from daskml_cocoa._lazy import deferred
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted
 from daskml_cocoa.data import Dataset, Offset
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
@@ -58,9 +58,9 @@ class FittedTrees(TreeParameters):
         *,
         output_margin: bool = False,
         validate_features: bool = True,
-        base_margin: Data = None,
+        base_margin: Data | None = None,
         iteration_range: Rounds = None,
-    ) -> Data:
+    ) -> Predicted:
         """Predict a value, label or score for each row of X.
 
         Parameters
@@ -88,8 +88,8 @@ class FittedTrees(TreeParameters):
         return self._finished(finish, X, validate_features, base_margin, iteration_range)
 
     def predict_contributions(
-        self, X: Data, *, base_margin: Data = None, iteration_range: Rounds = None
-    ) -> Data:
+        self, X: Data, *, base_margin: Data | None = None, iteration_range: Rounds = None
+    ) -> Predicted:
         """Exact SHAP values: how much each feature adds to each row's margin.
 
         They are those of XGBoost's `pred_contribs`. The arguments are as in `predict`.
@@ -105,7 +105,7 @@ class FittedTrees(TreeParameters):
         explain = partial(_contributions, Explainer(forest), forest)
         return self._map_features(explain, X, self._margin(base_margin))
 
-    def apply(self, X: Data, iteration_range: Rounds = None) -> Data:
+    def apply(self, X: Data, iteration_range: Rounds = None) -> Predicted:
         """The leaf that each row reaches in each tree that `predict` uses.
 
         Returns
@@ -118,7 +118,7 @@ class FittedTrees(TreeParameters):
         forest = self._trees(iteration_range)
         return self._map_features(partial(forest.apply, n_rounds=forest.n_rounds), X)
 
-    def staged_predict(self, X: Data, *, base_margin: Data = None) -> Iterator[Data]:
+    def staged_predict(self, X: Data, *, base_margin: Data | None = None) -> Iterator[Predicted]:
         """Yield what `predict` would give after each round, up to `best_iteration_`."""
         self._check_fitted()
         return self._staged(self._finish(), X, self._margin(base_margin))
@@ -184,7 +184,7 @@ class FittedTrees(TreeParameters):
         rounds = self._rounds(iteration_range)
         return self._forest.rounds(rounds.start, rounds.stop)
 
-    def _features(self, X: Data) -> Data:
+    def _features(self, X: Data) -> Any:
         """The columns of X that the trees read."""
         return X
 
@@ -195,7 +195,7 @@ class FittedTrees(TreeParameters):
 
     def _map_features(
         self, function: Callable[..., Array], X: Data, margin: Offset | None = None
-    ) -> Data:
+    ) -> Predicted:
         return self._map_rows(function, self._features(X), margin)
 
     @contextmanager
@@ -211,7 +211,7 @@ class FittedTrees(TreeParameters):
 
     def _finished(
         self, finish: Finish, X: Data, check_names: bool, margin: Data, iteration_range: Rounds
-    ) -> Data:
+    ) -> Predicted:
         if not check_names and is_frame(X := as_pandas(X)):
             X, labels = self._features(X).copy(), self._schema.names or self._schema.headers
             if len(X.columns) == self._schema.n_features:
@@ -228,7 +228,7 @@ class FittedTrees(TreeParameters):
     def _link(self) -> Objective:
         return LOSSES[self._objective]()
 
-    def _staged(self, finish: Finish, X: Data, start: Offset | None) -> Iterator[Data]:
+    def _staged(self, finish: Finish, X: Data, start: Offset | None) -> Iterator[Predicted]:
         if dask.is_dask_collection(X):
             for number in self._rounds():
                 yield self._map_features(self._through(finish, range(number + 1)), X, start)

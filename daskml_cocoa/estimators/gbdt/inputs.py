@@ -32,7 +32,7 @@ class Examples(NamedTuple):
     margin: Data
     name: str = "X"  # of the argument that held X
     margin_name: str = BASE_MARGIN
-    qid: Data = None
+    qid: Data | None = None
 
     @property
     def extra(self) -> dict[str, Data]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeGuard
 
 import numpy as np
 from sklearn.utils import Tags
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._sklearn import StrOptions
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Frame
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.data.containers import as_pandas
@@ -100,10 +100,10 @@ class GBDTRanker(BoostedTrees):
         X: Data,
         y: Data,
         *,
-        qid: Data = None,
-        group: Data = None,
-        sample_weight: Data = None,
-        base_margin: Data = None,
+        qid: Data | None = None,
+        group: Data | None = None,
+        sample_weight: Data | None = None,
+        base_margin: Data | None = None,
         eval_set: Sequence[tuple[Data, Data]] | None = None,
         eval_qid: Sequence[Data] | None = None,
         eval_group: Sequence[Data] | None = None,
@@ -111,7 +111,7 @@ class GBDTRanker(BoostedTrees):
         base_margin_eval_set: Sequence[Data] | None = None,
         verbose: bool | int | None = None,
         xgb_model: Model | None = None,
-        feature_weights: Data = None,
+        feature_weights: Data | None = None,
     ) -> Self:
         training = _with_queries(Examples(X, y, sample_weight, base_margin), qid, group)
         sets = inputs.eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
@@ -149,11 +149,11 @@ class GBDTRanker(BoostedTrees):
         self,
         X: Data,
         y: Data,
-        sample_weight: Data = None,
+        sample_weight: Data | None = None,
         *,
-        qid: Data = None,
-        group: Data = None,
-        base_margin: Data = None,
+        qid: Data | None = None,
+        group: Data | None = None,
+        base_margin: Data | None = None,
     ) -> float:
         """The last `eval_metric`, by default NDCG. The queries are given as in `fit`."""
         check_is_fitted(self)
@@ -199,7 +199,7 @@ class GBDTRanker(BoostedTrees):
         return tags
 
 
-def _has_queries(X: Data) -> bool:
+def _has_queries(X: Data) -> TypeGuard[Frame]:
     return is_frame(X) and QUERY_IDS in X.columns
 
 

@@ -97,7 +97,12 @@ class GBDTRegressor(Regressor, RowwiseTrees):
         self._store_with_shared(locals(), shared)
 
     def score(
-        self, X: Data, y: Data, sample_weight: Data = None, *, base_margin: Data = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        base_margin: Data | None = None,
     ) -> float:
         """D²: the share of a constant's loss that the model saves, by its own objective.
 

@@ -119,7 +119,7 @@ class LinearModel(Estimator):
             for mark, text in shared.items():
                 cls.__doc__ = cls.__doc__.replace(mark, text.replace("\n    ", "\n"))
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
         """Fit on the current Dask client, or on local threads if there is none.
 
         Parameters

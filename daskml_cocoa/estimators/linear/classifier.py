@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 
 from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted
 from daskml_cocoa.estimators.base import Classifier, Predictor
 
 from .base import LinearModel
@@ -17,7 +17,7 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
     _task = "classification"
     class_weight: ClassWeight
 
-    def decision_function(self, X: Data) -> Data:
+    def decision_function(self, X: Data) -> Predicted:
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
         self._check_fitted()
         return self._map_rows(self._margins(), X)

@@ -33,8 +33,8 @@ class WithCoefTable(LinearModel):
         self,
         X: Data,
         y: Data,
-        sample_weight: Data = None,
-        offset: Data = None,
+        sample_weight: Data | None = None,
+        offset: Data | None = None,
         cov: Literal["robust", "model"] = "robust",
         weight_type: WeightType | None = None,
     ) -> "pd.DataFrame":

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Interval, StrOptions
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Predictor, Regressor, Seed
 from daskml_cocoa.linear.diagnostics.deviance import deviances
@@ -60,7 +60,9 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
+    ) -> Self:
         """Fit on the current Dask client, or on local threads if there is none.
 
         Parameters
@@ -76,12 +78,14 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
             self._fit(data, X, y, sample_weight)
         return self
 
-    def predict(self, X: Data, offset: Data = None) -> Data:
+    def predict(self, X: Data, offset: Data | None = None) -> Predicted:
         """The mean of each row, lazy for Dask input. `offset=0` is one unit of exposure."""
         self._check_fitted()
         return self._map_rows(self._predictor(), X, self._offset(offset))
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None) -> float:
+    def score(
+        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
+    ) -> float:
         """D², the share of the deviance of a model with only an intercept (and the offset) that
         this one explains."""
         with self._reading(X, y, sample_weight, offset) as data:

@@ -103,7 +103,9 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, check_input: bool = True) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, check_input: bool = True
+    ) -> Self:
         """Fit on the current Dask client, or on local threads. Input is always checked."""
         return super().fit(X, y, sample_weight)
 
@@ -117,7 +119,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
         alphas: int | ArrayLike | None = None,
         coef_init: Array | None = None,
         return_n_iter: bool = False,
-        sample_weight: Data = None,
+        sample_weight: Data | None = None,
         fit_intercept: bool = False,
         return_intercept: bool = False,
         **parameters: Any,

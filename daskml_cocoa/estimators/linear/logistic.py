@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax, softmax
 
 from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Predictor, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
@@ -39,12 +39,12 @@ class LogisticModel(LinearClassifier, WithCoefTable):
     penalty: str | None
     intercept_scaling: float
 
-    def predict_proba(self, X: Data) -> Data:
+    def predict_proba(self, X: Data) -> Predicted:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         self._check_fitted()
         return self._map_rows(partial(_probabilities, self._margins()), X)
 
-    def predict_log_proba(self, X: Data) -> Data:
+    def predict_log_proba(self, X: Data) -> Predicted:
         """The logarithm of `predict_proba`, without its underflow."""
         self._check_fitted()
         return self._map_rows(partial(log_probabilities, self._margins()), X)

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from daskml_cocoa._files import Location
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._sklearn import StrOptions
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Regressor, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
@@ -130,7 +130,7 @@ class LinearSVC(_SupportVectorMachine, LinearClassifier):
         self._store_parameters(locals())
 
     @property
-    def dual_coef_(self) -> Data:
+    def dual_coef_(self) -> Predicted:
         """Each training row's dual variable times its sign, shaped as `decision_function` is.
 
         With a plain L2 penalty, `dual_coef_.T @ X` is `coef_`, as nearly as the gap implies. It is

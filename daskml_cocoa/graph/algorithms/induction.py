@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from dask.delayed import Delayed
 
-from daskml_cocoa._typing import Array, Data, Matrix
+from daskml_cocoa._typing import Array, Data, Matrix, Shaped
 from daskml_cocoa.data import Dataset, Schema, map_rows
 from daskml_cocoa.data.blocks import read_rows
 from daskml_cocoa.data.lazy.column import plain
@@ -123,11 +123,11 @@ def _training_chunks(
     return chunks, dask.delayed(_compare)(found, expected) if expected else None
 
 
-def _converted(band: list[Data], schema: Schema) -> Matrix:
+def _converted(band: list[Shaped], schema: Schema) -> Matrix:
     return read_rows(band, schema, False) if band[0].shape[0] else np.empty((0, schema.n_features))
 
 
-def _digest(chunk: Data) -> bytes | None:
+def _digest(chunk: Shaped) -> bytes | None:
     """None for an empty chunk, which Dask may leave out."""
     return digest(chunk) if all(chunk.shape) else None
 

@@ -168,7 +168,7 @@ def _measure(
 def pagerank(
     A: Data,
     alpha: float = 0.85,
-    personalization: Data = None,
+    personalization: Data | None = None,
     *,
     tol: float = _TOL,
     max_iter: int | None = _MAX_ITER,

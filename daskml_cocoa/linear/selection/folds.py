@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Shaped
 from daskml_cocoa.data import Dataset
 
 MOST_FOLDS = 10_000  # which allows leave-one-out on small data
@@ -92,7 +92,7 @@ class Folds(NamedTuple):
                 )
 
 
-def make_folds(cv: CV, data: Dataset, groups: Data = None) -> Folds:
+def make_folds(cv: CV, data: Dataset, groups: Data | None = None) -> Folds:
     splitter, n = check_cv(cv), data.n_rows
     if isinstance(cv, Integral) and int(cv) > n:
         raise ValueError(f"cv={cv} asks for more folds than there are rows: n_samples={n}.")
@@ -128,7 +128,7 @@ def _check_count(n_folds: int) -> None:
         )
 
 
-def _check_groups(cv: CV, splitter: Splitter, groups: Data, n_rows: int) -> None:
+def _check_groups(cv: CV, splitter: Splitter, groups: Shaped, n_rows: int) -> None:
     """Refuse groups that the folds would ignore, since the errors would look too good."""
     if len(groups) != n_rows:
         raise ValueError(f"groups has {len(groups)} rows, but X has {n_rows}.")

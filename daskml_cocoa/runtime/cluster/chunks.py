@@ -7,12 +7,13 @@ holds only its place.
 import pickle
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import cloudpickle
 import numpy as np
 from distributed import get_worker
 
+from daskml_cocoa._typing import Shaped
 from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.recovery.digest import Expected, digest
 from daskml_cocoa.runtime.shard import StateLost
@@ -47,7 +48,7 @@ def digest_of(held: object) -> bytes:
 
 
 def read_chunk(
-    function: Callable[[Any], T],
+    function: Callable[[Shaped], T],
     expected: Expected | None,
     held: object,
     plugin: ShardsPlugin | None = None,
@@ -81,7 +82,7 @@ def is_readable(names: Container[Hashable], held: object) -> bool:
         return False
 
 
-def _read_here(function: Callable[[Any], T], held: SpilledChunk, plugin: ShardsPlugin) -> T:
+def _read_here(function: Callable[[Shaped], T], held: SpilledChunk, plugin: ShardsPlugin) -> T:
     file = plugin.chunk_files.get(held.file)
     if file is None:
         raise StateLost(f"a chunk is no longer on the disk of worker {held.address}")

@@ -11,13 +11,13 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Shaped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +53,7 @@ class Expected:
             )
 
 
-def digest(chunk: Data) -> bytes:
+def digest(chunk: Shaped) -> bytes:
     """One pass over a chunk, and none for an object that was read before."""
     if known := _digests.get(id(chunk)):
         return known
@@ -67,7 +67,7 @@ def digest(chunk: Data) -> bytes:
     return result
 
 
-def _arrays(chunk: Data) -> Iterator[Array]:
+def _arrays(chunk: Any) -> Iterator[Array]:
     """Arrays that together determine a chunk's values."""
     if sp.issparse(chunk):
         yield from _sparse_arrays(chunk)

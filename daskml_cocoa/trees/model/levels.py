@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._pandas import column_arrays
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Frame
 from daskml_cocoa.data import Dataset, Schema, inference
 from daskml_cocoa.data.columns import read
 from daskml_cocoa.data.columns.levels import (
@@ -128,7 +128,7 @@ def _collect(data: Dataset, find: Finder) -> dict[int, Array]:
     return {column: union(own) for column, own in parts.items() if own}
 
 
-def _in_table(find: Finder, schema: Schema, table: Data) -> Levels:
+def _in_table(find: Finder, schema: Schema, table: Frame) -> Levels:
     if not len(table):  # an empty partition's types are only Dask's guess
         return {}
     columns = column_arrays(table)

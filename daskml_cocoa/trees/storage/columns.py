@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from daskml_cocoa._jit import kernel, readonly
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix, Sparse
 
 STRIP_ENTRIES = 1 << 20
 _TILE = 2048
@@ -88,7 +88,7 @@ def _sort_dense(strip: Array, rows: bool) -> tuple[Array, Array]:
     return np.take_along_axis(columns, order, axis=1).ravel(), order.ravel()
 
 
-def _sort_sparse(strip: Matrix) -> tuple[Array, Array]:
+def _sort_sparse(strip: Sparse) -> tuple[Array, Array]:
     # One sort of everything and a pass to regroup beat a sort for each of many short columns.
     column = np.repeat(np.arange(strip.shape[1]), np.diff(strip.indptr))
     order = _regroup(strip.data.argsort(), column, strip.indptr.astype(np.int64))

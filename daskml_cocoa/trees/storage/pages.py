@@ -90,7 +90,7 @@ def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
     shared = absent_cells(bins, absent) if sparse.issparse(X) else _describe_groups(bins)
     for number, rows in enumerate(page_slices(X.shape[0])):
         part = X[rows]
-        if sparse.issparse(X):
+        if sparse.issparse(part):
             cells = bins.cells(part.indices, part.data)
             yield SparsePage(number, readonly(part.indptr, np.int64), cells, shared)
         else:

@@ -119,7 +119,9 @@ class ElasticNetCV(CrossValidated, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
         with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
             alphas, ratios = read_alphas(self.alphas), read_grid(self.l1_ratio, "l1_ratio").tolist()

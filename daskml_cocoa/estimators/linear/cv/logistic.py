@@ -112,7 +112,9 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
         with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
             Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
@@ -151,7 +153,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
                 self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
         return self
 
-    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """The score that `scoring` names, or else the accuracy."""
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight)

@@ -102,7 +102,9 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(self, X: Data, y: Data, sample_weight: Data = None, groups: Data = None) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Self:
         """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
         with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
             alphas = self._checked_alphas(groups)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix, Sparse
 from daskml_cocoa.linear.certificate import Best, Round
 from daskml_cocoa.linear.partition.columns import Margins, duals_at, with_intercepts
 from daskml_cocoa.linear.problem import Rows
@@ -29,7 +29,7 @@ class PrimalState:
     damping: PrimalDamping
     best: Best  # its model is only the intercepts: the blocks keep their own best coefficients
     improved: Array  # a column: the outputs whose latest coefficients are their best
-    start: Matrix | None  # the coefficients, until the first round has taken them to the blocks
+    start: Sparse | None  # the coefficients, until the first round has taken them to the blocks
     region: TrustRegion | None  # for a loss whose curvature has no bound
     local_steps: int | None = None  # the paper's H, for the average block. None: they solve exactly
 

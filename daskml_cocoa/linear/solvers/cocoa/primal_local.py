@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix, Sparse
 from daskml_cocoa.linear.kernels.descent import Centring, descend, measure
 from daskml_cocoa.linear.kernels.lines import combine, multiply, rows_of
 from daskml_cocoa.linear.kernels.quadratic import minimise
@@ -41,7 +41,7 @@ class PrimalTask(NamedTuple):
     settings: CoCoASettings
     sigma: Array | float  # the paper's σ′: one, or one for each output
     round: int
-    start: Matrix | None  # the coefficients, in the first round
+    start: Sparse | None  # the coefficients, in the first round
     improved: Array  # a column: the outputs whose coefficients are their best so far
     # For each output and row, or one column if all are alike. None: as in the last round.
     curvature: Array | None

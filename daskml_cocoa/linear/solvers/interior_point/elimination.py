@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy import linalg
 
 from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix, Sparse
 
 from .tuning import TUNING
 
@@ -22,7 +22,7 @@ Solve = Callable[[Array], Array]  # for a matrix of right-hand sides
 _LEAST_RIDGE = 1e-14
 
 
-def plan(X: Matrix, most_work: float) -> list[Array] | None:
+def plan(X: Sparse, most_work: float) -> list[Array] | None:
     """The sets to eliminate from a sparse X, as masks, or None if the operations are too many."""
     graph = _augmented(X, np.ones(X.shape[1])).astype(bool)
     sets: list[Array] = []
@@ -66,12 +66,12 @@ def factorise(B: Matrix, ridge: Array, sets: list[Array]) -> Solve:
     return partial(_solve_outer, chosen, -ridge[light], coupling, _factorise_core(core))
 
 
-def _augmented(B: Matrix, diagonal: Array) -> Matrix:
+def _augmented(B: Matrix, diagonal: Array) -> Sparse:
     identity = sp.eye_array(B.shape[0])
     return sp.block_array([[identity, B], [B.T, sp.diags_array(diagonal)]], format="csr")
 
 
-def _factorise_sparse(matrix: Matrix, sets: list[Array]) -> Solve:
+def _factorise_sparse(matrix: Sparse, sets: list[Array]) -> Solve:
     if not sets:
         return _factorise_core(matrix.toarray())
     chosen, kept = sets[0], matrix[~sets[0]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -87,4 +87,4 @@ def _feasibility(
 def _reduce_in_order(team: Team, own: list[T], combine_all: Callable[[list[T]], R]) -> R:
     """Combine every block's value in block order on one worker, and tell all the result."""
     values = team.to_first(own)
-    return team.allgather(None if values is None else combine_all(values))[0]
+    return cast(R, team.allgather(None if values is None else combine_all(values))[0])

@@ -42,7 +42,9 @@ def total_by_slice(
 
 def gathered(team: Team, own: list[Array | None], n_slices: int) -> list[Array]:
     """All the slices on every member, given what each of its blocks has."""
-    return [team.broadcast(own[0])] if n_slices == 1 else team.by_block(own)[:n_slices]
+    if n_slices == 1:
+        return [team.broadcast(own[0])]
+    return cast(list[Array], team.by_block(own)[:n_slices])  # only later blocks have none
 
 
 def _folded(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Matrix, Sparse
 from daskml_cocoa.linear.kernels.descent import Centring, measure
 from daskml_cocoa.linear.kernels.interference import TOLERATED, add_moves, correlate
 from daskml_cocoa.linear.kernels.lines import has_contiguous_rows, multiply, rows_of
@@ -89,7 +89,7 @@ def load_columns(shard: Shard, problem: Problem, n_features: int) -> None:
         shard.cache["span"] = columns.span
 
 
-def receive_start(shard: Shard, problem: Problem, coef: Matrix) -> None:
+def receive_start(shard: Shard, problem: Problem, coef: Sparse) -> None:
     own = coef[:, Columns(shard.block, problem, coef.shape[1] - 1).span].toarray(order="C")
     shard.state = StradsBlockState(own, np.abs(own).max(axis=0, initial=0))
 

@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array, Sparse
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.columns import (
@@ -60,8 +60,8 @@ def certified_points(
 
 
 def check_and_solve(
-    leader: TeamLeader, ahead: Problem, shape: Shape, guesses: Matrix, tol: float, batch: int
-) -> tuple[Matrix, Array, Array, Matrix | None]:
+    leader: TeamLeader, ahead: Problem, shape: Shape, guesses: Sparse, tol: float, batch: int
+) -> tuple[Sparse, Array, Array, Sparse | None]:
     """`ahead` has an output for each point to come, and `guesses` a row for the first few.
 
     Returns those guesses that are certified, their objectives and gaps, and the next guesses.
@@ -93,7 +93,7 @@ def check_and_solve(
     return guesses[:done], primal[:done], gaps[:done], better
 
 
-def solve_points(team: Team, points: Problem, starts: Matrix, aim: Aim) -> Matrix | None:
+def solve_points(team: Team, points: Problem, starts: Sparse, aim: Aim) -> Sparse | None:
     """On the worker of block 0, and without intercepts. Points past `starts` follow the last."""
     if (gathered := gather_candidates(team, points)) is None:
         return None

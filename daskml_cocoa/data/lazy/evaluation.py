@@ -6,13 +6,13 @@ import dask
 import dask.array as da
 import numpy as np
 
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Shaped
+from daskml_cocoa.data.convert import unmask
 from daskml_cocoa.runtime.cluster.memory import SMALL_BYTES
 from daskml_cocoa.runtime.cluster.session import Session, holds_futures
 
-from .convert import unmask
-from .lazy.pairing import compute_paired
-from .lazy.plan import Input, plan
+from .pairing import compute_paired
+from .plan import Input, plan
 
 _USUAL_NAMES = ("X", "y", "sample_weight")
 
@@ -40,7 +40,7 @@ def evaluate(
     ]
 
 
-def collect(*inputs: Data, names: Sequence[str] = ()) -> list[Data]:
+def collect(*inputs: Data, names: Sequence[str] = ()) -> list[Shaped]:
     """The inputs in this process, with their rows paired as by `evaluate`. None stays None."""
     if not any(map(dask.is_dask_collection, inputs)):
         return list(inputs)
