@@ -1,6 +1,7 @@
 """The quick way to predict a few rows gives what the full checks give, refusals included."""
 
 import warnings
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache, partial
 from unittest import mock
@@ -55,6 +56,15 @@ def outcome(function, X):
         except (ValueError, TypeError, UserWarning) as refusal:
             return repr(refusal)
     return (result.toarray() if sp.issparse(result) else result).tolist()
+
+
+@contextmanager
+def without_the_full_checks(model, X):
+    """Fail if they run, as they must for many rows."""
+    with mock.patch("daskml_cocoa.data.lazy.rowwise.map_bands", side_effect=InterruptedError):
+        yield
+        with pytest.raises(InterruptedError):
+            model.predict(X.take([0] * (few_rows.FEW_ROWS + 1), axis=0))
 
 
 def assert_as_by_the_full_checks(function, X):
@@ -145,7 +155,7 @@ def test_arrays_are_read_or_refused_alike(name):
 def test_one_row_gets_the_bits_that_it_gets_among_many_and_skips_the_checks(name):
     X, model = table(name)[0], clean_fit(name)
     expected = response(model, X)
-    with mock.patch("daskml_cocoa.data.lazy.rowwise.map_bands", None):
+    with without_the_full_checks(model, X):
         assert_array_equal(np.concatenate([response(model, row[None]) for row in X]), expected)
 
 
@@ -156,7 +166,7 @@ def test_so_does_a_row_with_categories_gaps_and_several_classes():
     )
     X = X[:60].replace({"town": {"Bath": "new"}})
     expected = model.predict_proba(X)
-    with mock.patch("daskml_cocoa.data.lazy.rowwise.map_bands", None):
+    with without_the_full_checks(model, X):
         found = [model.predict_proba(X[i : i + 1])[0] for i in range(len(X))]
     assert_array_equal(found, expected)
 

@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor, load_model
-from daskml_cocoa.trees.boosting import loading
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 X, y = table()
@@ -198,7 +198,7 @@ def test_nan_first_seen_in_predict_follows_most_rows():
 def test_chunking_changes_nothing_while_bins_hold_every_value(monkeypatch):
     model = GBDTRegressor(n_estimators=5, subsample=0.8)
     expected = clone(model).fit(X, y)
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     assert_same_forest(model.fit(da.from_array(X, ((1, 0, 900, 599), 4)), y), expected)
 
 

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from daskml_cocoa import LabelSpreading, load_model
 from daskml_cocoa.estimators import label_spreading
 from daskml_cocoa.graph.algorithms import neighbours
-from daskml_cocoa.runtime.recovery import checkpoint
+from tests.thresholds import checkpoint_every_round
 
 
 def hide(y, share=0.8):
@@ -186,8 +186,7 @@ def test_a_loaded_model_asks_for_its_callable_kernel(tmp_path):
 
 
 def test_an_interrupted_search_resumes(small_blocks, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0.0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     search, shifts = neighbours._search, []
 
     def interrupted_once(team, shift, k):

@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from daskml_cocoa import graph
 from daskml_cocoa.graph import storage
 from daskml_cocoa.graph.algorithms.ranking import PageRank
-from daskml_cocoa.runtime.recovery import checkpoint, journal
 from tests.clusters import kill, start_cluster, worker_pids
 from tests.graph.graphs import edge_lists, skewed
+from tests.thresholds import checkpoint_every_round, snapshot_often
 
 RANKING = PageRank(400, 0.85, 1e-8)
 
@@ -204,8 +204,7 @@ def test_workers_and_their_loss_change_no_bit(monkeypatch, caplog):
     A = skewed()
     run = partial(graph.run, RANKING, A, consistency="vertex", n_partitions=5, max_supersteps=8)
     expected = run()
-    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0.0)  # so that state is restored too
-    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
+    snapshot_often(monkeypatch, ratio=40)  # so that state is restored too
     with start_cluster(n_workers=2, threads=2) as client:
         caplog.set_level("WARNING")  # the cluster silences pytest's handler along with its own
         countdown = iter(range(4, -9, -1))
@@ -217,8 +216,7 @@ def test_workers_and_their_loss_change_no_bit(monkeypatch, caplog):
 
 
 def test_an_interrupted_run_resumes_from_its_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0.0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     run = partial(graph.run, RANKING, skewed(), n_partitions=2)
     seen = []
 

@@ -16,6 +16,7 @@ from tests.disturbance import disturbed
 from tests.linear.reference import make_data, objective, optimum, ours
 from tests.linear.sizes import resized
 from tests.linear.solvers.rough import rough_hessians, rough_products
+from tests.thresholds import checkpoint_every_round
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -244,8 +245,7 @@ def test_tall_sparse_data_stays_in_rows_with_an_l1_penalty():
 
 @pytest.mark.parametrize("at", [None, 3, 4, 5])
 def test_a_stalled_solver_gives_way_and_a_checkpoint_resumes_across_that(at, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_SECONDS", 0)
-    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     X, y, _ = make_data("binary")
     crawling = Stage(CoCoA("dual", 2, sigma=1e4), StallRule(2, 0.5))
     model = LogisticRegression(solver=Plan((crawling, Stage(QuasiNewton()))), tol=1e-8)

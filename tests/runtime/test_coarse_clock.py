@@ -1,6 +1,6 @@
 """On Windows the clock ticks every 16 ms, so a short step takes no time at all."""
 
-from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,9 @@ def test_steps_that_take_no_time_give_the_same_result(backend, monkeypatch, tmp_
 
     edges = sp.random_array((50, 50), density=0.1, format="csr", rng=0)
     expected = ranks()
-    stopped = SimpleNamespace(monotonic=lambda: 1.0, perf_counter=lambda: 1.0)
-    for module in ("loop", "shards", "cluster.backend", "recovery.checkpoint"):
-        monkeypatch.setattr(f"daskml_cocoa.runtime.{module}.time", stopped)
+    stopped = {"monotonic.return_value": 1.0, "perf_counter.return_value": 1.0}
+    clocks = {module: mock.Mock(**stopped) for module in ("loop", "shards", "recovery.checkpoint")}
+    for module, clock in clocks.items():
+        monkeypatch.setattr(f"daskml_cocoa.runtime.{module}.time", clock)
     np.testing.assert_equal(ranks(), expected)
+    assert all(clock.method_calls for clock in clocks.values())

@@ -22,6 +22,7 @@ from daskml_cocoa.solvers import CoCoA
 from tests.clusters import start_cluster
 from tests.disturbance import AtRound, disturbed, lazy_data
 from tests.linear.sizes import resized
+from tests.thresholds import snapshot_often
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 WORKERS, LENGTH = 6, 100_000
@@ -143,8 +144,7 @@ def test_a_snapshot_goes_to_peers_and_not_to_the_client(six, received, monkeypat
     def fill(shard):
         shard.state = np.full(LENGTH, shard.index)
 
-    for name in ("SECONDS", "REBUILDS", "RATIO"):
-        monkeypatch.setattr(f"daskml_cocoa.runtime.recovery.journal._SNAPSHOT_{name}", 0)
+    snapshot_often(monkeypatch)
     monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._DISK_SECONDS", 1e9)
     with Dataset(np.ones((WORKERS, 1))) as data, Shards(data.row_blocks(WORKERS)) as shards:
         for _ in range(3):

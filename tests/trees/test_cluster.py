@@ -13,15 +13,15 @@ from sklearn.callback import FitCallback
 
 from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor
 from daskml_cocoa.runtime import loop
-from daskml_cocoa.runtime.recovery import checkpoint, journal
 from daskml_cocoa.trees.boosting import loading
 from tests.clusters import eventually, kill, start_cluster, worker_pids
+from tests.thresholds import checkpoint_every_round, small_blocks_for_trees, snapshot_often
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 
 @pytest.fixture(autouse=True)
 def _many_blocks_and_calls(monkeypatch):
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     monkeypatch.setattr(loading, "_LEAST_COLUMNS", 1)
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0.05)
 
@@ -89,9 +89,7 @@ def test_the_model_is_identical_on_other_clusters(expected, n_workers, threads):
 @pytest.mark.thorough
 def test_workers_with_no_room_keep_the_rows_on_disk_and_recover_from_there(expected, monkeypatch):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
+    snapshot_often(monkeypatch)
     with start_cluster(
         2, preload=[f"import {loading.__name__} as m; m._MEMORY_SHARE = 0"]
     ) as client:
@@ -170,9 +168,7 @@ def test_an_error_on_one_worker_reaches_the_client(client):
 @pytest.mark.parametrize("chosen", [[0], pytest.param([4, 9], marks=pytest.mark.thorough)], ids=str)
 def test_killed_workers_change_nothing(expected, chosen, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_REBUILDS", 0)
-    monkeypatch.setattr(journal, "_SNAPSHOT_RATIO", 0)
+    snapshot_often(monkeypatch)
     X, y = table()
     marker = tmp_path / "killed"
 
@@ -205,8 +201,7 @@ def test_killed_workers_change_nothing(expected, chosen, monkeypatch, tmp_path):
 @pytest.mark.parametrize("case", [0, 4, 6, 9])
 def test_an_interrupted_fit_resumes(expected, case, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
 
     def interrupt(number):
         if number == 3:

@@ -1,6 +1,7 @@
 """The interior-point method, its linear algebra, and when "auto" falls back on it."""
 
 from dataclasses import replace
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -17,6 +18,7 @@ from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import disturbed, with_reserve
 from tests.linear.reference import make_data, objective, optimum, ours
+from tests.thresholds import checkpoint_every_round
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -40,11 +42,13 @@ CASES = [
 )
 @pytest.mark.parametrize(("name", "parameters", "kind"), CASES, ids=str)
 def test_it_finds_the_optimum_and_its_zeros(name, parameters, kind, shape, layout, monkeypatch):
-    if kind != "classes":  # such a small sparse matrix would be made dense
-        monkeypatch.setattr(interior_point, "plan", lambda X, _: elimination.plan(X, np.inf))
+    plan = mock.Mock(side_effect=lambda X, _: elimination.plan(X, np.inf))
+    if eliminates := layout is sp.csr_array and kind != "classes":
+        monkeypatch.setattr(interior_point, "plan", plan)  # so small a matrix would be made dense
     X, y, weight = make_data(kind, *shape)
     model = ours(name, parameters | {"solver": InteriorPoint(), "tol": 1e-8})
     model.fit(layout(X), y, sample_weight=weight)
+    assert plan.called == eliminates
     expected = optimum(name, parameters, X[weight > 0], y[weight > 0], weight[weight > 0])
     reached, best = objective(model, X, y, weight), objective(expected, X, y, weight)
     assert reached == pytest.approx(best, rel=1e-7)
@@ -165,8 +169,7 @@ def test_the_first_solver_goes_on_undisturbed_if_a_step_would_cost_too_much(monk
 
 @pytest.mark.parametrize("at", [3, 4, 7])
 def test_a_checkpoint_resumes_across_the_change(at, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_SECONDS", 0)
-    monkeypatch.setattr("daskml_cocoa.runtime.recovery.checkpoint._SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     X, y, _ = make_data("binary")
     model = LinearSVC(loss="hinge", solver=crawling(), tol=1e-8)
     twin = clone(model).fit(X, y)

@@ -18,9 +18,9 @@ import pytest
 from daskml_cocoa import Lasso
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Checkpoint, Shards
-from daskml_cocoa.runtime.recovery import checkpoint
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import MODELS, AtRound, disturbed, lazy_data, signature
+from tests.thresholds import checkpoint_every_round
 
 X, y = lazy_data()
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -29,8 +29,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 @pytest.fixture(autouse=True)
 def _save_every_round(monkeypatch, caplog):
     caplog.set_level("WARNING")  # an open cluster may have silenced the handler
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
 
 
 def crash():
@@ -289,8 +288,7 @@ def fixture_fit(folder):
     return Lasso(0.01, solver=CoCoA(n_blocks=3), checkpoint_dir=folder), rows, rows[:, :3].sum(1)
 
 
-def test_a_later_release_starts_from_the_model_in_a_format_1_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "version", lambda _: "a later release")
+def test_a_later_release_starts_from_the_model_in_a_format_1_checkpoint(tmp_path):
     (kept,) = FIXTURES.glob("*.checkpoint.npz")
     shutil.copy(kept, tmp_path)
     model, rows, target = fixture_fit(tmp_path)

@@ -10,11 +10,11 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from daskml_cocoa import GBDTRegressor, Ridge, graph
-from daskml_cocoa.runtime.recovery import checkpoint
 from daskml_cocoa.runtime.recovery.code import code_hash
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import table
 from tests.disturbance import disturbed
+from tests.thresholds import checkpoint_every_round
 
 # Each defines `f`, which depends on the number that is put for EDIT, here or in `helpers`.
 HELPERS = "def helper(x): return x * EDIT\nSCALE = EDIT"
@@ -148,8 +148,7 @@ def crash(*_):
 @pytest.fixture
 def folder(tmp_path, monkeypatch, caplog):
     caplog.set_level("WARNING")  # an open cluster may have silenced the handler
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     return tmp_path / "checkpoints"
 
 

@@ -24,6 +24,7 @@ from daskml_cocoa.runtime.cluster.session import Session
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import eventually, kill, start_cluster, worker_pids
 from tests.disturbance import MODELS, disturbed, lazy_data, signature
+from tests.thresholds import snapshot_often
 
 X, y = lazy_data()
 
@@ -73,9 +74,7 @@ def tasks(client):
 @pytest.mark.parametrize("name", ["dual", "primal", "newton", "working_set"])
 def test_a_worker_is_killed_between_rounds(mortal, twins, name, caplog, monkeypatch):
     if name != "dual":  # recover from a snapshot, and not only by repeating everything
-        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_SECONDS", 0)
-        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_REBUILDS", 0)
-        monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._SNAPSHOT_RATIO", 1)
+        snapshot_often(monkeypatch, ratio=1)
     at = 2 if name == "working_set" else 9
     model = disturbed(MODELS[name](), X, y, {at - 1: lambda: kill_holders(mortal, 1)})
     assert signature(model) == twins[name]
@@ -286,8 +285,7 @@ def count_calls(shard, folder):
 def test_a_rebuild_takes_the_newest_snapshot_that_is_left(
     mortal, killed, disk_seconds, runs_of_block_0, tmp_path, monkeypatch
 ):
-    for name in ("SECONDS", "REBUILDS", "RATIO"):
-        monkeypatch.setattr(f"daskml_cocoa.runtime.recovery.journal._SNAPSHOT_{name}", 0)
+    snapshot_often(monkeypatch)
     monkeypatch.setattr("daskml_cocoa.runtime.recovery.journal._DISK_SECONDS", disk_seconds)
     with Dataset(X) as data, Shards(data.row_blocks(2)) as shards:
         for _ in range(4):

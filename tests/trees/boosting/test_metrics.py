@@ -5,7 +5,7 @@ import xgboost
 from sklearn import metrics
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import loading
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import labels, table
 
 
@@ -19,7 +19,7 @@ from tests.trees.helpers import labels, table
     ],
 )
 def test_metrics_over_blocks_equal_xgboosts(kind, n_classes, options, names, tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     X, y = table(3000)
     y = labels(y, n_classes) if n_classes else np.exp(y / 3)
     order = np.argsort(y[1500:])  # so that most blocks have one class

@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.base import clone
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor, load_model
-from daskml_cocoa.trees.boosting import loading
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, labels, table
 
 X, y = table(missing=0)
@@ -106,7 +106,7 @@ def test_metrics_of_several_labels():
 
 @pytest.mark.parametrize("method", ["hist", "exact"])
 def test_a_base_margin_is_a_shift_of_y_in_blocks_held_out_rows_and_warm_starts(method, monkeypatch):
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     model = GBDTRegressor(n_estimators=4, base_score=0, validation_fraction=0.2, tree_method=method)
     shifted = clone(model).fit(X, y - exposure)
     lazy = {"X": da.from_array(X, (400, -1)), "y": y, "base_margin": da.from_array(exposure, 700)}

@@ -18,7 +18,8 @@ from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from daskml_cocoa import GBDTRanker, load_model
-from daskml_cocoa.trees.boosting import loading, ranking
+from daskml_cocoa.trees.boosting import ranking
+from tests.thresholds import small_blocks_for_trees, trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, labels, table
 
 X, value = table(missing=0)
@@ -121,15 +122,15 @@ def test_gradients_are_lambdamarts(seed, top, spread):
 def test_chunks_may_cut_a_query_anywhere(backend, monkeypatch):
     model = GBDTRanker(validation_fraction=0.3, subsample=0.8, **OPTIONS)
     expected = clone(model).fit(X, y, qid=qid)
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     names = dd.from_pandas(pd.Series(qid * 7 % 101).astype(str), 7)
     lazy = da.from_array(X, ((5, 0, 300, 695, 200, 300), -1))
     assert_same_forest(model.fit(lazy, da.from_array(y, 333), qid=names), expected)
     found, wanted = (m.evals_result()["validation_0"]["ndcg@32"] for m in (model, expected))
     np.testing.assert_allclose(found, wanted)
     assert model.score(lazy, y, qid=names) == pytest.approx(expected.score(X, y, group=sizes))
-    monkeypatch.setattr(loading, "is_wide", lambda data: True)
-    assert_same_forest(model.fit(sparse.csr_array(X), y, qid=2**62 + qid), expected)
+    with trees_split_by_columns():
+        assert_same_forest(model.fit(sparse.csr_array(X), y, qid=2**62 + qid), expected)
 
 
 def test_a_column_of_query_ids_serves_scikit_learns_tools(tmp_path):

@@ -1,6 +1,7 @@
 """Validation sets, and functions as metrics."""
 
 from functools import partial
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -14,7 +15,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
 from daskml_cocoa.runtime import loop
-from daskml_cocoa.trees.boosting import loading, validation
+from daskml_cocoa.trees.boosting import validation
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, labels, table
 
 X, y = table()
@@ -30,7 +32,7 @@ def test_held_out_rows_keep_their_class_weights(options):
 
 
 def test_a_function_sees_all_the_rows_at_once(backend, monkeypatch):
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     monkeypatch.setattr(validation, "_GATHERED_VALUES", 1600)
     order = 700 + np.argsort(y[700:])  # so that most blocks have one class
     target, weight = labels(y), np.random.default_rng(0).uniform(0, 2, 800)
@@ -246,5 +248,6 @@ def test_half_a_validation_set_is_refused(given):
 
 def test_a_clock_that_has_not_ticked(monkeypatch):
     expected = GBDTRegressor(n_estimators=5).fit(X, y)
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"perf_counter": lambda: 7.0}))
+    monkeypatch.setattr(loop, "time", clock := mock.Mock(**{"perf_counter.return_value": 7.0}))
     assert_same_forest(clone(expected).fit(X, y), expected)
+    clock.perf_counter.assert_called()

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import fixed_point
+from tests.thresholds import small_blocks_for_trees, trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 
@@ -80,12 +80,12 @@ def test_counted_rows_give_one_model_in_every_storage(monkeypatch):
     X, y = table()
     settings = {"min_child_samples": 25, "interaction_constraints": ((0, 1, 5), (2, 5))}
     expected = fit(GBDTClassifier(n_estimators=4), X, labels(y), **settings)
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     for wide in (False, True):
-        monkeypatch.setattr(loading, "is_wide", lambda data, wide=wide: wide)
-        for given_X in (da.from_array(X, (400, -1)), sparse.csr_array(X)):
-            model = fit(GBDTClassifier(n_estimators=4), given_X, labels(y), **settings)
-            assert_same_forest(model, expected)
+        with trees_split_by_columns(wide):
+            for given_X in (da.from_array(X, (400, -1)), sparse.csr_array(X)):
+                model = fit(GBDTClassifier(n_estimators=4), given_X, labels(y), **settings)
+                assert_same_forest(model, expected)
 
 
 def test_more_rows_than_can_be_counted_are_refused(monkeypatch):

@@ -10,10 +10,10 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_squared_error
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import histogram, packing
 from daskml_cocoa.trees.growing.fixed_point import Scale, Totals, WeightBounds, quantise
 from daskml_cocoa.trees.storage import partition
+from tests.thresholds import trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 N_ROWS = 40_000
@@ -84,7 +84,7 @@ def test_monotone_constraints_hold_for_the_exact_leaves(verdicts):
     X, y = table(N_ROWS, missing=0)
     model = GBDTRegressor(n_estimators=10, monotone_constraints={2: 1}).fit(X, y)
     grid = [np.where(np.arange(6) == 2, value, X[:500]) for value in np.linspace(-3, 3, 40)]
-    assert all(verdicts)
+    assert set(verdicts) == {True}
     assert np.diff(list(map(model.predict, grid)), axis=0).min() >= 0
 
 
@@ -119,7 +119,7 @@ def test_every_storage_and_chunking_gives_one_model(verdicts, monkeypatch):
     monkeypatch.setattr(partition, "PAGE_ROWS", 7000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", 100_000)
     for wide in (False, True):
-        monkeypatch.setattr(loading, "is_wide", lambda data, wide=wide: wide)
-        for given_X in (da.from_array(X, (9001, -1)), sparse.csr_array(X)):
-            assert_same_forest(model.fit(given_X, labels(y)), expected)
+        with trees_split_by_columns(wide):
+            for given_X in (da.from_array(X, (9001, -1)), sparse.csr_array(X)):
+                assert_same_forest(model.fit(given_X, labels(y)), expected)
     assert verdicts == [True] * 15

@@ -1,5 +1,7 @@
 """Trees against a naive search and against XGBoost, and the ways of growing one against another."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,9 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import histogram
 from daskml_cocoa.trees.storage import columns, partition
+from tests.thresholds import trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 METHODS = ["hist", "approx", "exact"]
@@ -103,12 +105,13 @@ def test_every_storage_gives_one_model(method, missing, monkeypatch):
     monkeypatch.setattr(partition, "PAGE_ROWS", 400)
     monkeypatch.setattr(columns, "STRIP_ENTRIES", 3000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", 40_000)
-    for wide in (False, True):
-        monkeypatch.setattr(loading, "is_wide", lambda data, wide=wide: wide)
-        for given_X in (X, sparse.csr_array(X)):
-            fitted = GBDTClassifier(**model).fit(given_X, labels(y))
-            assert_same_forest(fitted, expected)
-            np.testing.assert_array_equal(fitted.apply(given_X), expected.apply(X))
+    either = [trees_split_by_columns(False), trees_split_by_columns(True)]
+    for layout in either if method == "hist" else [nullcontext()]:  # "exact" has only one
+        with layout:
+            for given_X in (X, sparse.csr_array(X)):
+                fitted = GBDTClassifier(**model).fit(given_X, labels(y))
+                assert_same_forest(fitted, expected)
+                np.testing.assert_array_equal(fitted.apply(given_X), expected.apply(X))
 
 
 def test_missing_zero_reads_sparse_data_as_xgboost_does():

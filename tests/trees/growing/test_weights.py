@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import loading
 from daskml_cocoa.trees.growing import grower
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
 METHODS = ["hist", "approx", "exact"]
@@ -71,7 +71,7 @@ def test_each_nodes_noise_is_that_of_its_weighted_residuals(monkeypatch):
     weight, found = np.random.default_rng(0).lognormal(3, 1, len(y)), []
     noise = grower._noise
     monkeypatch.setattr(grower, "_noise", lambda *a: found.append(noise(*a)) or found[-1])
-    monkeypatch.setattr(loading, "_LEAST_BYTES", 1000)
+    small_blocks_for_trees(monkeypatch)
     GBDTRegressor(n_estimators=1, max_depth=2).fit(df, y, weight)
     side = GBDTRegressor(n_estimators=1, max_depth=1).fit(df, y, weight).apply(df)[:, 0]
 
