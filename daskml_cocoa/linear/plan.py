@@ -160,9 +160,10 @@ def turn(
     """The rounds left in this turn. `start` is the first model, if it is not zero."""
     if plan.reserve and at.to_beat is not None:
         solver = plan.reserve.solver
-        if states.reserve is None:
-            states.reserve = solver.start(run, shards, states.latest.coefficients(run, shards))
-        yield from solver.iterate(run, shards, states.reserve)
+        own = states.reserve or solver.start(run, shards, states.latest.coefficients(run, shards))
+        for found in solver.iterate(run, shards, own):
+            states.reserve = own  # only now, since it may decline
+            yield found
         return
     stage = plan.stages[at.stage]
     if not at.begun:

@@ -6,10 +6,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from daskml_cocoa import LinearSVC, load_model
-from daskml_cocoa.linear.plan import Plan, Stage, StallRule
+from daskml_cocoa.linear.plan import Plan, Reserve, Stage, StallRule
+from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.linear.solvers.quasi_newton.solver import QuasiNewton
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import with_reserve
@@ -57,6 +59,25 @@ def test_a_solver_with_no_duals_of_its_own(solver):
     X, y, weight = make_data("binary")
     model = LinearSVC(C=0.1, solver=solver, keep_duals=True).fit(sp.csr_array(X), y, weight)
     check(model, X, y, weight)
+
+
+def test_a_reserve_that_declines_leaves_the_last_stages_duals():
+    calls = []
+
+    class Declining(InteriorPoint):
+        def iterate(self, run, shards, state):
+            calls.append(state)
+            return iter(())
+
+    X, y, _ = make_data("binary")
+    stages = (Stage(CRAWLING, StallRule(2, 0.5)),)
+    with pytest.warns(ConvergenceWarning):
+        alone, backed = (
+            LinearSVC(loss="hinge", solver=Plan(stages, reserve), keep_duals=True).fit(X, y)
+            for reserve in (None, Reserve(Declining(), StallRule(100, 0.25)))
+        )
+    assert calls
+    np.testing.assert_array_equal(backed.dual_coef_, alone.dual_coef_)
 
 
 def test_duals_from_the_span_of_the_rows():
