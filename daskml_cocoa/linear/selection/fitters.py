@@ -202,8 +202,7 @@ class _ByMoments(PathFitter):
         coefs = self._zeros(sides) if start is None else start
         for problem in path:
             fit = self._fit(problem.times(self.factors), sides, coefs)
-            if fit is None:  # the moments lack the digits
-                (fit,) = super().trace([problem], sides, coefs)
+            fit = fit or self._refit(problem, sides, coefs)
             coefs = fit.coefs
             yield fit
 
@@ -231,6 +230,7 @@ class _ByMoments(PathFitter):
         return np.append(-coef[0, :-1], 1) @ whole.scatter[:, :-1] / whole.weight
 
     def _fit(self, problem: Problem, sides: Sequence[Side], start: Array) -> Fit | None:
+        """None if the moments lack the digits."""
         trainer, own = self.trainer, [self._measured.equations[side] for side in sides]
         solved = [
             equations.solve(output, penalty, coef[output, :-1], trainer.tol)
@@ -248,6 +248,14 @@ class _ByMoments(PathFitter):
             return None
         self._measured = self._measure(np.float64)
         return self._fit(problem, sides, coefs)
+
+    def _refit(self, problem: Problem, sides: Sequence[Side], start: Array) -> Fit:
+        """From the rows, a set at a time, since all of Gram's outputs share one weighing."""
+        fits: list[Fit] = []
+        for side, coef in zip(sides, start, strict=True):
+            fits += super().trace([problem], [side], coef[None])
+        coefs, gaps, rounds = zip(*fits, strict=True)
+        return Fit(np.concatenate(coefs), sum(gaps), max(rounds))
 
     def _measure(self, dtype: DTypeLike) -> _Measured:
         def moments(sides: list[Side]) -> list[Moments]:

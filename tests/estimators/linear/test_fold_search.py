@@ -264,3 +264,16 @@ def test_r2_on_folds_of_one_row_is_refused(solver):
     with pytest.raises(ValueError, match="R² is not defined"):
         RidgeCV(cv=LeaveOneOut(), solver=solver).fit(X, y)
     assert RidgeCV(cv=3, solver=solver).fit(X, 0 * y + 0.1).predict(X) == pytest.approx(0.1)
+
+
+def test_a_fold_whose_columns_are_nearly_collinear_trains_on_its_own_rows():
+    rng = np.random.default_rng(0)
+    X, hidden = rng.standard_normal((300, 3)), rng.standard_normal(300)
+    twin = X[:, 0] + 1e-7 * hidden + (np.arange(300) >= 280)  # only the last fold sees no gap
+    X, y = np.column_stack([X, twin]), X[:, 1] + hidden + 0.1 * rng.standard_normal(300)
+    errors = [
+        np.mean((linear_model.Ridge(1e-12, solver="svd").fit(X[a], y[a]).predict(X[b]) - y[b]) ** 2)
+        for a, b in KFold(3).split(X)
+    ]
+    model = RidgeCV([1e-12], cv=3, scoring="neg_mean_squared_error").fit(X, y)
+    assert -model.best_score_ == pytest.approx(np.mean(errors), rel=0.05)
