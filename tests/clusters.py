@@ -47,26 +47,33 @@ def start_cluster(n_workers=2, threads=1, **options):
         yield client
 
 
-def _swap_attribute(name, value):
+def _override(name, value):
+    """Each process keeps its own original, as a function would travel by its patched name."""
     module, _, attribute = name.rpartition(".")
     module = pkgutil.resolve_name(module)
-    old = getattr(module, attribute)
+    vars(module).setdefault(f"_originals_of_{attribute}", []).append(getattr(module, attribute))
     setattr(module, attribute, value)
-    return old
+
+
+def _restore(name):
+    module, _, attribute = name.rpartition(".")
+    module = pkgutil.resolve_name(module)
+    if originals := vars(module).get(f"_originals_of_{attribute}"):  # a new worker has none
+        setattr(module, attribute, originals.pop())
 
 
 @contextmanager
 def patched_everywhere(client, name, value):
     """Set a module's attribute here, and on the workers of the client if there is one."""
-    old = _swap_attribute(name, value)
+    _override(name, value)
     try:
         if client:
-            client.run(_swap_attribute, name, value)
+            client.run(_override, name, value)
         yield
     finally:
-        _swap_attribute(name, old)
+        _restore(name)
         if client:
-            client.run(_swap_attribute, name, old)
+            client.run(_restore, name)
 
 
 def worker_pids(client):

@@ -1,6 +1,7 @@
 """The estimators inside scikit-learn's and dask-ml's tools."""
 
 import pickle
+import re
 from functools import partial
 
 import dask.array as da
@@ -253,8 +254,10 @@ def test_the_bar_shows_rounds_and_a_callback_can_stop_them(name, capsys):
     callback = StopAfter(2)
     model = iterative(name, verbose=True).set_callbacks(callback).fit(X, y)
     assert len(callback.figures) == 2
-    folds = 2 if name.endswith("CV") else 0  # each moves the bar once
-    assert f"{name}: round {folds + 2}" in capsys.readouterr().err
+    # A search moves the bar for each penalty: on each of two folds, or on both at once.
+    searched = {"LassoCV": 6, "ElasticNetCV": 6, "RidgeCV": 2, "LogisticRegressionCV": 2}
+    last = re.findall(rf"{name}: round (\d+)", capsys.readouterr().err)[-1]
+    assert int(last) == searched.get(name, 0) + 2
     assert np.isfinite(response(model, X)).all()
 
 

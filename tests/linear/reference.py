@@ -42,7 +42,7 @@ def objective(model, X, y, weight=None):
             return np.sum(squares + np.asarray(getattr(model, "alpha", 0)) * (coef**2).sum(axis=1))
         return squares.sum() / (2 * weight.sum()) + model.alpha * _mix(coef, model.l1_ratio)
     if name != "LogisticRegression" or model.solver == "liblinear":
-        coef = np.column_stack([coef, intercept / model.intercept_scaling])
+        coef = np.column_stack([coef, intercept / _setting(model, "intercept_scaling")])
     if name == "LinearSVR":
         excess = np.maximum(np.abs(y - margins[:, 0]) - model.epsilon, 0)
         return _mix(coef, 0) + model.C * weight @ excess ** (1 + model.loss.startswith("squared"))
@@ -56,7 +56,13 @@ def objective(model, X, y, weight=None):
     if len(coef) == 1:
         margins, own = np.column_stack([0 * margins, margins]), np.column_stack([~own, own])
     losses = (weight * by_class) @ (logsumexp(margins, axis=1) - margins[own])
-    return losses if np.isinf(model.C) else _mix(coef, model.l1_ratio) + model.C * losses
+    C = _setting(model, "C")
+    return losses if np.isinf(C) else _mix(coef, model.l1_ratio) + C * losses
+
+
+def _setting(model, name):
+    """From scikit-learn 1.10, these default to a placeholder that means 1."""
+    return 1.0 if getattr(model, name) == "deprecated" else getattr(model, name)
 
 
 def _mix(coef, l1_ratio):
