@@ -124,6 +124,28 @@ def test_a_table_that_from_pandas_sorted_is_not_paired_with_its_unsorted_target(
     check_fit(dd.from_pandas(table[AB].reset_index(drop=True), 3), table.y)
 
 
+@pytest.mark.parametrize("check", USES)
+def test_nor_is_it_paired_with_values_that_have_no_index(check):
+    table = TABLE.sample(frac=1, random_state=0)
+    df, y = dd.from_pandas(table, 3), table.y.to_numpy()
+    for X in (df[AB], dd.from_pandas(table[AB], 3).repartition(npartitions=2)):
+        for bare in (y, y.tolist(), table.y.reset_index(drop=True), da.from_array(y, 150)):
+            with pytest.raises(ValueError, match=r"from_pandas sorted the rows.*sort=False"):
+                check(X, bare)
+    check(dd.from_pandas(table[AB], 3, sort=False), y)
+    for safe in (df.y.compute().to_numpy(), df.y.to_dask_array()):
+        check(df[AB], safe)
+
+
+def test_a_sorted_table_takes_equal_weights_and_features_that_were_computed_from_it():
+    table = TABLE.sample(frac=1, random_state=0)
+    df = dd.from_pandas(table, 3)
+    check_fit(df[AB], df.y, np.full(400, 2))
+    check_fit(df[AB].compute().to_numpy(), df.y)
+    with pytest.raises(ValueError, match="from_pandas sorted the rows of y"):
+        check_fit(table[AB].to_numpy(), df.y)
+
+
 @given(st.permutations(range(8)), st.integers(0, 8), st.integers(0, 8))
 def test_labels_show_another_order_wherever_they_are_cut(order, one_cut, other_cut):
     def labels(values, cut):

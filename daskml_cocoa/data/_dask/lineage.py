@@ -47,6 +47,14 @@ def renumbering(frame: Frame) -> Expr | None:
     return next((step for step in steps if isinstance(step, Merge | ResetIndex)), None)
 
 
+def sorted_table(frame: Frame) -> pd.DataFrame | None:
+    """The table in memory that the rows come from, if `from_pandas` had to sort it by its index."""
+    step = [*_descent(frame.expr, (Blockwise, Repartition))][-1]
+    if not isinstance(step, FromPandas) or step.frame is step.operand("frame"):
+        return None
+    return pd.DataFrame(step.frame._data)
+
+
 def has_one_order(frame: Frame) -> bool:
     """Whether the frame is sorted by keys without ties. This computes the keys."""
     step = origin(frame)
@@ -109,7 +117,7 @@ class _Together(Expr):
         return [name for step in self.operands for name in step.columns]
 
 
-def _descent(step: Expr, through: type[Expr]) -> Iterator[Expr]:
+def _descent(step: Expr, through: type[Expr] | tuple[type[Expr], ...]) -> Iterator[Expr]:
     """This step, and those that its rows came from, for as long as they are of one kind."""
     yield step
     while isinstance(step, through) and (inputs := [s for s in step.dependencies() if s.ndim]):

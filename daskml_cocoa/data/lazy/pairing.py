@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -53,6 +54,7 @@ def compute_paired(
     """Compute `keys`, and raise unless the inputs' rows pair up. To `count` gives the heights."""
     graph = HighLevelGraph.merge(*(each.graph for each in inputs if each.graph is not None))
     graph, data = shuffles.repeatable(graph), [each.data for each in inputs]
+    _check_sorting(inputs)
     doubts = _doubts(inputs)
     if not (count or doubts or _may_contradict(inputs)):
         return Paired(session.evaluate(graph, list(keys), may_spill), data, [])
@@ -97,6 +99,7 @@ def side_by_side(
     """Bands with the chunks of every input, cut where those of the first lazy one are."""
     inputs = plan(names, values)
     if not _same_rows(inputs):
+        _check_sorting(inputs)
         heights = list(map(_known_heights, inputs))
         if not all(heights) or _doubts(inputs) or _may_contradict(inputs):
             with Session(limit_blas=False) as session:
@@ -143,6 +146,44 @@ def _doubts(inputs: Sequence[Input]) -> list[int]:
     """The places of the inputs that do not come from the same shuffles as the first."""
     first = inputs[0].shuffles.keys()
     return [place for place, each in enumerate(inputs) if each.shuffles.keys() != first]
+
+
+def _check_sorting(inputs: Sequence[Input]) -> None:
+    """Refuse a frame that `from_pandas` sorted beside values that may be in its former order."""
+    frames = [each for each in inputs if each.frame is not None]
+    held = [each for each in inputs if _is_held(each) and not _has_index(each)]
+    if not (frames and held):
+        return
+    from daskml_cocoa.data._dask import lineage
+
+    if (table := lineage.sorted_table(frames[0].frame)) is None:
+        return
+    for each in held:
+        if np.shape(each.data)[:1] == (len(table),) and not _follows(each.data, table):
+            raise ValueError(
+                f"dd.from_pandas sorted the rows of {frames[0].name} by their index, and "
+                f"{each.name} has no index to show whether it is in the old order or the new. Pass "
+                f"sort=False to from_pandas to keep the old order, or make {each.name} a column of "
+                "the table first."
+            )
+
+
+def _is_held(each: Input) -> bool:
+    """Whether it is in memory, even if `da.from_array` has cut it into chunks."""
+    return each.graph is None or all(str(name).startswith("array-") for name in each.graph.layers)
+
+
+def _follows(data: Data, table: Data) -> bool:
+    """Whether these values, or their first column, are all alike or are a column of the table."""
+    if sp.issparse(getattr(data, "_meta", data)):
+        return False
+    import pandas as pd
+
+    values = pd.Series(np.asarray(data).reshape(len(table), -1)[:, 0], table.index, object)
+    return values.nunique(dropna=False) == 1 or any(
+        all(values.iloc[:n].equals(column.iloc[:n].astype(object)) for n in (10, None))
+        for _, column in table.items()
+    )
 
 
 def _has_index(each: Input) -> bool:
