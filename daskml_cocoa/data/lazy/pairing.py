@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Array, Data, Frame, Shaped
 from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.convert import unmask
 from daskml_cocoa.runtime.cluster.session import Session
@@ -26,6 +26,9 @@ from daskml_cocoa.runtime.cluster.session import Session
 from .column import REMEDY
 from .labels import Labels, counts_rows
 from .plan import Input, plan
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Paired(NamedTuple):
@@ -40,7 +43,7 @@ class _Probe:
 
     n_rows: int
     labels: Labels | None = None
-    index: Data = None
+    index: Data | None = None
     only_value: float | None = None  # if all its rows have the same
 
 
@@ -120,7 +123,7 @@ def _known_heights(each: Input) -> list[int]:
     return [] if np.isnan(each.data.shape[0]) else list(each.data.chunks[0])
 
 
-def _recut(each: Input, data: Data, heights: list[int], cuts: list[int]) -> list[list[Delayed]]:
+def _recut(each: Input, data: Shaped, heights: list[int], cuts: list[int]) -> list[list[Delayed]]:
     if each.graph is None:
         array = da.from_array(np.asarray(unmask(data)), -1, name=False)
     elif heights == cuts:
@@ -138,7 +141,7 @@ def _recut(each: Input, data: Data, heights: list[int], cuts: list[int]) -> list
     return [[chunk] for chunk in chunks.flat]
 
 
-def _values(*band: Data) -> Data:
+def _values(*band: Shaped) -> Data:
     return np.hstack([np.asarray(unmask(chunk)) for chunk in band])
 
 
@@ -205,7 +208,7 @@ def _may_contradict(inputs: Sequence[Input]) -> bool:
     return len(indexed) > 1 and not _same_rows(indexed)
 
 
-def _probe(chunk: Data, with_index: bool, with_value: bool) -> _Probe:
+def _probe(chunk: Any, with_index: bool, with_value: bool) -> _Probe:
     shape = (len(chunk),) if isinstance(chunk, Sequence) else getattr(chunk, "shape", ())
     n_rows, value = shape[0] if shape else 0, None
     if with_value and n_rows and len(shape) == 1:
@@ -253,7 +256,7 @@ def _in_order_of(first: Input, other: Input, ours: list[_Probe], theirs: list[_P
     )
 
 
-def _rows_by_label(frame: Data, chunks: Sequence[_Probe], index: Data) -> Data:
+def _rows_by_label(frame: Frame, chunks: Sequence[_Probe], index: "pd.Index") -> Array | None:
     """Where each row of a shuffled frame is in `index`, if the labels show that beyond doubt."""
     from daskml_cocoa.data._dask import lineage
 
