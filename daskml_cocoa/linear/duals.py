@@ -13,7 +13,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import Shard, ShardCalls
 
 from .certificate import Round
-from .partition.columns import Columns, UsedColumns, whole_margins
+from .partition.columns import UsedColumns, feasibility_of, whole_margins
 from .partition.rows import CentredProblem
 from .problem import Problem
 from .solver import Run, SolverState
@@ -42,7 +42,7 @@ class Duals(NamedTuple):
         rows, coef = run.rows(), UsedColumns.of(state.coefficients(run, shards))
         duals = problem.loss.dual(rows.y, whole_margins(shards, problem, coef))
         values = rows.cost * duals
-        conjugate = shards.map_reduce(block_conjugate, problem, run.shape.n_features, values)
+        conjugate = feasibility_of(run, shards, values).conjugate
         return cls(values, problem.weigh(rows, problem.loss.dual_value(rows.y, duals)) - conjugate)
 
 
@@ -73,8 +73,3 @@ def block_duals(
         duals = problem.loss.dual(rows.y, centred.margins(block, source))
     values, loss = rows.cost * duals, problem.weigh(rows, problem.loss.dual_value(rows.y, duals))
     return [values], centred.correlations(block, values), loss
-
-
-def block_conjugate(shard: Shard, problem: Problem, n_features: int, values: Array) -> Array:
-    columns = Columns(shard.block, problem, n_features)
-    return columns.problem.feasibility(columns.correlations(values)).conjugate

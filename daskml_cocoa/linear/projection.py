@@ -21,7 +21,7 @@ from .conditioning.basis import Basis, RowColumns, basis_of
 from .conditioning.expansion import Expansion, Terms
 from .kernels.quadratic import inverse_of
 from .numerics.origin import origin_of
-from .partition.columns import Columns, UsedColumns, stack, whole_margins
+from .partition.columns import Columns, UsedColumns, feasibility_of, stack, whole_margins
 from .partition.rows import CentredProblem, centre
 from .problem import Feasibility, Problem, Rows
 from .solver import Run, SolverState
@@ -75,10 +75,7 @@ class Projection:
         terms = whole.terms()
         step = _newton_step(problem, coef, terms)
         duals = _projected(whole, step)
-        feasibility = shards.map_reduce(
-            column_feasibility, problem, run.shape.n_features, rows.cost * duals,
-            combine=Feasibility.merge,
-        )  # fmt: skip
+        feasibility = feasibility_of(run, shards, rows.cost * duals)
         bound = problem.dual_objective(_dual_loss(whole, step, feasibility), feasibility)
         if origin is not None:
             coef[:, -1] += coef[:, problem.unpenalised] @ origin / problem.bias
@@ -174,10 +171,3 @@ def projected_dual_loss(
 def unpenalised_columns(shard: Shard, problem: Problem, n_features: int) -> Matrix:
     columns = Columns(shard.block, problem, n_features)
     return columns.take(columns.problem.unpenalised)
-
-
-def column_feasibility(
-    shard: Shard, problem: Problem, n_features: int, weights: Array
-) -> Feasibility:
-    columns = Columns(shard.block, problem, n_features)
-    return columns.problem.feasibility(columns.correlations(weights))

@@ -28,27 +28,8 @@ _FEWEST_ROWS, _ROWS, _ENTRIES, _LEAST_SHARE = 128, 4096, 2**19, 1 / 64
 _ROUNDING = 1e-13  # of its mean: a float64 column that varies by no more is constant
 
 
-def standard_deviations(shards: Shards, shape: Shape, columns: Array, exact: bool = False) -> Array:
-    return column_moments(shards, shape, columns, exact).deviations()
-
-
-def column_moments(
-    shards: Shards, shape: Shape, columns: Array, exact: bool = False
-) -> WeightedMoments:
-    """Of the columns with these sorted indices, under the sample weights."""
-    if not len(columns):
-        return WeightedMoments(1.0, np.empty(0), np.empty(0))
-    rows = np.clip(_ENTRIES // len(columns), _FEWEST_ROWS, _ROWS)
-    share = 1.0 if exact else max(rows / shape.n_rows, _LEAST_SHARE)
-    moments = shards.lead(column_deviations, columns, share, peek=True)
-    own, coarsest = (2 * float(np.finfo(kind).eps) for kind in (shape.dtype, shape.precision))
-    rounding = np.where(np.isin(columns, shape.widened), coarsest, max(_ROUNDING, own))
-    varying = moments.deviations() > rounding * np.abs(moments.mean)
-    return moments._replace(squares=np.where(varying, moments.squares, 0.0))
-
-
 class ColumnScales:
-    """Means and deviations, for those who ask about the same columns again and again."""
+    """Means and standard deviations, each measured once."""
 
     def __init__(self, shards: Shards, shape: Shape) -> None:
         self._shards, self._shape = shards, shape
@@ -56,11 +37,18 @@ class ColumnScales:
         self._level = np.zeros(shape.n_features, np.int8)  # unknown, from a sample, or exact
 
     def of(self, columns: Array, exact: bool = False) -> Array:
-        """A line of each, for the columns with these sorted indices."""
+        """A line of each, under the sample weights, for the columns with these sorted indices."""
         if len(new := columns[self._level[columns] <= exact]):
-            moments = column_moments(self._shards, self._shape, new, exact)
-            self._found[:, new], self._level[new] = (moments.mean, moments.deviations()), 1 + exact
+            self._found[:, new], self._level[new] = self._measure(new, exact), 1 + exact
         return self._found[:, columns]
+
+    def _measure(self, columns: Array, exact: bool) -> tuple[Array, Array]:
+        rows = min(max(_ENTRIES // len(columns), _FEWEST_ROWS), _ROWS)
+        share = 1.0 if exact else max(rows / self._shape.n_rows, _LEAST_SHARE)
+        moments = self._shards.lead(column_deviations, columns, share, peek=True)
+        rounding = max(_ROUNDING, 2 * float(np.finfo(self._shape.dtype).eps))
+        mean, deviations = moments.mean, moments.deviations()
+        return mean, np.where(deviations > rounding * np.abs(mean), deviations, 0.0)
 
 
 def column_deviations(leader: Leader, columns: Array, share: float) -> WeightedMoments:

@@ -141,6 +141,18 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
         """
 
 
+class SparseSolver(Solver[State]):
+    """It works on blocks of columns, most of which an L1 penalty keeps out of the model."""
+
+    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
+        if not (problem.kinked and problem.has_gap):
+            return "it needs an L1 penalty"
+        return None if problem.loss.smooth else "it needs a smooth loss"
+
+    def by_columns(self, problem: Problem, shape: Shape) -> bool:
+        return True
+
+
 class TaskSolver(Solver[State]):
     """Its calls go out through `client.map` and futures, so none may need a team."""
 

@@ -8,9 +8,8 @@ from scipy.special import ndtr, ndtri
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.diagnostics.inference import FAR, Estimates, WeightType, estimate
-from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
+from daskml_cocoa.linear.partition.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.scales import standard_deviations
 from daskml_cocoa.linear.solvers.newton.solver import Newton
 from daskml_cocoa.linear.trainer import Trainer
 
@@ -130,7 +129,7 @@ class WithCoefTable(LinearModel):
 def _check_estimates(found: Estimates, data: Dataset, trainer: Trainer) -> None:
     if found.runaway is not None:
         columns = np.arange(data.n_features)
-        deviations = standard_deviations(trainer.shards, trainer.shape, columns, exact=True)
+        deviations = trainer.audit.scales.of(columns, exact=True)[1]
         moves = np.abs(found.runaway[:-1]) * deviations
         moving = columns[moves >= 1e-3 * moves.max()]  # the others have settled
         raise ValueError(

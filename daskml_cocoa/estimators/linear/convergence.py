@@ -41,7 +41,8 @@ class Convergence:
     def by_default(self) -> bool:
         """Whether the user left it to the package how to solve, and for how long."""
         model = self._model
-        max_iter, tol = _default_budget(type(model))
+        kind: type = type(model)
+        max_iter, tol = _default_budget(kind)
         return model.solver == "auto" and model.max_iter in (None, max_iter) and model.tol == tol
 
     def fell_short(self, shortfall: Shortfall) -> None:

@@ -14,11 +14,9 @@ from daskml_cocoa._typing import Array, Data, Matrix, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Predictor, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
-from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Solver
-from daskml_cocoa.linear.trainer import Trainer
 
 from .base import LINEAR_CONSTRAINTS, POSITIVE, RATIO
 from .classifier import CLASS_WEIGHT, ClassWeight, LinearClassifier
@@ -167,15 +165,8 @@ class LogisticRegression(LogisticModel):
     def _setting(self) -> tuple[float, float]:
         return np.inf if self.penalty is None else self.C, self._effective_l1_ratio(self.l1_ratio)
 
-    def _solve(
-        self,
-        data: Dataset,
-        trainer: Trainer,
-        problem: Problem,
-        start: Array | None,
-        report: Reporter,
-    ) -> None:
-        super()._solve(data, trainer, problem, start, report)
+    def _fit(self, data: Dataset, *given: Data) -> None:
+        super()._fit(data, *given)
         self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
 
 

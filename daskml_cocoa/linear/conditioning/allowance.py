@@ -8,11 +8,10 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.partition.columns import targets_of
-from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.partition.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
-from daskml_cocoa.runtime import Leader, Shard, Shards
+from daskml_cocoa.runtime import Shards
 
 _EPS = np.finfo(np.float64).eps
 _NEGLIGIBLE = 0.01  # of `tol`
@@ -94,7 +93,8 @@ def dual_mass(run: Run, shards: Shards, total_weight: float) -> Array:
     """About Σ cost · |dual| for each output, or more."""
     problem = run.problem
     if np.isinf(problem.loss.smoothness):
-        return shards.lead(null_dual_mass, problem, peek=True)
+        zeros = np.zeros((problem.n_outputs, run.shape.n_features + 1))
+        return sum_over_rows(shards, _null_mass, problem, zeros)
     cost = problem.scale * total_weight
     cost *= 1 if problem.class_weight is None else problem.class_weight.max()
     # A smooth loss that is never negative is at least its slope squared over twice that bound.
@@ -102,18 +102,8 @@ def dual_mass(run: Run, shards: Shards, total_weight: float) -> Array:
     return np.sqrt(cost * squares)
 
 
-def null_dual_mass(leader: Leader, problem: Problem) -> Array:
-    if targets := targets_of(leader):
-        return _null_mass(problem, problem.rows(*targets))
-    return leader.map_reduce(block_dual_mass, problem)
-
-
-def block_dual_mass(shard: Shard, problem: Problem) -> Array:
-    return _null_mass(problem, CentredProblem(problem).rows(shard.block))
-
-
-def _null_mass(problem: Problem, rows: Rows) -> Array:
+def _null_mass(problem: Problem, rows: Rows, zeros: Array) -> Array:
     y, cost = rows
     mean = np.vecdot(cost, y) / np.maximum(cost.sum(axis=1), 1e-300)
-    margins = np.broadcast_to(problem.loss.best_constant(mean)[:, None], y.shape)
+    margins = zeros + problem.loss.best_constant(mean)[:, None]
     return np.vecdot(cost, np.abs(problem.loss.dual(y, margins)))

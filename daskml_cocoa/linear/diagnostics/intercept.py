@@ -12,10 +12,9 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives import Squared
+from daskml_cocoa.linear.partition.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.trainer import Solution, Trainer
-
-from .sums import sum_over_rows
 
 # A fit is spoilt if it forgoes this share of what the free model gains over a constant, and more
 # than `_noise` could account for.

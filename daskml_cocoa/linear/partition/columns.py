@@ -10,7 +10,7 @@ from daskml_cocoa.data import ColumnBlock
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.numerics.hessians import softmax_hessian
 from daskml_cocoa.linear.objectives import Penalty
-from daskml_cocoa.linear.problem import Problem, Rows, Targets
+from daskml_cocoa.linear.problem import Feasibility, Problem, Rows, Targets
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Leader, Shard, ShardCalls, record
 
@@ -134,6 +134,19 @@ def margins_of(shard: Shard, problem: Problem, model: UsedColumns) -> Array:
     columns = Columns(shard.block, problem, model.n_features)
     own = slice(*np.searchsorted(model.indices, [columns.span.start, columns.span.stop]))
     return combine(columns.take(model.indices[own] - columns.span.start), model.coef[:, own])
+
+
+def feasibility_of(run: Run, shards: ShardCalls, weights: Array) -> Feasibility:
+    """Of the duals that, times the rows' costs, are these `weights`."""
+    arguments = run.problem, run.shape.n_features, weights
+    return shards.map_reduce(block_feasibility, *arguments, combine=Feasibility.merge)
+
+
+def block_feasibility(
+    shard: Shard, problem: Problem, n_features: int, weights: Array
+) -> Feasibility:
+    columns = Columns(shard.block, problem, n_features)
+    return columns.problem.feasibility(columns.correlations(weights))
 
 
 def with_intercepts(problem: Problem, parts: list[Matrix], offsets: Array) -> Array:

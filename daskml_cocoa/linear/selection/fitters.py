@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.certificate import Certificate
 from daskml_cocoa.linear.conditioning.normal_equations import NormalEquations
-from daskml_cocoa.linear.diagnostics.sums import sum_over_rows
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.objectives import PenaltyFactors, Squared
 from daskml_cocoa.linear.partition.columns import UsedColumns, targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
+from daskml_cocoa.linear.partition.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.linear.solvers import gram

@@ -38,6 +38,8 @@ ALPHAS, CS = [3.0, 0.1, 300.0, 30.0], [0.3, 0.08, 3.0]
 
 
 def theirs(name, parameters, *data):
+    if name == "LogisticRegressionCV":  # our default, which scikit-learn's was until 1.10
+        parameters = {"use_legacy_attributes": True} | parameters
     with warnings.catch_warnings(action="ignore"):
         return getattr(linear_model, name)(**parameters).fit(*data)
 

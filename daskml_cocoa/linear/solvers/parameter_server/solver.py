@@ -50,8 +50,7 @@ class ParameterServerState:
         weights = self.weights / np.where(columns < 0, run.problem.bias, 1)
         coef = np.zeros((self.space.n_outputs, run.shape.n_features + 1))
         np.add.at(coef, (outputs, np.maximum(columns, -1)), weights)
-        centred = CentredProblem(run.problem, self.origin)
-        return coef if self.origin is None else centred.uncentred(coef)
+        return CentredProblem(run.problem, self.origin).uncentred(coef)
 
 
 class ParameterServer(Solver[ParameterServerState]):

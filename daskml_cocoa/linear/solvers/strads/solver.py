@@ -12,14 +12,14 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.partition.columns import Margins, duals_at
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, Solver
+from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, SparseSolver
 from daskml_cocoa.runtime import Blocks, TeamCalls
 
 from .steps import Schedule, StradsState, load_columns, receive_start, take_steps
 from .tuning import TUNING
 
 
-class Shotgun(Solver[StradsState]):
+class Shotgun(SparseSolver[StradsState]):
     """Parallel coordinate descent on uniformly drawn features (Bradley et al., ICML 2011).
 
     Correlated features overshoot when they move at once. A step that fails to lower the objective
@@ -53,14 +53,6 @@ class Shotgun(Solver[StradsState]):
     def __init__(self, batch_size: int | str = "auto", n_blocks: int | str = "auto") -> None:
         self.batch_size = batch_size
         self.n_blocks = n_blocks
-
-    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
-        if not (problem.kinked and problem.has_gap):
-            return "it needs an L1 penalty"
-        return None if problem.loss.smooth else "it needs a smooth loss"
-
-    def by_columns(self, problem: Problem, shape: Shape) -> bool:
-        return True
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         auto = self.n_blocks == "auto"

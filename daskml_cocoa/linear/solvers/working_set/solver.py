@@ -12,6 +12,7 @@ from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.partition.columns import (
     Columns,
     Margins,
+    UsedColumns,
     choose,
     duals_at,
     excesses,
@@ -20,7 +21,7 @@ from daskml_cocoa.linear.partition.columns import (
 )
 from daskml_cocoa.linear.problem import Feasibility, Problem, Rows
 from daskml_cocoa.linear.sizes import SIZES
-from daskml_cocoa.linear.solver import Run, Shape, Solver
+from daskml_cocoa.linear.solver import Run, Shape, SparseSolver
 from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, Team, TeamCalls, record
 
 from .restricted import Aim, Point, solve_restricted
@@ -75,18 +76,10 @@ class Scan(NamedTuple):
         return Scan(self.feasibility.merge(other.feasibility), self.entries + other.entries)
 
 
-class WorkingSet(Solver[WorkingSetState]):
+class WorkingSet(SparseSolver[WorkingSetState]):
     """A few rounds, however many blocks there are."""
 
     name = "working_set"
-
-    def obstacle(self, problem: Problem, shape: Shape) -> str | None:
-        if not (problem.kinked and problem.has_gap):
-            return "it needs an L1 penalty"
-        return None if problem.loss.smooth else "it needs a smooth loss"
-
-    def by_columns(self, problem: Problem, shape: Shape) -> bool:
-        return True
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         shape = Shape.of(data)
@@ -127,11 +120,10 @@ class WorkingSet(Solver[WorkingSetState]):
 
 def _step(run: Run, shards: TeamCalls, state: WorkingSetState) -> Array | None:
     """Returns `Point.duals`."""
-    coef, used = state.coef, np.flatnonzero(state.coef.any(axis=0))
+    coef, aim = state.coef, Aim(state.wanted_gap, run.tol, run.shape.nnz)
     solved = shards.together(
-        solve_working_set, run.problem, (used, coef[:, used]),
-        state.margins.offsets, Aim(state.wanted_gap, run.tol, run.shape.nnz),
-    )  # fmt: skip
+        solve_working_set, run.problem, UsedColumns.of(coef), state.margins.offsets, aim
+    )
     assert solved is not None, "the result is that of block 0's worker"
     indices, point = solved
     coef[:, indices], state.margins = point.coef, Margins(point.margins, point.offsets)
@@ -178,18 +170,14 @@ def gather_candidates(team: Team, problem: Problem) -> tuple[Rows, Array, Matrix
 
 
 def solve_working_set(
-    team: Team,
-    problem: Problem,
-    support: tuple[Array, Array],
-    offsets: Array,
-    aim: Aim,
+    team: Team, problem: Problem, model: UsedColumns, offsets: Array, aim: Aim
 ) -> tuple[Array, Point] | None:
     """On the worker of block 0: the indices of the columns set aside, and the `Point` on them."""
     if (gathered := gather_candidates(team, problem)) is None:
         return None
-    (rows, indices, columns), (used, values) = gathered, support
+    rows, indices, columns = gathered
     coef = np.zeros((problem.n_outputs, len(indices)))
-    coef[:, np.isin(indices, used)] = values[:, np.isin(used, indices)]
+    coef[:, np.isin(indices, model.indices)] = model.coef[:, np.isin(model.indices, indices)]
     return indices, solve_restricted(
         problem.take(indices), rows, columns, coef, offsets, aim, team.shards[0].rng()
     )
