@@ -8,7 +8,7 @@ from daskml_cocoa._lazy import deferred
 
 from .blas import serial_pool
 from .blocks import Blocks
-from .calls import Call
+from .calls import Call, T
 from .collectives.fold import Node
 from .collectives.team import Team
 from .leader import run_in_team
@@ -31,7 +31,7 @@ class ThreadBackend:
         built = self._map(lambda recipe: recipe.build_here(), blocks.recipes)
         self._shards = [Shard(index, seed, block) for index, block in enumerate(built)]
 
-    def run(self, call: Call) -> dict[Node, Any]:
+    def run(self, call: Call[T]) -> dict[Node, T]:
         if call.kind in ("together", "lead"):
             team = Team(self._shards, self._map, [0] * len(self._shards), self._threads)
             return {(0, 0): run_in_team(team, call)}

@@ -36,13 +36,15 @@ class Predictions(ColumnArray):
         by_row = every_row and not any(map(dask.is_dask_collection, columns))
         return self._derive(operator.getitem, (self, index), {}, by_row)
 
-    def __matmul__(self, other: Any) -> Shaped:
+    def __matmul__(self, other: Shaped) -> Shaped:
         if self.ndim == 1:
             _check_pairs([self, other])
         by_row = self.ndim == 2 and not dask.is_dask_collection(other)
         return self._derive(operator.matmul, (self, other), {}, by_row)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object
+    ) -> object:
         # Dask can neither write to NumPy's memory, nor cut it to chunks of unknown size.
         columns = [a for a in args if isinstance(a, np.ndarray) and a.ndim == self.ndim == 1]
         if _writes(kwargs) or (any(len(a) > 1 for a in columns) and np.isnan(self.size)):
@@ -52,8 +54,12 @@ class Predictions(ColumnArray):
         return self._derive(getattr(ufunc, method), args, kwargs, by_row=False)
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Sequence[type], args: Any, kwargs: Any
-    ) -> Any:
+        self,
+        function: Callable[..., object],
+        types: Sequence[type],
+        args: Any,
+        kwargs: Mapping[str, Any],
+    ) -> object:
         if _writes(kwargs):
             return _in_memory(function, args, kwargs)
         if function is np.ravel and self.ndim == 1:
@@ -73,13 +79,13 @@ class Predictions(ColumnArray):
         types = [da.Array if kind is Predictions else kind for kind in types]
         return super().__array_function__(function, types, args, kwargs)
 
-    def _elemwise(self, ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    def _elemwise(self, ufunc: np.ufunc, *args: object, **kwargs: object) -> object:
         """What dask.array's ufuncs call, such as `da.exp`."""
         return ufunc(*args, **kwargs)
 
     def _element_wise(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
+        self, function: Callable[..., object], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> object:
         frames = [each for each in args if is_lazy_frame(each)]
         if frames and function not in _ELEMENT_WISE:  # pandas would give a Series too
             return _as_series(function, frames[0], args, kwargs)
@@ -109,11 +115,11 @@ class Predictions(ColumnArray):
 
     def _derive(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., object],
         args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        kwargs: Mapping[str, object],
         by_row: bool,
-    ) -> Any:
+    ) -> da.Array:
         """Apply a function lazily. If it reads each row apart, the link to the frame is kept."""
         result = function(*map(plain, args), **{key: plain(v) for key, v in kwargs.items()})
         source = None
@@ -122,7 +128,7 @@ class Predictions(ColumnArray):
             source = Source.applying(function, *map(_as_source, args), **options)
         shuffled = any(arg.shuffled for arg in (self, *args) if isinstance(arg, Predictions))
 
-        def wrap(value: Any) -> Any:
+        def wrap(value: Any) -> object:
             rows = isinstance(value, da.Array) and value.ndim
             return Predictions.of(value, source, shuffled, self._strings) if rows else value
 
@@ -143,7 +149,7 @@ def _check_pairs(columns: Sequence[Shaped]) -> bool:
 
 
 def _as_series(
-    function: Callable[..., Any], frame: Frame, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Callable[..., object], frame: Frame, args: Sequence[Any], kwargs: Mapping[str, object]
 ) -> Frame:
     import dask.dataframe as dd
 
@@ -159,7 +165,7 @@ def _writes(kwargs: Mapping[str, object]) -> bool:
     return any(isinstance(each, np.ndarray) for each in (out if type(out) is tuple else [out]))
 
 
-def _in_memory(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
+def _in_memory(function: Callable[..., object], args: Any, kwargs: Mapping[str, object]) -> object:
     values = [np.asarray(arg) if isinstance(arg, da.Array) else arg for arg in args]
     return function(*dask.compute(*values), **kwargs)
 
@@ -180,19 +186,19 @@ def _ndim(value: Any) -> int:
     return 0 if isinstance(value, type | np.dtype) else int(np.ndim(value))
 
 
-def _call_method(name: str, values: Shaped, *args: object, **kwargs: object) -> Any:
+def _call_method(name: str, values: Shaped, *args: object, **kwargs: object) -> object:
     return getattr(values, name)(*args, **kwargs)
 
 
-def _element_wise(name: str) -> Callable[..., Any]:
-    def method(self: Predictions, *args: Any, **kwargs: Any) -> Any:
+def _element_wise(name: str) -> Callable[..., object]:
+    def method(self: Predictions, *args: object, **kwargs: object) -> object:
         return self._element_wise(partial(_call_method, name), (self, *args), kwargs)
 
     return method
 
 
-def _reduction(name: str) -> Callable[..., Any]:
-    def method(self: Predictions, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _reduction(name: str) -> Callable[..., object]:
+    def method(self: Predictions, axis: Any = None, *args: object, **kwargs: object) -> object:
         if axis is None or 0 in np.mod(axis, self.ndim).ravel():
             return _call_method(name, plain(self), axis, *args, **kwargs)
         by_row = not kwargs.keys() & {"split_every", "out"}
@@ -201,8 +207,8 @@ def _reduction(name: str) -> Callable[..., Any]:
     return method
 
 
-def _rearranging(name: str) -> Callable[..., Any]:
-    def method(self: Predictions, *args: Any, **kwargs: Any) -> Any:
+def _rearranging(name: str) -> Callable[..., object]:
+    def method(self: Predictions, *args: object, **kwargs: object) -> object:
         result = self._derive(partial(_call_method, name), (self, *args), kwargs, by_row=False)
         return self if result.name == self.name else result
 
