@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 
 from daskml_cocoa._pandas import column_arrays
 from daskml_cocoa._sklearn import Interval, RealNotInt, StrOptions, output_container, set_output
-from daskml_cocoa._typing import Array, Data
+from daskml_cocoa._typing import Array, Data, Frame, Shaped
 from daskml_cocoa.data import Schema, checks, few_rows
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
@@ -43,7 +43,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
     min_frequency : int, float or None, default=None
         A level with fewer rows than this, or a smaller share of the rows, is pooled with the other
         rare ones, and with those that `fit` never saw. None is 10 rows, or 1% if that is fewer,
-        or 2 if that would pool most of the rows whose level repeats.
+        or 2 in a table of counts, whose levels all repeat a few times.
     max_categories : int or None, default=10_000
         The most features that a column's levels may give, the pool included. The most frequent
         levels are kept.
@@ -51,7 +51,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         Leave out one level of each column, as a model with no penalty needs.
     text : str or sequence of column names or positions, default=None
         Columns of free text, which give hashed words and pairs of words. A column of mostly
-        distinct values of four words or more is read so without being named.
+        distinct values of four words or more that is not named here gives only its frequent words.
     n_text_features : int, default=262_144
         How many features each of those columns is hashed into.
 
@@ -102,7 +102,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         self.text = text
         self.n_text_features = n_text_features
 
-    def fit(self, X: Data, y: Data = None) -> Self:
+    def fit(self, X: Data, y: Data | None = None) -> Self:
         """Learn each column's encoding in one pass, on the current Dask client if there is one.
 
         Parameters
@@ -126,7 +126,7 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         self.n_features_in_, self._schema, self._encoding = width, schema, encoding
         return self
 
-    def transform(self, X: Data) -> Any:
+    def transform(self, X: Data) -> Shaped:
         """The features of X's rows, in the order of `get_feature_names_out`.
 
         Returns
@@ -217,7 +217,7 @@ def _as_polars(encode: EncodeRows, names: Array, X: Data) -> Data:
     return pl.DataFrame(dense, names.tolist(), orient="row")
 
 
-def _as_frame(encode: EncodeRows, names: Array, X: Data) -> Any:
+def _as_frame(encode: EncodeRows, names: Array, X: Any) -> Frame:
     label = partial(_labelled, encode, names)
     if not dask.is_dask_collection(X):
         return label(X)
@@ -229,7 +229,7 @@ def _as_frame(encode: EncodeRows, names: Array, X: Data) -> Any:
     return X.map_partitions(label, meta=label(np.empty((0, 0))), enforce_metadata=False)
 
 
-def _labelled(encode: EncodeRows, names: Array, chunk: Any) -> Any:
+def _labelled(encode: EncodeRows, names: Array, chunk: Shaped) -> Frame:
     import pandas as pd
 
     matrix, index = encode([chunk]), getattr(chunk, "index", None)

@@ -27,6 +27,11 @@ _MOSTLY = 0.8
 _CODED_SHARE = 0.01
 #: Beyond this share, values such as "V45.81" are no slips among amounts.
 _IDENTIFIER_SHARE = 0.05
+#: A level with this many rows is learnt well, and the encoder does not pool it.
+_MANY_ROWS = 10
+_CODE_DIGITS = 15  # at most, which a float holds
+#: Amounts come in a few units, such as K, M and B. The streets of addresses are many.
+_FEW_UNITS = 5
 
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
 _TWO_DIGIT_DAY = r"(?:0[1-9]|[12]\d|3[01])"
@@ -51,6 +56,7 @@ _GROUPED = (
 )
 _AMOUNT = rf"[-+\u2212]?(?:{_GROUPED}|\d+\.?\d*|\.\d+)"
 _MONEY = r"(?:[A-Z]{0,2}[$\xa2-\xa5\u20a0-\u20bf]|USD|EUR|GBP) ?"
+_UNIT = r"[A-Za-z\xb0\xb5][A-Za-z/.\xb2\xb3]{0,9}"
 _ENTRY = r"(?:np\.\w+\()?[-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf)\)?"
 _ENTRIES = rf"\s*{_ENTRY}(?:[,\s]+{_ENTRY})+\s*"
 # The first form that matches the whole of a value is its own.
@@ -69,8 +75,13 @@ _FORMS = {
     ),
     "duration": r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?",
     "period": (  # a month, quarter or week, or a time of day
-        rf"(?:19|20)\d\d(?:[-/](?:0[1-9]|1[0-2])|[- ]?(?:Q[1-4]|W\d\d|{_MONTH}))"
+        rf"(?:1[89]|20)\d\d(?:[-/M](?:0[1-9]|1[0-2])|[- ]?(?:Q[1-4]|W\d\d|{_MONTH}))"
+        rf"|{_ISO_DAY}/{_ISO_DAY}|(?:0[1-9]|1[0-2])/(?:19|20)\d\d"
         rf"|{_MONTH}[-, ]+(?:19|20)\d\d|\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
+    ),
+    "measure": (  # but not "12A", which is a seat or a flat
+        rf"(?:{_MONEY})?(?:{_AMOUNT}(?: {_UNIT}|[kKMBm]|[a-z]{{2,3}}|[KMGT]B|\xb0[CF]?)"
+        rf"|[-+]?\d+\.\d+{_UNIT})"
     ),
     "vector": rf"\[{_ENTRIES}\]|\({_ENTRIES}\)",
     "prose": r"\S+\s+\S+\s+\S+\s.+",
@@ -95,10 +106,11 @@ class Spelling:
 
     examples: Mapping[str, str] = field(default_factory=dict)  # a text of each form
     sample: tuple[tuple[int, str, str], ...] = ()  # the lowest hashes, with their texts and forms
+    rows: Mapping[str, int] = field(default_factory=dict)  # of each text in the sample
 
     @classmethod
-    def of(cls, texts: Sequence[str], alike: bool = False) -> "Spelling":
-        """With `alike`, the caller knows that all have one form, or are blank."""
+    def of(cls, texts: Sequence[str], rows: Sequence[int], alike: bool = False) -> "Spelling":
+        """From texts and the rows of each. With `alike`, all have one form, or are blank."""
         hashes = _hashes(texts)
         limit = np.partition(hashes, _SAMPLE)[_SAMPLE] if len(texts) > _SAMPLE else np.inf
         (chosen,) = np.nonzero(hashes <= limit)
@@ -110,13 +122,19 @@ class Spelling:
                 break
             examples.setdefault(_form(text), text)
         examples.pop("blank", None)
-        return cls(examples, tuple(sample))
+        counts = Counter[str]()
+        for at in chosen.tolist():
+            counts[texts[at]] += rows[at]
+        return cls(examples, tuple(sample), counts)
 
     @classmethod
     def merge(cls, parts: Sequence["Spelling"]) -> "Spelling":
         examples = {form: text for part in parts for form, text in part.examples.items()}
-        sample = sorted({entry for part in parts for entry in part.sample})
-        return cls(examples, tuple(sample[:_SAMPLE]))
+        sample = sorted({entry for part in parts for entry in part.sample})[:_SAMPLE]
+        rows = Counter[str]()
+        for part in parts:
+            rows.update(part.rows)
+        return cls(examples, tuple(sample), {text: rows[text] for _, text, _ in sample})
 
     @property
     def readable_as(self) -> str | None:
@@ -143,6 +161,7 @@ class Spelling:
         numerals = [_exact(text) for text, form in texts.items() if form in _NUMERALS]
         n_merged = sum(count - 1 for number, count in Counter(numerals).items() if number)
         coded = forms["padded"] >= _CODED_SHARE * len(texts)
+        coded |= not forms["amount"] and self._are_repeated_codes()
         if readable == NUMBERS:
             coded |= n_merged >= _CODED_SHARE * len(texts)
             return NUMBERS if "decimal" in self.examples and not coded else LEVELS
@@ -155,16 +174,41 @@ class Spelling:
             self._refuse(label, "dates", self._other_than({usual}), "Convert it with to_datetime")
         if share("duration") >= _MOSTLY:
             self._refuse(label, "durations", ["duration"], "Convert it with to_timedelta")
-        distinct = self._n_distinct() > n_rows / 2
-        if share("period") >= _MOSTLY and distinct:  # those that repeat serve well as levels
-            self._refuse(label, "times", ["period"], "Convert it with to_datetime or to_timedelta")
-        coded |= share("identifier") > _IDENTIFIER_SHARE
+        # Values that repeat serve well as levels. A small table needs fewer rows of each.
+        rows_each = n_rows / self._n_distinct()
+        seldom = rows_each < min(_MANY_ROWS, max(2, n_rows / 100))
+        if share("period") >= _MOSTLY and seldom:
+            remedy = "Convert it with to_datetime, to_timedelta or dt.to_timestamp"
+            self._refuse(label, "times", ["period"], remedy)
+        remedy = "Convert it to numbers, for example with str.replace and to_numeric"
+        units = {re.split(r"\d ?", text)[-1] for text, form in texts.items() if form == "measure"}
+        measured = share("measure") > _IDENTIFIER_SHARE and len(units) <= _FEW_UNITS
+        if measured and share("measure", "amount", *_NUMERALS) >= _MOSTLY and seldom and not coded:
+            self._refuse(label, "amounts with units", ["measure"], remedy)
+        coded |= share("identifier", "measure") > _IDENTIFIER_SHARE
         # Whole numbers beside any such value as "60601-1234" are identifiers themselves.
         coded |= "identifier" in self.examples and not (forms["decimal"] or forms["amount"])
         if share("amount", *_NUMERALS) >= _MOSTLY and not coded:
-            remedy = "Convert it to numbers, for example with str.replace and to_numeric"
             self._refuse(label, NUMBERS, self._other_than(_NUMERALS), remedy)
-        return PROSE if share("prose") >= 0.5 and distinct else LEVELS
+        return PROSE if share("prose") >= 0.5 and rows_each < 2 else LEVELS
+
+    def _are_repeated_codes(self) -> bool:
+        """Whether the numerals look like postcodes or diagnoses, and lose nothing as levels.
+
+        Those have one number of digits before any point, three or more. So may amounts such as
+        heights, but with fractions they have rare extremes, or else are a run of multiples.
+        """
+        rows = {text: self.rows[text] for _, text, form in self.sample if form in _NUMERALS}
+        widths = {len(text.strip().partition(".")[0]) for text in rows}
+        plain = all(text.strip().replace(".", "").isdigit() for text in rows)
+        if len(widths) != 1 or not 3 <= min(widths) <= _CODE_DIGITS or not plain:
+            return False
+        if "decimal" not in self.examples:
+            return sum(rows.values()) >= _MANY_ROWS * len(rows)
+        values = np.unique(parse_numbers(list(rows)))
+        steps = values / np.diff(values).min(initial=np.inf)
+        even = np.allclose(steps, round(steps[0]) + np.arange(len(steps)), rtol=0, atol=1e-3)
+        return min(rows.values()) >= _MANY_ROWS and len(self.sample) < _SAMPLE and not even
 
     def _n_distinct(self) -> float:
         """Beyond the sample, an estimate from how closely its hashes lie."""

@@ -181,16 +181,16 @@ def _of_levels(found: Levels) -> ColumnSummary:
         for level, count in zip(levels, rows, strict=True):
             counts[level] += count
     if isinstance(found, Text):
-        summary = _of_text(found.codes, texts_of(levels))
+        summary = _of_text(found.codes, texts_of(levels), rows)
     else:
         sizes = {np.array(found.values).itemsize} if type(levels[0]) is float else set()
         summary = ColumnSummary(frozenset({LEVELS}), float_sizes=frozenset(sizes))
     return replace(summary, n_labelled=sum(rows), kinds=frozenset({kind}), counts=counts)
 
 
-def _of_text(codes: Array, texts: list[str]) -> ColumnSummary:
+def _of_text(codes: Array, texts: list[str], rows: list[int]) -> ColumnSummary:
     dates, summary = parse_dates(texts), ColumnSummary()
-    spelling = Spelling.of(texts, alike=dates is not None)
+    spelling = Spelling.of(texts, rows, alike=dates is not None)
     if spelling.readable_as in (NUMBERS, FLAGS):
         summary = _of_numbers(np.append(parse_numbers(texts), np.nan)[codes])
     elif spelling.readable_as and dates is not None:

@@ -4,11 +4,8 @@ Older models lack the fields that have defaults, which must therefore be plain v
 """
 
 import math
-import re
-import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,6 +23,8 @@ from daskml_cocoa.data.columns.times import (
     is_zone,
 )
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
+
+from .words import hash_words
 
 #: For each row, one of a column's features and its value, where zero stores nothing. Or else the
 #: first of several features, and a sparse matrix of their values.
@@ -203,32 +202,38 @@ class Hashed(ColumnEncoding):
     """Free text, as counts of hashed words and pairs of words, scaled to unit length.
 
     With `marks`, a word goes on through combining marks, such as the vowels of Indian scripts.
+    With `kept`, there are no pairs, and only these hashes, which are sorted, have features.
     """
 
     n_features: int
     marks: bool = False
+    kept: Array | None = None
 
     def __post_init__(self) -> None:
         _require(self.n_features > 0, self)
+        if (kept := self.kept) is not None:
+            _require(kept.ndim == 1 and kept.dtype == np.int32 and len(kept), self)
+            _require((np.diff(kept, prepend=-1, append=self.n_features) > 0).all(), self)
 
     @property
     def width(self) -> int:
-        return self.n_features
+        return self.n_features if self.kept is None else len(self.kept)
 
     def names(self, column: str) -> list[str]:
-        return [f"{column}_hash_{feature}" for feature in range(self.n_features)]
+        hashes = range(self.n_features) if self.kept is None else self.kept.tolist()
+        return [f"{column}_hash_{each}" for each in hashes]
 
     def entries(self, column: Column, label: str) -> list[Entry]:
-        from sklearn.feature_extraction.text import HashingVectorizer
-
         codes, seen = distinct(column)
-        hasher = HashingVectorizer(
-            n_features=self.n_features, ngram_range=(1, 2), alternate_sign=False
-        )
-        if self.marks:
-            hasher.tokenizer, hasher.token_pattern = _words, None
         texts = [value if isinstance(value, str | bytes) else str(value) for value in seen]
-        return [(0, sp.csr_array(hasher.transform([*texts, ""]))[codes])]
+        words = hash_words([*texts, ""], self.n_features, pairs=self.kept is None, marks=self.marks)
+        if self.kept is not None:
+            # Indexing by column would take time and memory for every possible hash.
+            places = np.searchsorted(self.kept[:-1], words.indices).astype(words.indices.dtype)
+            values = words.data * (self.kept[places] == words.indices)
+            words = sp.csr_array((values, places, words.indptr), (words.shape[0], self.width))
+            words.eliminate_zeros()
+        return [(0, words[codes])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,11 +247,15 @@ class Encoding:
 
     def __post_init__(self) -> None:
         _require(self.dtype in ("float32", "float64"), self)
-        _require(not (self.dense and any(isinstance(each, Hashed) for each in self.columns)), self)
+        _require(not self.dense or may_be_dense(self.columns), self)
         widths = [column.width for column in self.columns]
         if sum(widths) > np.iinfo(np.int32).max:
             raise ValueError(f"A table may have 2**31 - 1 features at most, not {sum(widths):,}.")
         object.__setattr__(self, "starts", np.cumsum([0, *widths]).tolist())
+
+
+def may_be_dense(columns: list[ColumnEncoding]) -> bool:
+    return not any(isinstance(each, Hashed) and each.kept is None for each in columns)
 
 
 def _width(features: Array) -> int:
@@ -259,19 +268,6 @@ def _indicators(features: Array, typical: Array | None) -> list[Entry]:
         mean = np.bincount(typical[typical >= 0], minlength=1) / len(typical)
         entries.append((0, sp.csr_array([np.zeros_like(mean), mean])[averaged.astype(np.intp)]))
     return entries
-
-
-def _words(text: str) -> list[str]:
-    if text.isascii():
-        return re.findall(r"\w\w+", text)
-    return _word_with_marks().findall(unicodedata.normalize("NFC", text))
-
-
-@cache
-def _word_with_marks() -> re.Pattern[str]:
-    scripts = map(chr, range(0x20000))  # later planes hold only ideographs and tags
-    marks = "".join(each for each in scripts if unicodedata.category(each).startswith("M"))
-    return re.compile(rf"\w[\w{marks}]+")
 
 
 def _are_features(features: Array, length: int, typical: Array | None) -> bool:

@@ -27,11 +27,16 @@ from .encoding import (
     Ignored,
     OneHot,
     Standardised,
+    may_be_dense,
 )
 from .summary import TableSummary
+from .words import frequent_words
 
 #: By default a level is rare if it has fewer rows than both of these.
 _RARE_ROWS, _RARE_SHARE = 10, 0.01
+#: Identifiers recur by chance, so the variance of their numbers of rows is over half the mean, or
+#: else more than a quarter of the rows have one that never recurs. A table of counts is more even.
+_EVEN_DISPERSION, _EVEN_SINGLES = 0.4, 0.25
 #: Fewer rows than this, which may all be slips, must not set the price of every unseen level.
 _LEAST_POOL = 5
 #: An average level is spread over this many frequent ones at most, as each takes an entry.
@@ -61,10 +66,11 @@ class Rules:
 
     def learn(self, table: TableSummary) -> Encoding:
         checks.check_not_empty(table.n_rows, self.schema.n_features)
-        found = [self._column(at, column, table.n_rows) for at, column in enumerate(table.columns)]
+        found = [self._column(at, table) for at in range(len(table.columns))]
+        self._check_not_all_pooled(table, found)
         stored = sum(each.entries_per_row for each in found)
         dense = stored >= _DENSE_SHARE * sum(each.width for each in found)
-        dense &= not any(isinstance(each, Hashed) for each in found)
+        dense &= may_be_dense(found)
         sizes = {
             column.float_sizes
             for column, each in zip(table.columns, found, strict=True)
@@ -72,13 +78,32 @@ class Rules:
         }
         return Encoding(found, dense, "float32" if sizes == {frozenset({4})} else "float64")
 
-    def _column(self, index: int, column: ColumnSummary, n_rows: int) -> ColumnEncoding:
-        label = self.schema.label(index)
-        meaning = PROSE if index in self.text else column.meaning(label)
+    def _check_not_all_pooled(self, table: TableSummary, found: list[ColumnEncoding]) -> None:
+        """Levels of a row each pass for identifiers, but not if the table has nothing else."""
+        if self.min_frequency is not None or self.max_categories == 1:
+            return
+        pooled = []
+        for index, (column, each) in enumerate(zip(table.columns, found, strict=True)):
+            if isinstance(each, OneHot) and not len(each.levels):
+                pooled.append(self.schema.label(index))
+            elif each.width > 1 or isinstance(each, Hashed) or column.lowest < column.highest:
+                return
+        if pooled:
+            raise ValueError(
+                f"Every level in column {pooled[0]} of X is rare, and no other column varies, so "
+                "a model could learn nothing. Set min_frequency=1 to keep the levels, as a table "
+                "with one row for each needs. If they are amounts, use astype(float)."
+            )
+
+    def _column(self, index: int, table: TableSummary) -> ColumnEncoding:
+        if index in self.text:
+            return Hashed(self.n_text_features, marks=True)
+        column, n_rows, label = table.columns[index], table.n_rows, self.schema.label(index)
+        meaning = column.meaning(label)
         if meaning is None:
             return Ignored()
         if meaning == PROSE:
-            return Hashed(self.n_text_features, marks=True)
+            return self._repeated_words(table, index)
         if meaning in (LOCAL_DATES, INSTANTS):
             return self._dated(column, n_rows)
         if meaning in (LEVELS, FLAGS):
@@ -86,6 +111,15 @@ class Rules:
         if column.infinite:
             checks.refuse_infinity(label)
         return _standardised(column, meaning, flagged=column.moments.weight < n_rows, n_rows=n_rows)
+
+    def _repeated_words(self, table: TableSummary, index: int) -> Hashed | Ignored:
+        """Text that nobody named may be only names, so it gets no more features than levels do."""
+        if index not in table.words:  # they were only unusual spaces
+            return Ignored()
+        least = _RARE_ROWS if self.min_frequency is None else self._least_rows(table.n_rows)
+        limit = min(int(table.n_rows / least), self.max_categories or table.n_rows)
+        kept = frequent_words(table.words[index], least, table.n_rows - least, limit)
+        return Hashed(self.n_text_features, True, kept) if len(kept) else Ignored()
 
     def _dated(self, column: ColumnSummary, n_rows: int) -> Dated:
         flagged = column.moments.weight + column.n_never < n_rows
@@ -105,7 +139,7 @@ class Rules:
 
     def _one_hot(self, column: ColumnSummary, n_rows: int, label: str) -> OneHot:
         counts, kind = count_levels(column, label)
-        least = self._least_rows(n_rows, repeated=self._repeats_seldom(counts, n_rows))
+        least = self._least_rows(n_rows, repeated=self._is_tabulated(counts, column, n_rows))
         counts[None] = n_rows - column.n_labelled  # missing values compete like a level
         kept = most_frequent(counts, self.max_categories, least)
         if kept.total() < n_rows and len(kept) == self.max_categories:
@@ -127,11 +161,23 @@ class Rules:
             return min(2 if repeated else _RARE_ROWS, _RARE_SHARE * n_rows)
         return self.min_frequency * (1 if isinstance(self.min_frequency, Integral) else n_rows)
 
-    def _repeats_seldom(self, counts: Counter[Any], n_rows: int) -> bool:
-        """Whether most rows of the levels that repeat would be pooled, as in a table of counts."""
+    def _is_tabulated(self, counts: Counter[Any], column: ColumnSummary, n_rows: int) -> bool:
+        """Whether most levels are rare, but repeat by design, as in a table of counts."""
         rows = np.sort(np.fromiter(counts.values(), np.int64))[::-1][: self.max_categories]
         repeating = rows[rows > 1]
-        return bool(2 * repeating[repeating < self._least_rows(n_rows)].sum() > repeating.sum())
+        if 2 * repeating[repeating < self._least_rows(n_rows)].sum() <= repeating.sum():
+            return False
+        # `prune` has forgotten the single rows, and cannot tell them from levels past the limit.
+        n_single = column.n_labelled - int(repeating.sum())
+        if not n_single:
+            return True
+        if len(repeating) == self.max_categories:
+            return bool(repeating[0] == repeating[-1])
+        sizes = np.minimum(repeating, 2 * _RARE_ROWS)  # or one large level would hide the rest
+        if n_single > _EVEN_SINGLES * (n_single + sizes.sum()):
+            return False
+        sizes = np.append(sizes, np.ones(n_single))
+        return bool(sizes.var() <= _EVEN_DISPERSION * sizes.mean())
 
     def _features(self, counts: Array, averaged: bool) -> tuple[Array, Array | None]:
         """The feature of each level with these counts, and `typical` if the absent are averaged."""

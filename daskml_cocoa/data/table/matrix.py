@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Data, Matrix
+from daskml_cocoa._typing import Array, Matrix, Shaped, Sparse
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.columns.read import Column
 from daskml_cocoa.data.convert import columns_of
@@ -25,7 +25,7 @@ class EncodeRows:
         shape, dtype = (0, self.encoding.starts[-1]), self.encoding.dtype
         return np.empty(shape, dtype) if self.encoding.dense else sp.csr_array(shape, dtype=dtype)
 
-    def __call__(self, band: list[Data]) -> Matrix:
+    def __call__(self, band: list[Shaped]) -> Matrix:
         if not band[0].shape[0]:
             return self.empty_result()
         arrays = columns_of(band)
@@ -35,7 +35,7 @@ class EncodeRows:
     def of_columns(self, arrays: list[Column]) -> Matrix:
         encoding, n_rows = self.encoding, len(arrays[0])
         entries: list[Entry] = []
-        blocks: list[Entry] = []
+        blocks: list[tuple[Array | int, Sparse]] = []
         for index, (column, array) in enumerate(zip(encoding.columns, arrays, strict=True)):
             start = encoding.starts[index]
             for feature, values in column.entries(array, self.schema.label(index)):

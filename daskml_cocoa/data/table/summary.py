@@ -2,34 +2,42 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from daskml_cocoa._typing import Data
+import scipy.sparse as sp
+
+from daskml_cocoa._typing import Shaped
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.columns.summary import ColumnSummary
 from daskml_cocoa.data.convert import columns_of, is_frame
 from daskml_cocoa.data.schema import Schema
 
-_BYTES_PER_LEVEL = 100
+from .words import count_words
+
+_BYTES_PER_LEVEL, _BYTES_PER_ENTRY = 100, 16
 
 
 @dataclass(frozen=True)
 class TableSummary:
     n_rows: int
     columns: list[ColumnSummary]
+    words: dict[int, sp.csr_array] = field(default_factory=dict)  # by column, from `count_words`
 
     def __sizeof__(self) -> int:
         """Dask goes by this when it places tasks and spills their results."""
-        return sum(1000 + _BYTES_PER_LEVEL * len(column.counts) for column in self.columns)
+        levels = sum(1000 + _BYTES_PER_LEVEL * len(column.counts) for column in self.columns)
+        return levels + _BYTES_PER_ENTRY * sum(int(each.nnz) for each in self.words.values())
 
     def with_counts(self, counts: Sequence[Counter[Any]]) -> "TableSummary":
         pairs = zip(self.columns, counts, strict=True)
         return replace(self, columns=[replace(column, counts=new) for column, new in pairs])
 
 
-def summarise(schema: Schema, text: frozenset[int], band: list[Data]) -> TableSummary:
-    """The summary of side-by-side chunks, leaving out the columns of free text."""
+def summarise(
+    schema: Schema, text: frozenset[int], n_hashes: int, band: list[Shaped]
+) -> TableSummary:
+    """The summary of side-by-side chunks, leaving out the columns that are named as `text`."""
     if not band[0].shape[0]:
         return TableSummary(0, [ColumnSummary()] * schema.n_features)
     arrays = columns_of(band)
@@ -38,18 +46,29 @@ def summarise(schema: Schema, text: frozenset[int], band: list[Data]) -> TableSu
         ColumnSummary() if index in text else ColumnSummary.of(array)
         for index, array in enumerate(arrays)
     ]
-    return TableSummary(band[0].shape[0], found)
+    words = {
+        index: counted
+        for index, column in enumerate(found)
+        if column.is_text and (counted := count_words(column.counts, n_hashes)) is not None
+    }
+    return TableSummary(band[0].shape[0], found, words)
 
 
 def merge(*parts: TableSummary) -> TableSummary:
     by_column = zip(*(part.columns for part in parts), strict=True)
-    return TableSummary(sum(p.n_rows for p in parts), list(map(ColumnSummary.merge, by_column)))
+    columns = list(map(ColumnSummary.merge, by_column))
+    words: dict[int, sp.csr_array] = {}
+    for part in parts:
+        for index, counted in part.words.items():
+            words[index] = words[index] + counted if index in words else counted
+    return TableSummary(sum(part.n_rows for part in parts), columns, words)
 
 
 def split_levels(n_buckets: int, summary: TableSummary) -> list[TableSummary]:
-    """Copies of a summary among which its levels are dealt."""
+    """Copies of a summary among which its levels are dealt. The first has the words."""
     dealt = [column.split_counts(n_buckets) for column in summary.columns]
-    return [summary.with_counts(counts) for counts in zip(*dealt, strict=True)]
+    first, *others = [summary.with_counts(counts) for counts in zip(*dealt, strict=True)]
+    return [first, *(replace(other, words={}) for other in others)]
 
 
 def join_levels(*buckets: TableSummary) -> TableSummary:

@@ -24,7 +24,7 @@ _LEAST_GROUP = 8  # partitions whose summaries one task merges
 
 def survey(X: Data, rules: Rules) -> Encoding:
     """Summarise each partition of X where it lies, merge the summaries, and apply the rules."""
-    summarise = partial(summary.summarise, rules.schema, rules.text)
+    summarise = partial(summary.summarise, rules.schema, rules.text, rules.n_text_features)
     if not dask.is_dask_collection(X):
         return rules.learn(summarise([X]))
     name, bands = f"survey-{uuid.uuid4().hex}", bands_of(X, prune=True)

@@ -1,5 +1,6 @@
 """Text that stands for dates or amounts is read as those, or refused. Codes stay levels."""
 
+import datetime
 from decimal import Decimal
 
 import dask
@@ -10,7 +11,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
-from daskml_cocoa import GBDTRegressor, Ridge, TableEncoder, load_model, save_model
+from daskml_cocoa import (
+    GBDTRegressor,
+    LinearRegression,
+    Ridge,
+    TableEncoder,
+    load_model,
+    save_model,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -99,6 +107,14 @@ AMBIGUOUS = {
     "one zone": (with_cell(DAYS.astype(str), "2023-02-03 10:00Z"), "2023-02-03 10:00Z"),
     "durations": ((DAYS - DAYS[0]).astype(str), "0 days 00:00:00"),
     "each month once": (pd.period_range("2001-01", periods=N, freq="M").astype(str), "2001-01"),
+    "periods": (pd.period_range("2001-01", periods=N, freq="M"), "2001-01"),
+    "weeks": (pd.period_range("2001-01-01", periods=N, freq="W"), "2001-01-01/2001-01-07"),
+    "times of day": ([datetime.time(9 + step // 60, step % 60) for step in STEPS], "09:00:00"),
+    "units": ([f"{amount} kg" for amount in AMOUNTS], "0.0 kg"),
+    "suffixes": (
+        [f"{step / 10}{'KM'[step % 2]}" if step % 3 else f"{step}" for step in STEPS],
+        "0.1M",
+    ),
     "vectors": ([np.array([step, 1.5]) for step in STEPS], r"\[.*\]"),
 }
 
@@ -119,6 +135,11 @@ CODES = {
     "leading zeros": [f"{step + 80:03}.0" for step in range(40)],
     "versions": [f"{major}.{minor}" for major in (1, 2) for minor in range(1, 21)],
     "diagnoses": [f"{'V' * (step % 9 == 0)}{step + 100}.1" for step in range(40)],
+    "plain diagnoses": [f"{250 + 3 * step}.{step % 9 + 1}" for step in range(40)],
+    "one other diagnosis": [*(f"{250 + 3 * step}.{step % 9 + 1}" for step in range(39)), "V58.1"],
+    "one subcode": [f"{250 + step}.1" for step in range(40)],
+    "an unknown postcode": [*(str(60601 + step) for step in range(39)), "unknown"],
+    "pack sizes": [f"{50 * step} ml" for step in range(40)],
     "addresses": [f"10.0.{step}.1" for step in range(40)],
     "months": pd.period_range("2001-01", periods=40, freq="M").astype(str),
     "grades": ["1", "2", "K", "3"],
@@ -137,6 +158,27 @@ def test_codes_stay_levels(model, case):
     assert_allclose(model().fit(table(codes, 7), y).predict(table(codes)), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "amounts",
+    [np.random.default_rng(0).normal(170, 3, 9000).round(1), np.arange(100, 130, 0.5).repeat(20)],
+    ids=["rare extremes", "even steps"],
+)
+def test_amounts_of_one_width_that_repeat_are_no_codes(amounts):
+    assert list(TableEncoder().fit(table(amounts.astype(str), 3)).get_feature_names_out()) == ["c"]
+
+
+def test_months_with_too_few_rows_for_a_level_are_refused():
+    months = pd.period_range("1990-01", periods=400, freq="M").astype(str).repeat(3)
+    with pytest.raises(ValueError, match=r"Column 'c' .*'1990-01'"):
+        TableEncoder().fit(table(months))
+
+
+@pytest.mark.parametrize("form", ["{0}{1}", "{0} {1}ton"], ids=["seats", "streets"])
+def test_a_number_before_a_name_is_no_amount(form):
+    X = table([form.format(step, "ABCDEFK"[step % 7]) for step in STEPS]).assign(x=Y)
+    assert list(TableEncoder().fit(X).get_feature_names_out()) == ["c_infrequent", "x"]
+
+
 @both
 def test_many_codes_that_would_merge_are_found_across_partitions(model):
     codes = [f"{major}.{minor}" for minor in (1, 2, 10) for major in range(4000) for _ in "abc"]
@@ -152,6 +194,29 @@ REVIEWS = [f"order {step} was {'great' if step % 2 else 'awful'}" for step in ST
 def test_the_encoder_reads_the_words_of_free_text(n_partitions):
     model = MODELS["encoder"]().fit(table(REVIEWS, n_partitions), STEPS % 2)
     assert_array_equal(model.predict(table(["it was awful", "it was great"])) > 0.5, [0, 1])
+
+
+def test_a_column_of_names_does_no_harm():
+    rng = np.random.default_rng(0)
+    X = table([f"The {row} Great Shop of {rng.integers(99)}" for row in range(500)])
+    X["x"] = rng.normal(size=500)
+    y = X.x + rng.normal(size=500)
+    model = make_pipeline(TableEncoder(), LinearRegression()).set_output(transform="pandas")
+    expected = LinearRegression().fit(X[["x"]][:400], y[:400]).score(X[["x"]][400:], y[400:])
+    assert model.fit(X[:400], y[:400]).score(X[400:], y[400:]) > expected - 0.01
+    assert len(model[-1].coef_table(model[0].transform(X[:400]), y[:400])) < 6
+
+
+@pytest.mark.parametrize("n_partitions", [None, 20])
+def test_only_words_that_tell_many_rows_apart_have_features(n_partitions, tmp_path):
+    towns = ["New York"] * 30 + ["Leeds"] * 81 + ["Ayr"] * 9
+    X = table(
+        [f"{step + 100} High Street, {town}" for step, town in enumerate(towns)], n_partitions
+    )
+    save_model(TableEncoder().fit(X), tmp_path / "model")
+    later = table(["77 High Street, New York", "Leeds", "77 High Street, Ayr", None])
+    features = load_model(tmp_path / "model").transform(later)
+    assert_allclose(np.sort(features), [[0, 5**-0.5], [0, 1], [0, 0], [0, 0]])
 
 
 def test_the_trees_leave_free_text_out_and_say_so():

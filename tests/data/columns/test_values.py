@@ -142,6 +142,33 @@ def test_levels_that_repeat_are_never_all_pooled(n_partitions):
     assert len(TableEncoder().fit(X).get_feature_names_out()) == 601
 
 
+@pytest.mark.parametrize("n_partitions", [1, 20])
+@pytest.mark.parametrize("n_people", [600, 2000, 6000])
+def test_identifiers_that_recur_by_chance_are_pooled(n_people, n_partitions):
+    people = pd.Series(np.random.default_rng(0).integers(0, n_people, 3000))
+    X = pd.DataFrame({"e": people.map("u{}@example.org".format), "x": people})
+    names = TableEncoder().fit(dd.from_pandas(X, n_partitions)).get_feature_names_out()
+    frequent = X.e.value_counts().loc[lambda rows: rows >= 10].index
+    assert set(names) == {"x", "e_infrequent", *("e_" + frequent)}
+
+
+@pytest.mark.parametrize("n_partitions", [1, 20])
+@pytest.mark.parametrize("n_cells", [2, 8])
+def test_a_table_of_counts_may_lack_its_empty_cells(n_cells, n_partitions):
+    groups = pd.Series(np.arange(600).repeat(n_cells)).sample(frac=0.85, random_state=0)
+    encoder = TableEncoder().fit(table([f"g{group}" for group in groups], n_partitions))
+    repeated = groups.value_counts().loc[lambda rows: rows > 1].index
+    assert {f"c_g{group}" for group in repeated} <= set(encoder.get_feature_names_out())
+
+
+@pytest.mark.parametrize("n_partitions", [None, 20])
+def test_a_table_that_would_be_pooled_whole_is_refused(n_partitions):
+    X = table([f"g{row}" for row in range(150)], n_partitions).assign(year=2024)
+    with pytest.raises(ValueError, match=r"column 'c' of X is rare.*min_frequency=1"):
+        TableEncoder().fit(X)
+    assert len(TableEncoder(min_frequency=1).fit(X).get_feature_names_out()) == 151
+
+
 @pytest.mark.parametrize("model", [Ridge, GBDTRegressor])
 def test_too_many_sparse_columns_are_refused_at_once(model):
     X = sp.csr_array(([1.0, 2.0], [0, 5], [0, 1, 2]), (2, 2**31 - 1))
