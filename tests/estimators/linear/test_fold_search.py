@@ -26,11 +26,11 @@ from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.linear.trainer import Trainer
 from daskml_cocoa.runtime import drive
-from daskml_cocoa.runtime.recovery import checkpoint
 from daskml_cocoa.solvers import CoCoA
 from tests.data.several_blocks import several_blocks
 from tests.linear.reference import make_amounts, make_data
 from tests.linear.solvers.rough import rough_hessians
+from tests.thresholds import checkpoint_every_round
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
@@ -38,10 +38,16 @@ ALPHAS, CS = [3.0, 0.1, 300.0, 30.0], [0.3, 0.08, 3.0]
 
 
 def theirs(name, parameters, *data):
-    if name == "LogisticRegressionCV":  # our default, which scikit-learn's was until 1.10
-        parameters = {"use_legacy_attributes": True} | parameters
+    # Our default shapes were scikit-learn's until 1.10, which always has an axis for the ratios.
+    legacy = name == "LogisticRegressionCV" and "use_legacy_attributes" not in parameters
+    shapes = {"use_legacy_attributes": True} if legacy else {}
     with warnings.catch_warnings(action="ignore"):
-        return getattr(linear_model, name)(**parameters).fit(*data)
+        model = getattr(linear_model, name)(**parameters, **shapes).fit(*data)
+    if legacy and "l1_ratios" not in parameters and model.n_iter_.ndim == 4:
+        model.n_iter_ = model.n_iter_.squeeze(3)
+        for by_class in (model.scores_, model.coefs_paths_):
+            by_class.update({label: each.squeeze(2) for label, each in by_class.items()})
+    return model
 
 
 def assert_same(ours, expected, names, atol=1e-8):
@@ -114,7 +120,12 @@ def test_ridge_on_folds_is_scikit_learns(kind, parameters, solver):
         ("binary", {"scoring": "neg_log_loss", "l1_ratios": [0, 0.5]}, CoCoA("dual", 2)),
         ("binary", {"l1_ratios": [1.0], "use_legacy_attributes": False}, "working_set"),
         ("binary", {"l1_ratios": [0, 1.0], "fit_intercept": False}, CoCoA("primal", 2)),
-        ("binary", {"l1_ratios": [0, 0.5], "class_weight": {"a": 2}}, "quasi_newton"),
+        # From 1.10, scikit-learn weighs the test rows by class too, which leaves an AUC as it is.
+        (
+            "binary",
+            {"scoring": "roc_auc", "l1_ratios": [0, 0.5], "class_weight": {"a": 2}},
+            "quasi_newton",
+        ),
         ("classes", {"scoring": "neg_log_loss"}, "auto"),
         ("classes", {"l1_ratios": [0.5, 0], "use_legacy_attributes": False}, "auto"),
     ],
@@ -161,8 +172,7 @@ def test_reused_hessians_serve_groups_of_folds_of_any_size(layout, monkeypatch):
 
 def test_a_search_resumes_after_the_points_that_it_finished(tmp_path, monkeypatch):
     X, y, _ = make_data("binary")
-    monkeypatch.setattr(checkpoint, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_SAVE_RATIO", 0)
+    checkpoint_every_round(monkeypatch)
     expected, calls, solve = LogisticRegressionCV(Cs=CS, cv=2).fit(X, y), [], Trainer.solve
 
     def interrupted(*args):
