@@ -176,7 +176,7 @@ def _is_held(each: Input) -> bool:
     return each.graph is None or all(str(name).startswith("array-") for name in each.graph.layers)
 
 
-def _follows(data: Data, table: Data) -> bool:
+def _follows(data: Data, table: Frame) -> bool:
     """Whether these values, or their first column, are all alike or are a column of the table."""
     if sp.issparse(getattr(data, "_meta", data)):
         return False
