@@ -46,7 +46,7 @@ class ColumnScales:
         rows = min(max(_ENTRIES // len(columns), _FEWEST_ROWS), _ROWS)
         share = 1.0 if exact else max(rows / self._shape.n_rows, _LEAST_SHARE)
         moments = self._shards.lead(column_deviations, columns, share, peek=True)
-        rounding = max(_ROUNDING, 2 * float(np.finfo(self._shape.dtype).eps))
+        rounding = np.maximum(_ROUNDING, 2 * self._shape.precisions(columns))
         mean, deviations = moments.mean, moments.deviations()
         return mean, np.where(deviations > rounding * np.abs(mean), deviations, 0.0)
 

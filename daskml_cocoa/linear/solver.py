@@ -38,10 +38,14 @@ class Shape(NamedTuple):
     def of(cls, data: Dataset) -> "Shape":
         return cls(*(getattr(data, field) for field in cls._fields))
 
-    @property
-    def precision(self) -> np.dtype[np.floating]:
-        """The coarsest type to which some entries were rounded."""
-        return np.dtype(np.float32) if self.widened else self.dtype
+    def precisions(self, columns: Array | None = None) -> Array:
+        """Of those columns, or of all: the epsilon of the type to which each was rounded."""
+        eps = float(np.finfo(self.dtype).eps)
+        each = np.full(self.n_features if columns is None else len(columns), eps)
+        if self.widened:
+            single = list(self.widened) if columns is None else np.isin(columns, self.widened)
+            each[single] = np.finfo(np.float32).eps
+        return each
 
     @property
     def small(self) -> bool:

@@ -105,7 +105,7 @@ class Trainer:
     ) -> Solution:
         run = Run(problem, self.shape, self.tol, None, Certificate(), keep_duals)
         solution = drive(fit := _LinearFit(self, run, start), observer, checkpoint)
-        left = REFINING_ROUNDS if self._overrun else self.max_iter - len(fit.state.history)
+        left = max(self.max_iter - len(fit.state.history), REFINING_ROUNDS * self._overrun)
         if (shortfall := fit.review(solution, left)) and self._on_short:
             self._on_short(shortfall)
         solution = fit.result()
@@ -231,10 +231,10 @@ class _LinearFit(Algorithm[Solution]):
     def _rounds(self, singly: bool) -> Iterator[Batch[Round, SolveState]]:
         """A batch ends where a turn does, so that each solver runs on its own transport."""
         while solver := self.state.solve.position.solver(self._trainer.plan):
-            trainer, done = self._trainer, len(self.state.history)
-            if (left := trainer.max_iter - done) <= 0:
+            trainer, objectives = self._trainer, [line[1] for line in self.state.history]
+            if (left := trainer.max_iter - len(objectives)) <= 0:
                 return
-            if not (limit := trainer.audit.allowed(self._run, solver.name, done, left)):
+            if not (limit := trainer.audit.allowed(self._run, solver.name, objectives, left)):
                 return
             began = self.state.solve.position.turn
             for batch in self._batches_of(solver, limit, singly):

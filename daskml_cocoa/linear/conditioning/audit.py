@@ -12,19 +12,20 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.linear.certificate import Round
+from daskml_cocoa.linear.certificate import Round, StallDetector
 from daskml_cocoa.linear.numerics.hessians import blocks_for_products
 from daskml_cocoa.linear.scales import ColumnScales
 from daskml_cocoa.linear.solver import Run, Shape
 from daskml_cocoa.runtime import Shards
 
 from .allowance import Errors, dual_mass
-from .basis import CLEAR, RowColumns, faint_share, pivots
+from .basis import CLEAR, Basis, RowColumns, faint_share, pivots
 from .refinement import Refinement, exact_loss
 
 #: Coefficients that a refinement can factorise in seconds: with a penalty by QR, and without one.
 _MOST_PENALISED, _MOST_PLAIN = 2600, 4200
-REFINING_ROUNDS = 60  # at most: separable classes, whose loss falls e-fold in each, need 40
+#: A refinement may take so many past `max_iter`, and ends when as many have not halved its gap.
+REFINING_ROUNDS = 60
 # Newton's method needs fewer rounds than this, unless its Hessians lack some digits.
 _PATIENCE = 20
 # Noise is fitted to about 1/√rows of the residuals. A small part of that is negligible.
@@ -51,7 +52,7 @@ class Audit:
     ) -> None:
         self._data, self._shards, self._by_columns = data, shards, by_columns
         self._threads, self.scales = threads, ColumnScales(shards, Shape.of(data))
-        self._remainders: Array | None = None
+        self._basis: Basis | None = None
 
     def review(self, run: Run, coef: Array, solver: str, converged: bool, rounds: int) -> Verdict:
         """Lowers the certificate's bounds to true ones. A refinement may take so many `rounds`."""
@@ -71,7 +72,7 @@ class Audit:
             return Verdict(coef, [], converged and not problem.has_gap and not len(blamed), blamed)
         with self._row_shards() as shards:
             refinement = Refinement(run, shards, coef)
-            found = list(islice(refinement.rounds(), min(rounds, REFINING_ROUNDS)))
+            found = list(islice(_until_stalled(refinement.rounds()), rounds))
         return Verdict(refinement.coef, found, refinement.settled, refinement.basis.involved())
 
     def passes(self, run: Run, coef: Array) -> bool:
@@ -83,12 +84,14 @@ class Audit:
         certificate.dual = np.maximum(np.minimum(certificate.dual, certificate.primal) - hidden, 0)
         return certificate.relative_gap() <= (1 + _SLIGHT) * run.tol
 
-    def allowed(self, run: Run, solver: str, done: int, left: int) -> int:
+    def allowed(self, run: Run, solver: str, objectives: list[float], left: int) -> int:
         """The rounds that a solver may take before it asks again. With 0, a refinement is due."""
         if solver != "newton":  # a look at the products would cost any other many rounds
             return left
-        if done and not done % _PATIENCE and self._is_futile(run):
-            return 0
+        if (done := len(objectives)) and not done % _PATIENCE:
+            falling = objectives[-1] < objectives[-_PATIENCE] / 2  # as on separable classes
+            if not falling and self._is_futile(run):
+                return 0
         return min(left, _PATIENCE - done % _PATIENCE)
 
     def _is_futile(self, run: Run) -> bool:
@@ -96,11 +99,10 @@ class Audit:
         problem = run.problem
         if self._by_columns or not _can_refine(run):
             return False
-        if self._remainders is None:
-            basis = RowColumns(problem).basis(self._shards, run.shape, bool(problem.bias))
-            self._remainders = basis.remainders
+        if self._basis is None:
+            self._basis = RowColumns(problem).basis(self._shards, run.shape, bool(problem.bias))
         held = problem.has_gap and not len(problem.unpenalised)  # a penalty tames a faint relation
-        return bool((self._remainders > held * faint_share(run.shape.precision)).any())
+        return bool(self._basis.real.any() if held else len(self._basis.remainders))
 
     def _hidden_on_inspection(self, run: Run, coef: Array, errors: Errors) -> Array:
         """A large column, such as a timestamp, is harmless unless other large ones cancel it."""
@@ -126,16 +128,17 @@ class Audit:
 
     def _fits_noise(self, run: Run, coef: Array) -> bool:
         """Whether unpenalised columns have a faint relation, and huge coefficients along it."""
-        problem, share = run.problem, faint_share(run.shape.precision)
+        problem = run.problem
         if not (problem.has_gap and len(free := problem.unpenalised)):
             return False
-        moved = np.abs(coef[:, free]) @ np.hypot(*self.scales.of(free)) * share
+        shares = faint_share(run.shape.precisions(free))
+        moved = np.abs(coef[:, free]) @ (np.hypot(*self.scales.of(free)) * shares)
         worth = problem.total(moved * dual_mass(run, self._shards, self._data.total_weight))
         if (worth * np.sqrt(run.shape.n_rows) <= _BY_CHANCE * run.certificate.sizes()).all():
             return False
         with self._row_shards() as shards:
             basis = RowColumns(problem, free).basis(shards, run.shape, problem.free_intercept)
-        return bool((basis.remainders <= share).any())
+        return not basis.real.all()
 
     def _errors(self, run: Run, coef: Array) -> Errors:
         # An unused column with large errors would be pulled in by them, unless used ones that are
@@ -164,7 +167,7 @@ class Audit:
         with self._row_shards() as shards:
             moments = columns.moments(shards, share)
             own = moments if problem.bias else moments.about_origin()
-            faint = 2 * faint_share(run.shape.precision) * sizes / np.sqrt(least)
+            faint = 2 * faint_share(run.shape.precisions()) * sizes / np.sqrt(least)
             scales = np.maximum(spreads, faint) * np.sqrt(moments.weight)
             if len(pivots(own.scatter, scales, least)[0]) == np.count_nonzero(sizes):
                 return True
@@ -189,8 +192,7 @@ class Audit:
         if not problem.has_gap:
             # A faint relation does no harm unless the solver has followed it.
             followed = (errors.drift(problem, coef) > room).any()
-            real = (basis.remainders > faint_share(run.shape.precision)).any()
-            return chosen[basis.involved()] if real or followed else chosen[:0]
+            return chosen[basis.involved()] if basis.real.any() or followed else chosen[:0]
         if not (errors.hidden(run, coef) > _SLIGHT * room).any():
             return chosen[basis.involved()]
         spreads = errors.spreads[:-1]
@@ -203,6 +205,14 @@ class Audit:
             return
         with Shards(blocks_for_products(self._data), threads=self._threads) as shards:
             yield shards
+
+
+def _until_stalled(rounds: Iterator[Round]) -> Iterator[Round]:
+    detector = StallDetector(REFINING_ROUNDS, progress=0.5)
+    for found in rounds:
+        yield found
+        if detector.stalled(found.primal - np.nan_to_num(found.dual)):
+            return
 
 
 def _can_refine(run: Run) -> bool:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import DTypeLike
 from scipy import linalg
 
 from daskml_cocoa._typing import Array, Matrix
@@ -35,9 +34,9 @@ _SLAB_ENTRIES = 1 << 21
 _INVOLVED = 0.01  # of the largest term of a relation, for a column to be named
 
 
-def faint_share(dtype: DTypeLike) -> float:
+def faint_share(precisions: Array) -> Array:
     """Of its terms, a remainder that a few operations, or text of 15 digits, could have left."""
-    return max(1e-14, 4 * float(np.finfo(dtype).eps))
+    return np.maximum(1e-14, 4 * precisions)
 
 
 @record
@@ -45,7 +44,7 @@ class Basis:
     """Of the columns and, in a model with an intercept, the constant.
 
     A relation is a row of weights for the columns, and then a constant to add. Those that are not
-    `exact` complete the basis, and come first, the clearest foremost.
+    `exact` complete the basis, and come first, with the `real` ones foremost.
     """
 
     clear: Array  # the columns that stand for themselves
@@ -53,10 +52,34 @@ class Basis:
     relations: Array
     remainders: Array  # the norm of each that is not exact, as a share of its terms'
     norms: Array  # of the columns, about zero
+    precisions: Array  # of the columns
 
     @property
     def inexact(self) -> Array:
         return self.relations[: len(self.remainders)]
+
+    @property
+    def real(self) -> Array:
+        """Which inexact relations are more than the rounding of their own columns could make."""
+        return self.remainders > faint_share(self._relation_precisions())
+
+    @property
+    def visible(self) -> Array:
+        """Which are more than one rounding could, which moves an entry by half its last place."""
+        return self.remainders > self._relation_precisions() / 2
+
+    def _relation_precisions(self) -> Array:
+        terms = np.abs(self.inexact[:, :-1]) * self.norms
+        return terms @ self.precisions / terms.sum(axis=1)
+
+    def reordered(self, order: Array) -> "Basis":
+        """With the inexact relations in that order."""
+        every = np.append(order, np.arange(len(order), len(self.relations)))
+        relations = self.replaced[every], self.relations[every], self.remainders[order]
+        return Basis(self.clear, *relations, self.norms, self.precisions)
+
+    def clearest_first(self) -> "Basis":
+        return self.reordered(np.lexsort((-self.remainders, ~self.visible, ~self.real)))
 
     def values(self, X: Matrix) -> Array:
         """A line for each relation that is not exact."""
@@ -91,7 +114,8 @@ class Basis:
             np.vstack([self.relations, relations])[order],
             remainders[order][: np.count_nonzero(remainders)],
             norms,
-        )
+            self.precisions,
+        ).clearest_first()
 
     def involved(self) -> Array:
         """The columns that are nearly, but not exactly, collinear."""
@@ -120,10 +144,10 @@ def pivots(scatter: Array, scales: Array, least: float) -> tuple[Array, Array]:
     return chosen, np.tril(factor[:rank, :rank]) * scales[chosen, None]
 
 
-def clear_columns(moments: Moments, dtype: DTypeLike) -> tuple[Array, Array]:
+def clear_columns(moments: Moments, precisions: Array) -> tuple[Array, Array]:
     """`pivots`, of which none may be so small that the rounding of the entries could make it."""
     spreads = np.sqrt(np.maximum(np.diagonal(moments.scatter), 0))
-    faint = 2 * faint_share(dtype) * _norms(moments)
+    faint = 2 * faint_share(precisions) * _norms(moments)
     return pivots(moments.scatter, np.maximum(spreads, faint / np.sqrt(CLEAR)), CLEAR)
 
 
@@ -135,16 +159,16 @@ def find_basis(
     moments: Moments,
     products: Callable[[Array, Array], Products],
     n_rows: int,
-    dtype: DTypeLike,
+    precisions: Array,
     intercept: bool,
 ) -> Basis:
     """From the columns' moments, about zero if there is no `intercept`, and `relation_products`."""
-    (clear, factor), norms = clear_columns(moments, dtype), _norms(moments)
+    (clear, factor), norms = clear_columns(moments, precisions), _norms(moments)
     replaced = np.setdiff1d(np.flatnonzero(norms), clear)
     relations = np.zeros((len(replaced), len(norms) + 1))
     relations[range(len(replaced)), replaced] = 1
     if not len(replaced):
-        return Basis(clear, replaced, relations, np.empty(0), norms)
+        return Basis(clear, replaced, relations, np.empty(0), norms, precisions)
 
     def subtract_fit(which: Array, sums: Array, whitened: Array) -> None:
         fit = linalg.solve_triangular(factor, whitened, lower=True, trans="T").T
@@ -156,7 +180,7 @@ def find_basis(
     cross = moments.scatter[np.ix_(clear, replaced)]
     subtract_fit(live, moments.weight * moments.mean[replaced], whiten(cross))
     if len(clear) + intercept >= n_rows:  # they span every column that so few rows can have
-        return Basis(clear, replaced, relations, np.empty(0), norms)
+        return Basis(clear, replaced, relations, np.empty(0), norms, precisions)
     for _ in range(_MOST_PASSES):
         sums, cross, squares = products(moments.mean, relations[live])
         whitened, lengths = whiten(cross[:, clear].T), np.sqrt(np.diagonal(squares))
@@ -175,9 +199,9 @@ def find_basis(
         live = live[np.append(kept, unsettled)]
     else:
         raise ValueError("X is too ill-conditioned to factorise. Centre and scale its columns.")
-    clearest = np.argsort(-remainders, kind="stable")
-    order = np.append(found[clearest], np.setdiff1d(np.arange(len(replaced)), found))
-    return Basis(clear, replaced[order], relations[order], remainders[clearest], norms)
+    order = np.append(found, np.setdiff1d(np.arange(len(replaced)), found))
+    basis = Basis(clear, replaced[order], relations[order], remainders, norms, precisions)
+    return basis.clearest_first()
 
 
 def relation_products(X: Matrix, cost: Array, mean: Array, relations: Array) -> Products:
@@ -199,7 +223,8 @@ def basis_of(X: Matrix, cost: Array, intercept: bool) -> Basis:
     """For one who has all the rows."""
     moments = Moments.of(X, np.empty((0, len(cost))), cost, np.float64)
     moments = moments if intercept else moments.about_origin()
-    return find_basis(moments, partial(relation_products, X, cost), len(cost), X.dtype, intercept)
+    products, eps = partial(relation_products, X, cost), np.finfo(X.dtype).eps
+    return find_basis(moments, products, len(cost), np.full(X.shape[1], eps, float), intercept)
 
 
 class RowColumns(NamedTuple):
@@ -230,7 +255,7 @@ class RowColumns(NamedTuple):
         def products(mean: Array, relations: Array) -> Products:
             return shards.map_reduce(block_relation_products, self, mean, relations)
 
-        return find_basis(moments, products, shape.n_rows, shape.precision, intercept)
+        return find_basis(moments, products, shape.n_rows, shape.precisions(self.chosen), intercept)
 
 
 def column_moments(

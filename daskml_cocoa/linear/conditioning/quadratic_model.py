@@ -1,5 +1,6 @@
 """One objective's Newton step, from a Hessian in a well-conditioned basis."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from daskml_cocoa.linear.kernels.quadratic import factorise
 
 from .active_set import best_step
 from .basis import Basis
+from .expansion import stacked_root
+
+_LEAST_PIVOT = 1e-5  # of a factor with unit columns, for a Hessian to give its square five digits
+_RIDGE = 1e-15  # on such a factor: about its rounding error, and enough to make it invertible
 
 
 class Coordinates(NamedTuple):
@@ -73,23 +78,36 @@ class QuadraticModel:
 
     Coupled outputs take turns within each coordinate, so the leading rows and columns of the
     factor are those of a model that leaves out the last relations.
+
+    The basis suits rows of equal curvature. If a few large rows have most of it, the Hessian loses
+    what the others say, and the factor comes from `root`, which reads the rows again.
     """
 
     def __init__(
-        self, coordinates: Coordinates, hessian: Array, gradient: Array, n_outputs: int
+        self,
+        coordinates: Coordinates,
+        hessian: Array,
+        gradient: Array,
+        n_outputs: int,
+        root: Callable[[], Array],
     ) -> None:
         self._coordinates, self._n_outputs, self._width = coordinates, n_outputs, len(gradient)
         starts = np.arange(n_outputs) * (len(gradient) // n_outputs)
         self._places = (coordinates.places[:, None] + starts).ravel()
         lower, self._scale = factorise(hessian[np.ix_(self._places, self._places)])
         self._upper = np.tril(lower).T
+        # The last of coupled outputs has no pivot, as adding to all alike changes nothing.
+        pivots = np.diagonal(lower).reshape(-1, n_outputs)[:, : max(n_outputs - 1, 1)]
+        if (pivots < _LEAST_PIVOT).any():
+            ridge = np.diag(np.where(self._scale > 0, _RIDGE, 1.0))
+            self._upper = stacked_root(root() * self._scale, ridge)
         scaled = self._scale * gradient[self._places]
         self._target = linalg.solve_triangular(self._upper, scaled, trans="T")
 
-    def gain_between(self, first: int, last: int) -> float:
-        """Of the loss, from those coordinates once the ones before them are fitted."""
+    def gains(self, first: int, last: int) -> Array:
+        """Of the loss, from each of those coordinates once the ones before it are fitted."""
         part = self._target[first * self._n_outputs : last * self._n_outputs]
-        return float(part @ part / 2)
+        return (part.reshape(-1, self._n_outputs) ** 2).sum(axis=1) / 2
 
     def step(self, coef: Array, strengths: Strengths, used: int) -> Step:
         """In the first `used` coordinates. Arrays go by column, and then by output."""
@@ -101,8 +119,9 @@ class QuadraticModel:
             change = (self._coordinates.vectors[:used].T @ in_order).ravel()
             return Step(change, move, target, float(target @ target / 2), 0.0, 0.0, True)
         scale = self._scale[:size]
-        factor = self._upper[:size, :size] * np.divide(1, scale, out=0 * scale, where=scale > 0)
-        factor = factor @ np.kron(self._coordinates.columns[:used], each)
+        norms = np.divide(1, scale, out=0 * scale, where=scale > 0)
+        columns = np.kron(self._coordinates.columns[:used], each)
+        factor = self._upper[:size, :size] * norms @ columns
         roots = np.diag(np.sqrt(l2))[l2 > 0]
         free = np.roll(np.arange(len(coef)), self._n_outputs)  # the constant first, as it centres
         free, change = free[~frozen[free]], np.zeros(len(coef))
@@ -116,7 +135,7 @@ class QuadraticModel:
         fitted = factor @ change
         gain = fitted @ (target - fitted / 2) + strengths.value(coef)
         gain -= strengths.value(coef + change)
-        pull, terms = fitted @ (target - fitted), np.linalg.norm(factor, axis=0) @ np.abs(change)
+        pull, terms = fitted @ (target - fitted), norms @ np.abs(columns) @ np.abs(change)
         return Step(change, self._move(fitted), fitted, gain, pull, terms, optimal)
 
     def completed(self, step: Step, used: int) -> Array:

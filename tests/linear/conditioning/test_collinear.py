@@ -177,7 +177,11 @@ def test_a_column_that_only_rounding_varies_is_constant(model, dtype, layout):
 
 @pytest.mark.parametrize(
     ("model", "origin"),
-    [(ours.LinearRegression(), 0), (ours.Ridge(standardize=True), 1.7e9)],
+    [
+        (ours.LinearRegression(), 0),
+        (ours.LinearRegression(), 1.7e9),
+        (ours.Ridge(standardize=True), 1.7e9),
+    ],
     ids=repr,
 )
 def test_each_column_of_a_table_has_the_rounding_of_its_own_type(model, origin):
@@ -189,11 +193,73 @@ def test_each_column_of_a_table_has_the_rounding_of_its_own_type(model, origin):
     np.testing.assert_allclose(fitted.predict(rows), 0.3, atol=0.01)
 
 
-@pytest.mark.parametrize("degree", [20, 24])
+def test_a_float32_column_does_not_hide_a_weak_effect_of_a_float64_one():
+    X, y = pd.DataFrame({"when": 1.7e9 + x, "u": u.astype(np.float32)}), 0.05 * x + u + noise
+    expected = np.linalg.lstsq(np.c_[x, u, np.ones(N)], y)[0][:2]
+    np.testing.assert_allclose(ours.LinearRegression().fit(X, y).coef_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "origin"), [(np.float64, 4e14), (np.float32, 5e6)])
+def test_rounding_noise_is_not_fitted_along_with_a_faint_signal(dtype, origin):
+    net = (1 + 100 * u).astype(dtype)
+    rate = net * dtype(0.2) / net * dtype(0.7) / dtype(0.7) * net / net
+    X = np.c_[rate, (origin + x).astype(dtype)]
+    model = ours.LinearRegression().fit(X, 0.3 * x + 0.5 * noise)
+    np.testing.assert_allclose(model.coef_, [0, 0.3], atol=0.05)
+
+
+def test_standard_errors_of_powers_of_years_ask_for_centring():
+    X, y = powers(year)[:, :4], x + noise
+    with pytest.raises(ValueError, match="centre that feature"):
+        ours.LinearRegression().fit(X, y).coef_table(X, y)
+    X = powers(year - 2020)[:, :4]
+    table = ours.LinearRegression().fit(X, y).coef_table(X, y)
+    assert table.se["x0"] == pytest.approx(N**-0.5, rel=0.1)
+
+
+def populations():
+    """Rates and head counts in one table, each of which changes little from year to year."""
+    rng = np.random.default_rng(0)
+    growth = rng.normal(0.01, 0.01, (600, 1)) + rng.normal(0, 1e-4, (600, 12)).cumsum(axis=1)
+    return 10 ** rng.uniform(-2, 10, (600, 1)) * np.exp(growth.cumsum(axis=1))
+
+
+@LAYOUTS
+@pytest.mark.parametrize("blur", [0, 1], ids=["separable", "overlapping"])
+@pytest.mark.parametrize(
+    ("model", "cuts"),
+    [
+        (ours.LogisticRegression(), [3]),
+        (ours.LogisticRegression(l1_ratio=1), [3]),
+        (ours.LogisticRegression(), [1, 10]),
+        (ours.LinearSVC(), [3]),
+    ],
+    ids=repr,
+)
+def test_huge_rows_far_from_the_boundary_change_nothing(model, cuts, blur, layout):
+    X = populations()
+    y, small = np.digitize(X[:, 5] * np.exp(blur * noise[:600]), cuts), X[:, 5] < 1e4
+    expected = clone(model).set_params(tol=1e-9).fit(X[small], y[small])
+    assert expected.score(X[~small], y[~small]) == 1
+    fitted = clone(model).fit(layout(X), y)
+    assert objective(fitted) == pytest.approx(objective(expected), rel=fitted.tol)
+    assert objective(fitted) - fitted.dual_gap_ <= objective(expected) * (1 + 1e-12)
+
+
+def test_huge_rows_on_workers_change_nothing_either(client):
+    X = populations()
+    y, small = X[:, 5] * np.exp(noise[:600]) > 3, X[:, 5] < 1e4
+    fitted = ours.LinearSVC().fit(da.from_array(X, chunks=(200, -1)), y)
+    assert fitted.solver_ == "refinement"
+    expected = ours.LinearSVC().fit(X[small], y[small])
+    assert objective(fitted) == pytest.approx(objective(expected), rel=2e-4)
+
+
+@pytest.mark.parametrize("degree", [20, 24, 30])
 def test_a_polynomial_with_more_terms_than_digits_is_fitted(degree):
     at = np.linspace(0, 1, 100)
     X, curve = np.vander(at, degree + 1), np.sin(6 * at)
-    for seed in range(4):
+    for seed in range(8):
         y = curve + 0.1 * np.random.default_rng(seed).normal(size=100)
         theirs = X @ np.linalg.lstsq(X, y)[0]
         found = ours.LinearRegression().fit(X, y).predict(X)
