@@ -46,3 +46,19 @@ def test_a_hidden_circle_is_found(back, tmp_path):
     (root / "b.py").write_text(back)
     with pytest.raises(CycleError):
         check_for_circles(root)
+
+
+@pytest.mark.parametrize("library", ["dask", "distributed", "numba"])
+def test_a_library_is_imported_before_any_module_in_it(library):
+    """Or two threads that import at once can deadlock, and Python hands one a partial module."""
+    late = []
+    for path in Path(daskml_cocoa.__file__).parent.rglob("*.py"):
+        names = []
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.append(node.module)
+        if next((n for n in names if n.partition(".")[0] == library), library) != library:
+            late.append(path.name)
+    assert not late

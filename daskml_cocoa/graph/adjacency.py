@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import numpy as np
 from dask.base import is_dask_collection
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import scipy.sparse as sp
 from dask.array.dispatch import concatenate_lookup
 

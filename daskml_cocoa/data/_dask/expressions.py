@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, cached_property, wraps
 from typing import ClassVar
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection

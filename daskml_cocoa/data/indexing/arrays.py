@@ -3,6 +3,7 @@
 import uuid
 from typing import Self
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import dask.array as da
 import numpy as np
 from dask.task_spec import Alias

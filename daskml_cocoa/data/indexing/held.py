@@ -2,6 +2,7 @@
 
 import uuid
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key

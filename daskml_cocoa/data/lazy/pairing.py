@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp

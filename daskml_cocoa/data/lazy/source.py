@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from operator import call
 from typing import Self
 
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef

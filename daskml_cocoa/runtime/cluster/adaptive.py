@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import distributed  # noqa: F401  (a package before its modules: see `_lazy`)
 from distributed.deploy import Adaptive
 
 _lock = threading.Lock()

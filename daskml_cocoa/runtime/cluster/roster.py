@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable
 
 import dask
+import distributed  # noqa: F401  (a package before its modules: see `_lazy`)
 from distributed.comm import resolve_address
 from distributed.utils import ensure_ip
 
