@@ -92,8 +92,14 @@ class LogisticModel(LinearClassifier, WithCoefTable):
         free: bool | Array = self._setting()[0] == np.inf
         if self.penalty_factor is not None:
             free |= read_factors(self.penalty_factor, data.schema) == 0
-        coef -= free * coef.mean(axis=0)
-        return coef, intercept - intercept.mean()
+        coef -= free * _shared(coef)
+        return coef, intercept - _shared(intercept)
+
+
+def _shared(by_class: Array) -> Array:
+    """The mean, unless it is only rounding: taking that off would round a certified model anew."""
+    mean = by_class.mean(axis=0)
+    return mean * (np.abs(mean) > 4 * np.finfo(float).eps * np.abs(by_class).max(axis=0))
 
 
 class LogisticRegression(LogisticModel):

@@ -17,7 +17,7 @@ _SLAB_ENTRIES = 1 << 21
 
 def stacked_root(upper: Array, rows: Array) -> Array:
     """The triangular factor of the two, one above the other."""
-    return np.linalg.qr(np.vstack([upper, rows]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([upper, rows]), mode="r"))
 
 
 class Terms(NamedTuple):

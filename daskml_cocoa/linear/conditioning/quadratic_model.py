@@ -94,11 +94,16 @@ class QuadraticModel:
         self._coordinates, self._n_outputs, self._width = coordinates, n_outputs, len(gradient)
         starts = np.arange(n_outputs) * (len(gradient) // n_outputs)
         self._places = (coordinates.places[:, None] + starts).ravel()
-        lower, self._scale = factorise(hessian[np.ix_(self._places, self._places)])
+        hessian, self._mix = hessian[np.ix_(self._places, self._places)], np.eye(n_outputs)
+        if n_outputs > 1:
+            # Adding to all outputs alike changes no loss, but would change a rounded Hessian's
+            # model of it. So the others are measured from the last.
+            last = slice(n_outputs - 1, None, n_outputs)
+            hessian[last] = hessian[:, last] = 0
+            self._mix[:, -1] -= 1
+        lower, self._scale = factorise(hessian)
         self._upper = np.tril(lower).T
-        # The last of coupled outputs has no pivot, as adding to all alike changes nothing.
-        pivots = np.diagonal(lower).reshape(-1, n_outputs)[:, : max(n_outputs - 1, 1)]
-        if (pivots < _LEAST_PIVOT).any():
+        if (np.diagonal(lower) < _LEAST_PIVOT).any():
             ridge = np.diag(np.where(self._scale > 0, _RIDGE, 1.0))
             self._upper = stacked_root(root() * self._scale, ridge)
         scaled = self._scale * gradient[self._places]
@@ -111,7 +116,7 @@ class QuadraticModel:
 
     def step(self, coef: Array, strengths: Strengths, used: int) -> Step:
         """In the first `used` coordinates. Arrays go by column, and then by output."""
-        size, each = used * self._n_outputs, np.eye(self._n_outputs)
+        size = used * self._n_outputs
         target, (l1, l2, lowest, frozen) = self._target[:size], strengths
         if not (l1.any() or l2.any() or (lowest == 0).any()):
             move = self._move(target)
@@ -120,7 +125,7 @@ class QuadraticModel:
             return Step(change, move, target, float(target @ target / 2), 0.0, 0.0, True)
         scale = self._scale[:size]
         norms = np.divide(1, scale, out=0 * scale, where=scale > 0)
-        columns = np.kron(self._coordinates.columns[:used], each)
+        columns = np.kron(self._coordinates.columns[:used], self._mix)
         factor = self._upper[:size, :size] * norms @ columns
         roots = np.diag(np.sqrt(l2))[l2 > 0]
         free = np.roll(np.arange(len(coef)), self._n_outputs)  # the constant first, as it centres

@@ -4,6 +4,7 @@ from itertools import product
 
 import mpmath
 import numpy as np
+from scipy import optimize, special
 
 mp = mpmath.mp.clone()
 mp.dps = 100
@@ -23,6 +24,11 @@ def logistic(y, m):
 def poisson(y, m):
     mean = exp(m)
     return y * log(np.maximum(y, 1)) - y * m - y + mean, mean - y, mean
+
+
+def gamma(y, m):
+    ratio = y * exp(-m)
+    return ratio - log(ratio) - 1, 1 - ratio, ratio
 
 
 def squared_hinge(y, m):
@@ -72,3 +78,72 @@ class Objective:
         return min(
             map(candidate, patterns), key=lambda z: z @ (hessian @ z / 2 - pull) + self.l1 @ abs(z)
         )
+
+
+class Whitened:
+    """cost · Σ loss + l2 · w² / 2, for the losses that `Objective.optimum` cannot minimise.
+
+    Its `optimum` is the exact objective of a model that SciPy finds in orthonormal coordinates,
+    where float64 is enough. No true lower bound is above it.
+    """
+
+    def __init__(self, X, cost, l2):
+        self.X, self.cost, self.l2 = exactly(np.c_[X, np.ones(len(X))]), cost, exactly(l2)
+        squares = self.X.T @ self.X + np.diag(self.l2) / cost
+        squares = squares * (1 + mp.mpf(1e-70) * np.eye(len(l2)))
+        self.back = np.array(mp.inverse(mp.cholesky(mp.matrix(squares.tolist()))).tolist()).T
+        self.Z = (self.X @ self.back).astype(float)
+        self.ridge = ((self.back.T * self.l2) @ self.back / cost).astype(float)
+
+    def at(self, w):
+        return self.cost * self.values(self.X @ w).sum() + np.sum(self.l2 @ w**2) / 2
+
+    def of(self, model):
+        return self.at(exactly(np.c_[np.atleast_2d(model.coef_), model.intercept_].T))
+
+    def optimum(self):
+        return self.at(self.back @ exactly(self.minimiser().reshape(len(self.back), -1)))
+
+
+class Kinked(Whitened):
+    """Each row's loss is the greatest of 0 and some lines, slope · margin + height."""
+
+    def __init__(self, lines, *problem):
+        super().__init__(*problem)
+        self.lines = lines
+
+    def values(self, margins):
+        return np.max([a * margins[:, 0] + b for a, b in self.lines], axis=0).clip(0)
+
+    def minimiser(self):
+        n, p = self.Z.shape  # the unknowns are the model, and then each row's loss
+        lines = [(np.zeros(n), np.zeros(n)), *self.lines]
+        above = np.vstack([np.c_[-a[:, None] * self.Z, np.eye(n)] for a, _ in lines])
+        heights = np.concatenate([b.astype(float) for _, b in lines])
+        return optimize.minimize(
+            lambda v: v[p:].sum() + v[:p] @ self.ridge @ v[:p] / 2,
+            np.r_[np.zeros(p), np.full(n, heights.max())],
+            jac=lambda v: np.r_[self.ridge @ v[:p], np.ones(n)],
+            method="SLSQP",
+            constraints=optimize.LinearConstraint(above, heights),
+            options={"ftol": 1e-14, "maxiter": 500},
+        ).x[:p]
+
+
+class Softmax(Whitened):
+    def __init__(self, y, *problem):
+        super().__init__(*problem)
+        self.own = y[:, None] == np.unique(y)
+
+    def values(self, margins):
+        return log(exp(margins).sum(axis=1)) - margins[self.own]
+
+    def minimiser(self):
+        def value_and_slope(flat):
+            v = flat.reshape(len(self.back), -1)
+            logs, held = special.log_softmax(self.Z @ v, axis=1), self.ridge @ v
+            slope = self.Z.T @ (np.exp(logs) - self.own) + held
+            return np.vdot(v, held) / 2 - logs[self.own].sum(), slope.ravel()
+
+        start = np.zeros(len(self.back) * self.own.shape[1])
+        return optimize.minimize(value_and_slope, start, jac=True, tol=1e-10).x

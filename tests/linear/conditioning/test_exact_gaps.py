@@ -27,7 +27,9 @@ LOSSES = {
     "logistic": exact.logistic,
     "poisson": exact.poisson,
     "svc": exact.squared_hinge,
+    "gamma": exact.gamma,
 }
+KINKED = "hinge", "insensitive"
 
 
 def columns(kind, condition, rng):
@@ -43,18 +45,40 @@ def columns(kind, condition, rng):
     return np.column_stack(X), x + (t**2 - 1 if kind == "powers" else u)
 
 
+def whitened_model_and_objective(name, X, y, strength, factors):
+    factors = [max(each, 2**-10 * (name in KINKED)) for each in factors]  # a kink needs a penalty
+    problem = X, 1 / strength, np.append(factors, name in KINKED)
+    ones, own = (
+        np.ones(N),
+        {"C": 1 / strength, "penalty_factor": factors if min(factors) < 1 else None},
+    )
+    if name == "hinge":
+        lines = [(np.where(y > 0, -1.0, 1.0), ones)]
+        return ours.LinearSVC(loss="hinge", **own), y > 0, exact.Kinked(lines, *problem)
+    if name == "insensitive":
+        lines = [(side * ones, -side * exact.exactly(y) - 0.25) for side in (-1, 1)]
+        return ours.LinearSVR(epsilon=0.25, **own), y, exact.Kinked(lines, *problem)
+    y = np.digitize(y, np.quantile(y, [1 / 3, 2 / 3]))
+    return ours.LogisticRegression(**own), y, exact.Softmax(y, *problem)
+
+
 def model_and_objective(name, X, signal, strength, factors, rng):
     y = signal + rng.normal(size=N)
+    if name not in LOSSES:
+        return whitened_model_and_objective(name, X, y + 2 * rng.normal(size=N), strength, factors)
     if name in ("logistic", "svc"):
         y = 1.0 * (signal + 2 * rng.logistic(size=N) > 0)
     elif name == "poisson":
         y = 1.0 * rng.poisson(np.exp(0.4 * signal))
+    elif name == "gamma":
+        y = rng.gamma(2, np.exp(0.4 * signal))
     estimator, cost, l1, l2 = {
         "lasso": (ours.Lasso(strength), 1 / N, strength, 0),
         "net": (ours.ElasticNet(strength), 1 / N, strength / 2, strength / 2),
         "ridge": (ours.Ridge(strength), 2, 0, 2 * strength),
         "logistic": (ours.LogisticRegression(C=1 / strength), 1 / strength, 0, 1),
         "poisson": (ours.PoissonRegressor(alpha=strength), 1 / N, 0, strength),
+        "gamma": (ours.GammaRegressor(alpha=strength), 1 / N, 0, strength),
         "svc": (ours.LinearSVC(C=1 / strength), 1 / strength, 0, 1),
     }[name]
     if 0 in factors:
@@ -77,11 +101,15 @@ def check(solver, name, kind, digits, strength, factors, dtype, layout, seed):
     except ValueError as error:
         unable = solver != "auto" and "cannot fit this model" in str(error)
         beyond = digits > -np.log10(np.finfo(dtype).eps) - 3 and "is column" in str(error)
-        if unable or beyond:
+        # Columns of 1e16 that have become equal are refused here too, though not by name.
+        beyond |= name == "gamma" and digits == 16 and "Rounding error" in str(error)
+        unrefined = name in KINKED and "is column" in str(error)
+        if unable or beyond or unrefined:
             return None
         raise
     assert {each.category for each in caught} <= {ConvergenceWarning}
     reached, best = objective.of(model), objective.optimum()
+    assert name in LOSSES or best <= reached * (1 + 1e-9)  # or SciPy's is no optimum
     # 1 / N and 1 / strength are rounded, here and in the model, though not alike.
     assert reached - best <= model.dual_gap_ + 4e-16 * reached
     assert model.history_["dual"].max() <= best * (1 + 1e-15) + abs(
@@ -95,7 +123,7 @@ def check(solver, name, kind, digits, strength, factors, dtype, layout, seed):
 
 
 CASES = {
-    "name": st.sampled_from(list(LOSSES)),
+    "name": st.sampled_from(["lasso", "net", "ridge", "logistic", "poisson", "svc"]),
     "kind": st.sampled_from(["large twins", "small difference", "far from zero", "powers"]),
     "digits": st.sampled_from([8, 16, 12, 14, 10, 15, 6, 13, 9, 4, 11, 7, 0]),
     "strength": st.sampled_from([1e-3, 1.0, 1e-9, 1e-18]),
@@ -111,6 +139,24 @@ CASES = {
 @given(**CASES)
 def test_the_gap_bounds_the_true_error(solver, **case):
     check(solver, **case)
+
+
+def test_a_softmax_is_returned_as_it_was_certified():
+    assert check("auto", "softmax", "far from zero", 12, 1e-18, [1, 0, 0], float, np.asarray, 323)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["gamma", "softmax", *KINKED])
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(**{key: each for key, each in CASES.items() if key != "name"})
+def test_so_it_does_for_the_other_losses(name, **case):
+    check("auto", name, **case)
+
+
+@pytest.mark.parametrize("digits", [6, 7])
+def test_large_columns_give_a_softmax_no_curvature_along_all_classes(digits):
+    model = check("auto", "softmax", "large twins", digits, 1e-3, [1, 1, 1], float, np.asarray, 622)
+    assert model.solver_ == "refinement"
 
 
 @pytest.mark.thorough
