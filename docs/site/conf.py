@@ -30,6 +30,7 @@ html_show_copyright = False
 default_role = "literal"
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
+autosummary_imported_members = True  # as all of a package's `__all__` are
 napoleon_google_docstring = False
 napoleon_custom_sections = [("Attributes", "params_style")]  # keeps the underscore of `coef_`
 napoleon_use_param = False

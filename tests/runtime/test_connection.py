@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -121,6 +122,10 @@ def test_large_arguments_and_states_make_no_large_graph(client, megabytes, tmp_p
             assert shards.map_reduce(lambda shard: shard.state.sum()) == 2 * len(values)
 
 
+@pytest.mark.skipif(
+    sys.version_info >= (3, 15),
+    reason="there, Dask's own TLS connections break at random, even in `client.nthreads()`",
+)
 def test_fits_over_tls():
     def link(team):
         return team.allgather(type(team._link).__name__)
