@@ -124,7 +124,7 @@ def test_large_arguments_and_states_make_no_large_graph(client, megabytes, tmp_p
 
 @pytest.mark.skipif(
     sys.version_info >= (3, 15),
-    reason="there, Dask's own TLS connections break at random, even in `client.nthreads()`",
+    reason="Python's ssl module reports one socket's errors on another, which breaks Dask's own",
 )
 def test_fits_over_tls():
     def link(team):
