@@ -98,8 +98,8 @@ class LogisticModel(LinearClassifier, WithCoefTable):
 
 def _shared(by_class: Array) -> Array:
     """The mean, unless it is only rounding: taking that off would round a certified model anew."""
-    mean = by_class.mean(axis=0)
-    return mean * (np.abs(mean) > 4 * np.finfo(float).eps * np.abs(by_class).max(axis=0))
+    mean, largest = by_class.mean(axis=0), np.maximum(by_class.max(axis=0), -by_class.min(axis=0))
+    return mean * (np.abs(mean) > 4 * np.finfo(float).eps * largest)
 
 
 class LogisticRegression(LogisticModel):
