@@ -10,7 +10,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from importlib.metadata import version
 from typing import IO, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
@@ -18,6 +17,7 @@ from numpy.typing import ArrayLike
 from daskml_cocoa._files import Location, as_os_errors, locate, replacing_in, shown, spool
 from daskml_cocoa._migrations import VERSION
 from daskml_cocoa._typing import Array
+from daskml_cocoa._version import __version__
 
 from . import snapshot
 from .fingerprint import fingerprint
@@ -94,8 +94,9 @@ class Checkpoint:
                     raise ValueError(f"its format {header['format']} is newer than this release's")
                 if header["format"] > stored:  # today, that name is another fit's
                     continue
-                exact = header["format"] == VERSION and header["release"] == version("daskml-cocoa")
+                exact = header["format"] == VERSION and header["release"] == __version__
                 state = from_arrays(snapshot.read(copy, "state/")) if exact else None
+                snapshot.read(copy, "shards/")  # a wrong length in the index passes the checksums
                 resumed = Resumed(snapshot.read(copy, "model/"), state)
             self._loaded = copy
             self._own.append(name)
@@ -122,7 +123,7 @@ class Checkpoint:
         if began < self._due:
             return
         model, state = contents()
-        header: dict[str, ArrayLike] = {"format": VERSION, "release": version("daskml-cocoa")}
+        header: dict[str, ArrayLike] = {"format": VERSION, "release": __version__}
         sections = {"header": header, "model": model, "state": to_arrays(state)}
         arrays = {f"{s}/{name}": v for s, part in sections.items() for name, v in part.items()}
         try:

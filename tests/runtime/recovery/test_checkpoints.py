@@ -154,7 +154,7 @@ def test_a_flipped_byte_is_refused_by_name_unless_nothing_reads_it(step, tmp_pat
             except ValueError as error:
                 refused.append(str(error))
     assert len(refused) > len(whole) / step / 2
-    assert all(str(saved) in message and "Delete it" in message for message in refused)
+    assert not [each for each in refused if str(saved) not in each or "Delete it" not in each]
 
 
 @pytest.mark.parametrize(
