@@ -157,7 +157,10 @@ def test_data_larger_than_the_workers_pauses_none_and_what_cannot_fit_is_refused
         assert "paused" not in [event.get("status") for event in events]
 
 
-def test_blocks_outlive_their_workers_copy_of_a_chunks_handle(full):
+def test_blocks_outlive_their_workers_copy_of_a_chunks_handle(full, request):
+    full.amm.stop()  # which might drop the other copy first
+    request.addfinalizer(full.amm.start)
+
     def total(shard):
         return shard.block.X.sum()
 
@@ -165,11 +168,15 @@ def test_blocks_outlive_their_workers_copy_of_a_chunks_handle(full):
         for key, home in homes.items():
             dask_scheduler.request_remove_replicas(home, [key], stimulus_id="test")
 
-    with Dataset(X) as data, Shards(data.row_blocks()) as shards:
+    # Each block is a view of its chunk, and they are too many to stay mapped.
+    with (
+        Dataset(lazy_data(rows=6400)[0].rechunk((200, -1))) as data,
+        Shards(data.row_blocks(32)) as shards,
+    ):
         expected = shards.map(total)
         handles = [Future(key, full) for key in full.who_has() if str(key).startswith("chunk-")]
         homes = {handle.key: handle.result().address for handle in handles}
-        assert len(homes) == 8
+        assert len(homes) == 32
         full.replicate(handles)
         full.run_on_scheduler(drop_originals, homes)
         eventually(lambda: all(at not in full.who_has()[key] for key, at in homes.items()))
