@@ -48,7 +48,9 @@ def test_a_hidden_circle_is_found(back, tmp_path):
         check_for_circles(root)
 
 
-@pytest.mark.parametrize("library", ["dask", "distributed", "numba"])
+@pytest.mark.parametrize(
+    "library", ["dask", "dask.array", "dask.dataframe", "distributed", "numba"]
+)
 def test_a_library_is_imported_before_any_module_in_it(library):
     """Or two threads that import at once can deadlock, and Python hands one a partial module."""
     late = []
@@ -59,6 +61,6 @@ def test_a_library_is_imported_before_any_module_in_it(library):
                 names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 names.append(node.module)
-        if next((n for n in names if n.partition(".")[0] == library), library) != library:
+        if next((n for n in names if f"{n}.".startswith(f"{library}.")), library) != library:
             late.append(path.name)
     assert not late

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-import dask  # noqa: F401  (a package before its modules: see `_lazy`)
+import dask
+import dask.array  # noqa: F401  (a package before its modules: see `_lazy`)
 import scipy.sparse as sp
 from dask.array.dispatch import concatenate_lookup
 
