@@ -185,3 +185,17 @@ def test_dot_products_give_the_direction_of_bfgs_updates(seed, count):
     rest = descent - weights @ falls
     direction = rest + memory.step_weights(weights, rest @ falls.T) @ steps
     np.testing.assert_allclose(direction[0], inverse @ descent, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_thousands_of_classes_do_not_each_get_a_whole_hessian():
+    X, y = np.random.default_rng(0).normal(size=(2400, 256)), np.arange(2400)
+    model = LinearSVC(max_iter=2)
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert model.solver_ == "quasi_newton"
+    assert peak < 8 * 2400 * 256**2

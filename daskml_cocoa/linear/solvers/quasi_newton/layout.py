@@ -119,7 +119,8 @@ def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
 
 def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
     entries = TUNING.hessian_entries // problem.n_outputs
-    if not shape.sparse and size <= TUNING.all_head and not problem.kinked:
+    fits = size <= TUNING.all_head and problem.n_outputs * size**2 <= TUNING.all_head_entries
+    if fits and not (shape.sparse or problem.kinked):
         return size, size
     head = min(TUNING.head, size, max(int(entries**0.5) // 2, 1))
     if problem.kinked:  # the head is factorised again whenever the support changes
