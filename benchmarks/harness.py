@@ -83,6 +83,19 @@ def best_time(function, repeats=3):
     return min(times), result
 
 
+def interleaved(functions, repeats=3):
+    """Wall times of each named function, run in turns so that all meet the same noise.
+
+    Returns two dictionaries by name: an array of the times, and the last result.
+    """
+    times, results = {name: [] for name in functions}, {}
+    for _ in range(repeats):
+        for name, function in functions.items():
+            seconds, results[name] = best_time(function, repeats=1)
+            times[name].append(seconds)
+    return {name: np.array(each) for name, each in times.items()}, results
+
+
 def _status(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))

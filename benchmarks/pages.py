@@ -8,6 +8,7 @@ import math
 import re
 from numbers import Integral, Real
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).parents[1]
 
@@ -34,6 +35,12 @@ def cell(value):
     if int(power) < 1:
         return f"{value:.{1 - int(power)}f}"
     return f"{float(f'{value:.3g}') if abs(value) >= 100 else value:,.0f}"
+
+
+def ratio(theirs, ours):
+    """The median of interleaved runs' ratios, with their range."""
+    ratios = sorted(their / our for their, our in zip(theirs, ours, strict=True))
+    return f"{cell(median(ratios))} ({cell(ratios[0])} to {cell(ratios[-1])})"
 
 
 def _lines(header, rows):
