@@ -13,7 +13,7 @@ from daskml_cocoa.runtime import Blocks, Shard, Shards
 from .boosting.loading import BASE_MARGIN, row_blocks
 from .settings import Settings
 from .storage.binning import MAX_BINS
-from .storage.columns import blank_missing
+from .storage.missing import blank_missing
 from .storage.rows import holdout_draws
 
 T = TypeVar("T")

@@ -11,6 +11,7 @@ from scipy import sparse
 from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data import Dataset, RowBlock
 from daskml_cocoa.data.blocks import QUERY_IDS
+from daskml_cocoa.data.quantiles.sketch import Sketch
 from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
 from daskml_cocoa.runtime.storage.disk import DiskBlocks
 from daskml_cocoa.runtime.storage.spill import ArrayFile
@@ -20,11 +21,10 @@ from daskml_cocoa.trees.growing.split import Features
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
-from daskml_cocoa.trees.storage.columns import blank_missing
+from daskml_cocoa.trees.storage.missing import blank_missing
 from daskml_cocoa.trees.storage.partition import Hold
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
 from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
-from daskml_cocoa.trees.storage.sketch import Sketch
 from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from .ranking import with_queries

@@ -8,8 +8,8 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel, prefetch
 from daskml_cocoa._typing import Array
+from daskml_cocoa.data.quantiles.sorting import SortedColumns
 from daskml_cocoa.trees.storage.binning import Bins, threshold_between
-from daskml_cocoa.trees.storage.columns import SortedColumns
 
 from .cells import read
 from .split import (

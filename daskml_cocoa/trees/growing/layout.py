@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.data.quantiles.sketch import Sketch
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.collectives.fold import add
 from daskml_cocoa.runtime.storage.disk import prefetched
@@ -25,7 +26,6 @@ from daskml_cocoa.trees.storage.pages import Page, Routes
 from daskml_cocoa.trees.storage.partition import PageBuffers
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, Read
 from daskml_cocoa.trees.storage.rows import TrainingRows
-from daskml_cocoa.trees.storage.sketch import Sketch
 from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from . import histogram

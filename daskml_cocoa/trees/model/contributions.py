@@ -19,7 +19,7 @@ from scipy import sparse
 
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.trees.storage.columns import blank_missing
+from daskml_cocoa.trees.storage.missing import blank_missing
 
 from .forest import Forest
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array, Integer, Matrix
-from daskml_cocoa.trees.storage.columns import as_float32, blank_missing
+from daskml_cocoa.trees.storage.missing import as_float32, blank_missing
 
 from .nodes import Nodes
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel, readonly
 from daskml_cocoa._typing import Array
-
-from .sketch import VALUE, Sketch, boundary
+from daskml_cocoa.data.quantiles.sketch import VALUE, Sketch, boundary
 
 MAX_BINS = 1 << 16
 GROUP = 4  # bytes of a row that lie side by side; their histograms together fit the L1 cache

@@ -7,17 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.data.quantiles.sketch import Sketch
+from daskml_cocoa.data.quantiles.sorting import absent_value, sort_columns
 from daskml_cocoa.trees.growing import exact
 from daskml_cocoa.trees.growing.histogram import Histograms
 from daskml_cocoa.trees.growing.split import Features, Level, SplitRule
 from daskml_cocoa.trees.settings import Settings
 
 from .binning import Bins
-from .columns import absent_value, sort_columns
 from .pages import Page, Routes, absent_cells, make_pages
 from .partition import PageBuffers
 from .rows import TrainingRows
-from .sketch import Sketch
 
 T = TypeVar("T")
 

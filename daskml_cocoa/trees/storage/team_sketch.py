@@ -5,11 +5,10 @@ from itertools import chain, islice
 
 import numpy as np
 
+from daskml_cocoa.data.quantiles.sketch import Sketch
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.collectives.fold import Node, fold
 from daskml_cocoa.runtime.collectives.reduction import reduce_to_first
-
-from .sketch import Sketch
 
 _RUNS_PER_WAVE = 4  # of consecutive blocks, on the average member
 

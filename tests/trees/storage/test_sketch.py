@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from daskml_cocoa.data.quantiles.sketch import BELOW, THROUGH, VALUE, Sketch
+from daskml_cocoa.data.quantiles.sorting import sort_columns
 from daskml_cocoa.trees.storage.binning import Bins, threshold_between
-from daskml_cocoa.trees.storage.columns import sort_columns
-from daskml_cocoa.trees.storage.sketch import BELOW, THROUGH, VALUE, Sketch
 
 seeds = st.integers(0, 2**32)
 

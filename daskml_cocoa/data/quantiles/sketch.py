@@ -8,7 +8,7 @@ import numpy as np
 from daskml_cocoa._jit import kernel, prefetch, readonly
 from daskml_cocoa._typing import Array, Integer
 
-from .columns import SortedColumns
+from .sorting import SortedColumns
 
 # An entry is a value, an upper bound on the weight strictly below it, a lower bound on the weight
 # up to and including it, and a lower bound on its own weight.

@@ -28,26 +28,6 @@ class SortedColumns(NamedTuple):
     longest: int
 
 
-def blank_missing(X: Matrix, missing: float, categorical: Array) -> Matrix:
-    """`X` with NaN in place of `missing`, which does not apply to the codes of categories."""
-    if np.isnan(missing):
-        return X
-    if sparse.issparse(X):
-        data = np.where(_is_missing(X.data, missing), np.nan, X.data)
-        return type(X)((data, X.indices, X.indptr), shape=X.shape)
-    return np.where(_is_missing(X, missing) & ~categorical, np.nan, X)
-
-
-def as_float32(missing: float) -> float:
-    """What `missing` has become in a float32 column, if a wider column has widened that too."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(missing))
-
-
-def _is_missing(values: Array, missing: float) -> Array:
-    return (values == missing) | (values == as_float32(missing))
-
-
 def absent_value(missing: float) -> float:
     """What an entry that a sparse matrix does not store stands for."""
     return np.nan if missing == 0 else 0.0
