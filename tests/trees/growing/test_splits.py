@@ -12,8 +12,9 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
+from daskml_cocoa.data.quantiles import sorting
 from daskml_cocoa.trees.growing import histogram
-from daskml_cocoa.trees.storage import columns, partition
+from daskml_cocoa.trees.storage import partition
 from tests.thresholds import trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -103,7 +104,7 @@ def test_every_storage_gives_one_model(method, missing, monkeypatch):
     model |= {"subsample": 0.8, "colsample_bynode": 0.7, "monotone_constraints": {18: 1}}
     expected = GBDTClassifier(**model).fit(X, labels(y))
     monkeypatch.setattr(partition, "PAGE_ROWS", 400)
-    monkeypatch.setattr(columns, "STRIP_ENTRIES", 3000)
+    monkeypatch.setattr(sorting, "STRIP_ENTRIES", 3000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", 40_000)
     either = [trees_split_by_columns(False), trees_split_by_columns(True)]
     for layout in either if method == "hist" else [nullcontext()]:  # "exact" has only one
