@@ -20,7 +20,7 @@ from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe, inference, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
-from .grid import BLOCK_BYTES, Grid
+from .grid import BLOCK_BYTES, BLOCK_MARGINS, Grid
 from .lazy.offsets import describe_offsets
 from .schema import Schema
 
@@ -122,9 +122,15 @@ class Dataset:
         X = self._grids["X"]
         return int(np.count_nonzero(X.heights)), int(np.count_nonzero(X.widths))
 
-    def row_blocks(self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES) -> Blocks:
-        """Exactly `n_blocks`, or else the chunks, merged and split to at most `block_bytes`."""
-        spans = self._grids["X"].spans(0, n_blocks, block_bytes)
+    def row_blocks(
+        self, n_blocks: int | None = None, block_bytes: int = BLOCK_BYTES, n_outputs: int = 1
+    ) -> Blocks:
+        """Exactly `n_blocks`, or else the chunks, merged and split to at most `block_bytes`.
+
+        With several outputs, they are also short enough for a number for each row and output.
+        """
+        longest = max(BLOCK_MARGINS // n_outputs, self.n_features) * (n_outputs > 1)
+        spans = self._grids["X"].spans(0, n_blocks, block_bytes, longest)
         if self.query_starts is not None:
             spans = queries.whole_queries(spans, self.query_starts)
         return self._rows(spans, ("X", "y", "sample_weight", *self._extra))
@@ -139,9 +145,8 @@ class Dataset:
         first, *others = columns.recipes
         (rows,) = self._rows([range(self.n_rows)], ("y", "sample_weight", *self._extra)).recipes
         build = partial(build_with_targets, first.build, rows.build, len(first.pieces))
-        return replace(
-            columns, recipes=[Recipe(build, first.pieces + rows.pieces, first.span), *others]
-        )
+        first = replace(first, build=build, pieces=first.pieces + rows.pieces)
+        return replace(columns, recipes=[first, *others])
 
     def target_blocks(self) -> Blocks:
         """Row blocks with y, the weights and the further inputs, but without X."""
@@ -226,12 +231,15 @@ class Dataset:
             not self.target_shape,
             self.extra_shapes,
         )
+        # A table is converted, and sparse rows are turned into columns.
+        converted = hasattr(self._given["X"], "columns") or (self.sparse and build is build_columns)
         recipes = []
         for span in spans:
             grids = cover(span)
             shapes = tuple(tuple(map(len, bands)) for bands in grids)
             pieces = list(chain.from_iterable(chain.from_iterable(grids)))
-            recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span))
+            copies = converted or shapes[0] != (1,)
+            recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span, copies))
         return Blocks(self._session, recipes)
 
     def _load(self) -> None:

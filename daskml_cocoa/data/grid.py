@@ -13,6 +13,8 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.blocks import Cut, Piece
 
 BLOCK_BYTES = 32 << 20
+# For a block's rows and all the model's outputs: 8 MB in each of the arrays that a call makes.
+BLOCK_MARGINS = 1 << 20
 _MERGE_BELOW = 1 / 16  # of the largest block size
 _cut = lru_cache(Cut)  # regular chunks repeat a few cuts, which are slow to make
 
@@ -53,10 +55,17 @@ class Grid:
             for i, rows_of, a in down
         ]
 
-    def spans(self, axis: int, n_blocks: int | None, block_bytes: int) -> list[range]:
-        """Where blocks begin and end. This depends on sizes alone, never on the workers."""
+    def spans(
+        self, axis: int, n_blocks: int | None, block_bytes: int, longest: int = 0
+    ) -> list[range]:
+        """Where blocks begin and end. This depends on sizes alone, never on the workers.
+
+        Unless their number is given, none has more than `block_bytes`, or is above `longest`.
+        """
         lengths = self.widths if axis else self.heights
         sizes = self.nbytes.sum(axis=1 - axis)
+        if longest:
+            sizes = np.maximum(sizes, np.multiply(lengths, block_bytes / longest))
         bands = [(n, int(size)) for n, size in zip(lengths, sizes, strict=True) if n]
         if n_blocks is None:
             lengths = _resize(bands, block_bytes)

@@ -12,7 +12,7 @@ from daskml_cocoa._pickles import PicklableEstimator
 from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.runtime import Blocks, ShardCalls, TeamCalls
+from daskml_cocoa.runtime import Blocks, Footprint, ShardCalls, TeamCalls
 
 from .certificate import Certificate, Round
 from .problem import Problem, Rows, Targets
@@ -75,9 +75,22 @@ class Shape(NamedTuple):
 def many_row_blocks(problem: Problem, data: Dataset) -> Blocks:
     """Enough for a large machine, for a method that sends a model's worth in each round."""
     share = Shape.of(data).block_share(0, problem.n_outputs)
-    blocks = data.row_blocks(block_bytes=int(share * data.nbytes) + 1)
+    blocks = data.row_blocks(block_bytes=int(share * data.nbytes) + 1, n_outputs=problem.n_outputs)
     vectors = SIZES.rounds * 8 * problem.n_outputs * data.n_features * len(blocks)
     return replace(blocks, in_runs=vectors > data.nbytes)
+
+
+class Units(NamedTuple):
+    """The bytes of the arrays that footprints are counted in. Each has a line for every output."""
+
+    margins: float  # of all the rows
+    model: float
+    block: float  # the largest block's margins, or if it is of columns, its part of the model
+
+    @classmethod
+    def of(cls, problem: Problem, shape: Shape, blocks: Blocks) -> "Units":
+        lengths = shape.n_rows, shape.n_features + 1, blocks.longest
+        return cls(*(8.0 * problem.n_outputs * length for length in lengths))
 
 
 class Run(NamedTuple):
@@ -129,6 +142,28 @@ class Solver(PicklableEstimator, ABC, Generic[State]):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks()
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        """All that it holds at its peak. `benchmarks/runtime/memory.py` checks that it is true.
+
+        This is for a method that keeps a few vectors, and sends one each way in a round.
+        """
+        margins, model, block = Units.of(problem, shape, blocks)
+        if self.by_columns(problem, shape):
+            return Footprint(
+                spread=4 * model,
+                per_worker=2 * margins,
+                per_thread=3 * margins + 3 * block,
+                leader=12 * margins + 4 * model,
+                term=margins,
+            )
+        return Footprint(
+            spread=2 * margins + 2 * model / problem.n_outputs * len(blocks),
+            per_worker=2 * model,
+            per_thread=8 * block + 2 * model,
+            leader=10 * model,
+            term=model,
+        )
 
     def details(self, state: State) -> Details:
         return {}

@@ -38,7 +38,6 @@ from .solver import Details, Run, Shape, Solver, SolverState, TaskSolver
 T = TypeVar("T")
 
 _HISTORY = ("seconds", "primal", "dual", "bytes")
-_STATE_BYTES = 32  # for each row and output: targets, margins and duals
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,7 @@ class Trainer:
         blocks = (plan.cut_for or self.solver).blocks(problem, data)
         if by_columns := self.solver.by_columns(problem, self.shape):
             blocks = data.with_targets(blocks)
-        else:
-            row_bytes = _STATE_BYTES * problem.n_outputs
-            blocks = replace(blocks, state_bytes=row_bytes * data.n_rows)
+        blocks = blocks.holding(self.solver.footprint(problem, self.shape, blocks))
         self.shards = Shards(blocks, seed, threads)
         self.audit = Audit(data, self.shards, by_columns, threads)
 
@@ -236,6 +233,9 @@ class _LinearFit(Algorithm[Solution]):
                 return
             if not (limit := trainer.audit.allowed(self._run, solver.name, objectives, left)):
                 return
+            self.shards.require(
+                solver.footprint(self._run.problem, trainer.shape, self.shards.blocks)
+            )
             began = self.state.solve.position.turn
             for batch in self._batches_of(solver, limit, singly):
                 yield batch

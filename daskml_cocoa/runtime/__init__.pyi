@@ -7,6 +7,7 @@ from .driver import Algorithm as Algorithm
 from .driver import Observer as Observer
 from .driver import Report as Report
 from .driver import drive as drive
+from .footprint import Footprint as Footprint
 from .leader import Leader as Leader
 from .leader import TeamLeader as TeamLeader
 from .recovery.checkpoint import Checkpoint as Checkpoint

@@ -32,10 +32,6 @@ async def ask_scheduler(client: "Client", handler: str, **details: object) -> An
     return await getattr(client.scheduler, handler)(**details)
 
 
-def count_threads(worker: "Worker") -> int:
-    return worker.state.nthreads
-
-
 def memory_use(worker: "Worker") -> tuple[int, int | None]:
     """The process's bytes and its limit, as Dask compares them to decide on a pause."""
     return worker.monitor.get_process_memory(), worker.memory_manager.memory_limit

@@ -1,13 +1,15 @@
 """Blocks, and the recipes from which any worker can build them again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Matrix, Shaped
 
+from .footprint import Footprint
 from .storage.spill import Spillable, Spilled
 
 if TYPE_CHECKING:
@@ -67,8 +69,9 @@ class Recipe:
     build: Callable[[list[Any]], Any]
     pieces: list[Piece]
     span: range  # the rows of a row block, the columns of a column block
+    copies: bool = True  # whether the block is new memory, and not a view of a chunk
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(piece.nbytes for piece in self.pieces)
 
@@ -85,11 +88,23 @@ class Blocks:
     #: Whether it pays to move data so that each worker has consecutive blocks, whose results it can
     #: combine into a few before it sends any.
     in_runs: bool = False
-    #: The least that an algorithm will keep beside all the blocks together, in memory.
-    state_bytes: int = 0
+    footprint: Footprint = field(default_factory=Footprint)
 
     def __len__(self) -> int:
         return len(self.recipes)
+
+    def holding(self, footprint: Footprint) -> "Blocks":
+        """The same blocks, for an algorithm that holds this much beside them."""
+        return replace(self, footprint=footprint)
+
+    @cached_property
+    def length(self) -> int:
+        """Of all the spans together."""
+        return sum(map(len, self.spans))
+
+    @property
+    def longest(self) -> int:
+        return max(map(len, self.spans))
 
     @property
     def spans(self) -> list[range]:

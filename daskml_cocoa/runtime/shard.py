@@ -31,6 +31,8 @@ class Shard:
         All that must outlive a lost worker.
     leader_state : record
         Likewise, for a `Leader`. Only block 0 has one.
+    buffer_bytes : float
+        The worker's allowance for a `Footprint`'s buffers. It is the same on every worker.
     """
 
     index: int
@@ -41,6 +43,7 @@ class Shard:
     leader_state: Any = None
     round: int = 0
     spill: SpillFile | None = None
+    buffer_bytes: float = np.inf
 
     def keep(self, name: Hashable, value: object) -> None:
         """Cache a matrix that may be as large as the block's, on disk if there is no room."""

@@ -16,6 +16,7 @@ from .calls import Args, Call, TeamCalls
 from .cluster.connection import logger
 from .collectives.fold import Node
 from .constants import Constants
+from .footprint import Footprint
 from .leader import Leader, TeamLeader
 from .recovery import snapshot
 from .recovery.journal import Journal
@@ -106,6 +107,20 @@ class Shards(TeamCalls):
         ).values()
         return result
 
+    def require(self, footprint: Footprint) -> None:
+        """Make room for a later phase that holds this much, or raise MemoryError before it starts.
+
+        If the blocks must go to disk or to other workers for that, they are built again.
+        """
+        larger = self.blocks.footprint | footprint
+        if larger == self.blocks.footprint:
+            return
+        self.blocks = self.blocks.holding(larger)
+        placed = self.remote and self._backend
+        if placed and not self._surviving(lambda backend: backend.allows(self.blocks)):
+            self._keep_log_short(now=True)
+            self._dismiss()
+
     def send_once(self, *values: object) -> None:
         """Have the workers keep these arguments between calls. They must not change."""
         self._constants.add(*values)
@@ -151,14 +166,17 @@ class Shards(TeamCalls):
         if now - self._looked_for_joiners > interval:
             self._looked_for_joiners = now
             grow = self._backend is not None and self._backend.could_grow()
-        self._journal.keep_short(
-            lambda: self._surviving(lambda backend: backend.replicate()),
-            lambda file: self.save(file, {}),
-            now=grow,
-        )
+        self._keep_log_short(now=grow)
         if grow:
             logger.info("A worker has joined: spreading the blocks again.")
             self._dismiss()
+
+    def _keep_log_short(self, now: bool) -> None:
+        self._journal.keep_short(
+            lambda: self._surviving(lambda backend: backend.replicate()),
+            lambda file: self.save(file, {}),
+            now,
+        )
 
     def _surviving(self, action: Callable[[Any], T]) -> T:
         losses = suspicious = 0

@@ -57,6 +57,11 @@ class Settings:
         return _SKETCH_ENTRIES_PER_BIN * max(self.max_bin, 256)
 
     @property
+    def widest_level(self) -> int:
+        """The most nodes that are searched together."""
+        return min(2 ** min(self.max_depth or 16, 16) // 2, self.max_leaves or 1 << 16)
+
+    @property
     def resketches(self) -> bool:
         """Whether bins change from tree to tree. With constant Hessians they would not."""
         return self.tree_method == "approx" and not self.loss.constant_hessian

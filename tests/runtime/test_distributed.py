@@ -2,7 +2,7 @@
 
 import asyncio
 
-from distributed import Client, get_worker
+from distributed import Client
 
 from daskml_cocoa.runtime import _distributed as private
 from daskml_cocoa.runtime.cluster.connection import WorkerInfo
@@ -24,7 +24,7 @@ def test_a_worker_holds_a_task_until_it_is_released(client):
     def holders():
         return sum(client.run(lambda dask_worker: private.holds_task(dask_worker, "kept")).values())
 
-    future = client.submit(lambda: private.count_threads(get_worker()), key="kept")
+    future = client.submit(abs, 1, key="kept")
     assert (future.result(), holders()) == (1, 1)
     future.release()
     eventually(lambda: holders() == 0)

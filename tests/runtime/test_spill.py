@@ -31,7 +31,7 @@ SPILLING = {
 }
 NO_ROOM = """
 from daskml_cocoa.runtime.cluster import chunks, plugin
-chunks.CHUNK_SHARE = plugin.BLOCK_SHARE = 0
+chunks.has_room = plugin.has_room = lambda worker, share: False
 """
 
 
@@ -52,8 +52,8 @@ def full(full_cluster, monkeypatch):
     full_cluster.cluster.scale(2)
     eventually(lambda: len(full_cluster.nthreads()) == 2, 60)
     monkeypatch.setattr("daskml_cocoa.data.lazy.evaluation.SMALL_BYTES", 0)
-    monkeypatch.setattr("daskml_cocoa.runtime.cluster.loading.SMALL_BYTES", 0)
-    monkeypatch.setattr("daskml_cocoa.runtime.cluster.loading.LOAD_SHARE", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.account.SMALL_BYTES", 0)
+    monkeypatch.setattr("daskml_cocoa.runtime.cluster.account.WAVE_SHARE", 0)
     return full_cluster
 
 
@@ -149,7 +149,7 @@ def test_data_larger_than_the_workers_pauses_none_and_what_cannot_fit_is_refused
         pids = worker_pids(client)
         model = Ridge(solver=CoCoA(n_blocks=40), max_iter=3).fit(big, big[:, 0])
         assert model.coef_.argmax() == 0
-        with pytest.raises(MemoryError, match=r"needs a memory limit of at least 1\.09 GiB"):
+        with pytest.raises(MemoryError, match=r"memory_limit of at least 2,3\d0 MB"):
             Ridge(solver=CoCoA(n_blocks=1)).fit(big, big[:, 0])
         (address,) = pids
         events = [event for _, event in client.get_events(address)]

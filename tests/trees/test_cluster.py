@@ -90,9 +90,7 @@ def test_the_model_is_identical_on_other_clusters(expected, n_workers, threads):
 def test_workers_with_no_room_keep_the_rows_on_disk_and_recover_from_there(expected, monkeypatch):
     monkeypatch.setattr(loop, "_TASK_SECONDS", 0)
     snapshot_often(monkeypatch)
-    with start_cluster(
-        2, preload=[f"import {loading.__name__} as m; m._MEMORY_SHARE = 0"]
-    ) as client:
+    with start_cluster(2, preload=[f"import {loading.__name__} as m; m._is_full = bool"]) as client:
 
         def kill_one(number):
             if number == 2:

@@ -36,9 +36,14 @@ def too_wide(unknowns: int, matrices: int = 1) -> str | None:
     )
 
 
-def blocks_for_products(data: Dataset) -> Blocks:
+def blocks_for_products(data: Dataset, n_outputs: int = 1) -> Blocks:
     """Row blocks that are eight times their products, which must all meet in a reduce."""
-    return data.row_blocks(block_bytes=max(BLOCK_BYTES, 8 * 8 * data.n_features**2))
+    return data.row_blocks(None, max(BLOCK_BYTES, 8 * 8 * data.n_features**2), n_outputs)
+
+
+def products_bytes(side: int, blocks: Blocks) -> float:
+    """The temporaries of one block's `outer_products`: a batch of rows, its products, and a sum."""
+    return 8.0 * side * (min(max(2 * side, 1024), blocks.longest) + 2 * side)
 
 
 def product_type(shape: Shape, share: float = 1.0) -> DTypeLike:

@@ -9,12 +9,17 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.conditioning.normal_equations import NormalEquations
-from daskml_cocoa.linear.numerics.hessians import blocks_for_products, product_type, too_wide
+from daskml_cocoa.linear.numerics.hessians import (
+    blocks_for_products,
+    product_type,
+    products_bytes,
+    too_wide,
+)
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
+from daskml_cocoa.linear.solver import Run, Shape, Solver, Units
+from daskml_cocoa.runtime import Blocks, Footprint, Shard, ShardCalls, record
 
 
 def first_type(problem: Problem, shape: Shape, tol: float) -> DTypeLike:
@@ -43,6 +48,15 @@ class Gram(Solver[GramState]):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return blocks_for_products(data)
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        side = shape.n_features + problem.n_outputs + 1
+        return Footprint(
+            per_thread=products_bytes(side, blocks) + 6 * Units.of(problem, shape, blocks).block,
+            leader=8 * side**2,  # it factorises in the room of the temporaries
+            term=8 * side**2,
+            remedy='solver="quasi_newton", which needs no products of the features',
+        )
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> GramState:
         return GramState(coef, np.dtype(first_type(run.problem, run.shape, run.tol)).name)

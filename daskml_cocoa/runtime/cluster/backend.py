@@ -49,7 +49,8 @@ class ClusterBackend:
         self._homes, self._addresses = loader.homes, list(loader.members)
         self._waves = list(loader.waves)
         self._teams = [tuple(indices) for indices in loader.members.values()]
-        self._groups = [split_evenly(own, loader.workers[at]) for at, own in loader.members.items()]
+        self._rooms = rooms = loader.account.rooms
+        self._groups = [split_evenly(own, rooms[at].threads) for at, own in loader.members.items()]
         groups = chain.from_iterable(self._groups)
         self._n_partials = sum(count_partials(group, len(self._homes)) for group in groups)
         self._session.ask_for_workers(len(blocks), max(loader.workers.values()))
@@ -95,7 +96,9 @@ class ClusterBackend:
         self._step += 1
 
     def replicate(self) -> list[list[Future]] | None:
-        """Each shard's saved state, on its worker and on a peer. None if there is no peer."""
+        """Each shard's saved state, on its worker and on a peer. None if no peer has room."""
+        if not self._loader.account.has_room_for_snapshots:
+            return None
         if (size := len(self._addresses)) == 1 or self._step == 0:
             return None
         graph = PinnedGraph(self._addresses)
@@ -131,6 +134,9 @@ class ClusterBackend:
         if len(self._addresses) == len(self._homes):
             return False
         return not self._session.workers().keys() <= self._loader.workers.keys()
+
+    def allows(self, blocks: Blocks) -> bool:
+        return self._loader.allows(blocks)
 
     def close(self) -> None:
         release(self._anchors.values())
@@ -253,9 +259,9 @@ class ClusterBackend:
         return [[loads[index] for index in group] if loads else [] for group in groups]
 
     def _spec(self, group: Group) -> TaskSpec:
-        key = self._anchors[self._homes[group[0]]].key
-        place = self._session.id, self._run_id, key
-        return TaskSpec(*place, self._step, group, len(self._homes), self._seed)
+        home = self._homes[group[0]]
+        place = self._session.id, self._run_id, self._anchors[home].key
+        return TaskSpec(*place, self._step, group, len(self._homes), self._seed, self._rooms[home])
 
     def _pinned(
         self,

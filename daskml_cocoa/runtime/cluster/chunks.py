@@ -18,7 +18,7 @@ from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.recovery.digest import Expected, digest
 from daskml_cocoa.runtime.shard import StateLost
 
-from .memory import CHUNK_SHARE, has_room
+from .memory import has_room
 from .plugin import ShardsPlugin, current_plugin
 
 T = TypeVar("T")
@@ -33,14 +33,21 @@ class SpilledChunk:
     digest: bytes
 
 
-def hold_chunk(session_id: str, chunk: T) -> T | SpilledChunk:
-    """The task that takes over from the last one of the user's graph."""
+def hold_chunk(session_id: str, share: float, chunk: T) -> T | SpilledChunk:
+    """The task that takes over from the last one of the user's graph.
+
+    The chunk stays in memory while the worker uses less than that `share` of its limit.
+    """
     worker = get_worker()
-    if has_room(worker, CHUNK_SHARE):
+    if is_spilled(chunk) or has_room(worker, share):
         return chunk
     name, file = current_plugin().chunk_file(session_id, worker.get_current_task())
     home = worker.name, _distributed.address_of(worker)
     return SpilledChunk(*home, name, file.append(chunk), digest(chunk))
+
+
+def is_spilled(held: object) -> bool:
+    return isinstance(held, SpilledChunk)
 
 
 def digest_of(held: object) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -10,15 +10,15 @@ from typing import TypeAlias
 
 import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 from dask.sizeof import sizeof
-from dask.utils import format_bytes
 from distributed import Future
 
 from daskml_cocoa.runtime.blocks import WHOLE, Block, Blocks, Cut, Piece
 from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import Shard
 
+from .account import Account, Worker, is_small, sums_pile_up
 from .chunks import read_chunk
-from .memory import LOAD_SHARE, MOST_SHARE, SMALL_BYTES
+from .connection import logger
 from .placement import place, place_in_runs
 from .plugin import ShardsPlugin
 from .session import RemoteChunk
@@ -58,6 +58,7 @@ class Loader:
         Each block's worker.
     members : dict
         The blocks of each worker that has any. The first holds block 0.
+    account : Account
     waves : list
         Groups to build in turn, if a worker cannot hold the chunks of all its blocks at once.
     """
@@ -65,17 +66,34 @@ class Loader:
     def __init__(self, blocks: Blocks) -> None:
         self._session, self._recipes = blocks.session, blocks.recipes
         self.workers = self._session.wait_for_workers()
-        sources = {id(p.source): p.source for recipe in self._recipes for p in recipe.pieces}
-        self._holders = self._session.client.who_has(
-            [source.future for source in sources.values() if isinstance(source, RemoteChunk)]
-        )
+        self._find_chunks()
         sizes = [recipe.nbytes for recipe in self._recipes]
         held = [self._held(recipe.pieces) for recipe in self._recipes]
-        self.homes = (place_in_runs if blocks.in_runs else place)(sizes, held, self.workers)
-        self.members: dict[str, list[int]] = {}
-        for index, address in enumerate(self.homes):
-            self.members.setdefault(address, []).append(index)
-        self.waves = self._plan_waves(sizes, blocks.state_bytes)
+        workers = self._with_limits(blocks)
+        self.homes = place(sizes, held, self.workers)
+        self._in_runs = blocks.in_runs or sums_pile_up(blocks, self.homes, workers)
+        if self._in_runs:
+            self.homes = place_in_runs(sizes, held, self.workers)
+        self.account = account = Account(blocks, self.homes, workers)
+        self.members = {at: list(charge.indices) for at, charge in account.charges.items()}
+        for address, charge in account.charges.items():
+            logger.debug("Worker %s needs %d to %d bytes.", address, charge.least, charge.most)
+        if account.spills:
+            self._session.make_room(min(room.for_data for room in account.rooms.values()))
+            self._find_chunks()
+        by_worker = (charge.waves() for charge in account.charges.values())
+        waves = [list(filter(None, wave)) for wave in zip_longest(*by_worker)]
+        self.waves: list[list[Group]] = waves if len(waves) > 1 or account.spills else []
+
+    def allows(self, blocks: Blocks) -> bool:
+        """Whether this placement will do as it is, for the same blocks with a larger footprint."""
+        workers = self._with_limits(blocks)
+        if not self._in_runs and sums_pile_up(blocks, self.homes, workers):
+            return False
+        account = Account(blocks, self.homes, workers)
+        if not account.spills:
+            self.account = account
+        return not account.spills
 
     def loads(self, groups: Iterable[Group], owned: list[object]) -> dict[int, Load]:
         """What tasks need to `build` these blocks. Release what is put in `owned` afterwards."""
@@ -103,19 +121,16 @@ class Loader:
                 loads[index] = Builder(self._recipes[index].build, cuts, checks), inputs
         return loads
 
-    def _plan_waves(self, sizes: list[int], state_bytes: int) -> list[list[Group]]:
-        if sum(sizes) + state_bytes < SMALL_BYTES:
-            return []
-        known = self._session.connection.describe_workers()
-        by_worker = []
-        for address, indices in self.members.items():
-            limit = (known[address]["memory_limit"] if address in known else None) or math.inf
-            own = {index: sizes[index] for index in indices}
-            state = state_bytes * sum(own.values()) // max(sum(sizes), 1)
-            _check_room(max(own.values()), state, limit)
-            by_worker.append(list(_runs(own, LOAD_SHARE * limit, self.workers[address])))
-        waves = [list(filter(None, wave)) for wave in zip_longest(*by_worker)]
-        return waves if len(waves) > 1 else []
+    def _find_chunks(self) -> None:
+        sources = {id(p.source): p.source for recipe in self._recipes for p in recipe.pieces}
+        self._holders = self._session.client.who_has(
+            [source.future for source in sources.values() if isinstance(source, RemoteChunk)]
+        )
+
+    def _with_limits(self, blocks: Blocks) -> dict[str, Worker]:
+        known = {} if is_small(blocks) else self._session.connection.describe_workers()
+        limits = {address: worker["memory_limit"] for address, worker in known.items()}
+        return {at: Worker(n, limits.get(at) or math.inf) for at, n in self.workers.items()}
 
     def _cut_in_place(self, chunk: RemoteChunk, cut: Cut) -> Future:
         columns = [cut], [chunk.expected], [chunk.future]
@@ -128,29 +143,6 @@ class Loader:
                 holders = self._holders.get(piece.source.future.key, ())
                 held.update(dict.fromkeys(holders, piece.nbytes))
         return held
-
-
-def _check_room(block: int, state: int, limit: float) -> None:
-    if block + state > MOST_SHARE * limit:
-        raise MemoryError(
-            f"A worker must hold {format_bytes(block + state)} at once, for a block and the state "
-            "of its rows, so it needs a memory limit of at least "
-            f"{format_bytes(int((block + state) / MOST_SHARE))}, but has {format_bytes(int(limit))}"
-            ". Use smaller chunks or more blocks, or more or larger workers."
-        )
-
-
-def _runs(sizes: dict[int, int], most_bytes: float, threads: int) -> Iterator[Group]:
-    """Consecutive blocks within `most_bytes`, or else one for each thread."""
-    run: list[int] = []
-    nbytes = 0
-    for index, size in sizes.items():
-        if len(run) >= threads and nbytes + size > most_bytes:
-            yield tuple(run)
-            run, nbytes = [], 0
-        run.append(index)
-        nbytes += size
-    yield tuple(run)
 
 
 def _sized(piece: Piece) -> tuple[object, int]:

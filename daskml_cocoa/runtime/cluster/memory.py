@@ -1,26 +1,41 @@
-"""How a fit uses a worker's memory. Dask pauses a worker at 80% of its limit."""
+"""A worker's memory: the shares of its limit that a fit keeps to, and its allocator."""
 
 import ctypes
 import os
 import platform
+from typing import NamedTuple
 
 from distributed import Worker
 
 from daskml_cocoa.runtime import _distributed
 
-# Once the whole process uses this much, further chunks of the input go to disk; then blocks do too.
-# The rest is for the solver's state and for the blocks in use.
-CHUNK_SHARE, BLOCK_SHARE = 0.4, 0.5
+# Where Dask pauses a worker, by default. A fit that would pass it is refused.
+PAUSE_SHARE = 0.8
+# What a fit plans for if it has the choice, since allocators waste a little.
+CEILING = 0.72
+# Past this, chunks go to disk as they are computed. The fit has not yet said what it needs.
+CHUNK_SHARE = 0.4
+# Past this, blocks do, however little the fit needs. It is where Dask starts its own spilling.
+DATA_SHARE = 0.6
 # The most that one task's chunks may take, since Dask brings them all into memory before it starts.
-LOAD_SHARE = 0.1
-# What no spilling can make room for.
-MOST_SHARE = 0.7
+WAVE_SHARE = 0.1
+# A worker that has imported this package's libraries, and compiled its kernels.
+PROCESS_BYTES = 256 << 20
 # What any worker has room for, so that small fits need not ask.
 SMALL_BYTES = 32 << 20
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES, _LARGEST_REUSED = 32 << 20, 8 << 20
 _GLIBC_MMAP_THRESHOLD = 128 << 10
+
+
+class Room(NamedTuple):
+    """What the account allows a fit on one worker. Shares are of its limit, for the process."""
+
+    threads: int
+    for_data: float  # past this share, blocks go to disk
+    for_state: float  # and past this one, so does the state that can
+    buffers: float  # in bytes
 
 
 def has_room(worker: Worker, share: float) -> bool:

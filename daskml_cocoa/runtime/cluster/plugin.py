@@ -27,7 +27,7 @@ from daskml_cocoa.runtime.shard import Shard, StateLost, StatePiece
 from daskml_cocoa.runtime.storage.disk import DiskBlocks
 from daskml_cocoa.runtime.storage.spill import SpillFile
 
-from .memory import BLOCK_SHARE, has_room, reuse_freed_memory
+from .memory import Room, has_room, reuse_freed_memory
 
 _ANCHOR_POLL_SECONDS = 0.1
 _installing = threading.Lock()  # held while waiting for the event loop, so never taken there
@@ -44,17 +44,17 @@ class TaskSpec(NamedTuple):
     indices: tuple[int, ...]
     n_blocks: int
     seed: int
+    room: Room
 
 
 class WorkerRun:
     """One placement's shards on one worker."""
 
-    def __init__(self, worker: Worker, session_id: str) -> None:
-        self.session_id = session_id
-        self.threads = threads = _distributed.count_threads(worker)
-        self.pool = serial_pool(threads)
-        room = partial(has_room, worker)
-        self._spill = SpillFile(worker.local_directory, room, threads, BLOCK_SHARE)
+    def __init__(self, worker: Worker, session_id: str, room: Room) -> None:
+        self.session_id, self.threads, self._buffer_bytes = session_id, room.threads, room.buffers
+        self.pool = serial_pool(room.threads)
+        tests = (partial(has_room, worker, share) for share in (room.for_data, room.for_state))
+        self._spill = SpillFile(worker.local_directory, room.threads, *tests)
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()
@@ -78,9 +78,8 @@ class WorkerRun:
         for index in spec.indices:
             if self._steps.get(index, 0) != spec.step:
                 raise StateLost(f"block {index} is out of step")
-        return [
-            self._shards.setdefault(i, Shard(i, spec.seed, spill=self._spill)) for i in spec.indices
-        ]
+        new = partial(Shard, seed=spec.seed, spill=self._spill, buffer_bytes=self._buffer_bytes)
+        return [self._shards.setdefault(index, new(index)) for index in spec.indices]
 
     def claim(self, spec: TaskSpec) -> list[Shard]:
         """Like `find`, for a task that changes the shards, and so must run only once."""
@@ -121,7 +120,7 @@ class ShardsPlugin(WorkerPlugin):
     def open(self, spec: TaskSpec) -> WorkerRun:
         with _lock:
             if spec.run_id not in self.runs:
-                self.runs[spec.run_id] = WorkerRun(self.worker, spec.session_id)
+                self.runs[spec.run_id] = WorkerRun(self.worker, spec.session_id, spec.room)
                 self._after(
                     lambda: self._holds([spec.anchor]), partial(self._close_run, spec.run_id)
                 )

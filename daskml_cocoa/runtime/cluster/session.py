@@ -20,9 +20,10 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.recovery.digest import Expected
 from daskml_cocoa.runtime.shard import StateLost
 
-from .chunks import digest_of, hold_chunk, is_readable, read_chunk
+from .chunks import digest_of, hold_chunk, is_readable, is_spilled, read_chunk
 from .connection import Losses, logger
 from .dispatcher import Dispatcher, local_scheduler, release
+from .memory import CHUNK_SHARE
 
 T = TypeVar("T")
 
@@ -68,6 +69,7 @@ class Session(Dispatcher):
         super().__init__(limit_blas)
         self._inputs: list[RemoteChunk] = []
         self._unread: _UnreadInput | None = None
+        self._chunk_share = CHUNK_SHARE
         self.id = uuid.uuid4().hex
 
     def __exit__(self, *_: object) -> None:
@@ -122,6 +124,21 @@ class Session(Dispatcher):
         """These chunks' values, in this process."""
         return self.apply([(_itself, chunk) for chunk in chunks])
 
+    def make_room(self, share: float) -> None:
+        """Move chunks to disk, until the workers use less than this share of their memory."""
+        chunks = [chunk for chunk in self._inputs if chunk.may_spill]
+        if share >= self._chunk_share or not chunks:
+            return
+        self._chunk_share = share
+        gone = self._map(is_spilled, "find-chunk", self.workers, [c.future for c in chunks])
+        chunks = [chunk for chunk, on_disk in zip(chunks, gone, strict=True) if not on_disk]
+        earlier = [chunk.future for chunk in chunks]
+        with self._submitting():
+            for chunk, future in zip(chunks, self._hold(earlier), strict=True):
+                chunk.future = future
+        release(earlier)
+        self.wait([chunk.future for chunk in chunks], self.workers)
+
     def recover_input(self) -> None:
         """Compute again the chunks that Dask has given up on, or that were on a lost disk."""
         self.check_inputs()
@@ -165,12 +182,15 @@ class Session(Dispatcher):
             with self._submitting():
                 futures = self.client.get(own[0].graph, [chunk.key for chunk in own], sync=False)
                 raw = [f for f, chunk in zip(futures, own, strict=True) if chunk.may_spill]
-                # Ahead of further chunks, so that each is dealt with before Dask can spill it.
-                hold = partial(hold_chunk, self.id)
-                held = iter(self.client.map(hold, raw, key="chunk", pure=False, priority=1))
+                held = iter(self._hold(raw))
             for chunk, future in zip(own, futures, strict=True):
                 chunk.future = next(held) if chunk.may_spill else future
             release(raw)
+
+    def _hold(self, chunks: list[Future]) -> list[Future]:
+        # Ahead of further chunks, so that each is dealt with before Dask can spill it.
+        hold = partial(hold_chunk, self.id, self._chunk_share)
+        return self.client.map(hold, chunks, key="chunk", pure=False, priority=1)
 
     def _start_again(self, chunks: list[RemoteChunk]) -> Losses:
         release(chunk.future for chunk in chunks)

@@ -75,7 +75,8 @@ class Team:
 
     def stream(self, function: Callable[[Shard], T]) -> Iterator[T]:
         """Like `map`, but a result can be dropped before the later ones are made."""
-        for first in range(0, len(self.shards), width := 2 * self.threads):
+        width = 2 * self.threads if self.threads > 1 else 1  # so that uneven blocks even out
+        for first in range(0, len(self.shards), width):
             yield from self.spread(function, self.shards[first : first + width])
 
     def trade(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:

@@ -57,12 +57,16 @@ class SpillFile:
     """
 
     def __init__(
-        self, folder: str, has_room: Callable[[float], bool], threads: int, share: float
+        self,
+        folder: str,
+        threads: int,
+        room_for_data: Callable[[], bool],
+        room_for_state: Callable[[], bool],
     ) -> None:
-        """`has_room(share)` tells whether the worker uses less than that share of its memory."""
-        self.folder, self.has_room = folder, has_room
+        self.folder, self._room_for_data = folder, room_for_data
+        self.has_room = room_for_state  # for what a `Footprint` calls spillable
         self._disk: DiskBlocks[Matrix] = DiskBlocks([folder], compress=False)
-        self._most_mapped, self._share = threads + 1, share
+        self._most_mapped = threads + 1
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="read-ahead")
         self._mapped: dict[int, Future[Matrix]] = {}  # the least recently wanted first
         self._successors: dict[int, int] = {}
@@ -71,7 +75,7 @@ class SpillFile:
 
     def hold(self, matrix: Matrix) -> "Matrix | Spilled":
         """The matrix itself if there is room for it, and otherwise a `Spilled`."""
-        if self.has_room(self._share) and not is_mapped(matrix):
+        if self._room_for_data() and not is_mapped(matrix):
             return matrix
         return Spilled(self, self._disk.append(matrix))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -27,6 +27,7 @@ from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store
 from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
 from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
+from . import footprint
 from .ranking import with_queries
 
 BASE_MARGIN = "base_margin"
@@ -36,9 +37,6 @@ _WIDE_ROWS_PER_FEATURE = 500
 _WIDE_ENTRIES_PER_FEATURE = 8192
 _LEAST_COLUMNS = 64  # each dense column block sorts all rows by node, so it should not be thin
 _BLOCKS, _LEAST_BYTES, _MOST_BYTES = 8, 4 << 20, 32 << 20
-# Once a worker uses this much of its memory, further bins and rows' state go to its disk.
-_MEMORY_SHARE = 0.55
-_RESIDENT_BYTES_PER_ROW = 4  # at the least: the targets, from when blocks are built until binning
 _SKETCH_ENTRIES = 1 << 18  # for all features, where possible: a reduce holds several sketches
 
 
@@ -59,25 +57,30 @@ def is_wide(data: Dataset) -> bool:
     )
 
 
-def row_blocks(data: Dataset) -> Blocks:
-    return data.row_blocks(block_bytes=_block_bytes(data, _LEAST_BYTES))
+def row_blocks(data: Dataset, n_outputs: int = 1) -> Blocks:
+    return data.row_blocks(None, _block_bytes(data, _LEAST_BYTES), n_outputs)
 
 
 @contextmanager
 def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[Training]:
     layout: type[Layout]
     by_columns = settings.tree_method == "exact" or is_wide(data)
-    blocks = _column_blocks(data, settings) if by_columns else row_blocks(data)
-    blocks = replace(blocks, state_bytes=_RESIDENT_BYTES_PER_ROW * data.n_rows)
+    size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
+    size = max(size, settings.sketch_size // 4)
+    if by_columns:
+        blocks = _column_blocks(data, settings)
+        blocks = blocks.holding(footprint.by_columns(data, blocks, settings))
+    else:
+        blocks = row_blocks(data, settings.loss.n_outputs)
+        blocks = blocks.holding(footprint.by_rows(data, blocks, settings, size))
     with Shards(blocks, threads=threads) as shards:
         if by_columns:
             y, weight = data.targets()
             if (starts := data.query_starts) is not None:
                 y = with_queries(y, np.repeat(starts[:-1], np.diff(starts)), 0)
-            layout, bounds = ColumnLayout, shards.prepare(load_columns, settings, y, weight)[:1]
+            shards.prepare(load_columns, settings, y, weight)
+            layout, bounds = ColumnLayout, [shards.together(weigh_rows)]
         else:
-            size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
-            size = max(size, settings.sketch_size // 4)
             whole = shards.together(merged_sketch, partial(sketch_rows, settings, size), size)
             bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
             layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins)
@@ -97,7 +100,7 @@ def start_from(forest: Forest, training: Training, data: Dataset) -> None:
     elif training.layout is RowLayout:
         training.shards.map(predict_margin, forest)
     else:
-        with Shards(row_blocks(data), threads=training.threads) as rows:
+        with Shards(row_blocks(data, forest.n_outputs), threads=training.threads) as rows:
             margin = np.hstack(rows.map(margin_of_rows, forest))
         training.shards.together(set_margin, margin)
 
@@ -123,7 +126,7 @@ def _column_blocks(data: Dataset, settings: Settings) -> Blocks:
 
 
 def _is_full(shard: Shard) -> bool:
-    return shard.spill is not None and not shard.spill.has_room(_MEMORY_SHARE)
+    return shard.spill is not None and not shard.spill.has_room()
 
 
 def _folders(shard: Shard, settings: Settings) -> tuple[str, ...]:
@@ -172,10 +175,11 @@ def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     return rows.weight_bounds
 
 
-def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> WeightBounds:
+def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | None) -> None:
     start = shard.block.start
     features = settings.features(range(start, start + shard.block.X.shape[1]))
     X, store = _features_of(shard, features, settings), _store(shard, settings)
+    shard.cache["make_rows"] = partial(_all_rows, y, weight, settings)  # for one on each worker
     weight = training_weight(y, weight, 0, settings)
     if sparse.issparse(X):  # an empty column cannot split, and hashed features have many
         scanned, binned = np.diff(X.indptr) > 0, np.zeros(X.shape[1], np.bool_)
@@ -191,8 +195,14 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
         bins = Bins.of(sketch, features.n_levels, settings.max_bin)
         parts.append(BinnedPart(X, features, bins, settings, store))
     shard.cache["parts"] = parts
-    shard.cache["rows"] = rows = TrainingRows(y, weight, 0, settings)
-    return rows.weight_bounds
+
+
+def _all_rows(y: Array, weight: Array | None, settings: Settings) -> TrainingRows:
+    return TrainingRows(y, training_weight(y, weight, 0, settings), 0, settings)
+
+
+def weigh_rows(team: Team) -> WeightBounds:
+    return ColumnLayout.rows_of(team).weight_bounds
 
 
 def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Features]:
@@ -202,6 +212,9 @@ def _subset(X: Matrix, features: Features, chosen: Array) -> tuple[Matrix, Featu
 
 
 def set_margin(team: Team, margin: Array) -> None:
+    if "make_rows" in team.shards[0].cache:
+        ColumnLayout.rows_of(team).margin[:] = margin
+        return
     for shard in team.shards:
         shard.state = shard.cache["rows"].adopt(TreeMargins(margin))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._typing import Array
+from daskml_cocoa.runtime import Shard
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .categorical import search_categorical
@@ -15,6 +16,7 @@ from .cells import PACKED, WIDE, pack
 from .split import Features, Level, SplitRule, search_numeric
 
 BUDGET_BYTES = 256 << 20  # for all the histograms that a worker keeps
+SPARE_BYTES = 64 << 20  # for a worker's rows in trees that grow beside the first
 
 
 class Request(NamedTuple):
@@ -22,6 +24,11 @@ class Request(NamedTuple):
 
     ids: Array
     out: Array
+
+
+def budget(shard: Shard) -> int:
+    """For all the histograms of this shard's worker. The rest of its buffers is for spare rows."""
+    return int(min(BUDGET_BYTES, shard.buffer_bytes * BUDGET_BYTES / (BUDGET_BYTES + SPARE_BYTES)))
 
 
 def capacity(budget: int, n_cells: int) -> int:

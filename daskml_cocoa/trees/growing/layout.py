@@ -34,7 +34,6 @@ from .team_histograms import Requests, TeamHistograms
 
 T = TypeVar("T")
 _Splits = list[tuple[bytearray, dict[int, Array]]]  # each level's nodes and categories
-_SPARE_BYTES = 64 << 20  # for a worker's rows in trees that grow beside the first
 
 
 class Search(NamedTuple):
@@ -135,9 +134,10 @@ class RowLayout(Layout):
         if settings.resketches:  # each tree has bins of its own
             return 1
         n_cells = len(self._parts[0].bins.upper) // self.team.size + 1
-        widest = min(2 ** min(settings.max_depth or 16, 16) // 2, settings.max_leaves or 1 << 16)
-        by_histograms = histogram.capacity(histogram.BUDGET_BYTES // 2, n_cells) // widest
-        by_rows = 1 + _SPARE_BYTES / sum(rows.tree_bytes for rows in self.rows)
+        budget = histogram.budget(first := self.team.shards[0])
+        by_histograms = histogram.capacity(budget // 2, n_cells) // settings.widest_level
+        spare = min(histogram.SPARE_BYTES, first.buffer_bytes - budget)
+        by_rows = 1 + spare / sum(rows.tree_bytes for rows in self.rows)
         return max(min(settings.loss.n_outputs, by_histograms, int(by_rows)), 1)
 
     def total(self, values: list[T]) -> T:
@@ -217,12 +217,23 @@ class ColumnLayout(Layout):
     def __init__(self, team: Team, settings: Settings) -> None:
         super().__init__(team, settings)
         self._parts: list[Part] = [part for shard in team.shards for part in shard.cache["parts"]]
-        # A worker's shards all describe the same rows, so they share the first one's.
-        first, self._room = team.shards[0], PageBuffers()
-        self.rows = [first.cache["rows"]]
-        state = self.rows[0].adopt(first.state)
-        for shard in team.shards:
-            shard.state = state
+        self.rows, self._room = [self.rows_of(team)], PageBuffers()
+
+    @staticmethod
+    def rows_of(team: Team) -> TrainingRows:
+        """A worker's one set of all the rows. Only block 0 has their margins as its state."""
+        first = team.shards[0]
+        if "rows" not in first.cache:
+            first.cache["rows"] = first.cache["make_rows"]()
+        rows: TrainingRows = first.cache["rows"]
+        saved = first.state
+        if team.rank == 0:
+            first.state = rows.adopt(saved)
+        restored = saved is not None and saved is not first.state
+        if team.size > 1 and team.broadcast(restored):
+            for line in rows.margin:
+                line[:] = team.broadcast(line)
+        return rows
 
     def total(self, values: list[T]) -> T:
         return values[0]
@@ -241,7 +252,7 @@ class ColumnLayout(Layout):
     def search(self, searches: list[Search]) -> None:
         ((_, level, rule),) = searches  # wide histograms leave no room for a second tree
         n_threads = min(self.team.threads, len(self._parts))
-        budget = histogram.BUDGET_BYTES // max(len(self._parts), 1)
+        budget = histogram.budget(self.team.shards[0]) // max(len(self._parts), 1)
 
         def search_parts(k: int) -> Level:
             # Each part starts from the best splits so far, which lets it reject more at once.

@@ -39,7 +39,7 @@ class TeamHistograms:
         cuts = middles.searchsorted(np.linspace(0, len(bins.upper), team.size + 1))
         first, stop = cuts[team.rank : team.rank + 2]
         self._cells: list[int] = bins.offsets[cuts].tolist()
-        widest, half = int(np.diff(self._cells).max()), histogram.BUDGET_BYTES // 2
+        widest, half = int(np.diff(self._cells).max()), histogram.budget(team.shards[0]) // 2
         absent = None if part.absent is None else part.absent[first:stop] - bins.offsets[first]
         features = part.features.take(slice(first, stop)), bins.between(first, stop), absent
         self.own = [

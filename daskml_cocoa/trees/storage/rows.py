@@ -145,9 +145,9 @@ class TrainingRows:
         other._original = self
         return other
 
-    def adopt(self, state: TreeMargins) -> TreeMargins:
+    def adopt(self, state: TreeMargins | None) -> TreeMargins:
         """Take over these margins, and return the state that from now on follows `margin`."""
-        if state is not self._state:
+        if state and state is not self._state:
             self.margin[:] = state.values
         return self._state
 

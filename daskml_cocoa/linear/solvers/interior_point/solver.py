@@ -13,8 +13,8 @@ from daskml_cocoa.linear.partition.columns import balanced, stack
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.sizes import SIZES
-from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.runtime import Shard, ShardCalls, record
+from daskml_cocoa.linear.solver import Run, Shape, Solver, Units
+from daskml_cocoa.runtime import Blocks, Footprint, Shard, ShardCalls, record
 
 from .elimination import dense_work, plan
 from .step import Iterate, Whole, per_cost, step
@@ -60,6 +60,13 @@ class InteriorPoint(Solver[InteriorPointState]):
         if max(entries, vectors) > SIZES.gathered or outputs * work > TUNING.most_work:
             return "it needs small data"
         return None
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        """All the data meets on the leader, which factorises a matrix on its shorter side."""
+        margins, model, _ = Units.of(problem, shape, blocks)
+        side = shape.n_rows if problem.loss.coupled else min(shape.n_rows, shape.n_features)
+        system = min(side**2, SIZES.gathered)
+        return Footprint(leader=8 * (4 * shape.nnz + 3 * system) + 30 * (margins + model))
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> InteriorPointState:
         return InteriorPointState(Best(model=coef), StallDetector(TUNING.patience, 0.5))

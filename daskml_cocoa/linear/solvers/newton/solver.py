@@ -12,13 +12,18 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Best, Round
-from daskml_cocoa.linear.numerics.hessians import blocks_for_products, product_type, too_wide
+from daskml_cocoa.linear.numerics.hessians import (
+    blocks_for_products,
+    product_type,
+    products_bytes,
+    too_wide,
+)
 from daskml_cocoa.linear.numerics.line_search import penalty_slopes, step_lengths
 from daskml_cocoa.linear.numerics.smoothing import Smoothing
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.solver import Run, Shape, Solver
-from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, record
+from daskml_cocoa.linear.solver import Run, Shape, Solver, Units
+from daskml_cocoa.runtime import Blocks, Footprint, Shard, ShardCalls, record
 
 from . import row_space
 from .direction import directions
@@ -72,7 +77,26 @@ class Newton(Solver[NewtonState]):
         return too_wide(self._seen(shape).n_features + 1, problem.n_outputs)
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
-        return data.row_blocks(1) if self.row_space else blocks_for_products(data)
+        return (
+            data.row_blocks(1) if self.row_space else blocks_for_products(data, problem.n_outputs)
+        )
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        margins, model, block = Units.of(problem, shape, blocks)
+        side, count = self._seen(shape).n_features + 1, problem.n_outputs
+        if joint := _is_joint(problem, side * count):
+            side, count = side * count, 1
+        triangles = 4.0 * count * side**2
+        first = _first_sample_size(self._seen(shape)) / shape.n_rows
+        kept = not joint and first < (TUNING.sparse_reuse if shape.sparse else 1)
+        lines = 4 + kept + (not problem.loss.smooth)  # targets, margins, duals and their change
+        return Footprint(
+            spread=lines * margins + kept * len(blocks) * triangles,
+            per_thread=products_bytes(side, blocks) + triangles + 5 * block,
+            leader=2 * triangles + 8 * model + self.row_space * 3 * 8 * shape.nnz,
+            term=triangles,
+            remedy='solver="quasi_newton", which needs less',
+        )
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> NewtonState:
         problem, means, smoothing = run.problem, centre(run, shards, coef), None
@@ -122,10 +146,14 @@ def _first_sample_size(shape: Shape) -> float:
     return max(TUNING.sample_products / products, float(TUNING.rows_per_feature * p))
 
 
+def _is_joint(problem: Problem, unknowns: int) -> bool:
+    return problem.loss.coupled and unknowns <= TUNING.most_coupled
+
+
 def _accuracy(problem: Problem, shape: Shape, state: NewtonState) -> HessianAccuracy:
     share = state.sample_size / shape.n_rows
     reuse = share < (TUNING.sparse_reuse if shape.sparse and not state.smoothing else 1)
-    joint = problem.loss.coupled and state.coef.size <= TUNING.most_coupled
+    joint = _is_joint(problem, state.coef.size)
     return HessianAccuracy(share, product_type(shape, share), reuse, joint)
 
 

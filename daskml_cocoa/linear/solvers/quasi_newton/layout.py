@@ -76,7 +76,7 @@ class VectorLayout:
     def of(cls, problem: Problem, shape: Shape, sums: Survey, n_blocks: int) -> Self:
         origin = _origin(problem, shape, sums)
         used = np.flatnonzero(sums.stored)
-        head, reach = _hessian_shape(problem, shape, len(used) + 1)
+        head, reach = hessian_shape(problem, shape, len(used) + 1)
         weight = sums.squares if origin is None else sums.squares - sums.x * origin
         columns = np.append(shape.n_features, _heaviest_first(used, weight[used], reach - 1))
 
@@ -117,7 +117,7 @@ def _origin(problem: Problem, shape: Shape, sums: Survey) -> Array | None:
     return origin_at(mean, sums.first_row, shifted)
 
 
-def _hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
+def hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
     entries = TUNING.hessian_entries // problem.n_outputs
     fits = size <= TUNING.all_head and problem.n_outputs * size**2 <= TUNING.all_head_entries
     if fits and not (shape.sparse or problem.kinked):

@@ -17,12 +17,12 @@ from daskml_cocoa.linear.numerics.smoothing import Smoothing, SmoothLoss
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.sizes import SIZES
-from daskml_cocoa.linear.solver import Run, Shape, Solver, many_row_blocks
-from daskml_cocoa.runtime import Blocks, Shard, ShardCalls, TeamCalls, record
+from daskml_cocoa.linear.solver import Run, Shape, Solver, Units, many_row_blocks
+from daskml_cocoa.runtime import Blocks, Footprint, Shard, ShardCalls, TeamCalls, record
 
 from . import local
 from .exchange import add_present
-from .layout import VectorLayout, survey
+from .layout import VectorLayout, hessian_shape, survey
 from .memory import Memory
 from .products import Design
 from .tuning import SEARCH, TUNING
@@ -89,14 +89,32 @@ class QuasiNewton(Solver[QuasiNewtonState]):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return many_row_blocks(problem, data)
 
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        margins, model, block = Units.of(problem, shape, blocks)
+        used = min(shape.n_features, shape.nnz) + 1  # at most
+        size = problem.n_outputs * used
+        head, reach = hessian_shape(problem, shape, used)
+        vector, products = 8.0 * size, 8.0 * problem.n_outputs * head * reach
+        # The history, and the coefficients, their best, gradient, direction, scales and means.
+        slices = (_slots(size) * (1 if size >= TUNING.single_precision else 2) + 7) * vector
+        sliced = problem.n_outputs * (used - reach) >= TUNING.sliced
+        # Targets, margins, duals and their change, and for a kink its multipliers.
+        lines = 4 + (not problem.loss.smooth)
+        return Footprint(
+            spread=lines * margins + slices * sliced,
+            per_worker=2 * vector + 24 * shape.n_features,
+            per_thread=4 * block + vector + 32 * shape.n_features,
+            leader=max(slices * (not sliced) + 4 * products, 4 * model - slices / len(blocks)),
+            term=max(vector, products, 32 * shape.n_features),
+        )
+
     def start(self, run: Run, shards: TeamCalls, coef: Array) -> QuasiNewtonState:
         problem, sums = run.problem, shards.map_reduce(survey, run.problem)
         layout = VectorLayout.of(problem, run.shape, sums, len(shards))
         _attach(run, shards, layout)
         mean_y = sums.y / np.maximum(sums.cost, 1e-300)
         first = _first_point(problem, layout, coef, sums.x / sums.cost.mean(), mean_y)
-        size = problem.n_outputs * len(layout.columns)
-        slots = int(np.clip(TUNING.history_entries // size, *TUNING.slots))
+        slots = _slots(problem.n_outputs * len(layout.columns))
         shards.together(local.begin, first, slots, sums.cost, mean_y)
         smoothing = None
         if not problem.loss.smooth:
@@ -144,6 +162,10 @@ class _Line(NamedTuple):
     at_one: Array  # at a whole step, without the L2 term, whose own is l2_slope + t · l2_curvature
     l2_slope: Array
     l2_curvature: Array
+
+
+def _slots(model_size: int) -> int:
+    return int(np.clip(TUNING.history_entries // model_size, *TUNING.slots))
 
 
 def _attach(run: Run, shards: ShardCalls, layout: VectorLayout) -> None:

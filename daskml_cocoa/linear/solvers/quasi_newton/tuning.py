@@ -11,8 +11,9 @@ class _Tuning:
     head: int = 256
     #: A dense matrix with no more columns is all head, since BLAS makes its products cheaply.
     all_head: int = 1024
-    #: But not if all the classes' products exceed this. It is 1.2 GB, Newton's method's limit too.
-    all_head_entries: int = 12_000**2
+    #: But not if all the classes' products exceed this. It is 64 MB, for each block and in several
+    #: copies on the leader.
+    all_head_entries: int = 1 << 23
     #: The most that are kept of the Hessians of wide data: 16 MB, which each block must send.
     hessian_entries: int = 1 << 21
     #: The fewest sampled rows for each column of the head, so that its Hessian has full rank.

@@ -1,0 +1,217 @@
+"""The one account of a fit's memory: from its `Footprint`, what each worker will hold, and how.
+
+It chooses where blocks run, on how many threads, and what goes to disk. None of these changes a
+result. A refusal rests on sizes and limits alone, so that it does not come and go with other work.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import dask  # noqa: F401  (a package before its modules: see `_lazy`)
+from dask.utils import format_bytes
+
+from daskml_cocoa.runtime.blocks import Blocks
+from daskml_cocoa.runtime.collectives.fold import count_partials
+
+from .memory import CEILING, DATA_SHARE, PAUSE_SHARE, PROCESS_BYTES, SMALL_BYTES, WAVE_SHARE, Room
+
+# A state is packed, kept and sent to a peer, while the last snapshot's two copies are still there.
+_SNAPSHOT_COPIES = 5
+# Partial sums that would take more of a worker than this are worth moving the data to avoid.
+_SUMS_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Charge:
+    """One worker's part of a fit."""
+
+    blocks: Blocks
+    indices: Sequence[int]  # of its blocks
+    limit: float
+    threads: int
+    sent: int  # the most partial sums that one worker sends to another
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [self.blocks.recipes[index].nbytes for index in self.indices]
+
+    @cached_property
+    def share(self) -> float:
+        """Of the rows, or of the columns."""
+        recipes = self.blocks.recipes
+        return sum(len(recipes[i].span) for i in self.indices) / max(self.blocks.length, 1)
+
+    @cached_property
+    def items(self) -> dict[str, float]:
+        """All that must be in memory beside the blocks."""
+        own, count = self.blocks.footprint, len(self.indices)
+        # A result waits for its sibling at each level of the tree, and threads run ahead of that.
+        waiting = count_partials(self.indices, len(self.blocks)) + count.bit_length() - 1
+        ahead = 2 * self.threads * (self.threads > 1)
+        terms = min(waiting + ahead, count) + (count > 1) + 2 * self.sent
+        return {
+            "the state of its blocks": own.spread * self.share,
+            "the model": own.per_worker + own.leader * (0 in self.indices),
+            "temporary arrays": own.per_thread * self.threads,
+            "partial sums and messages": own.term * terms,
+        }
+
+    @property
+    def state(self) -> float:
+        return sum(self.items.values())
+
+    @cached_property
+    def copies(self) -> list[int]:
+        """Of each block: the bytes that it takes beside the chunks that it is built from."""
+        recipes = self.blocks.recipes
+        return [recipes[i].nbytes for i in self.indices if recipes[i].copies] or [0]
+
+    @property
+    def in_use(self) -> float:
+        """The blocks that must be in memory at once: one for each thread, and one read ahead."""
+        return min(self.threads + 1, len(self.sizes)) * max(self.sizes)
+
+    @property
+    def least(self) -> float:
+        """The peak, if all that can be is on disk."""
+        building = self.threads * (max(self.sizes) + max(self.copies))
+        return max(self.state + self.in_use, building)
+
+    @property
+    def most(self) -> float:
+        """The peak, if nothing is."""
+        own = self.blocks.footprint
+        data = sum(self.sizes) + sum(self.copies)
+        return data + self.state + own.spillable * self.share + own.buffers
+
+    @property
+    def fits(self) -> bool:
+        return PROCESS_BYTES + self.least <= PAUSE_SHARE * self.limit
+
+    @property
+    def usable(self) -> float:
+        return CEILING * self.limit - PROCESS_BYTES
+
+    def room(self, buffers: float) -> Room:
+        reserved = buffers + (self.state if self.most <= self.usable else self.least)
+        for_state = CEILING - reserved / self.limit
+        for_data = for_state - self.blocks.footprint.spillable * self.share / self.limit
+        return Room(self.threads, min(for_data, DATA_SHARE), for_state, buffers)
+
+    def waves(self) -> Iterator[tuple[int, ...]]:
+        """Consecutive blocks whose chunks one task may take, or else one for each thread."""
+        run: list[int] = []
+        nbytes = 0
+        for index, size in zip(self.indices, self.sizes, strict=True):
+            if len(run) >= self.threads and nbytes + size > WAVE_SHARE * self.limit:
+                yield tuple(run)
+                run, nbytes = [], 0
+            run.append(index)
+            nbytes += size
+        yield tuple(run)
+
+
+class Worker(NamedTuple):
+    threads: int
+    limit: float  # infinite if it has none
+
+
+class Account:
+    """Of one placement. Raises MemoryError if some worker has no room, whatever goes to disk.
+
+    Attributes
+    ----------
+    charges, rooms : dict
+        By address, for each worker that has blocks. The first holds block 0.
+    """
+
+    def __init__(self, blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) -> None:
+        charges = _charges(blocks, homes, workers)
+        self.charges = {at: _on_fewer_threads(at, charge) for at, charge in charges.items()}
+        # Workers exchange their buffers, so they must agree. Half of what is left stays for data.
+        spare = min(max(each.usable - each.least, 0) / 2 for each in self.charges.values())
+        wanted = blocks.footprint.buffers
+        self.rooms = {at: each.room(min(spare, wanted)) for at, each in self.charges.items()}
+        if spare >= wanted:
+            self.rooms = {at: room._replace(buffers=math.inf) for at, room in self.rooms.items()}
+
+    @property
+    def spills(self) -> bool:
+        return any(each.most > each.usable for each in self.charges.values())
+
+    @property
+    def has_room_for_snapshots(self) -> bool:
+        """If not, they stream to the client's disk, a block at a time."""
+        own = next(iter(self.charges.values())).blocks.footprint
+        return all(
+            max(each.usable - each.most, 0) + SMALL_BYTES
+            >= _SNAPSHOT_COPIES * ((own.spread + own.spillable) * each.share + own.leader)
+            for each in self.charges.values()
+        )
+
+
+def is_small(blocks: Blocks) -> bool:
+    """Whether any worker has room for the whole fit, so that nobody need be asked."""
+    whole = Charge(blocks, range(len(blocks)), math.inf, len(blocks), len(blocks))
+    return whole.most < SMALL_BYTES
+
+
+def sums_pile_up(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) -> bool:
+    """Whether so few neighbours share a worker that their results would crowd it."""
+    members = _members(homes)
+    partials = sum(count_partials(indices, len(homes)) for indices in members.values())
+    limit = min(workers[address].limit for address in members)
+    return partials > len(members) and partials * blocks.footprint.term > _SUMS_SHARE * limit
+
+
+def _members(homes: list[str]) -> dict[str, list[int]]:
+    members: dict[str, list[int]] = {}
+    for index, address in enumerate(homes):
+        members.setdefault(address, []).append(index)
+    return members
+
+
+def _charges(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) -> dict[str, Charge]:
+    members = _members(homes)
+    sent = max(count_partials(own, len(homes)) for own in members.values()) * (len(members) > 1)
+    return {
+        at: Charge(blocks, own, workers[at].limit, min(workers[at].threads, len(own)), sent)
+        for at, own in members.items()
+    }
+
+
+def _on_fewer_threads(address: str, charge: Charge) -> Charge:
+    """With as many of its threads as there is room for."""
+    while not charge.fits:
+        if charge.threads == 1:
+            raise MemoryError(_refusal(address, charge))
+        charge = replace(charge, threads=charge.threads - 1)
+    return charge
+
+
+def _refusal(address: str, charge: Charge) -> str:
+    blocks, needed = charge.blocks, (PROCESS_BYTES + charge.least) / PAUSE_SHARE
+    items = {"the blocks in use": charge.least - charge.state, **charge.items}
+    if items["the blocks in use"] > charge.in_use:
+        items = {"building a block": charge.least}
+    listed = ", ".join(
+        f"{format_bytes(int(size))} for {name}"
+        for name, size in sorted(items.items(), key=lambda item: -item[1])
+        if size > charge.least / 20
+    )
+    # Each remedy is offered only if it would be enough by itself.
+    remedies = [f"workers with a memory_limit of at least {math.ceil(needed / 1e7) * 10:,} MB"]
+    if replace(charge, indices=charge.indices[:1], sent=1).fits:
+        remedies.append("more workers")
+    if PROCESS_BYTES + charge.state - items.get("temporary arrays", 0) < CEILING * charge.limit:
+        remedies.append("smaller blocks (smaller chunks, or a larger n_blocks)")
+    remedies += filter(None, [blocks.footprint.remedy])
+    return (
+        f"Worker {address} must hold {format_bytes(int(charge.least))} at once ({listed}), beside "
+        f"about {format_bytes(PROCESS_BYTES)} of Python and its libraries. Its memory limit is "
+        f"{charge.limit / 1e6:,.0f} MB, and Dask pauses it at {PAUSE_SHARE:.0%} of that. Use "
+        f"{', or '.join(remedies)}."
+    )
