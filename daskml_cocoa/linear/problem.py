@@ -101,8 +101,6 @@ class Problem:
     ) -> Rows:
         """An offset to the margins is absorbed by the targets and costs, so no solver sees it."""
         cost = np.full(len(y), self.scale) if weight is None else self.scale * weight
-        if offset is not None:
-            y, cost = self.loss.absorb(y, cost, offset.reshape(y.shape))
         if self.classes is None:
             targets = np.array(y.reshape(len(y), -1).T, order="C")
         else:
@@ -111,6 +109,8 @@ class Problem:
             if self.class_weight is not None:
                 factor = self.class_weight[y]
                 cost = cost * (factor if self.weigh_rest else np.where(own, factor, 1))
+        if offset is not None:
+            targets, cost = self.loss.absorb(targets, cost, offset.reshape(len(y), -1).T)
         if self.fold is not None:
             counts = np.atleast_2d(self.fold(start, start + len(y)))
             if len(counts) > 1:

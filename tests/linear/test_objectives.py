@@ -14,6 +14,7 @@ from daskml_cocoa.linear.objectives.tweedie import tweedie
 LOSSES = [
     objectives.Squared(),
     objectives.Logistic(),
+    objectives.OffsetLogistic(),
     objectives.Hinge(),
     objectives.SquaredHinge(),
     objectives.Insensitive(0.3),
@@ -27,6 +28,8 @@ each_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: type(loss).
 
 
 def target(loss, draw):
+    if isinstance(loss, objectives.OffsetLogistic):
+        return loss.absorb(np.array([draw > 0]), None, np.array([draw % 3 - 1]))[0]
     return np.array([draw if loss.negative is None else 1.0 if draw > 0 else loss.negative])
 
 
@@ -101,10 +104,13 @@ def test_balanced_duals_sum_to_zero_within_bounds(loss, seed):
     y = rng.normal(size=(3, 30))
     if loss.negative is not None:
         y = np.where(np.eye(3)[:, np.arange(30) % 3], 1, loss.negative)
-    duals = loss.dual(y, 4 * rng.standard_normal((3, 30)) + rng.normal(0, 3, (3, 1)))
+    targets = y
+    if isinstance(loss, objectives.OffsetLogistic):
+        targets, _ = loss.absorb(y, None, rng.normal(size=y.shape))
+    duals = loss.dual(targets, 4 * rng.standard_normal((3, 30)) + rng.normal(0, 3, (3, 1)))
     even = loss.balance(duals.mean(axis=1)[:, None], y.mean(axis=1)[:, None])(y, duals)
     np.testing.assert_allclose(even.sum(axis=1), 0, atol=1e-12)
-    lower, upper = loss.dual_bounds(y)
+    lower, upper = loss.dual_bounds(targets)
     assert ((even > lower - 1e-12) & (even < upper + 1e-12)).all()
     unmoved = loss.balance(np.zeros((3, 1)), y.mean(axis=1)[:, None])(y, even)
     np.testing.assert_array_equal(unmoved, even)

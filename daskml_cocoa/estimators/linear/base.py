@@ -144,9 +144,7 @@ class LinearModel(Estimator):
         """For an estimator that has the parameter `keep_duals`."""
 
     def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
-        """`_scoring`, with an offset if the model takes one."""
-        if offset is not None and not self._offset_name:
-            raise ValueError(f"{type(self).__name__} is fitted without an offset, so takes none.")
+        """`_scoring`, with an offset."""
         self._check_offset(offset)
         return self._scoring(X, y, sample_weight, self._task, {"offset": without_zero(offset)})
 
@@ -285,8 +283,12 @@ class LinearModel(Estimator):
         np.broadcast_to(self.intercept_, len(coef))
 
 
-def _margins(coef: Array, intercept: Array, flat: bool, X: Matrix) -> Array:
+def _margins(
+    coef: Array, intercept: Array, flat: bool, X: Matrix, offset: Array | None = None
+) -> Array:
     if coef.shape[1] != X.shape[1]:  # coef_ is the user's to set, and kernels check no bounds
         raise ValueError(f"coef_ has {coef.shape[1]} columns, but X has {X.shape[1]}.")
     margins = multiply(X, coef).T + intercept
+    if offset is not None:
+        margins += offset
     return margins[:, 0] if flat else margins

@@ -1,6 +1,6 @@
 """What LinearSVC and LogisticRegression share."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 from daskml_cocoa._sklearn import SparseCoefMixin, StrOptions
@@ -35,6 +35,6 @@ class LinearClassifier(SparseCoefMixin, LinearModel, Classifier):
             raise ValueError("coef_ does not have one row per class")
 
 
-def likeliest(margins: Predictor, classes: Array, X: Matrix) -> Array:
-    scores = margins(X)
+def likeliest(margins: Callable[..., Array], classes: Array, X: Matrix, *offset: Array) -> Array:
+    scores = margins(X, *offset)
     return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]

@@ -13,7 +13,7 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solvers.newton.solver import Newton
 from daskml_cocoa.linear.trainer import Trainer
 
-from .base import LinearModel
+from .offset import WithOffset
 from .penalty_factor import name_columns
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _SAME_OBJECTIVE = 1e-5
 _OTHER_ROWS = "Pass the X, y, sample_weight and offset of the fit, and leave its parameters alone"
 
 
-class WithCoefTable(LinearModel):
+class WithCoefTable(WithOffset):
     """A model whose loss is a negative log-likelihood, but for a dispersion."""
 
     def coef_table(

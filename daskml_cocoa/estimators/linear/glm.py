@@ -1,15 +1,17 @@
 """PoissonRegressor, GammaRegressor and TweedieRegressor."""
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from sklearn.utils import Tags
 
 from daskml_cocoa._files import Location
+from daskml_cocoa._migrations import Migration
 from daskml_cocoa._sklearn import Interval, StrOptions
-from daskml_cocoa._typing import Array, Data, Matrix, Predicted
+from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Predictor, Regressor, Seed
 from daskml_cocoa.linear.diagnostics.deviance import deviances
@@ -26,19 +28,17 @@ _GLM_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "alpha": [NON_NEGATIVE],
     "l1_ratio": [RATIO],
+    "positive": ["boolean"],
 }
 
 
 class GeneralizedLinearModel(WithCoefTable, Regressor):
     _task = "regression"
-    _offset_name = "offset"
-    # An offset that is given is always meant for the model, so routing needs no request for it.
-    __metadata_request__fit: ClassVar = {"offset": True}
-    __metadata_request__predict: ClassVar = {"offset": True}
-    __metadata_request__score: ClassVar = {"offset": True}
     _parameter_constraints: ClassVar[Constraints] = _GLM_CONSTRAINTS
+    _migrations = (Migration(2, "positive", False, False),)
     alpha: float
     l1_ratio: float
+    positive: bool
     power: float
     link = "log"
 
@@ -57,31 +57,9 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         checkpoint_dir: Location | None = None,
         penalty_factor: Factors = None,
         standardize: bool = False,
+        positive: bool = False,
     ) -> None:
         self._store_parameters(locals())
-
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
-    ) -> Self:
-        """Fit on the current Dask client, or on local threads if there is none.
-
-        Parameters
-        ----------
-        X : NumPy, SciPy sparse, pandas or Dask data of shape (n_samples, n_features)
-        y, sample_weight : array-like or Dask data of shape (n_samples,)
-        offset : array-like or Dask data of shape (n_samples,), default=None
-            Added to the linear predictor. With a log link, it is the logarithm of the exposure.
-            A model that is fitted with an offset needs one to predict and to score.
-        """
-        with self._fitting(X, y, sample_weight, self._task, extra={"offset": offset}) as data:
-            self._check_intercept(data)
-            self._fit(data, X, y, sample_weight)
-        return self
-
-    def predict(self, X: Data, offset: Data | None = None) -> Predicted:
-        """The mean of each row, lazy for Dask input. `offset=0` is one unit of exposure."""
-        self._check_fitted()
-        return self._map_rows(self._predictor(), X, self._offset(offset))
 
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
@@ -89,6 +67,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         """D², the share of the deviance of a model with only an intercept (and the offset) that
         this one explains."""
         with self._reading(X, y, sample_weight, offset) as data:
+            super()._check_data(data)
             coef = np.append(self._coef_rows()[0], self.intercept_)
             own, null = deviances(data, self._checked_loss(data), coef, self._threads())
         return 1 - own / null if null > 0 else float(own <= 0)
@@ -104,14 +83,12 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
                 f"(power={power:g}): y must be {'above 0' if power >= 2 else '0 or above'}. "
                 "TweedieRegressor takes zeros with a power below 2, and any y with a power of 0."
             )
-        if shape := data.extra_shapes.get("offset"):
-            raise ValueError(f"offset must have one column, but has {shape[0]}.")
         if "offset" in data.extra_shapes and self.link == "identity" and power:
             raise ValueError("An offset needs link='log', unless power=0.")
         return self._loss()
 
-    def _check_intercept(self, data: Dataset) -> None:
-        """Refuse a fit that could not start."""
+    def _check_data(self, data: Dataset) -> None:
+        super()._check_data(data)
         loss = self._checked_loss(data)
         if not loss.quadratic and self.fit_intercept and data.target_range[1] <= 0:
             raise ValueError("y has no value above 0, so no positive mean fits it.")
@@ -122,7 +99,7 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
             )
 
     def _problem(self, data: Dataset) -> Problem:
-        penalties = (elastic_net(self.alpha, self.l1_ratio, False),)
+        penalties = (elastic_net(self.alpha, self.l1_ratio, self.positive),)
         scale = 1 / data.total_weight
         return Problem(self._checked_loss(data), penalties, scale, float(self.fit_intercept))
 
@@ -141,8 +118,8 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
         return tags
 
 
-def _means(margins: Predictor, loss: Loss, X: Matrix, offset: Array | None = None) -> Array:
-    return loss.mean(margins(X) if offset is None else margins(X) + offset[:, 0])
+def _means(margins: Callable[..., Array], loss: Loss, X: Matrix, *offset: Array) -> Array:
+    return loss.mean(margins(X, *offset))
 
 
 class PoissonRegressor(GeneralizedLinearModel):
@@ -157,6 +134,8 @@ class PoissonRegressor(GeneralizedLinearModel):
     ----------
     alpha : float, default=1.0
     l1_ratio : float in [0, 1], default=0.0
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
     %(parameters)s
 
     Attributes
@@ -188,6 +167,8 @@ class GammaRegressor(GeneralizedLinearModel):
     ----------
     alpha : float, default=1.0
     l1_ratio : float in [0, 1], default=0.0
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
     %(parameters)s
 
     Attributes
@@ -222,6 +203,8 @@ class TweedieRegressor(GeneralizedLinearModel):
         identity at 0, and for log from 1 to 2.
     alpha : float, default=1.0
     l1_ratio : float in [0, 1], default=0.0
+    positive : bool, default=False
+        Keep the coefficients at zero or above.
     %(parameters)s
 
     Attributes
@@ -259,5 +242,6 @@ class TweedieRegressor(GeneralizedLinearModel):
         checkpoint_dir: Location | None = None,
         penalty_factor: Factors = None,
         standardize: bool = False,
+        positive: bool = False,
     ) -> None:
         self._store_parameters(locals())

@@ -38,6 +38,12 @@ class LeastSquares(WithCoefTable, Regressor):
     _task: ClassVar[Task] = "multioutput"
     positive: bool
 
+    def score(
+        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
+    ) -> float:
+        """R², averaged over targets. For Dask X, the workers reduce."""
+        return self._score(X, y, sample_weight, self._offset(offset))
+
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         as_given = intercept if data.target_shape else float(intercept[0])
         return coef[0] if len(coef) == 1 else coef, as_given if self.fit_intercept else 0.0
@@ -103,11 +109,16 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data | None = None, check_input: bool = True
+    def fit(  # type: ignore[override]
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        check_input: bool = True,
+        offset: Data | None = None,
     ) -> Self:
         """Fit on the current Dask client, or on local threads. Input is always checked."""
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, y, sample_weight, offset)
 
     @staticmethod
     def path(

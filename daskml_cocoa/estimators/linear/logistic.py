@@ -1,6 +1,7 @@
 """LogisticRegression."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
 from typing import ClassVar
@@ -11,10 +12,11 @@ from scipy.special import expit, log_softmax, softmax
 from daskml_cocoa._files import Location
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix, Predicted
-from daskml_cocoa.data import Dataset
-from daskml_cocoa.estimators.base import Constraints, Predictor, Seed
+from daskml_cocoa.data import Dataset, Offset
+from daskml_cocoa.data.lazy.offsets import without_zero
+from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.estimators.class_weight import class_weights
-from daskml_cocoa.linear.objectives import Logistic, Softmax, elastic_net
+from daskml_cocoa.linear.objectives import Logistic, OffsetLogistic, Softmax, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Solver
 
@@ -36,16 +38,43 @@ LOGISTIC_CONSTRAINTS: Constraints = {
 class LogisticModel(LinearClassifier, WithCoefTable):
     penalty: str | None
     intercept_scaling: float
+    __metadata_request__decision_function: ClassVar = {"offset": True}
+    __metadata_request__predict_proba: ClassVar = {"offset": True}
+    __metadata_request__predict_log_proba: ClassVar = {"offset": True}
 
-    def predict_proba(self, X: Data) -> Predicted:
+    def decision_function(self, X: Data, offset: Data | None = None) -> Predicted:
+        """Scores of shape (n_samples, n_classes), or the log-odds of the second of two classes."""
+        self._check_fitted()
+        return self._map_rows(self._margins(), X, self._offset(offset))
+
+    def predict_proba(self, X: Data, offset: Data | None = None) -> Predicted:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
         self._check_fitted()
-        return self._map_rows(partial(_probabilities, self._margins()), X)
+        return self._map_rows(partial(_probabilities, self._margins()), X, self._offset(offset))
 
-    def predict_log_proba(self, X: Data) -> Predicted:
+    def predict_log_proba(self, X: Data, offset: Data | None = None) -> Predicted:
         """The logarithm of `predict_proba`, without its underflow."""
         self._check_fitted()
-        return self._map_rows(partial(log_probabilities, self._margins()), X)
+        return self._map_rows(partial(log_probabilities, self._margins()), X, self._offset(offset))
+
+    def score(
+        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
+    ) -> float:
+        """The weighted share of rows predicted right. For Dask X, the workers count."""
+        return self._score(X, y, sample_weight, self._offset(offset))
+
+    def _offset(self, given: Data, width: int = 1) -> Offset | None:
+        if without_zero(given) is not None:
+            self._check_fitted()
+            self._check_takes_offset()
+        return super()._offset(given, width)
+
+    def _check_takes_offset(self) -> None:
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"An offset is the log-odds of one class against another, but there are "
+                f"{len(self.classes_)} classes. Fit two classes, or make the offset a feature."
+            )
 
     @abstractmethod
     def _setting(self) -> tuple[float, float]:
@@ -64,8 +93,12 @@ class LogisticModel(LinearClassifier, WithCoefTable):
             raise ValueError(
                 "As in scikit-learn, solver='liblinear' is for two classes. Use solver='auto'."
             )
+        if offset := "offset" in data.extra_shapes:
+            self._check_takes_offset()
+            if penalised:
+                raise ValueError("An offset needs an unpenalised intercept. Use solver='auto'.")
         return Problem(
-            Logistic() if len(classes) == 1 else Softmax(),
+            OffsetLogistic() if offset else Logistic() if len(classes) == 1 else Softmax(),
             (elastic_net(float(np.isfinite(C)), l1_ratio, False),) * len(classes),
             C if np.isfinite(C) else 1.0,
             float(self.intercept_scaling if penalised else self.fit_intercept),
@@ -176,13 +209,13 @@ class LogisticRegression(LogisticModel):
         self.n_iter_ = np.array([self.n_iter_])  # scikit-learn's shape
 
 
-def log_probabilities(margins: Predictor, X: Matrix) -> Array:
-    scores = margins(X)
+def log_probabilities(margins: Callable[..., Array], X: Matrix, *offset: Array) -> Array:
+    scores = margins(X, *offset)
     if scores.ndim == 1:
         scores = np.column_stack([np.zeros_like(scores), scores])
     return log_softmax(scores, axis=1)
 
 
-def _probabilities(margins: Predictor, X: Matrix) -> Array:
-    scores = margins(X)
+def _probabilities(margins: Callable[..., Array], X: Matrix, *offset: Array) -> Array:
+    scores = margins(X, *offset)
     return expit(scores[:, None] * (-1, 1)) if scores.ndim == 1 else softmax(scores, axis=1)

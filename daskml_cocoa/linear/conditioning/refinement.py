@@ -268,7 +268,7 @@ def _basis(run: Run, shards: ShardCalls, moments: Moments) -> tuple[Basis, Array
 
 def row_totals(shard: Shard, problem: Problem) -> tuple[Array, Array, Array]:
     y, cost = CentredProblem(problem).rows(shard.block)
-    return stored_counts(shard.block.X), np.vecdot(cost, y), cost.sum(axis=1)
+    return stored_counts(shard.block.X), np.vecdot(cost, problem.loss.response(y)), cost.sum(axis=1)
 
 
 def _exact_margins(shard: Shard, problem: Problem, coef: Array) -> tuple[Rows, Array]:

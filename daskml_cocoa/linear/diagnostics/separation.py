@@ -43,5 +43,5 @@ def runaway(leader: Leader, problem: Problem, coef: Array, at: Curvature) -> Arr
 def count_outwards(shard: Shard, problem: Problem, step: Array) -> int:
     centred = CentredProblem(problem)
     rows, change = centred.rows(shard.block), centred.margins(shard.block, step[None])
-    outwards = -change * (rows.y <= 0) if problem.classes is None else change * (2 * rows.y - 1)
+    outwards = -change * (rows.y <= 0) + change * (rows.y > 0) * (problem.classes is not None)
     return int(np.count_nonzero((outwards > _OUTWARDS) & (rows.cost > 0)))

@@ -5,6 +5,7 @@ from .hinge import SquaredHinge as SquaredHinge
 from .insensitive import Insensitive as Insensitive
 from .insensitive import SquaredInsensitive as SquaredInsensitive
 from .logistic import Logistic as Logistic
+from .logistic import OffsetLogistic as OffsetLogistic
 from .loss import Balance as Balance
 from .loss import Loss as Loss
 from .penalty import Penalty as Penalty

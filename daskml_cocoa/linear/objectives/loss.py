@@ -118,6 +118,10 @@ class Loss(ABC):
         """The targets and costs that give the same losses as adding `offset` to the margins."""
         raise ValueError(f"The loss {self} takes no offset.")
 
+    def response(self, y: Array) -> Array:
+        """What `balance` and `best_constant` take for the targets."""
+        return y
+
     def mean(self, margin: Array) -> Array:
         """A regression's prediction."""
         return margin

@@ -172,14 +172,15 @@ def balanced(problem: Problem, rows: Rows, duals: Array) -> Array:
     if problem.loss.quadratic:
         duals -= _mean(rows, duals)[:, None]
         return duals
-    mean_y, negative = _mean(rows, rows.y)[:, None], problem.loss.negative
+    y = problem.loss.response(rows.y)
+    mean_y, negative = _mean(rows, y)[:, None], problem.loss.negative
     if negative is not None and (one_sided := (mean_y <= negative) | (mean_y >= 1)).any():
         # Such an output's duals all have one sign, so each must be zero. Left to `balance`, a
         # class without weight would undo the other classes' duals too.
         duals = np.where(one_sided, 0.0, duals)
         if problem.loss.coupled:  # its probability goes to the row's own class
-            duals -= rows.y * duals.sum(axis=0)
-    return problem.loss.balance(_mean(rows, duals)[:, None], mean_y)(rows.y, duals)
+            duals -= y * duals.sum(axis=0)
+    return problem.loss.balance(_mean(rows, duals)[:, None], mean_y)(y, duals)
 
 
 def _mean(rows: Rows, values: Array) -> Array:
@@ -194,7 +195,7 @@ def best_intercepts(problem: Problem, rows: Rows, margins: Array, guess: Array) 
         return shift
     loss, offsets, reach = problem.loss, guess.copy(), 4.0
     # A dual is a difference from y. If all are tiny, their sum stops falling at y's rounding error.
-    rounding, last = 1e-15 * np.vecdot(rows.cost, np.abs(rows.y)).sum(), np.inf
+    rounding, last = 1e-15 * np.vecdot(rows.cost, np.abs(loss.response(rows.y))).sum(), np.inf
     for _ in range(200):
         duals = loss.dual(rows.y, margins + offsets)
         pull = np.vecdot(rows.cost, duals)

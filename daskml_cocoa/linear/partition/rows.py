@@ -89,7 +89,8 @@ def centre(run: Run, shards: ShardCalls, coef: Array) -> Means | None:
 def column_sums(shard: Shard, centred: CentredProblem) -> tuple[Array, Array, Array]:
     rows = centred.rows(shard.block)
     costs = rows.cost if centred.problem.fold else rows.cost[:1]
-    sums = centred.correlations(shard.block, np.vstack([costs, rows.cost * rows.y]))
+    targets = rows.cost * centred.problem.loss.response(rows.y)
+    sums = centred.correlations(shard.block, np.vstack([costs, targets]))
     return sums, stored_counts(shard.block.X), first_row(shard.block.X, shard.index)
 
 
@@ -113,5 +114,5 @@ class DualCorrection(NamedTuple):
         return cls(balance, problem.feasibility(balanced))
 
     def dual_loss(self, problem: Problem, rows: Rows, duals: Array) -> Array:
-        duals = self.balance(rows.y, duals) if self.balance else duals
+        duals = self.balance(problem.loss.response(rows.y), duals) if self.balance else duals
         return problem.dual_loss(rows, duals, self.feasibility)

@@ -6,13 +6,20 @@ from numbers import Integral
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from daskml_cocoa._typing import Array, Data, Shaped
 from daskml_cocoa.data import Dataset
 
 MOST_FOLDS = 10_000  # which allows leave-one-out on small data
+_STRATIFIED = StratifiedKFold, StratifiedGroupKFold
 
 
 class Splitter(Protocol):
@@ -96,8 +103,9 @@ def make_folds(cv: CV, data: Dataset, groups: Data | None = None) -> Folds:
     splitter, n = check_cv(cv), data.n_rows
     if isinstance(cv, Integral) and int(cv) > n:
         raise ValueError(f"cv={cv} asks for more folds than there are rows: n_samples={n}.")
-    if data.classes is not None and (cv is None or isinstance(cv, Integral)):
-        splitter = StratifiedKFold(splitter.n_splits)
+    if cv is None or isinstance(cv, Integral):
+        plain, grouped = (KFold, GroupKFold) if data.classes is None else _STRATIFIED
+        splitter = (plain if groups is None else grouped)(splitter.n_splits)
     if groups is not None:
         _check_groups(cv, splitter, groups, n)
     if type(splitter) is KFold and not splitter.shuffle and (k := splitter.n_splits) <= n:
@@ -142,5 +150,5 @@ def _check_groups(cv: CV, splitter: Splitter, groups: Shaped, n_rows: int) -> No
         name = "the splits in cv" if isinstance(cv, Iterable) else f"cv={cv!r}"
         raise ValueError(
             f"groups were given, but {name} would put rows of one group on both sides of a fold. "
-            "Use a splitter such as cv=GroupKFold(5), or leave groups out."
+            "Use a number of folds, or a splitter such as GroupKFold, or leave groups out."
         )

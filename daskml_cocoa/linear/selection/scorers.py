@@ -45,7 +45,7 @@ def by_r2(fitter: PathFitter) -> Scorer:
 
 
 def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
-    """The margins of the test rows come to the client, without any offset."""
+    """The margins of the test rows come to the client."""
     problem, trainer = fitter.problem, fitter.trainer
 
     def score(tests: Sequence[Side], coefs: Array) -> Array:
@@ -62,8 +62,8 @@ def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
 def held_out_margins(
     leader: Leader, problem: Problem, model: UsedColumns, tests: Sequence[Side]
 ) -> list[Array]:
-    if targets_of(leader) is not None:
-        return _held_out(whole_margins(leader, problem, model), tests, 0)
+    if (targets := targets_of(leader)) is not None:
+        return _held_out(whole_margins(leader, problem, model), targets.offset, tests, 0)
     parts = leader.peek(held_out_rows, problem, model, tests)
     return [np.vstack(margins) for margins in zip(*parts, strict=True)]
 
@@ -72,10 +72,13 @@ def held_out_rows(
     shard: Shard, problem: Problem, model: UsedColumns, tests: Sequence[Side]
 ) -> list[Array]:
     margins = CentredProblem(problem).margins(shard.block, model.dense())
-    return _held_out(margins, tests, shard.block.start)
+    return _held_out(margins, shard.block.extra.get("offset"), tests, shard.block.start)
 
 
-def _held_out(margins: Array, tests: Sequence[Side], start: int) -> list[Array]:
+def _held_out(
+    margins: Array, offset: Array | None, tests: Sequence[Side], start: int
+) -> list[Array]:
     pairs = zip(np.split(margins, len(tests)), tests, strict=True)
     stop = start + margins.shape[1]
-    return [np.repeat(own.T, test(start, stop), axis=0) for own, test in pairs]
+    added = 0.0 if offset is None else offset.reshape(len(offset), -1)
+    return [np.repeat(own.T + added, test(start, stop), axis=0) for own, test in pairs]

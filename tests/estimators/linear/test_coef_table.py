@@ -260,7 +260,7 @@ def test_what_only_looks_like_separation_has_its_table():
         (Ridge(), "targets", {}, "one target"),
         (LogisticRegression(), "classes", {}, "two classes"),
         (LogisticRegression(class_weight="balanced"), "binary", {"cov": "model"}, "cov='robust'"),
-        (Ridge(), "real", {"offset": np.zeros(150)}, "without an offset"),
+        (Ridge(), "real", {"offset": np.arange(150)}, "other rows"),
         (Ridge(), "real", {"cov": "HC3"}, "'model' or 'robust'"),
         (Ridge(), "real", {"weight_type": "survey"}, "'frequency' or 'precision'"),
     ],

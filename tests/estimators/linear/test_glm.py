@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from types import SimpleNamespace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -11,6 +12,7 @@ import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 from sklearn import linear_model
 from sklearn.metrics import d2_tweedie_score, mean_tweedie_deviance
 
@@ -200,3 +202,18 @@ def test_a_constant_target_is_certified_at_once(power, settings):
         model = TweedieRegressor(power=power, max_iter=2, **settings).fit(X, np.full(70, value))
         assert model.n_iter_ == 1
         assert_allclose(model.predict(X), value, rtol=1e-9)
+
+
+@pytest.mark.parametrize("power", [1, 1.4, 2])
+@pytest.mark.parametrize("solver", ["auto", "cocoa"])
+def test_positive_coefficients_match_a_bounded_minimisation(power, solver):
+    X, y, weight, offset = make_amounts(power)
+
+    def at(point):
+        return objective(SimpleNamespace(coef_=point[1:], intercept_=point[0]), power, 0)
+
+    bounds = [(None, None)] + [(0, None)] * X.shape[1]
+    best = minimize(at, np.zeros(len(bounds)), bounds=bounds, options={"ftol": 1e-14})
+    model = TweedieRegressor(power=power, alpha=ALPHA, positive=True, solver=solver, tol=1e-7)
+    assert model.fit(X, y, weight, offset).coef_.min() == 0
+    assert objective(model, power, 0) == pytest.approx(best.fun, rel=1e-6)

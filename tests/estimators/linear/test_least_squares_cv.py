@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from numpy.testing import assert_allclose
 from sklearn import config_context, linear_model
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit, cross_validate
 from sklearn.pipeline import make_pipeline
@@ -96,13 +97,19 @@ def test_groups_on_a_cluster(client):
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize(
     "cv",
-    [None, 5, KFold(3, shuffle=True), TimeSeriesSplit(), list(KFold(2).split(X))],
+    [KFold(3, shuffle=True), TimeSeriesSplit(), list(KFold(2).split(X))],
     ids=lambda cv: type(cv).__name__,
 )
 def test_groups_that_the_folds_would_ignore_are_refused(cv, routing):
     refusal = pytest.raises(ValueError, match=r"groups were given.*GroupKFold")
     with config_context(enable_metadata_routing=routing), refusal:
         LassoCV(cv=cv).fit(X, y, groups=GROUPS)
+
+
+def test_a_number_of_folds_keeps_groups_together():
+    expected = linear_model.LassoCV(alphas=5, cv=list(GroupKFold(3).split(X, y, GROUPS)), tol=1e-9)
+    model = LassoCV(alphas=5, cv=3, tol=1e-9).fit(X, y, groups=GROUPS)
+    assert_allclose(model.mse_path_, expected.fit(X, y).mse_path_, rtol=1e-4)
 
 
 class OwnSplitter:

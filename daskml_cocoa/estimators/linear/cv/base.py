@@ -1,9 +1,10 @@
 """What the cross-validated estimators share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from numbers import Real
+from typing import Self, TypeAlias
 
 import dask
 import numpy as np
@@ -17,9 +18,9 @@ from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.indexing.indexable import indexable
-from daskml_cocoa.estimators.linear.base import LinearModel
 from daskml_cocoa.estimators.linear.classifier import likeliest
 from daskml_cocoa.estimators.linear.logistic import log_probabilities
+from daskml_cocoa.estimators.linear.offset import WithOffset
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import folds_at_once
@@ -32,7 +33,7 @@ SCORING = [StrOptions(set(get_scorer_names())), callable, None]
 Scoring: TypeAlias = str | Callable[..., float] | None
 
 
-class CrossValidated(LinearModel):
+class CrossValidated(WithOffset):
     cv: CV
 
     def get_metadata_routing(self) -> MetadataRequest | MetadataRouter:
@@ -44,19 +45,41 @@ class CrossValidated(LinearModel):
             own.fit.add_request(param="groups", alias=wanted)
         return routing
 
-    @contextmanager
-    def _validating(
-        self, X: Data, y: Data, sample_weight: Data, groups: Data
-    ) -> Iterator[tuple[Dataset, Data, Reporter]]:
-        """`_fitting` and `reporting`, with the groups in memory and in the order of the rows."""
+    def fit(  # type: ignore[override]
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        groups: Data | None = None,
+        offset: Data | None = None,
+    ) -> Self:
+        """Cross-validate, and then fit all the rows.
+
+        Parameters
+        ----------
+        X : NumPy, SciPy sparse, pandas or Dask data of shape (n_samples, n_features)
+        y, sample_weight : array-like or Dask data with a value for each row
+        groups : array-like or Dask data of shape (n_samples,), default=None
+            Rows of one group stay on one side of each fold.
+        offset : array-like or Dask data of shape (n_samples,), default=None
+            Added to Xw + b, and not fitted.
+        """
         given, groups = (X, y, sample_weight), as_pandas(groups)
         if groups is not None and any(map(dask.is_dask_collection, (X, groups))):
-            X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
+            rows = None if isinstance(offset, Real) else offset
+            X, y, sample_weight, groups, rows = indexable(X, y, sample_weight, groups, rows)
+            offset = offset if rows is None else rows
         with (
-            self._fitting(X, y, sample_weight, self._task) as data,
+            self._fitting(X, y, sample_weight, self._task, extra={"offset": offset}) as data,
             reporting(self, None, *given) as reporter,
         ):
-            yield data, dask.compute(groups)[0], reporter
+            self._check_data(data)
+            self._cross_validate(data, dask.compute(groups)[0], reporter)
+        return self
+
+    @abstractmethod
+    def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
+        """The groups are in memory, in the order of the rows."""
 
     def _search(
         self, search: Search, data: Dataset, folds: Folds, report: Reporter
@@ -91,7 +114,7 @@ def metric_of(scoring: Scoring, data: Dataset, targets: slice = slice(None)) -> 
     classes = data.classes
     if classes is not None and type_of_target(classes[:2]) == "unknown":  # such as intervals
         classes = np.arange(len(classes))
-    model = _Regressed() if classes is None else _Classified(classes)
+    model = _Regressed() if classes is None else Classified(classes)
 
     def score(rows: Array, margins: Array) -> float:
         labels = y[rows] if classes is None else classes[y[rows]]
@@ -106,12 +129,12 @@ class _Regressed(RegressorMixin, BaseEstimator):
         return margins[:, 0] if margins.shape[1] == 1 else margins
 
 
-class _Classified(ClassifierMixin, BaseEstimator):
+class Classified(ClassifierMixin, BaseEstimator):
     def __init__(self, classes_: Array) -> None:
         self.classes_ = classes_
 
     def decision_function(self, margins: Array) -> Array:
-        return margins[:, 0] if margins.shape[1] == 1 else margins
+        return margins[:, 0] if margins.shape[1:] == (1,) else margins
 
     def predict(self, margins: Array) -> Array:
         return likeliest(self.decision_function, self.classes_, margins)

@@ -1,7 +1,7 @@
 """LassoCV and ElasticNetCV."""
 
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +20,7 @@ from daskml_cocoa.estimators.linear.least_squares import (
     LeastSquares,
 )
 from daskml_cocoa.estimators.linear.penalty_factor import Factors
+from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
@@ -119,39 +120,34 @@ class ElasticNetCV(CrossValidated, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
-    ) -> Self:
-        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
-            alphas, ratios = read_alphas(self.alphas), read_grid(self.l1_ratio, "l1_ratio").tolist()
-            if not all(0 <= ratio <= 1 for ratio in ratios):
-                raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
-            folds = make_folds(self.cv, data, groups)
-            n_alphas = alphas if isinstance(alphas, int) else len(alphas)
-            check_size(n_alphas * len(ratios), folds, "alphas, l1_ratio")
-            kind = path_problem(alphas, ratios, self.positive, self.fit_intercept)
-            with self._training(data, kind) as (trainer, factors):
-                fitter = PathFitter.of(trainer, kind, factors, folds, averaged=True, together=False)
-                grids = alpha_grids(fitter, alphas, self.eps, ratios, self.positive)
-                paths = [
-                    elastic_path(kind, grid, ratio, self.positive)
-                    for ratio, grid in zip(ratios, grids, strict=True)
-                ]
-                search = Search(fitter, by_loss(fitter), paths, keep="means")
-                found = self._search(search, data, folds, reporter)
-                assert found.means is not None
-                ratio, alpha = best_of(found.scores.mean(axis=2))
-                self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
-                self.alphas_ = grids if len(ratios) > 1 and isinstance(alphas, int) else grids[0]
-                self.mse_path_ = np.squeeze(-2 * found.scores)
-                self.coef_path_ = sp.vstack(found.means[ratio], "csr")[:, :-1]
-                problem = self._problem(data).times(factors)
-                start = self._warm_coefficients(data, problem)
-                if start is None:
-                    start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
-                self._solve(data, trainer, problem, start, reporter)
-        return self
+    def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
+        alphas, ratios = read_alphas(self.alphas), read_grid(self.l1_ratio, "l1_ratio").tolist()
+        if not all(0 <= ratio <= 1 for ratio in ratios):
+            raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
+        folds = make_folds(self.cv, data, groups)
+        n_alphas = alphas if isinstance(alphas, int) else len(alphas)
+        check_size(n_alphas * len(ratios), folds, "alphas, l1_ratio")
+        kind = path_problem(alphas, ratios, self.positive, self.fit_intercept)
+        with self._training(data, kind) as (trainer, factors):
+            fitter = PathFitter.of(trainer, kind, factors, folds, averaged=True, together=False)
+            grids = alpha_grids(fitter, alphas, self.eps, ratios, self.positive)
+            paths = [
+                elastic_path(kind, grid, ratio, self.positive)
+                for ratio, grid in zip(ratios, grids, strict=True)
+            ]
+            search = Search(fitter, by_loss(fitter), paths, keep="means")
+            found = self._search(search, data, folds, reporter)
+            assert found.means is not None
+            ratio, alpha = best_of(found.scores.mean(axis=2))
+            self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
+            self.alphas_ = grids if len(ratios) > 1 and isinstance(alphas, int) else grids[0]
+            self.mse_path_ = np.squeeze(-2 * found.scores)
+            self.coef_path_ = sp.vstack(found.means[ratio], "csr")[:, :-1]
+            problem = self._problem(data).times(factors)
+            start = self._warm_coefficients(data, problem)
+            if start is None:
+                start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
+            self._solve(data, trainer, problem, start, reporter)
 
     def _problem(self, data: Dataset) -> Problem:
         penalty = elastic_net(self.alpha_, self.l1_ratio_, self.positive)

@@ -1,7 +1,7 @@
 """LogisticRegressionCV."""
 
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.estimators.linear.classifier import ClassWeight
 from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, LogisticModel
 from daskml_cocoa.estimators.linear.penalty_factor import Factors
+from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import CV, make_folds
@@ -23,7 +24,7 @@ from daskml_cocoa.linear.selection.scorers import by_loss, by_metric
 from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Solver
 
-from .base import SCORING, CrossValidated, Scoring, best_of, metric_of, widest_problem
+from .base import SCORING, Classified, CrossValidated, Scoring, best_of, metric_of, widest_problem
 
 
 class LogisticRegressionCV(CrossValidated, LogisticModel):
@@ -112,52 +113,50 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
-    ) -> Self:
-        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
-            Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
-            folds, order = make_folds(self.cv, data, groups), np.argsort(Cs)
-            check_size(len(Cs) * len(ratios), folds, "Cs, l1_ratios")
-            folds.check_classes(data)
-            corners = {(Cs.min(), ratios.min()), (Cs.min(), ratios.max()), (Cs.max(), ratios.min())}
-            kinds = [self._problem_at(data, *corner) for corner in sorted(corners)]
-            paths = [[self._problem_at(data, C, ratio) for C in Cs[order]] for ratio in ratios]
-            with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
-                fitter = PathFitter.of(
-                    trainer, kinds[0], factors, folds, averaged=False, together=True
-                )
-                scorer = (
-                    by_metric(fitter, metric_of(self.scoring, data))
-                    if self.scoring
-                    else by_loss(fitter)
-                )
-                search = Search(fitter, scorer, paths, keep="coefs")
-                found = self._search(search, data, folds, reporter)
-                assert found.coefs is not None
-                # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.
-                scores, coefs, rounds = (
-                    np.swapaxes(each[:, np.argsort(order)], 0, 2)
-                    for each in (found.scores, found.coefs, found.rounds)
-                )
-                start = self._choose(scores, coefs)
-                problem = self._problem(data).times(factors)
-                if self.refit:
-                    warm = self._warm_coefficients(data, problem)
-                    self._solve(data, trainer, problem, start if warm is None else warm, reporter)
-                else:
-                    self._keep_average(data, problem, start)
-                    self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
-                coefs[..., -1] *= problem.bias
-                self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
-        return self
+    def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
+        Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
+        folds, order = make_folds(self.cv, data, groups), np.argsort(Cs)
+        check_size(len(Cs) * len(ratios), folds, "Cs, l1_ratios")
+        folds.check_classes(data)
+        corners = {(Cs.min(), ratios.min()), (Cs.min(), ratios.max()), (Cs.max(), ratios.min())}
+        kinds = [self._problem_at(data, *corner) for corner in sorted(corners)]
+        paths = [[self._problem_at(data, C, ratio) for C in Cs[order]] for ratio in ratios]
+        with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
+            fitter = PathFitter.of(trainer, kinds[0], factors, folds, averaged=False, together=True)
+            scorer = (
+                by_metric(fitter, metric_of(self.scoring, data))
+                if self.scoring
+                else by_loss(fitter)
+            )
+            search = Search(fitter, scorer, paths, keep="coefs")
+            found = self._search(search, data, folds, reporter)
+            assert found.coefs is not None
+            # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.
+            scores, coefs, rounds = (
+                np.swapaxes(each[:, np.argsort(order)], 0, 2)
+                for each in (found.scores, found.coefs, found.rounds)
+            )
+            start = self._choose(scores, coefs)
+            problem = self._problem(data).times(factors)
+            if self.refit:
+                warm = self._warm_coefficients(data, problem)
+                self._solve(data, trainer, problem, start if warm is None else warm, reporter)
+            else:
+                self._keep_average(data, problem, start)
+                self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
+            coefs[..., -1] *= problem.bias
+            self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
 
-    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+    def score(
+        self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
+    ) -> float:
         """The score that `scoring` names, or else the accuracy."""
         if self.scoring in (None, "accuracy"):
-            return super().score(X, y, sample_weight)
+            return super().score(X, y, sample_weight, offset)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if offset is not None:  # which no scorer passes on
+            model, margins = Classified(self.classes_), self.decision_function(X, offset)
+            return float(get_scorer(self.scoring)(model, margins, y, **weights))
         return float(get_scorer(self.scoring)(self, X, y, **weights))
 
     def _grid(self) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """RidgeCV."""
 
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -102,23 +102,18 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
-    ) -> Self:
-        """Cross-validate, then fit all the rows. `groups` needs a `cv` that uses them."""
-        with self._validating(X, y, sample_weight, groups) as (data, groups, reporter):
-            alphas = self._checked_alphas(groups)
-            self.__dict__.pop("cv_results_", None)
-            folds = None if self.cv is None else make_folds(self.cv, data, groups)
-            with self._training(data, self._problem_at(data, alphas.min())) as (trainer, factors):
-                if folds is None:
-                    self._choose_by_leaving_out(data, alphas, factors)
-                else:
-                    self._choose_on_folds(data, alphas, factors, folds, trainer, reporter)
-                problem = self._problem(data).times(factors)
-                start = self._warm_coefficients(data, problem)
-                self._solve(data, trainer, problem, start, reporter)
-        return self
+    def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
+        alphas = self._checked_alphas(groups)
+        self.__dict__.pop("cv_results_", None)
+        folds = None if self.cv is None else make_folds(self.cv, data, groups)
+        with self._training(data, self._problem_at(data, alphas.min())) as (trainer, factors):
+            if folds is None:
+                self._choose_by_leaving_out(data, alphas, factors)
+            else:
+                self._choose_on_folds(data, alphas, factors, folds, trainer, reporter)
+            problem = self._problem(data).times(factors)
+            start = self._warm_coefficients(data, problem)
+            self._solve(data, trainer, problem, start, reporter)
 
     def _checked_alphas(self, groups: Data) -> Array:
         alphas = read_grid(self.alphas, "alphas")
@@ -128,7 +123,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
                 f"alphas must be finite numbers above 0, or with folds also 0. Got {self.alphas!r}."
             )
         if self.cv is None and groups is not None:
-            raise ValueError("Leave-one-out would ignore groups. Use cv=GroupKFold(5), say.")
+            raise ValueError("Leave-one-out would ignore groups. Use folds, such as cv=5.")
         for name in ("store_cv_results", "alpha_per_target"):
             if self.cv is not None and getattr(self, name):
                 raise ValueError(f"{name}=True needs leave-one-out, which is cv=None.")
@@ -147,7 +142,9 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         order = np.argsort(-alphas, kind="stable")
         path = [self._problem_at(data, alpha) for alpha in alphas[order]]
         fitter = PathFitter.of(trainer, path[0], factors, folds, averaged=False, together=True)
-        scorer = by_metric(fitter, metric_of(self.scoring, data)) if self.scoring else by_r2(fitter)
+        # The fitter knows only the variance of y minus the offset.
+        scoring = self.scoring or ("r2" if "offset" in data.extra_shapes else None)
+        scorer = by_metric(fitter, metric_of(scoring, data)) if scoring else by_r2(fitter)
         found = self._search(Search(fitter, scorer, [path]), data, folds, reporter)
         self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
 

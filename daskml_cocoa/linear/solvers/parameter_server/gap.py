@@ -34,12 +34,12 @@ def certify(
 ) -> tuple[Array, Array, Array]:
     """The loss, a lower bound on the optimum, and the keys that the KKT filter could misjudge."""
     pairs = [(view, problem.loss.dual(view.rows.y, view.margins)) for view in views]
-    balance = Balance()
+    balance, response = Balance(), problem.loss.response
     if problem.free_intercept:  # the duals must first be made to sum to zero
-        sums = [np.vecdot(v.rows.cost, [d, v.rows.y, np.ones_like(d)]) for v, d in pairs]
+        sums = [np.vecdot(v.rows.cost, [d, response(v.rows.y), np.ones_like(d)]) for v, d in pairs]
         dual_sum, y_sum, total = _reduce_in_order(team, sums, partial(reduce, add))
         balance = problem.loss.balance((dual_sum / total)[:, None], (y_sum / total)[:, None])
-    local = [v.correlations(balance(v.rows.y, d)) for v, d in pairs]
+    local = [v.correlations(balance(response(v.rows.y), d)) for v, d in pairs]
     feasibility, unfiltered = _feasibility(team, local, problem, space)
 
     correction = DualCorrection(balance, feasibility)

@@ -129,7 +129,7 @@ class _Learner:
 
 def target_sums(shard: Shard, problem: Problem) -> Array:
     rows = CentredProblem(problem).rows(shard.block)
-    return np.array([np.vecdot(rows.cost, rows.y), rows.cost.sum(axis=1)])
+    return np.array([np.vecdot(rows.cost, problem.loss.response(rows.y)), rows.cost.sum(axis=1)])
 
 
 def loss_at(shard: Shard, task: StepsTask, keys: Array, weights: Array) -> Array:

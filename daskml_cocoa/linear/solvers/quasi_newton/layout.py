@@ -33,7 +33,7 @@ def survey(shard: Shard, problem: Problem) -> Survey:
     rows = CentredProblem(problem).rows(block)
     cost = rows.cost.mean(axis=0)
     stored, x, squares = _column_moments(rows_of(block.X), writable(cost)).T
-    y, first = np.vecdot(rows.cost, rows.y), first_row(block.X, shard.index)
+    y, first = np.vecdot(rows.cost, problem.loss.response(rows.y)), first_row(block.X, shard.index)
     return Survey(stored, x, squares, y, rows.cost.sum(axis=1), first)
 
 

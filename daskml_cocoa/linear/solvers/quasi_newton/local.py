@@ -93,7 +93,7 @@ def begin(team: Team, coef: Array, slots: int, cost: Array, mean_y: Array) -> No
     if problem.free_intercept:
         distinct = slice(None if problem.fold else 1)
         x_sums = sum_of(lambda rows: rows.cost[distinct])
-        xy_sums = sum_of(lambda rows: rows.cost * rows.y)
+        xy_sums = sum_of(lambda rows: rows.cost * problem.loss.response(rows.y))
 
     def start(shard: Shard) -> None:
         own, model = _own(shard), None
