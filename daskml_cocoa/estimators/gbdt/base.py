@@ -18,11 +18,11 @@ from daskml_cocoa.data.checks import as_values
 from daskml_cocoa.data.columns.levels import is_text, union
 from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
 from daskml_cocoa.estimators.progress import reporting
+from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.trees import survey
 from daskml_cocoa.trees.boosting.booster import Boosted, Plan, boost
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function
-from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model import levels
 from daskml_cocoa.trees.model.forest import Forest

@@ -13,17 +13,12 @@ from daskml_cocoa._typing import Array, Data, Predicted
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
+from daskml_cocoa.metrics import xgboost_names
+from daskml_cocoa.metrics.labels import ACCURACY
+from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.trees import losses
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
-from daskml_cocoa.trees.boosting.metrics import (
-    CLASS_METRICS,
-    SUBSET_ACCURACY,
-    Metric,
-    make_metric,
-    metric_names,
-    parse_metric,
-)
 from daskml_cocoa.trees.boosting.validation import final_score
 
 from .base import RowwiseTrees, has_several_columns
@@ -136,7 +131,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         ):
             if data.target_shape != (n_targets := self._forest.n_outputs,):
                 raise ValueError(f"y must have a column for each of the {n_targets} targets.")
-            return final_score(data, trees, SUBSET_ACCURACY, self._threads())
+            return final_score(data, trees, self._link(), ACCURACY, self._threads())
 
     def _multilabel(self) -> bool:
         return self._objective == "binary:logistic" and self._forest.n_outputs > 1
@@ -160,7 +155,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
     ) -> list[Metric]:
         # XGBoost's users often name "logloss" or "mlogloss" for any classes, with no eval_set.
         if not used and isinstance(options.eval_metric, str):
-            parse_metric(options.eval_metric, CLASS_METRICS)
+            xgboost_names.parse_metric(options.eval_metric, xgboost_names.CLASSES)
             return []
         return super()._metrics(options, loss, used)
 
@@ -170,7 +165,9 @@ class GBDTClassifier(Classifier, RowwiseTrees):
         if callable(given):
             return function_metric(given, loss, classifies=True)
         loss = loss.like if isinstance(loss, losses.CustomObjective) else loss
-        return make_metric(given or loss.metric, metric_names(loss, classifies=True))
+        rivals = isinstance(loss, losses.SoftmaxObjective)
+        known = xgboost_names.MORE_CLASSES if rivals else xgboost_names.TWO_CLASSES
+        return xgboost_names.make_metric(given or loss.metric, known)
 
     def _class_weight(self, options: SimpleNamespace, data: Dataset) -> Array | None:
         if data.classes is None:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset, Schema
+from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.runtime.storage.disk import as_folders
 from daskml_cocoa.trees import losses
-from daskml_cocoa.trees.boosting.metrics import Metric
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings

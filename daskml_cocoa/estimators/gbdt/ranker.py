@@ -15,10 +15,10 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.blocks import QUERY_IDS
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
-from daskml_cocoa.trees.boosting.metric_functions import Function
-from daskml_cocoa.trees.boosting.metrics import Metric
-from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective, check_relevance
-from daskml_cocoa.trees.boosting.ranking_metrics import query_function_metric, ranking_metric
+from daskml_cocoa.metrics.metric import Metric
+from daskml_cocoa.metrics.queries import check_relevance, ranking_metric
+from daskml_cocoa.trees.boosting.metric_functions import Function, query_function_metric
+from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective
 from daskml_cocoa.trees.boosting.validation import final_score
 from daskml_cocoa.trees.losses import Objective
 
@@ -161,7 +161,7 @@ class GBDTRanker(BoostedTrees):
         options = self._options()
         metric = self._metrics(options, self._link())[-1]
         with self._judged(examples, "regression") as (data, trees):
-            return final_score(data, trees, metric, self._threads())
+            return final_score(data, trees, self._link(), metric, self._threads())
 
     def _features(self, X: Data) -> Data:
         X = as_pandas(X)

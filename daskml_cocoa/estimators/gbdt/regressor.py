@@ -16,11 +16,12 @@ from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Regressor
+from daskml_cocoa.metrics.metric import Metric
+from daskml_cocoa.metrics.xgboost_names import PROPORTIONS, REAL, Shape, explained, make_metric
 from daskml_cocoa.trees import losses, survey
-from daskml_cocoa.trees.boosting import deviance
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
-from daskml_cocoa.trees.boosting.metrics import Metric, Shape, make_metric, metric_names, row_loss
+from daskml_cocoa.trees.boosting.validation import final_score
 
 from .base import RowwiseTrees, has_several_columns
 from .constraints import as_floats
@@ -120,8 +121,8 @@ class GBDTRegressor(Regressor, RowwiseTrees):
             if (width := int(np.prod(data.target_shape))) not in (n_outputs, int(one_target)):
                 raise ValueError(f"y has {width} targets, but the model has {n_outputs}.")
             check_targets(self._objective, loss, data)
-            loss_of = row_loss(loss.metric, self._shape(options))
-            return deviance.explained(data, trees, loss, loss_of, self._threads())
+            metric = explained(loss.metric, self._shape(options))
+            return final_score(data, trees, loss, metric, self._threads())
 
     def _link(self) -> losses.Objective:
         if alphas := self._sorted_alphas:
@@ -179,7 +180,7 @@ class GBDTRegressor(Regressor, RowwiseTrees):
     ) -> Metric:
         if callable(given):
             return function_metric(given, loss, classifies=False)
-        known = metric_names(loss, classifies=False)
+        known = PROPORTIONS if isinstance(loss, losses.LogisticObjective) else REAL
         return make_metric(given or loss.metric, known, self._shape(options))
 
     def _check_loaded(self) -> None:

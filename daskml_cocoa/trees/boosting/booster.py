@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.runtime import Algorithm, Checkpoint, Observer, Report, Shards, drive
 from daskml_cocoa.runtime.loop import worker_loop
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 
 from . import loading
-from .metrics import Metric
 from .rounds import BoostingState, boost_rounds
 from .start import starting_point
 from .validation import History, Monitor, Validation

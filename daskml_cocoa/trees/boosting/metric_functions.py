@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.metrics.metric import Metric, Scored, weighted_mean
+from daskml_cocoa.metrics.queries import query_starts, query_sums
 from daskml_cocoa.trees.losses import CustomObjective, Objective
-
-from .metrics import Metric, Scored
 
 Function = Callable[..., float]
 Judge = Callable[[Function, Array, Array, Array], float]  # given y, predictions and weights
@@ -37,6 +37,11 @@ def function_metric(
         gathers_rows=True,
         weighs_classes=_takes_weights(function),
     )
+
+
+def query_function_metric(function: Function, loss: Objective) -> Metric:
+    """As in XGBoost, the mean over queries of `function(y_true, y_score)`, on the client."""
+    return function_metric(function, loss, classifies=False, judge=_on_each_query)
 
 
 def _wants_labels(function: Function) -> bool:
@@ -75,6 +80,13 @@ def _on_all_rows(function: Function, y: Array, prediction: Array, weight: Array)
             "without weights."
         )
     return float(function(y[weight > 0], prediction[weight > 0]))
+
+
+def _on_each_query(function: Function, y: Array, score: Array, weight: Array) -> float:
+    starts = query_starts(y)
+    spans = map(slice, starts[:-1], starts[1:])
+    found = [function(y[own, 0], score[own]) if len(y[own]) > 1 else 1.0 for own in spans]
+    return weighted_mean(query_sums(np.array(found, float), starts, weight))
 
 
 def _takes_weights(function: Function) -> bool:

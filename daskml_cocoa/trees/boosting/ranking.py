@@ -11,10 +11,8 @@ import numpy as np
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
+from daskml_cocoa.metrics.queries import descending, discounts, gains, ideal_dcg, query_starts
 from daskml_cocoa.trees.losses import Objective, exp
-
-_HIGHEST_GRADE = 31  # XGBoost's limit: higher values are scores rather than grades
-_RUN = 128
 
 
 @dataclass(frozen=True)
@@ -54,88 +52,6 @@ def with_queries(relevance: Array, qid: Array, first_row: int) -> Array:
     begins = np.append(True, qid[1:] != qid[:-1])
     rows = np.arange(first_row, first_row + len(qid))
     return np.column_stack([relevance, np.maximum.accumulate(rows * begins)])
-
-
-def check_relevance(extremes: tuple[float, float], exponential_gain: bool) -> None:
-    """Refuse the lowest and highest relevance if NDCG is not defined for them."""
-    least, most = extremes
-    if least < 0 or (exponential_gain and most > _HIGHEST_GRADE):
-        raise ValueError(
-            f"NDCG needs y from 0 to {_HIGHEST_GRADE}, or from 0 up with ndcg_exp_gain=False, but "
-            f"y runs from {least} to {most}. Change y or ndcg_exp_gain."
-        )
-
-
-def query_starts(y: Array) -> Array:
-    """Where each query begins among these rows, and where the last one ends."""
-    begins = np.ones(len(y) + 1, np.bool_)
-    np.not_equal(y[1:, 1], y[:-1, 1], out=begins[1:-1])
-    return np.flatnonzero(begins)
-
-
-def gains(relevance: Array, exponential: bool) -> Array:
-    gain = relevance.copy()  # contiguous, which is far faster
-    return np.exp2(gain, out=gain) - 1 if exponential else gain
-
-
-@kernel
-def discounts(starts: Array) -> Array:
-    """DCG's weight for each rank that these queries have."""
-    longest = 0
-    for query in range(len(starts) - 1):
-        longest = max(longest, starts[query + 1] - starts[query])
-    weights = np.empty(longest)
-    for rank in range(longest):
-        weights[rank] = 1 / np.log2(rank + 2.0)
-    return weights
-
-
-@kernel
-def descending(values: Array, room: Array) -> Array:
-    """The positions of the values from the highest, in one of the two rows of `room`.
-
-    Ties keep their order. Short runs are sorted by counting the values ahead of each, which
-    vectorises, and are then merged.
-    """
-    n, width, source = len(values), _RUN, 0
-    for i in range(n):
-        room[0, i] = i  # with NaN, the counts would leave some places unset
-    for first in range(0, n, _RUN):
-        start, end = np.uint64(first), np.uint64(min(first + _RUN, n))
-        for row in range(start, end):
-            ahead, value = first, values[row]
-            for other in range(start, end):
-                ahead += (values[other] > value) | ((values[other] == value) & (other < row))
-            room[0, ahead] = row
-    while width < n:
-        for first in range(0, n, 2 * width):
-            middle, stop = min(first + width, n), min(first + 2 * width, n)
-            i, j = first, middle
-            for place in range(first, stop):
-                low, high = room[source, min(i, middle - 1)], room[source, min(j, stop - 1)]
-                overtakes = (i == middle) | ((j < stop) & (values[high] > values[low]))
-                room[1 - source, place] = high if overtakes else low
-                i, j = i + 1 - overtakes, j + overtakes
-        width, source = 2 * width, 1 - source
-    return room[source]
-
-
-@kernel
-def ideal_dcg(gain: Array, discount: Array, top: int) -> float:
-    """The DCG of the best order. It takes a pass for each distinct gain, and there are few."""
-    total, rank, ceiling, top = 0.0, 0, np.inf, min(top, len(gain))
-    while rank < top:
-        best, count = 0.0, 0
-        for each in gain:
-            best = max(best, each if each < ceiling else 0.0)
-        if best == 0:
-            break
-        for each in gain:
-            count += each == best
-        for place in range(rank, min(rank + count, top)):
-            total += best * discount[place]
-        rank, ceiling = rank + count, best
-    return total
 
 
 @kernel

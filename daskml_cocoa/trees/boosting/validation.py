@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.metrics.metric import Metric, Scored
 from daskml_cocoa.runtime import Shard, Shards
+from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TreeMargins, held_out, with_class_weight
 
 from .loading import BASE_MARGIN, margin_of_rows, row_blocks, targets_of
-from .metrics import Metric, Scored
 
 History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
 _GATHERED_VALUES = 1 << 21  # the most predictions that a call of several rounds brings back
@@ -133,7 +134,7 @@ def score_rounds(
     margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)
-        plain = Scored(y, weight, margin, settings.loss.predict(margin), trees.base)
+        plain = Scored(y, weight, margin, settings.loss.predict(margin))
         weighed = replace(plain, weight=by_class)
         summaries.append(
             tuple(m.summarise(weighed if m.weighs_classes else plain) for m in metrics)
@@ -141,14 +142,20 @@ def score_rounds(
     return tuple(summaries)
 
 
-def final_score(data: Dataset, forest: Forest, metric: Metric, threads: int | None) -> float:
+def final_score(
+    data: Dataset, forest: Forest, link: Objective, metric: Metric, threads: int | None
+) -> float:
     """A metric of the margins after all the rounds."""
     with Shards(row_blocks(data), threads=threads) as shards:
-        (summary,) = shards.map_reduce(_summarise, forest, metric)
+        (summary,) = shards.map_reduce(_summarise, forest, link, metric)
     return metric.finish(summary)
 
 
-def _summarise(shard: Shard, forest: Forest, metric: Metric) -> tuple[object]:
+def _summarise(shard: Shard, forest: Forest, link: Objective, metric: Metric) -> tuple[object]:
     y, weight, margin = targets_of(shard.block), shard.block.weight, margin_of_rows(shard, forest)
     weight = np.ones(len(y)) if weight is None else weight
-    return (metric.summarise(Scored(y, weight, margin, margin, forest.base)),)
+    start = shard.block.extra.get(BASE_MARGIN)
+    exposure = None if start is None else link.predict(np.atleast_2d(start.T))
+    return (
+        metric.summarise(Scored(y, weight, margin, link.predict(margin), margin.T > 0, exposure)),
+    )

@@ -62,11 +62,23 @@ def d2_huber(y, predicted, sample_weight):
 def test_it_equals_the_definition(options, target, expected):
     margin = np.linspace(-0.2, 0.2, len(y))
     model = GBDTRegressor(n_estimators=5, **options).fit(X, target, base_margin=margin)
+    exposes = options.get("objective") in ("count:poisson", "reg:gamma", "reg:tweedie")
     for rows, w in ((X, None), (da.from_array(X, (400, -1)), weight)):
-        for start in (margin, 0, 0.3):
+        for start in (margin, 0, 0.3)[exposes:]:
             predicted = model.predict(X, base_margin=start)
             found = model.score(rows, target, w, base_margin=start)
             assert found == pytest.approx(expected(target, predicted, sample_weight=w))
+
+
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie"])
+def test_the_constant_gets_the_exposure_too(objective):
+    exposure, power = np.linspace(0.1, 3, len(y)), 1 if objective == "count:poisson" else 1.5
+    counts = (claims * exposure).round()
+    model = GBDTRegressor(n_estimators=5, objective=objective)
+    predicted = model.fit(X, counts, base_margin=np.log(exposure)).predict(X, base_margin=0)
+    rates, weights = counts / exposure, exposure ** (2 - power)
+    expected = metrics.d2_tweedie_score(rates, predicted, sample_weight=weights, power=power)
+    assert model.score(X, counts, base_margin=np.log(exposure)) == pytest.approx(expected)
 
 
 def test_several_quantiles_are_averaged(backend):
