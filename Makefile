@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. Python 3.11 or newer is all that must be there.
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := .[dataframe,plot,hpc]
+EXTRAS := .[dataframe,plot,onnx,hpc]
 
 .PHONY: demo test test-thorough test-all test-newest test-lowest test-chaos test-hosts
 .PHONY: test-slurm lint docs bench
