@@ -36,8 +36,9 @@ RECORDS = {
     "Forest": "daskml_cocoa.trees.model.forest:Forest",
     **{
         name: f"daskml_cocoa.data.table.encoding:{name}"
-        for name in ("Encoding", "Ignored", "Standardised", "OneHot", "Dated", "Hashed")
+        for name in ("Encoding", "Ignored", "Standardised", "OneHot", "Dated", "Hashed", "Spline")
     },
+    "Interaction": "daskml_cocoa.data.table.interactions:Interaction",
 }
 
 

@@ -1,6 +1,6 @@
 """TableEncoder."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -20,8 +20,10 @@ from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.data.lazy.offsets import width_of
 from daskml_cocoa.data.lazy.rowwise import map_bands
 from daskml_cocoa.data.table.encoding import Encoding
+from daskml_cocoa.data.table.layout import Layout
 from daskml_cocoa.data.table.learning import Rules
 from daskml_cocoa.data.table.matrix import EncodeRows
+from daskml_cocoa.data.table.splines import MOST_KNOTS
 from daskml_cocoa.data.table.survey import survey
 
 from .base import ColumnReader
@@ -47,13 +49,20 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
     max_categories : int or None, default=10_000
         The most features that a column's levels may give, the pool included. The most frequent
         levels are kept.
-    drop : {"first", "most_frequent"} or None, default=None
-        Leave out one level of each column, as a model with no penalty needs.
+    drop : {"first", "most_frequent"}, dict or None, default=None
+        Leave out one level of each column, as a model with no penalty needs. "first" follows the
+        order of an ordered category. A dict gives some columns' base levels, and the other columns
+        drop their first.
     text : str or sequence of column names or positions, default=None
         Columns of free text, which give hashed words and pairs of words. A column of mostly
         distinct values of four words or more that is not named here gives only its frequent words.
     n_text_features : int, default=262_144
         How many features each of those columns is hashed into.
+    splines : dict, default=None
+        For columns of numbers, dates or durations, the number of knots of a cubic spline, from 2
+        to 1,000. They are placed at quantiles, and the spline is constant beyond the ends.
+    interactions : sequence of pairs of columns, default=None
+        Each pair adds the products of its two columns' features, of which there may be a million.
 
     Attributes
     ----------
@@ -81,9 +90,11 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
             None,
         ],
         "max_categories": [Interval(Integral, 1, None, closed="left"), None],
-        "drop": [StrOptions({"first", "most_frequent"}), None],
+        "drop": [StrOptions({"first", "most_frequent"}), Mapping, None],
         "text": [str, "array-like", None],
         "n_text_features": [Interval(Integral, 1, 2**30, closed="both")],
+        "splines": [Mapping, None],
+        "interactions": ["array-like", None],
     }
     _encoding: Encoding
 
@@ -92,18 +103,24 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         *,
         min_frequency: float | None = None,
         max_categories: int | None = 10_000,
-        drop: str | None = None,
+        drop: str | Mapping[Hashable, object] | None = None,
         text: str | Sequence[Hashable] | None = None,
         n_text_features: int = 2**18,
+        splines: Mapping[Hashable, int] | None = None,
+        interactions: Sequence[Sequence[Hashable]] | None = None,
     ) -> None:
         self.min_frequency = min_frequency
         self.max_categories = max_categories
         self.drop = drop
         self.text = text
         self.n_text_features = n_text_features
+        self.splines = splines
+        self.interactions = interactions
 
     def fit(self, X: Data, y: Data | None = None) -> Self:
         """Learn each column's encoding in one pass, on the current Dask client if there is one.
+
+        The columns of `interactions` are then read once more.
 
         Parameters
         ----------
@@ -117,14 +134,55 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         if np.isnan(width):
             raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
         schema = Schema(width, checks.column_names(table), {}, checks.column_headers(table))
-        text = frozenset(_positions(self.text, table, width))
-        rules = Rules(
-            schema, self.min_frequency, self.max_categories, self.drop, text, self.n_text_features
-        )
-        encoding = survey(table, rules)
+        encoding = survey(table, self._rules(table, schema))
         self._check_columns(X, reset=True)
         self.n_features_in_, self._schema, self._encoding = width, schema, encoding
         return self
+
+    def _rules(self, X: Data, schema: Schema) -> Rules:
+        find = partial(_position, list(X.columns) if is_frame(X) else [], schema.n_features)
+        named = (
+            [] if self.text is None else [self.text] if isinstance(self.text, str) else self.text
+        )
+        text = frozenset(find("text", column) for column in named)
+        splines = {find("splines", column): n for column, n in (self.splines or {}).items()}
+        for at, n_knots in splines.items():
+            if not (isinstance(n_knots, Integral) and 2 <= n_knots <= MOST_KNOTS):
+                raise ValueError(
+                    f"splines gives column {schema.label(at)} {n_knots!r} knots, but takes a whole "
+                    f"number from 2 to {MOST_KNOTS:,}."
+                )
+        drop, bases = self.drop, {}
+        if isinstance(drop, Mapping):
+            drop, bases = "first", {find("drop", column): base for column, base in drop.items()}
+        if both := text & {*splines, *bases}:
+            raise ValueError(
+                f"text names column {schema.label(min(both))}, so neither splines nor drop can."
+            )
+        pairs: dict[frozenset[int], tuple[int, int]] = {}
+        for pair in () if self.interactions is None else self.interactions:
+            if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+                raise ValueError(
+                    f'interactions holds {pair!r}, but takes pairs of columns, as in [("a", "b")].'
+                )
+            one, other = (find("interactions", column) for column in pair)
+            if one == other:
+                raise ValueError(
+                    f"interactions pairs column {schema.label(one)} with itself. Use splines for "
+                    "a curved effect."
+                )
+            pairs.setdefault(frozenset({one, other}), (one, other))
+        return Rules(
+            schema,
+            self.min_frequency,
+            self.max_categories,
+            drop,
+            bases,
+            text,
+            self.n_text_features,
+            splines,
+            tuple(pairs.values()),
+        )
 
     def transform(self, X: Data) -> Shaped:
         """The features of X's rows, in the order of `get_feature_names_out`.
@@ -148,10 +206,12 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
         return _as_frame(encode, self.get_feature_names_out(), table)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
-        """A name for each feature, such as "age", "age_missing" or "town_Ayr"."""
-        inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
-        pairs = zip(self._encoding.columns, inputs, strict=True)
-        return np.array(_unique([n for each, column in pairs for n in each.names(column)]), object)
+        """A name for each feature, such as "age", "town_Ayr" or "age_spline_2:town_Ayr"."""
+        return np.array([each.name for each in self._layout(input_features).features], object)
+
+    def _layout(self, input_features: Sequence[str] | None = None) -> Layout:
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return Layout(self._encoding, names.tolist())
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """With "pandas" or "polars", return a table with the features' names, lazy if X is."""
@@ -178,28 +238,13 @@ def _checked_container(container: str | None) -> str | None:
     return container
 
 
-def _positions(wanted: str | Sequence[Hashable] | None, X: Data, width: int) -> list[int]:
-    """Where the columns of `text` are. A label comes before a position."""
-    labels = list(X.columns) if is_frame(X) else []
-    found = []
-    for column in [] if wanted is None else [wanted] if isinstance(wanted, str) else wanted:
-        if column in labels:
-            found.append(labels.index(column))
-        elif isinstance(column, Integral) and 0 <= int(column) < width:
-            found.append(int(column))
-        else:
-            raise ValueError(f"text names {column!r}, but X has the columns {labels or width}.")
-    return found
-
-
-def _unique(names: list[str]) -> list[str]:
-    """A level may itself be called "missing", and a column "town_Ayr"."""
-    taken: dict[str, None] = {}
-    for name in names:
-        while name in taken:
-            name += "_"
-        taken[name] = None
-    return list(taken)
+def _position(labels: list[Hashable], width: int, parameter: str, column: Hashable) -> int:
+    """Where a column that a parameter names is. A label comes before a position."""
+    if column in labels:
+        return labels.index(column)
+    if isinstance(column, Integral) and 0 <= int(column) < width:
+        return int(column)
+    raise ValueError(f"{parameter} names {column!r}, but X has the columns {labels or width}.")
 
 
 def _as_polars(encode: EncodeRows, names: Array, X: Data) -> Data:

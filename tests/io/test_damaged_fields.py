@@ -24,6 +24,7 @@ from daskml_cocoa import (
 )
 from daskml_cocoa.estimators.stored import ESTIMATORS, RECORDS
 from tests.catalogue import ALL, make, response, table
+from tests.estimators.test_table_terms import policies, study
 from tests.fixtures import tables
 
 # Each is wrong for most fields. Where one is valid, it must change no prediction, or be in `VALID`.
@@ -68,6 +69,10 @@ MODELS = {
     **{name: lambda name=name: plain_fit(make(name), name) for name in ALL},
     "encoder": lambda: raw_fit(
         make_pipeline(TableEncoder(min_frequency=5, text=["note"], n_text_features=8), Ridge())
+    ),
+    "terms": lambda: (
+        make_pipeline(study(), Ridge()).fit(policies(), policies().age ** 2),
+        policies()[::30],
     ),
     "classes": lambda: raw_fit(GBDTClassifier(**TREES), lambda y: np.array(list("abc"))[y % 3]),
     "quantiles": lambda: raw_fit(GBDTRegressor(**TREES, **QUANTILES)),

@@ -141,6 +141,16 @@ def declared_levels(column: Column) -> "pd.Index | None":
     return getattr(column.dtype, "categories", None)
 
 
+def declared_orders(column: Column) -> frozenset[tuple[Any, ...]]:
+    """The categories of an ordered column, from first to last. Each Arrow chunk lists its own."""
+    if getattr(column.dtype, "ordered", False):
+        return frozenset({tuple(column.dtype.categories.tolist())})
+    if getattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered", False):
+        chunks = column.__arrow_array__().chunks
+        return frozenset(tuple(chunk.dictionary.to_pylist()) for chunk in chunks)
+    return frozenset()
+
+
 def numpy_type(dtype: Any) -> Any:
     """The NumPy type behind a nullable, Arrow or sparse one. Any other type as it is."""
     return dtype.subtype if hasattr(dtype, "fill_value") else getattr(dtype, "numpy_dtype", dtype)

@@ -12,7 +12,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data.moments import WeightedMoments
 
 from .levels import NUMBERS, exact_array, texts_of
-from .read import Column, Empty, Levels, Numbers, Text, distinct, read
+from .read import Column, Empty, Levels, Numbers, Text, declared_orders, distinct, read
 from .spelling import FLAGS, LEVELS, Spelling, parse_dates, parse_numbers
 from .times import DURATIONS, INSTANTS, LOCAL_DATES, NEVER, Times
 
@@ -42,13 +42,17 @@ class ColumnSummary:
     kinds: frozenset[str] = frozenset()  # of the levels, by `levels.kind_of`
     counts: Counter[Any] = field(default_factory=Counter)  # rows by level
     spelling: Spelling = field(default_factory=Spelling)
+    orders: frozenset[tuple[Any, ...]] = (
+        frozenset()
+    )  # of the parts' categories, if they are ordered
 
     @classmethod
     def of(cls, column: Column) -> "ColumnSummary":
         found = read(column)
         if isinstance(found, Numbers) and found.dtype.kind == "b":  # as another part may spell them
             found = Text(*distinct(column))
-        return cls.of_values(found)
+        summary = cls.of_values(found)
+        return replace(summary, orders=declared_orders(column)) if summary.n_labelled else summary
 
     @classmethod
     def of_values(cls, found: Numbers | Times | Levels | Empty) -> "ColumnSummary":
@@ -83,6 +87,7 @@ class ColumnSummary:
             frozenset().union(*(part.kinds for part in parts)),
             counts,
             Spelling.merge([part.spelling for part in parts]),
+            frozenset().union(*(part.orders for part in parts)),
         )
 
     @property

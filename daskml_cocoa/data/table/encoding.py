@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa._typing import Array
 from daskml_cocoa.data import checks
-from daskml_cocoa.data.columns.levels import NUMBERS, is_text
+from daskml_cocoa.data.columns.levels import NUMBERS
 from daskml_cocoa.data.columns.read import Column, distinct, read_numbers, read_times
 from daskml_cocoa.data.columns.times import (
     CALENDAR,
@@ -24,11 +24,11 @@ from daskml_cocoa.data.columns.times import (
 )
 from daskml_cocoa.data.columns.vocabulary import Vocabulary
 
+from .entries import Entry, shifted
+from .interactions import Interaction
+from .splines import DEGREE, basis
 from .words import hash_words
 
-#: For each row, one of a column's features and its value, where zero stores nothing. Or else the
-#: first of several features, and a sparse matrix of their values.
-Entry = tuple[Array | int, Matrix]
 #: In place of a feature's number: all zeros, or the mean of the features in `typical`.
 NO_FEATURE, AVERAGE = -1, -2
 #: The places in each part of `Dated.parts`: one for each hour, and the last for a missing date.
@@ -46,9 +46,6 @@ class ColumnEncoding(ABC):
         """About how many of them are not zero."""
         return min(self.width, 1)
 
-    @abstractmethod
-    def names(self, column: str) -> list[str]: ...
-
     def entries(self, column: Column, label: str) -> list[Entry]:
         """The column's values, in the order of the features. `label` is for messages."""
         return []
@@ -62,32 +59,17 @@ class Ignored(ColumnEncoding):
     def width(self) -> int:
         return 0
 
-    def names(self, column: str) -> list[str]:
-        return []
 
-
-@dataclass(frozen=True, eq=False)
-class Standardised(ColumnEncoding):
-    """A number, which is zero if missing, and then a flag for that if `fit` saw any missing.
-
-    The `scale` is infinite for a column that varied only by rounding.
-    """
+class Amount(ColumnEncoding):
+    """Features of a number, which is `mean` if missing, and a flag for that if `fit` saw any."""
 
     content: str
     mean: float
-    scale: float
     flagged: bool
 
     def __post_init__(self) -> None:
         known = self.content in (NUMBERS, DURATIONS, LOCAL_DATES) and self.flagged in (False, True)
-        _require(known and math.isfinite(self.mean) and self.scale > 0, self)
-
-    @property
-    def width(self) -> int:
-        return 1 + self.flagged
-
-    def names(self, column: str) -> list[str]:
-        return [column, f"{column}_missing"][: self.width]
+        _require(known and math.isfinite(self.mean), self)
 
     def entries(self, column: Column, label: str) -> list[Entry]:
         if self.content == DURATIONS:
@@ -97,11 +79,74 @@ class Standardised(ColumnEncoding):
     def entries_of(self, values: Array, label: str) -> list[Entry]:
         finite = np.isfinite(values)
         if np.count_nonzero(finite) == len(values):
-            return [(0, (values - self.mean) / self.scale)]
+            return self._of_finite(values)
         if np.isinf(values).any():
             checks.refuse_infinity(label)
-        imputed = np.where(finite, (values - self.mean) / self.scale, 0.0)
-        return [(0, imputed), (1, ~finite)] if self.flagged else [(0, imputed)]
+        imputed = self._of_finite(np.where(finite, values, self.mean))
+        return [*imputed, (self.width - 1, ~finite)] if self.flagged else imputed
+
+    @abstractmethod
+    def _of_finite(self, values: Array) -> list[Entry]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised(Amount):
+    """The `scale` is infinite for a column that varied only by rounding."""
+
+    content: str
+    mean: float
+    scale: float
+    flagged: bool
+    lowest: float | None = None
+    highest: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.scale > 0, self)
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flagged
+
+    def _of_finite(self, values: Array) -> list[Entry]:
+        return [(0, (values - self.mean) / self.scale)]
+
+
+@dataclass(frozen=True, eq=False)
+class Spline(Amount):
+    """The cubic B-splines on these knots, but for the first: all of them would add up to one."""
+
+    content: str
+    mean: float
+    knots: Array
+    flagged: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.knots.ndim == 1 and self.knots.dtype == np.float64, self)
+        rising = np.isfinite(self.knots).all() and (np.diff(self.knots) > 0).all()
+        _require(len(self.knots) > 1 and rising, self)
+
+    @property
+    def width(self) -> int:
+        return len(self.knots) + DEGREE - 2 + self.flagged
+
+    @property
+    def entries_per_row(self) -> int:
+        return min(self.width, DEGREE + 1)
+
+    @property
+    def lowest(self) -> float:
+        return float(self.knots[0])
+
+    @property
+    def highest(self) -> float:
+        return float(self.knots[-1])
+
+    def _of_finite(self, values: Array) -> list[Entry]:
+        first, heights = basis(values, self.knots)
+        heights[0] *= first > 0
+        return [(first + step, each) for step, each in enumerate(heights, -1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,11 +175,6 @@ class OneHot(ColumnEncoding):
     def width(self) -> int:
         return _width(self.features)
 
-    def names(self, column: str) -> list[str]:
-        levels = self.levels.tolist() if is_text(self.levels) else list(self.levels)
-        named = dict(zip(self.features.tolist(), [*levels, "missing", "infrequent"], strict=True))
-        return [f"{column}_{named[feature]!s}" for feature in range(self.width)]
-
     def entries(self, column: Column, label: str) -> list[Entry]:
         codes, places = self._vocabulary.positions(column, label)
         return _indicators(self.features[[*places, -2]][codes], self.typical)
@@ -148,7 +188,7 @@ class Dated(ColumnEncoding):
     such a date, they are `endless`, and the last feature flags them.
     """
 
-    trend: Standardised
+    trend: Standardised | Spline
     parts: dict[str, Array]
     zone: str | None
     typical: dict[str, Array] | None = None
@@ -169,16 +209,7 @@ class Dated(ColumnEncoding):
 
     @property
     def entries_per_row(self) -> int:
-        return 1 + len(self.parts)
-
-    def names(self, column: str) -> list[str]:
-        calendar = [
-            f"{column}_{part}_{CALENDAR[part][place]}"
-            for part, features in self.parts.items()
-            for place in np.flatnonzero(features >= 0)
-        ]
-        trend = [f"{column}_trend", f"{column}_missing"][: self.trend.width]
-        return [*trend, *calendar, *[f"{column}_never"] * self.endless]
+        return self.trend.entries_per_row + len(self.parts)
 
     def entries(self, column: Column, label: str) -> list[Entry]:
         dates = read_times(column, label, LOCAL_DATES if self.zone is None else INSTANTS)
@@ -188,8 +219,7 @@ class Dated(ColumnEncoding):
             seconds[never] = self.latest
         found, first = self.trend.entries_of(seconds, label), self.trend.width
         for part, features in self.parts.items():
-            chosen = _indicators(features[places[part]], self._typical(part))
-            found += [(first + feature, values) for feature, values in chosen]
+            found += shifted(_indicators(features[places[part]], self._typical(part)), first)
             first += _width(features)
         return [*found, (first, never)] if self.endless else found
 
@@ -219,10 +249,6 @@ class Hashed(ColumnEncoding):
     def width(self) -> int:
         return self.n_features if self.kept is None else len(self.kept)
 
-    def names(self, column: str) -> list[str]:
-        hashes = range(self.n_features) if self.kept is None else self.kept.tolist()
-        return [f"{column}_hash_{each}" for each in hashes]
-
     def entries(self, column: Column, label: str) -> list[Entry]:
         codes, seen = distinct(column)
         texts = [value if isinstance(value, str | bytes) else str(value) for value in seen]
@@ -238,17 +264,22 @@ class Hashed(ColumnEncoding):
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """A whole table's features, in the order of its columns."""
+    """A whole table's features, in the order of its columns, and then of their interactions."""
 
     columns: list[ColumnEncoding]
     dense: bool
     dtype: str
-    starts: list[int] = field(init=False, repr=False)  # of each column's features, and their end
+    interactions: tuple[Interaction, ...] = ()
+    starts: list[int] = field(init=False, repr=False)  # of each one's features, and their end
 
     def __post_init__(self) -> None:
         _require(self.dtype in ("float32", "float64"), self)
         _require(not self.dense or may_be_dense(self.columns), self)
         widths = [column.width for column in self.columns]
+        for each in self.interactions:
+            _require(len({*each.columns} & {*range(len(widths))}) == 2, self)
+            _require(each.widths == tuple(widths[at] for at in each.columns), self)
+        widths += [each.width for each in self.interactions]
         if sum(widths) > np.iinfo(np.int32).max:
             raise ValueError(f"A table may have 2**31 - 1 features at most, not {sum(widths):,}.")
         object.__setattr__(self, "starts", np.cumsum([0, *widths]).tolist())

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from daskml_cocoa._typing import Array, Matrix, Shaped, Sparse
+from daskml_cocoa._typing import Matrix, Shaped
 from daskml_cocoa.data import checks
 from daskml_cocoa.data.columns.read import Column
 from daskml_cocoa.data.convert import columns_of
 from daskml_cocoa.data.schema import Schema
 
-from .encoding import Encoding, Entry
+from .encoding import Encoding
+from .entries import assemble, shifted
 
 
 @dataclass(frozen=True)
@@ -33,40 +34,14 @@ class EncodeRows:
         return self.of_columns(arrays)
 
     def of_columns(self, arrays: list[Column]) -> Matrix:
-        encoding, n_rows = self.encoding, len(arrays[0])
-        entries: list[Entry] = []
-        blocks: list[tuple[Array | int, Sparse]] = []
-        for index, (column, array) in enumerate(zip(encoding.columns, arrays, strict=True)):
-            start = encoding.starts[index]
-            for feature, values in column.entries(array, self.schema.label(index)):
-                (entries if values.ndim == 1 else blocks).append((start + feature, values))
-        shape = n_rows, encoding.starts[-1]
-        matrix = (_dense if encoding.dense else _sparse)(entries, shape, encoding.dtype)
-        for first, block in blocks:
-            placed = (block.data, block.indices + first, block.indptr)
-            matrix = matrix + sp.csr_array(placed, shape, encoding.dtype)
-        return matrix
-
-
-def _dense(entries: list[Entry], shape: tuple[int, int], dtype: str) -> Matrix:
-    matrix = np.zeros(shape, dtype)
-    for feature, values in entries:
-        if isinstance(feature, int):
-            matrix[:, feature] = values
-        else:
-            (rows,) = values.nonzero()
-            matrix[rows, feature[rows]] = 1
-    return matrix
-
-
-def _sparse(entries: list[Entry], shape: tuple[int, int], dtype: str) -> Matrix:
-    features = np.empty((len(entries), shape[0]), np.int32)
-    values = np.empty(features.shape, dtype)
-    for slot, entry in enumerate(entries):
-        features[slot], values[slot] = entry
-    stored = (values != 0).T
-    starts = np.zeros(shape[0] + 1, sp.get_index_dtype(maxval=values.size))
-    np.cumsum(stored.sum(axis=1), out=starts[1:])
-    matrix = sp.csr_array((values.T[stored], features.T[stored], starts), shape)
-    matrix.has_canonical_format = True
-    return matrix
+        encoding = self.encoding
+        terms = [
+            column.entries(array, self.schema.label(index))
+            for index, (column, array) in enumerate(zip(encoding.columns, arrays, strict=True))
+        ]
+        terms += [
+            each.entries(*(terms[at] for at in each.columns)) for each in encoding.interactions
+        ]
+        entries = [entry for term in map(shifted, terms, encoding.starts) for entry in term]
+        shape = len(arrays[0]), encoding.starts[-1]
+        return assemble(entries, shape, encoding.dtype, encoding.dense)
