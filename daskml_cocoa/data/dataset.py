@@ -20,9 +20,10 @@ from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe, inference, queries
 from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
-from .grid import BLOCK_BYTES, BLOCK_MARGINS, Grid
+from .grid import BLOCK_BYTES, Grid
 from .lazy.offsets import describe_offsets
 from .schema import Schema
+from .slabs import SLAB_MARGINS
 
 dask = deferred("dask")
 
@@ -129,7 +130,7 @@ class Dataset:
 
         With several outputs, they are also short enough for a number for each row and output.
         """
-        longest = max(BLOCK_MARGINS // n_outputs, self.n_features) * (n_outputs > 1)
+        longest = max(SLAB_MARGINS // n_outputs, self.n_features) * (n_outputs > 1)
         spans = self._grids["X"].spans(0, n_blocks, block_bytes, longest)
         if self.query_starts is not None:
             spans = queries.whole_queries(spans, self.query_starts)

@@ -13,8 +13,6 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime.blocks import Cut, Piece
 
 BLOCK_BYTES = 32 << 20
-# For a block's rows and all the model's outputs: 8 MB in each of the arrays that a call makes.
-BLOCK_MARGINS = 1 << 20
 _MERGE_BELOW = 1 / 16  # of the largest block size
 _cut = lru_cache(Cut)  # regular chunks repeat a few cuts, which are slow to make
 

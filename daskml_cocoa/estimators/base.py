@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
 from daskml_cocoa.data.checks import as_features, check_label_type
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.lazy.offsets import refuse_missing, without_zero
+from daskml_cocoa.data.slabs import in_slabs
 from daskml_cocoa.runtime import Checkpoint
 
 from . import scoring
@@ -163,7 +165,7 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             predict, offset = offset.bound_to(predict), None
         extra = {offset.name: offset.checked()} if offset else None
         with self._scoring(X, y, weight, task, extra) as data:
-            yield data, predict
+            yield data, self._in_slabs(predict)
 
     def _in_memory(
         self, X: Data, y: Data, weight: Data, offset: Offset | None
@@ -193,8 +195,18 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         features = as_features(X)
         self._check_columns(X, reset=False)
         return map_rows(
-            function, features, schema, raw=self._raw, threads=self._threads(), offset=offset
+            self._in_slabs(function),
+            features,
+            schema,
+            raw=self._raw,
+            threads=self._threads(),
+            offset=offset,
         )
+
+    def _in_slabs(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """Margins for many classes can be far larger than the labels that they decide."""
+        n_classes = len(getattr(self, "classes_", ()))
+        return partial(in_slabs, function, n_classes) if n_classes > 2 else function
 
     def _expected_schema(self) -> Schema:
         """The columns of `fit`, or those that a `coef_` set by hand implies."""

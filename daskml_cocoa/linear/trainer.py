@@ -254,7 +254,8 @@ class _LinearFit(Algorithm[Solution]):
         overhead = SIZES.task if by_tasks else SIZES.message
         entries = run.shape.nnz * run.problem.n_outputs + overhead * len(self.shards)
         launch = self.shards.lead_by_tasks if by_tasks else self.shards.lead
-        return worker_loop(launch, partial(_lead, plan, run), state, limit, entries, singly)
+        lead, name = partial(_lead, plan, run), f"{solver.name}_rounds"
+        return worker_loop(launch, lead, state, limit, entries, singly, name=name)
 
 
 def _lead(plan: Plan, run: Run, leader: Leader, state: SolveState) -> Iterator[Round]:

@@ -7,6 +7,7 @@ it lasts about a second. How rounds are grouped into tasks never changes a resul
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -34,18 +35,22 @@ def worker_loop(
     entries: float = math.inf,
     singly: bool = False,
     most: int | None = None,
+    name: str | None = None,
 ) -> Iterator[Batch[Found, State]]:
     """Run until `rounds` ends, or for `limit` rounds, and at `most` so many in a task.
 
     `rounds` advances `state` in place, and `launch` is a method of `Shards` that runs it. The first
-    task is sized by the `entries` that a round reads, if known, and later ones by the clock.
+    task is sized by the `entries` that a round reads, if known, and later ones by the clock. The
+    tasks have this `name` on Dask's dashboard, or else that of `rounds`.
     """
+    task = partial(run_rounds)
+    vars(task)["__name__"] = name or getattr(getattr(rounds, "func", rounds), "__name__", "rounds")
     most = 1 if singly else most or _MOST_ROUNDS_PER_TASK
     rounds_per_second = _GUESSED_ENTRIES_PER_SECOND / max(entries, 1)
     while limit > 0:
         count = int(max(min(rounds_per_second * _TASK_SECONDS, most, limit), 1))
         began = time.perf_counter()
-        batch = launch(run_rounds, rounds, state, count)
+        batch = launch(task, rounds, state, count)
         rounds_per_second = count / max(time.perf_counter() - began, _CLOCK_TICK)
         yield batch
         if len(batch.reports) < count:

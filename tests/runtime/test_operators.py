@@ -113,16 +113,20 @@ def test_retries_do_not_hide_the_users_error(client):
         ("__version__ = '9.9'", r"9\.9"),
         pytest.param("", r"0\.3\.0 or earlier", marks=pytest.mark.thorough),
         pytest.param("import absent", "missing .*absent", marks=pytest.mark.thorough),
+        pytest.param("1 / 0", "broken .*ZeroDivisionError", marks=pytest.mark.thorough),
     ],
 )
 def test_a_worker_with_another_release_is_refused_before_any_work(client, tmp_path, source, found):
     (tmp_path / "daskml_cocoa.py").write_text(source)
+    fitted = Ridge().fit(X, y)
     with worker(client, port := free_port(), PYTHONPATH=str(tmp_path), PYTHONSAFEPATH="1") as other:
         named = f"{__version__} on the client, but {found}.* on worker tcp://127.0.0.1:{port}"
         for estimator in (Ridge(), GBDTClassifier(), TableEncoder()):
             with get_task_stream(client) as stream, pytest.raises(RuntimeError, match=named):
                 estimator.fit(X, y)
             assert not stream.data
+        with pytest.raises(RuntimeError, match=named):
+            fitted.predict(X)
         assert other.poll() is None
 
 

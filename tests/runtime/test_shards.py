@@ -83,7 +83,7 @@ def test_large_updates_are_reduced_before_they_reach_the_client(client):
         with get_task_stream() as stream:
             total = shards.map_reduce(large)
     assert (total == sum(range(22))).all()
-    assert any(task["key"].startswith("reduce") for task in stream.data)
+    assert any(task["key"].startswith("combine-results") for task in stream.data)
 
 
 def test_a_team_reduces_gathers_and_exchanges(backend):

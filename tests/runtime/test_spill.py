@@ -174,7 +174,9 @@ def test_blocks_outlive_their_workers_copy_of_a_chunks_handle(full, request):
         Shards(data.row_blocks(32)) as shards,
     ):
         expected = shards.map(total)
-        handles = [Future(key, full) for key in full.who_has() if str(key).startswith("chunk-")]
+        handles = [
+            Future(key, full) for key in full.who_has() if str(key).startswith("hold-chunk-")
+        ]
         homes = {handle.key: handle.result().address for handle in handles}
         assert len(homes) == 32
         full.replicate(handles)

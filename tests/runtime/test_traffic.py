@@ -96,7 +96,7 @@ def test_cocoa_maps_and_reduces_on_the_workers_and_the_client_hears_scalars(six,
     assert 0 < heard[0] / 3 < 0.2 * 8 * LENGTH
     names = [task["key"].rsplit("-", 1)[0] for task in stream.data]
     assert names.count("local-solve") >= 6 * WORKERS
-    assert {"reduce", "step", "relay"} <= set(names)
+    assert {"combine-results", "leader-step", "relay-message"} <= set(names)
 
 
 BRIEF = {"tol": 0, "max_iter": 4}

@@ -32,7 +32,7 @@ def take_rows(data: Shaped, lengths: tuple[int, ...], key: object) -> Chunks:
     if in_order(rows):
         return taken
     # Rows out of order cross the cluster, which should happen once, and not in every fit.
-    graph = HighLevelGraph.from_collections(f"take-{uuid.uuid4().hex}", taken.graph)
+    graph = HighLevelGraph.from_collections(f"take-rows-{uuid.uuid4().hex}", taken.graph)
     with Session(limit_blas=False) as session:
         chunks = session.evaluate(graph, [key for band in taken.bands for key in band])
         grid = np.fromiter(chunks, object, len(chunks)).reshape(len(taken.bands), -1)

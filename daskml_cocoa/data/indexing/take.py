@@ -73,7 +73,7 @@ def take(chunks: Chunks, rows: Array) -> Chunks:
 
 def _move(chunks: Chunks, wanted: Sequence[Array]) -> Chunks:
     """A band for each array of rows."""
-    name, graph = f"take-{uuid.uuid4().hex}", dict(chunks.graph)
+    name, graph = f"take-rows-{uuid.uuid4().hex}", dict(chunks.graph)
     starts = np.cumsum([0, *chunks.lengths])
 
     def add(function: Callable[..., Shaped], rows: Array, keys: list[Key]) -> Key:

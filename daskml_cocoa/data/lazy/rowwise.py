@@ -1,10 +1,11 @@
 """Prediction: a function of rows, applied lazily to Dask input and at once to any other."""
 
+import sys
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from operator import call
+from itertools import pairwise
 from typing import Protocol
 
 import dask
@@ -20,9 +21,10 @@ from daskml_cocoa._typing import Array, Data, Frame, Lazy, Matrix, Predicted, Sh
 from daskml_cocoa.data import checks
 from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.blocks import read_rows
+from daskml_cocoa.data.grid import BLOCK_BYTES
 from daskml_cocoa.data.schema import Schema
 from daskml_cocoa.runtime.blas import serial_blas
-from daskml_cocoa.runtime.blocks import Cut
+from daskml_cocoa.runtime.blocks import WHOLE, Cut
 
 from .column import SHUFFLED, check_array_backend, plain, shared_sources, source_of
 from .offsets import Offset, OffsetFormat, width_of
@@ -30,6 +32,8 @@ from .predictions import Predictions
 from .source import Source
 
 _ROWS_PER_THREAD = 1 << 15
+# A lazy result has the chunks of X, unless it has several columns and would pass this in one.
+_LARGEST_CHUNK = 2 * BLOCK_BYTES
 
 
 class BandFunction(Protocol):
@@ -81,6 +85,32 @@ class _WithOffset:
 
     def empty_result(self) -> Array:
         return self.example()[:0]
+
+
+@dataclass(frozen=True)
+class _Sized:
+    """A lazy prediction's statement: each row of its result takes so many bytes."""
+
+    on_rows: BandFunction
+    row_bytes: int
+
+    def __call__(self, band: list[Shaped]) -> Matrix:
+        if (nbytes := self.row_bytes * band[0].shape[0]) > _LARGEST_CHUNK:
+            from daskml_cocoa.runtime.cluster.account import check_result  # imports distributed
+
+            check_result(nbytes, band[0].shape[0])
+        return self.on_rows(band)
+
+    def cuts(self, height: int) -> list[range]:
+        """Of a chunk of X, into the rows of each of the result's chunks."""
+        nbytes = self.row_bytes * height
+        wide = self.row_bytes > 8 and nbytes > _LARGEST_CHUNK
+        parts = min(-(-nbytes // BLOCK_BYTES), height) if wide else 1
+        return [range(*ends) for ends in pairwise(height * k // parts for k in range(parts + 1))]
+
+
+def _on_some_rows(on_rows: BandFunction, cut: Cut, band: list[Shaped]) -> Matrix:
+    return on_rows(list(map(cut, band)))
 
 
 def map_rows(
@@ -159,7 +189,14 @@ def _lazily(on_rows: BandFunction, inputs: dict[str, Data], prune: bool) -> Pred
     example = getattr(on_rows, "example", on_rows.empty_result)()
     meta, token, X = example[:0], uuid.uuid4().hex, inputs["X"]
     strings = example.dtype == object and any(isinstance(each, str) for each in example.flat)
-    model = dask.delayed(on_rows, name=f"model-{token}", traverse=False)  # one copy for all chunks
+    if "distributed" in sys.modules:  # or else there is no client
+        from daskml_cocoa.runtime.cluster.dispatcher import check_releases
+
+        check_releases()
+    sized = _Sized(on_rows, getattr(example, "nbytes", 0))
+    # A frame knows its heights only if it came from `indexable`.
+    known = X.chunks[0] if isinstance(X, da.Array) else vars(X).get("partition_lengths", ())
+    model = dask.delayed(sized, name=f"model-{token}", traverse=False)  # one copy for all chunks
     shuffled, source = _is_shuffled(X), None
     name = f"{SHUFFLED if shuffled else 'predict' if prune else 'transform'}-{token}"
     # After a shuffle the graph stays as it is, so that all predictions share that one shuffle.
@@ -172,19 +209,35 @@ def _lazily(on_rows: BandFunction, inputs: dict[str, Data], prune: bool) -> Pred
         graph, keys, _ = planned.graph(name, meta.ndim)
     else:
         bands = bands_of(X, prune) if len(inputs) == 1 else _with_offset(inputs)
+        cuts = [WHOLE] * len(bands)
+        # Predictions that keep a link to a frame must keep its partitions too.
+        if not source and len(known) == len(bands) and not np.isnan(known).any():
+            bands, cuts, known = _cut_for(sized, bands, known)
         keys = [(name, index, *(0,) * (meta.ndim - 1)) for index in range(len(bands))]
+        # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
+        chunks = (List(*(TaskRef(chunk.key) for chunk in band)) for band in bands)
         tasks = {
-            # Bare keys would not do: Dask takes those of persisted chunks for plain tuples.
-            key: Task(key, call, TaskRef(model.key), List(*(TaskRef(c.key) for c in band)))
-            for key, band in zip(keys, bands, strict=True)
+            key: Task(key, _on_some_rows, TaskRef(model.key), cut, band)
+            for key, cut, band in zip(keys, cuts, chunks, strict=True)
         }
         graph = HighLevelGraph.from_collections(name, tasks, [model, bands[0][0], bands[0][-1]])
-    # A frame knows its heights only if it came from `indexable`.
-    known = X.chunks[0] if isinstance(X, da.Array) else vars(X).get("partition_lengths", ())
     heights = known if len(known) == len(keys) else (np.nan,) * len(keys)
     shape = (heights, *((size,) for size in meta.shape[1:]))
     array = da.Array(shuffles.repeatable(graph) if shuffled else graph, name, shape, meta=meta)
     return Predictions.of(array, source, shuffled, strings)
+
+
+def _cut_for(
+    sized: _Sized, bands: list[list[Delayed]], heights: tuple[int, ...]
+) -> tuple[list[list[Delayed]], list[Cut], tuple[int, ...]]:
+    """For each of the result's chunks: its band, its rows in that, and how many they are."""
+    found = [
+        (band, WHOLE if len(rows) == height else Cut((rows.start, rows.stop)), len(rows))
+        for band, height in zip(bands, heights, strict=True)
+        for rows in sized.cuts(height)
+    ]
+    cut_bands, cuts, lengths = zip(*found, strict=True)
+    return list(cut_bands), list(cuts), lengths
 
 
 def _with_offset(inputs: dict[str, Data]) -> list[list[Delayed]]:

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import dask  # noqa: F401  (a package before its modules: see `_lazy`)
 from dask.utils import format_bytes
+from distributed import get_worker
 
+from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.blocks import Blocks
 from daskml_cocoa.runtime.collectives.fold import count_partials
 
@@ -167,6 +169,25 @@ def sums_pile_up(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]
     return partials > len(members) and partials * blocks.footprint.term > _SUMS_SHARE * limit
 
 
+def check_result(nbytes: int, n_rows: int) -> None:
+    """In a lazy prediction's task: raise MemoryError if its worker has no room for the result."""
+    try:
+        _, limit = _distributed.memory_use(get_worker())
+    except ValueError:  # it runs on the client's threads
+        return
+    if limit and PROCESS_BYTES + nbytes > PAUSE_SHARE * limit:
+        raise MemoryError(
+            f"The result for a partition of {n_rows:,} rows takes {format_bytes(nbytes)}, and the "
+            f"worker's memory limit is {limit / 1e6:,.0f} MB. Use {_larger_workers(nbytes)}, or "
+            f"repartition X to at most {max(n_rows * SMALL_BYTES // nbytes, 1):,} rows each."
+        )
+
+
+def _larger_workers(nbytes: float) -> str:
+    limit = (PROCESS_BYTES + nbytes) / PAUSE_SHARE
+    return f"workers with a memory_limit of at least {math.ceil(limit / 1e7) * 10:,} MB"
+
+
 def _members(homes: list[str]) -> dict[str, list[int]]:
     members: dict[str, list[int]] = {}
     for index, address in enumerate(homes):
@@ -193,7 +214,6 @@ def _on_fewer_threads(address: str, charge: Charge) -> Charge:
 
 
 def _refusal(address: str, charge: Charge) -> str:
-    blocks, needed = charge.blocks, (PROCESS_BYTES + charge.least) / PAUSE_SHARE
     items = {"the blocks in use": charge.least - charge.state, **charge.items}
     if items["the blocks in use"] > charge.in_use:
         items = {"building a block": charge.least}
@@ -203,12 +223,12 @@ def _refusal(address: str, charge: Charge) -> str:
         if size > charge.least / 20
     )
     # Each remedy is offered only if it would be enough by itself.
-    remedies = [f"workers with a memory_limit of at least {math.ceil(needed / 1e7) * 10:,} MB"]
+    remedies = [_larger_workers(charge.least)]
     if replace(charge, indices=charge.indices[:1], sent=1).fits:
         remedies.append("more workers")
     if PROCESS_BYTES + charge.state - items.get("temporary arrays", 0) < CEILING * charge.limit:
         remedies.append("smaller blocks (smaller chunks, or a larger n_blocks)")
-    remedies += filter(None, [blocks.footprint.remedy])
+    remedies += filter(None, [charge.blocks.footprint.remedy])
     return (
         f"Worker {address} must hold {format_bytes(int(charge.least))} at once ({listed}), beside "
         f"about {format_bytes(PROCESS_BYTES)} of Python and its libraries. Its memory limit is "

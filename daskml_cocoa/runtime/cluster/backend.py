@@ -54,7 +54,9 @@ class ClusterBackend:
         groups = chain.from_iterable(self._groups)
         self._n_partials = sum(count_partials(group, len(self._homes)) for group in groups)
         self._session.ask_for_workers(len(blocks), max(loader.workers.values()))
-        anchors = map_pinned(self._client, anchor, "anchor", self._addresses, self._addresses)
+        anchors = map_pinned(
+            self._client, anchor, "hold-fit-state", self._addresses, self._addresses
+        )
         self._anchors = dict(zip(self._addresses, anchors, strict=True))
 
     def run(self, call: Call) -> dict[Node, Any]:
@@ -80,7 +82,7 @@ class ClusterBackend:
             self._open()
         for group in self._teams:
             for number in count():
-                (reply,) = self._on_each(tasks.read_states, "snapshot", [group], [number])
+                (reply,) = self._on_each(tasks.read_states, "save-snapshot", [group], [number])
                 pieces, last = reply.open()
                 yield from pieces
                 if last:
@@ -92,7 +94,7 @@ class ClusterBackend:
         for group in self._teams:
             for number, batch in enumerate(snapshot.batches(snapshot.read_pieces(file, group))):
                 columns = [number], [pickle.dumps(batch)]
-                self._on_each(tasks.write_states, "restore", [group], *columns)
+                self._on_each(tasks.write_states, "restore-snapshot", [group], *columns)
         self._step += 1
 
     def replicate(self) -> list[list[Future]] | None:
@@ -110,7 +112,7 @@ class ClusterBackend:
                 graph.add(ranks[home], tasks.save_state, self._spec((index,))) for _ in range(2)
             )
             # Far off in rank, and so most likely on another machine.
-            copies += kept, graph.add((ranks[home] + size // 2) % size, tasks.relay, sent)
+            copies += kept, graph.add((ranks[home] + size // 2) % size, tasks.relay_message, sent)
         with self._tasks() as made:
             made += (futures := graph.submit(self._client, copies))
             self._session.wait(futures, self._watch)
@@ -126,7 +128,7 @@ class ClusterBackend:
         if self._step == 0:
             self._open()
         groups = [(index,) for index in range(len(saved))]
-        self._on_each(tasks.load_state, "restore", groups, saved, watch=watch)
+        self._on_each(tasks.load_state, "restore-snapshot", groups, saved, watch=watch)
         self._step += 1
 
     def could_grow(self) -> bool:
@@ -150,7 +152,7 @@ class ClusterBackend:
             with self._tasks() as made:
                 loads = self._loader.loads(groups, made)
                 own = [[loads[index] for index in group] for group in groups]
-                self._on_each(tasks.build_blocks, "load", groups, own)
+                self._on_each(tasks.build_blocks, "build-blocks", groups, own)
 
     def _map(self, call: Call, payload: Array, made: list[Source]) -> list[tasks.Reply]:
         """The client sends the call, and takes the result."""
@@ -159,7 +161,7 @@ class ClusterBackend:
         tree = call.combine is not None and self._needs_tree(call.name)
         partials = graph.reduce(solves, tree)
         if tree and len(partials) > 1:
-            partials = [graph.add(0, tasks.reduce, partials)]
+            partials = [graph.add(0, tasks.combine_results, partials)]
         made += (futures := graph.submit(self._client, partials))
         replies = self._session.gather(futures, self._watch)
         self._largest_message[call.name] = max(len(reply.payload) for reply in replies)
@@ -188,14 +190,14 @@ class ClusterBackend:
         """
         made.append(first := self._session.ship(payload, len(payload), self._addresses[0]))
         graph = PinnedGraph(self._addresses)
-        step = graph.add(0, stepping.first_step, self._spec((0,)), first)
+        step = graph.add(0, stepping.first_leader_step, self._spec((0,)), first)
         status, *sources = self._submit_step(graph, step, self._spec((0,)), call.name, made)
         while True:
             earlier, graph = made[:], PinnedGraph(self._addresses)
             solves = self._submit_solves("local-solve", sources, made)
             replies = graph.reduce(solves, self._needs_tree(call.name))
             spec = self._spec((0,))._replace(step=self._step + 1)
-            step = graph.add(0, stepping.step, spec, sources[0], replies)
+            step = graph.add(0, stepping.leader_step, spec, sources[0], replies)
             ahead = self._submit_step(graph, step, spec, call.name, made)
 
             (heard,) = self._session.gather([status], self._watch)
@@ -217,7 +219,7 @@ class ClusterBackend:
         sources = graph.broadcast(step, self._needs_tree(name))
         made += (
             futures := graph.submit(
-                self._client, [graph.add(0, stepping.status, spec, step), *sources]
+                self._client, [graph.add(0, stepping.report_step, spec, step), *sources]
             )
         )
         return futures

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from concurrent import futures as threads
@@ -100,6 +101,11 @@ class Connection:
 
     def describe_workers(self) -> dict[str, WorkerInfo]:
         return self.ask("identity", n_workers=-1)["workers"]
+
+    @property
+    def silent_for(self) -> float:
+        """Seconds since anything was logged."""
+        return time.monotonic() - max(self._notified.values(), default=-math.inf)
 
     def notify(self, subject: Hashable, message: str) -> None:
         """Log a lasting state of the cluster, unless it was logged a moment ago."""

@@ -12,6 +12,7 @@ import dask
 import dask.threaded
 from dask.base import named_schedulers
 from dask.typing import Key
+from dask.utils import key_split
 from distributed import Client, Future, KilledWorker, get_worker, worker_client
 
 from daskml_cocoa.runtime import _distributed
@@ -31,6 +32,8 @@ _INLINE_BYTES = 4 << 20
 _SCATTER_BYTES = 16 << 20
 # A task is blamed once so many workers have died while they ran it, as by Dask's default.
 _MOST_DEATHS = 4
+# A wait with nothing wrong is logged this often. That is rarer than a fault, which says more.
+_LONG_WAIT_SECONDS = 25.0
 
 
 def _in_task() -> bool:
@@ -50,6 +53,19 @@ def local_scheduler() -> Callable[..., Sequence[object]] | None:
 def _synchronous() -> bool:
     """Whether Dask itself would pass over a client, and run every task on this thread."""
     return local_scheduler() is named_schedulers["synchronous"]
+
+
+def check_releases() -> None:
+    """Before a graph of ours is handed to the user: raise if a worker has another release."""
+    if _in_task() or _synchronous():
+        return
+    try:
+        client = Client.current()
+    except ValueError:
+        return
+    if not client.asynchronous and client.status == "running":
+        health = Health(connection := Connection(client))
+        Roster(connection).usable(lambda: health.look(waited=0), waiting=False)
 
 
 class Dispatcher:
@@ -130,7 +146,7 @@ class Dispatcher:
 
     def wait(self, futures: list[Future], watch: Callable[[], object]) -> None:
         """Like `gather`, but the results stay where they are."""
-        self._map(_ignore, "wait", watch, futures)
+        self._map(_ignore, "wait-for-data", watch, futures)
 
     def _wait(
         self,
@@ -143,7 +159,9 @@ class Dispatcher:
 
         def look_around() -> None:
             self.check_inputs()
-            self.health.look(time.monotonic() - began)
+            self.health.look(waited := time.monotonic() - began)
+            if min(waited, self.connection.silent_for) >= _LONG_WAIT_SECONDS:
+                self.connection.notify("waiting", _still_waiting(items, waited))
             watch()
 
         with self.connection.explaining():
@@ -197,6 +215,16 @@ class Dispatcher:
             return self._wait(self.client.scatter, values, self.workers, **options)
         except (KeyError, OSError) as error:  # it has left; it is dying, paused or retiring
             raise StateLost(f"cannot send data to worker {address} ({error!r})") from error
+
+
+def _still_waiting(items: Sequence[object], seconds: float) -> str:
+    tasks = [item for item in items if isinstance(item, Future)]
+    if not (left := [task for task in tasks if not task.done()]):
+        return f"Still moving data between the client and the workers, after {seconds:.0f} s."
+    return (
+        f"Still waiting after {seconds:.0f} s for {len(left):,} of {len(tasks):,} "
+        f"{key_split(left[0].key)} tasks, or for the tasks that they need."
+    )
 
 
 def release(futures: Iterable[object]) -> None:

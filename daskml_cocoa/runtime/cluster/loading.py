@@ -134,7 +134,7 @@ class Loader:
 
     def _cut_in_place(self, chunk: RemoteChunk, cut: Cut) -> Future:
         columns = [cut], [chunk.expected], [chunk.future]
-        return self._session.client.map(read_chunk, *columns, key="cut", pure=False)[0]
+        return self._session.client.map(read_chunk, *columns, key="cut-chunk", pure=False)[0]
 
     def _held(self, pieces: list[Piece]) -> Counter[str]:
         held: Counter[str] = Counter()

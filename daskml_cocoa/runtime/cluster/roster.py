@@ -1,6 +1,8 @@
 """Which of a cluster's workers a session may use."""
 
+import asyncio
 import pkgutil
+from collections import Counter
 from collections.abc import Callable
 
 import dask
@@ -11,6 +13,9 @@ from distributed.utils import ensure_ip
 from daskml_cocoa._version import __version__
 
 from .connection import Connection, WorkerInfo
+
+# A worker that is just leaving fails to answer too, which is not worth a word.
+_QUIET_FAILURES = 2
 
 
 class Roster:
@@ -30,6 +35,7 @@ class Roster:
         self._names |= {_by_number(name) for name in self._names if isinstance(name, str)}
         self._strict = not wanted.get("allow_other_workers")
         self._releases: dict[str, str] = {}
+        self._failures: Counter[str] = Counter()
         self._begun = False
 
     @property
@@ -37,7 +43,7 @@ class Roster:
         """Whether some worker must not be given any task."""
         return any(release != __version__ for release in self._releases.values())
 
-    def usable(self, watch: Callable[[], object]) -> dict[str, int]:
+    def usable(self, watch: Callable[[], object], waiting: bool = True) -> dict[str, int]:
         """Threads by address. `watch` is called while new workers are asked for their release."""
         running: dict[str, int] = self._connection.ask("ncores_running")
         allowed = self._allowed() & running.keys() if self._resources or self._names else running
@@ -50,7 +56,7 @@ class Roster:
         for address, release in self._releases.items():
             if release != __version__:
                 self._report_stranger(address, release, fatal=not (self._begun and usable))
-        if not allowed:
+        if waiting and not allowed:
             self._connection.notify("no workers", self._why_none(bool(running)))
         self._begun = self._begun or bool(usable)
         return usable
@@ -76,6 +82,13 @@ class Roster:
                 self._releases[address] = "0.3.0 or earlier"
             elif isinstance(answer, ImportError):
                 self._releases[address] = f"missing ({answer})"
+            elif not isinstance(answer, OSError | asyncio.CancelledError):
+                self._releases[address] = f"broken (importing it gives {answer!r})"
+            else:
+                self._failures[address] += 1
+                if self._failures[address] > _QUIET_FAILURES:
+                    message = f"The scheduler cannot reach worker {address}: {answer!r}."
+                    self._connection.notify(("release", address), f"{message} Trying again.")
 
     def _report_stranger(self, address: str, release: str, fatal: bool) -> None:
         message = (

@@ -190,7 +190,7 @@ class Session(Dispatcher):
     def _hold(self, chunks: list[Future]) -> list[Future]:
         # Ahead of further chunks, so that each is dealt with before Dask can spill it.
         hold = partial(hold_chunk, self.id, self._chunk_share)
-        return self.client.map(hold, chunks, key="chunk", pure=False, priority=1)
+        return self.client.map(hold, chunks, key="hold-chunk", pure=False, priority=1)
 
     def _start_again(self, chunks: list[RemoteChunk]) -> Losses:
         release(chunk.future for chunk in chunks)
@@ -201,7 +201,7 @@ class Session(Dispatcher):
     def _run(self, jobs: list[Job], watch: Callable[[], object]) -> list[tuple[Any, bytes]]:
         def attempt() -> list[tuple[Any, bytes]]:
             columns = zip(*((f, chunk.expected, chunk.future) for f, chunk in jobs), strict=True)
-            return self._map(_read_with_digest, "describe", watch, *columns) if jobs else []
+            return self._map(_read_with_digest, "describe-chunk", watch, *columns) if jobs else []
 
         return self._persisting(attempt)
 

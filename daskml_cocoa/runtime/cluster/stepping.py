@@ -66,18 +66,18 @@ class Stepper:
         return call.collect(open_all(self._run.mailbox.take(_RESULTS)), self._n_blocks)
 
 
-def first_step(spec: TaskSpec, payload: Array) -> Array | None:
+def first_leader_step(spec: TaskSpec, payload: Array) -> Array | None:
     run = run_for(spec)
     run.stepper = Stepper(run, spec, run.constants.read_payload(payload))
     return run.stepper.advance(spec.step, None)
 
 
-def step(spec: TaskSpec, payload: Array | None, replies: list[Reply]) -> Array | None:
+def leader_step(spec: TaskSpec, payload: Array | None, replies: list[Reply]) -> Array | None:
     """`payload` is the call that was answered. None means that the algorithm had ended before."""
     return None if payload is None else _stepper(spec).advance(spec.step, replies)
 
 
-def status(spec: TaskSpec, payload: Array | None) -> Status | None:
+def report_step(spec: TaskSpec, payload: Array | None) -> Status | None:
     """Of the step that made this payload."""
     return _stepper(spec).statuses.pop(spec.step, None)
 

@@ -60,7 +60,7 @@ class PinnedGraph:
         for rank, parent in parents.items():
             sources[rank] = sources[parent]
             if rank in parents.values():
-                sources[rank] = self.add(rank, tasks.relay, sources[parent])
+                sources[rank] = self.add(rank, tasks.relay_message, sources[parent])
         return list(sources.values())
 
     def reduce(self, replies: list[list[Source]], tree: bool) -> list[Source]:
@@ -68,13 +68,17 @@ class PinnedGraph:
         if not tree:
             return [reply for own in replies for reply in own]
         reduced = {
-            range(rank, rank + 1): [self.add(rank, tasks.reduce, own)] if len(own) > 1 else own
+            range(rank, rank + 1): [self.add(rank, tasks.combine_results, own)]
+            if len(own) > 1
+            else own
             for rank, own in enumerate(replies)
         }
         everyone = range(len(replies))
         for left, right, host in merges(everyone):
             both, span = reduced[left] + reduced[right], range(left.start, right.stop)
-            reduced[span] = both if span == everyone else [self.add(host, tasks.reduce, both)]
+            reduced[span] = (
+                both if span == everyone else [self.add(host, tasks.combine_results, both)]
+            )
         return reduced[everyone]
 
     def submit(self, client: Client, wanted: list[Source]) -> list[Source]:

@@ -97,12 +97,12 @@ def run_together(
     return Reply.of({(0, 0): result} if team.rank == 0 else {}, link.bytes)
 
 
-def relay(value: T) -> T:
+def relay_message(value: T) -> T:
     """A copy on another worker, from which further ones can fetch it."""
     return value
 
 
-def reduce(replies: list[Reply]) -> Reply | None:
+def combine_results(replies: list[Reply]) -> Reply | None:
     if replies[0] is None:
         return None
     parts, reduction = open_all(replies), replies[0].reduction
