@@ -8,6 +8,7 @@ from .estimators.gbdt import GBDTClassifier as GBDTClassifier
 from .estimators.gbdt import GBDTRanker as GBDTRanker
 from .estimators.gbdt import GBDTRegressor as GBDTRegressor
 from .estimators.label_spreading import LabelSpreading as LabelSpreading
+from .estimators.linear.cv.glm import TweedieRegressorCV as TweedieRegressorCV
 from .estimators.linear.cv.least_squares import ElasticNetCV as ElasticNetCV
 from .estimators.linear.cv.least_squares import LassoCV as LassoCV
 from .estimators.linear.cv.logistic import LogisticRegressionCV as LogisticRegressionCV

@@ -24,13 +24,14 @@ SETTINGS = {
     "PoissonRegressor": {"alpha": 0.3, **TIGHT},
     "GammaRegressor": {"alpha": 0.3, **TIGHT},
     "TweedieRegressor": {"alpha": 0.3, "power": 1.5, **TIGHT},
+    "TweedieRegressorCV": {"alphas": [1, 0.3], "power": 1.5, "cv": 2, **TIGHT},
     "GBDTClassifier": {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.5},
     "GBDTRegressor": {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.5},
     "LabelSpreading": {"n_neighbors": 5},
 }
 ALL = list(SETTINGS)
 TREES = ["GBDTClassifier", "GBDTRegressor"]
-GLMS = ["PoissonRegressor", "GammaRegressor", "TweedieRegressor"]
+GLMS = ["PoissonRegressor", "GammaRegressor", "TweedieRegressor", "TweedieRegressorCV"]
 CLASSIFIERS = [
     "LinearSVC",
     "LogisticRegression",

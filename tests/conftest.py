@@ -27,6 +27,7 @@ SIBLINGS = {"ElasticNet", "ElasticNetCV", "Ridge", "LinearSVR", "GBDTRegressor"}
 TWINS = {
     "GammaRegressor",
     "TweedieRegressor",
+    "TweedieRegressorCV",
     "LinearRegression",
     "RidgeCV",
     "LogisticRegressionCV",

@@ -256,6 +256,7 @@ def test_the_bar_shows_rounds_and_a_callback_can_stop_them(name, capsys):
     assert len(callback.figures) == 2
     # A search moves the bar for each penalty: on each of two folds, or on both at once.
     searched = {"LassoCV": 6, "ElasticNetCV": 6, "RidgeCV": 2, "LogisticRegressionCV": 2}
+    searched["TweedieRegressorCV"] = 2
     last = re.findall(rf"{name}: round (\d+)", capsys.readouterr().err)[-1]
     assert int(last) == searched.get(name, 0) + 2
     assert np.isfinite(response(model, X)).all()

@@ -16,6 +16,7 @@ SETTINGS = {
     "ElasticNetCV": {"alphas": 5, "cv": 3},
     "LogisticRegressionCV": {"Cs": [0.1, 10], "cv": 3},
     "TweedieRegressor": {"power": 1.5},
+    "TweedieRegressorCV": {"power": 1.5, "alphas": 4, "cv": 3},
     "GBDTClassifier": {"n_estimators": 10, "learning_rate": 0.3},
     "GBDTRegressor": {"n_estimators": 10, "learning_rate": 0.3},
 }

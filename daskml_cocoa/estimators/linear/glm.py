@@ -24,6 +24,10 @@ from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
 from .coef_table import WithCoefTable
 from .penalty_factor import Factors
 
+FAMILY_CONSTRAINTS: Constraints = {
+    "power": [Interval(Real, None, None, closed="neither")],
+    "link": [StrOptions({"auto", "identity", "log"})],
+}
 _GLM_CONSTRAINTS: Constraints = {
     **LINEAR_CONSTRAINTS,
     "alpha": [NON_NEGATIVE],
@@ -32,34 +36,12 @@ _GLM_CONSTRAINTS: Constraints = {
 }
 
 
-class GeneralizedLinearModel(WithCoefTable, Regressor):
+class TweedieModel(WithCoefTable, Regressor):
+    """A family and a link, whatever chooses the penalty."""
+
     _task = "regression"
-    _parameter_constraints: ClassVar[Constraints] = _GLM_CONSTRAINTS
-    _migrations = (Migration(2, "positive", False, False),)
-    alpha: float
-    l1_ratio: float
-    positive: bool
     power: float
     link = "log"
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        solver: str | Solver = "auto",
-        max_iter: int | None = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        verbose: int = 0,
-        random_state: Seed = None,
-        checkpoint_dir: Location | None = None,
-        penalty_factor: Factors = None,
-        standardize: bool = False,
-        positive: bool = False,
-    ) -> None:
-        self._store_parameters(locals())
 
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
@@ -98,11 +80,6 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
                 "which needs fit_intercept=True."
             )
 
-    def _problem(self, data: Dataset) -> Problem:
-        penalties = (elastic_net(self.alpha, self.l1_ratio, self.positive),)
-        scale = 1 / data.total_weight
-        return Problem(self._checked_loss(data), penalties, scale, float(self.fit_intercept))
-
     def _shaped(self, coef: Array, intercept: Array, data: Dataset) -> tuple[Array, Array | float]:
         return coef[0], float(intercept[0])
 
@@ -120,6 +97,38 @@ class GeneralizedLinearModel(WithCoefTable, Regressor):
 
 def _means(margins: Callable[..., Array], loss: Loss, X: Matrix, *offset: Array) -> Array:
     return loss.mean(margins(X, *offset))
+
+
+class GeneralizedLinearModel(TweedieModel):
+    _parameter_constraints: ClassVar[Constraints] = _GLM_CONSTRAINTS
+    _migrations = (Migration(2, "positive", False, False),)
+    alpha: float
+    l1_ratio: float
+    positive: bool
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        solver: str | Solver = "auto",
+        max_iter: int | None = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        verbose: int = 0,
+        random_state: Seed = None,
+        checkpoint_dir: Location | None = None,
+        penalty_factor: Factors = None,
+        standardize: bool = False,
+        positive: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _problem(self, data: Dataset) -> Problem:
+        penalties = (elastic_net(self.alpha, self.l1_ratio, self.positive),)
+        scale = 1 / data.total_weight
+        return Problem(self._checked_loss(data), penalties, scale, float(self.fit_intercept))
 
 
 class PoissonRegressor(GeneralizedLinearModel):
@@ -219,11 +228,7 @@ class TweedieRegressor(GeneralizedLinearModel):
     array([2., 8.])
     """
 
-    _parameter_constraints: ClassVar[Constraints] = {
-        **_GLM_CONSTRAINTS,
-        "power": [Interval(Real, None, None, closed="neither")],
-        "link": [StrOptions({"auto", "identity", "log"})],
-    }
+    _parameter_constraints: ClassVar[Constraints] = _GLM_CONSTRAINTS | FAMILY_CONSTRAINTS
 
     def __init__(
         self,

@@ -170,7 +170,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
             start = None if coef_init is None else np.append(coef_init, 0.0)[None, None]
             if start is not None and start.size != data.n_features + 1:
                 raise ValueError(f"coef_init must have {data.n_features} entries, one per feature.")
-            problem = path_problem(wanted, [l1_ratio], model.positive, fit_intercept)
+            problem = path_problem(wanted, [l1_ratio], model.positive, fit_intercept, Squared())
             with (
                 model._training(data, problem) as (trainer, factors),
                 reporting(model, None) as report,

@@ -119,13 +119,44 @@ class PathFitter:
         coef[:, -1] = sum_over_rows(shards, _sum_residuals, problem, coef) / cost
         return coef[:, -1], 2 * sum_over_rows(shards, Problem.loss_value, problem, coef) / cost
 
+    def check_events(self) -> None:
+        """A positive mean for targets that are all 0 would need an infinite intercept."""
+        sides = [fold.train for fold in self.splits]
+        for first in range(0, len(sides) * bool(self.problem.bias), self.at_once):
+            some = sides[first : first + self.at_once]
+            problem, zeros = _stacked(self.problem, some), np.concatenate(self._zeros(some))
+            totals, costs = sum_over_rows(self.trainer.shards, _sum_targets, problem, zeros)
+            if len(empty := np.flatnonzero((totals == 0) & (costs > 0))):
+                raise ValueError(
+                    f"Fold {first + empty[0] + 1} has no training rows with y above 0. Use other "
+                    "folds, such as cv=KFold(5, shuffle=True)."
+                )
+
+    def best_constant(self) -> Array:
+        """The coefficients of a regression on no features."""
+        problem, coef = self.problem, self._zeros([ALL])[0]
+        if problem.bias and not problem.loss.quadratic:  # for which `correlations` centres
+            totals, costs = sum_over_rows(self.trainer.shards, _sum_targets, problem, coef)
+            coef[:, -1] = problem.loss.best_constant(totals / costs)
+        return coef
+
+    def expansion(self, coef: Array) -> tuple[float, float, float]:
+        """The mean deviance and curvature of one output, and how many rows they stand for."""
+        shards, cost = self.trainer.shards, self._cost(ALL)
+        loss, curvature = sum_over_rows(shards, _sum_expansion, self.problem, self._centred(coef))
+        return 2 * loss[0] / cost, curvature[0] / cost, max(cost, self.trainer.shape.n_rows)
+
     def correlations(self, coef: Array) -> Array:
-        """For squared loss: each feature's mean product with the residuals, once centred."""
+        """Each feature's mean product with the duals, which for squared loss are the residuals."""
+        model = UsedColumns.of(self._centred(coef))
+        return self.trainer.shards.lead(dual_correlations, self.problem, model) / self._cost(ALL)
+
+    def _centred(self, coef: Array) -> Array:
         problem, shards, cost = self.problem, self.trainer.shards, self._cost(ALL)
-        if problem.bias:
+        if problem.bias and problem.loss.quadratic:
             coef = coef.copy()
             coef[:, -1] += sum_over_rows(shards, _sum_residuals, problem, coef) / cost
-        return shards.lead(residual_correlations, problem, UsedColumns.of(coef)) / cost
+        return coef
 
     def _cost(self, side: Side) -> float:
         if side not in self._costs:
@@ -308,17 +339,26 @@ def _sum_residuals(problem: Problem, rows: Rows, margins: Array) -> Array:
     return problem.weigh(rows, rows.y - margins)
 
 
-def residual_correlations(leader: Leader, problem: Problem, model: UsedColumns) -> Array:
+def _sum_targets(problem: Problem, rows: Rows, margins: Array) -> Array:
+    return np.array([problem.weigh(rows, rows.y), rows.cost.sum(axis=1)])
+
+
+def _sum_expansion(problem: Problem, rows: Rows, margins: Array) -> Array:
+    values, _, curvature = problem.loss.expansion(rows.y, margins)
+    return np.array([problem.weigh(rows, values), problem.weigh(rows, curvature)])
+
+
+def dual_correlations(leader: Leader, problem: Problem, model: UsedColumns) -> Array:
     if (targets := targets_of(leader)) is None:
         return leader.map_reduce(correlate_rows, problem, model.dense())
     rows, margins = problem.rows(*targets), whole_margins(leader, problem, model)
-    return np.hstack(leader.map(correlate_columns, rows.cost * (rows.y - margins)))
+    return np.hstack(leader.map(correlate_columns, rows.cost * problem.loss.dual(rows.y, margins)))
 
 
 def correlate_rows(shard: Shard, problem: Problem, coef: Array) -> Array:
     centred = CentredProblem(problem)
     rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef)
-    return combine(shard.block.X, rows.cost * (rows.y - margins))[0]
+    return combine(shard.block.X, rows.cost * problem.loss.dual(rows.y, margins))[0]
 
 
 def correlate_columns(shard: Shard, weights: Array) -> Array:

@@ -1,15 +1,11 @@
 """LassoCV and ElasticNetCV."""
 
-from numbers import Integral
 from typing import ClassVar
 
-import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from daskml_cocoa._files import Location
-from daskml_cocoa._sklearn import Interval
-from daskml_cocoa._typing import Data
+from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Seed
 from daskml_cocoa.estimators.linear.base import POSITIVE, RATIO
@@ -20,35 +16,20 @@ from daskml_cocoa.estimators.linear.least_squares import (
     LeastSquares,
 )
 from daskml_cocoa.estimators.linear.penalty_factor import Factors
-from daskml_cocoa.estimators.progress import Reporter
-from daskml_cocoa.linear.objectives import Squared, elastic_net
-from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.objectives import Loss, Squared
 from daskml_cocoa.linear.selection.fitters import PathFitter
-from daskml_cocoa.linear.selection.folds import CV, make_folds
+from daskml_cocoa.linear.selection.folds import CV
 from daskml_cocoa.linear.selection.grids import (
     alpha_grids,
-    check_size,
-    elastic_path,
-    path_problem,
-    read_alphas,
-    read_grid,
 )
-from daskml_cocoa.linear.selection.scorers import by_loss
-from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Solver
 
-from .base import CrossValidated, best_of
+from .elastic import SEARCH_CONSTRAINTS, ElasticSearch
 
-_CV_CONSTRAINTS: Constraints = {
-    **ELASTIC_CONSTRAINTS,
-    "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
-    "cv": ["cv_object"],
-    "eps": [POSITIVE],
-    "n_jobs": [Integral, None],
-}
+_CV_CONSTRAINTS: Constraints = {**ELASTIC_CONSTRAINTS, **SEARCH_CONSTRAINTS, "eps": [POSITIVE]}
 
 
-class ElasticNetCV(CrossValidated, LeastSquares):
+class ElasticNetCV(ElasticSearch, LeastSquares):
     """`ElasticNet`, with the penalty that has the least cross-validated squared error.
 
     The data is loaded once. Folds are row weights, and each fit on a path starts from the last.
@@ -91,9 +72,8 @@ class ElasticNetCV(CrossValidated, LeastSquares):
         "l1_ratio": [RATIO, "array-like"],
     }
     path = staticmethod(ElasticNet.path)
-    alphas: int | ArrayLike
+    _deviances = "mse_path_"
     eps: float
-    l1_ratio: float | ArrayLike
 
     def __init__(
         self,
@@ -120,38 +100,11 @@ class ElasticNetCV(CrossValidated, LeastSquares):
     ) -> None:
         self._store_parameters(locals())
 
-    def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
-        alphas, ratios = read_alphas(self.alphas), read_grid(self.l1_ratio, "l1_ratio").tolist()
-        if not all(0 <= ratio <= 1 for ratio in ratios):
-            raise ValueError(f"Every l1_ratio must be in [0, 1]. Got {self.l1_ratio!r}.")
-        folds = make_folds(self.cv, data, groups)
-        n_alphas = alphas if isinstance(alphas, int) else len(alphas)
-        check_size(n_alphas * len(ratios), folds, "alphas, l1_ratio")
-        kind = path_problem(alphas, ratios, self.positive, self.fit_intercept)
-        with self._training(data, kind) as (trainer, factors):
-            fitter = PathFitter.of(trainer, kind, factors, folds, averaged=True, together=False)
-            grids = alpha_grids(fitter, alphas, self.eps, ratios, self.positive)
-            paths = [
-                elastic_path(kind, grid, ratio, self.positive)
-                for ratio, grid in zip(ratios, grids, strict=True)
-            ]
-            search = Search(fitter, by_loss(fitter), paths, keep="means")
-            found = self._search(search, data, folds, reporter)
-            assert found.means is not None
-            ratio, alpha = best_of(found.scores.mean(axis=2))
-            self.alpha_, self.l1_ratio_ = float(grids[ratio, alpha]), ratios[ratio]
-            self.alphas_ = grids if len(ratios) > 1 and isinstance(alphas, int) else grids[0]
-            self.mse_path_ = np.squeeze(-2 * found.scores)
-            self.coef_path_ = sp.vstack(found.means[ratio], "csr")[:, :-1]
-            problem = self._problem(data).times(factors)
-            start = self._warm_coefficients(data, problem)
-            if start is None:
-                start = np.append(self.coef_path_[[alpha]].toarray(), 0.0)[None]
-            self._solve(data, trainer, problem, start, reporter)
+    def _checked_loss(self, data: Dataset) -> Loss:
+        return Squared()
 
-    def _problem(self, data: Dataset) -> Problem:
-        penalty = elastic_net(self.alpha_, self.l1_ratio_, self.positive)
-        return Problem(Squared(), (penalty,), 1 / data.total_weight, float(self.fit_intercept))
+    def _grids(self, fitter: PathFitter, count: int, ratios: list[float]) -> Array:
+        return alpha_grids(fitter, count, self.eps, ratios, self.positive)
 
 
 class LassoCV(ElasticNetCV):
