@@ -1,5 +1,6 @@
 """Data in the few forms that kernels read, and how chunks are joined into them."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -17,8 +18,8 @@ from .convert import factorize, float_type, is_frame, read_only, to_matrix
 from .describe import FeatureSummary, describe_matrix, read_chunk
 from .schema import Schema
 
-#: The one further input that holds identifiers, which a float could not.
-QUERY_IDS = "qid"
+#: The further inputs that hold identifiers, which a float could not. Blocks hold groups as hashes.
+QUERY_IDS, GROUPS = "qid", "groups"
 #: What trees read in place of infinity. It is the same in both float types, and in XGBoost.
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -107,8 +108,9 @@ class BlockFormat:
         return read_only(np.concatenate(parts, dtype=np.int32))
 
     def extra(self, grids: list[list[list[Shaped]]]) -> dict[str, Any]:
+        readers = {QUERY_IDS: _identifiers, GROUPS: _hashes}
         return {
-            name: _identifiers(bands) if name == QUERY_IDS else _numbers(bands, not shape)
+            name: readers[name](bands) if name in readers else _numbers(bands, not shape)
             for (name, shape), bands in zip(self.extra_shapes.items(), grids, strict=True)
             if bands
         }
@@ -153,6 +155,15 @@ def _bounded(matrix: Matrix, missing: float | None) -> Matrix:
 def _identifiers(bands: list[list[Shaped]]) -> Array:
     factors = (factorize(chunk) for (chunk,) in bands)
     return read_only(np.concatenate([seen[codes] for codes, seen in factors]))
+
+
+def _hashes(bands: list[list[Shaped]]) -> Array:
+    """The same in every chunk, even if one has 7 as an integer and another as a float."""
+    parts = []
+    for codes, seen in (factorize(chunk) for (chunk,) in bands):
+        texts = (str(label).removesuffix(".0").encode(errors="replace") for label in seen)
+        parts.append(np.fromiter(map(zlib.crc32, texts), np.float64)[codes])
+    return read_only(np.concatenate(parts))
 
 
 def _numbers(bands: list[list[Shaped]], flat: bool = True) -> Array | None:

@@ -19,7 +19,7 @@ from daskml_cocoa.runtime.shard import Shard
 from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe, inference, queries
-from .blocks import QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
+from .blocks import GROUPS, QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .grid import BLOCK_BYTES, Grid
 from .lazy.offsets import describe_offsets
 from .schema import Schema
@@ -44,8 +44,8 @@ class Dataset:
     extra : dict
         Further inputs with a value for each row, by the name of the user's argument, such as
         "offset". Blocks hold them as float64, but "qid" in its own type. None is left out. All
-        but "qid" are offsets, which may be -inf in rows of weight 0. A single number stands for
-        every row's offset or weight.
+        but "qid" and "groups" are offsets, which may be -inf in rows of weight 0. A single number
+        stands for every row's offset or weight.
 
     Attributes
     ----------
@@ -254,6 +254,7 @@ class Dataset:
             "X": partial(describe.describe_features, like=self._known),
             "y": describe.describe_labels if labelled else describe.describe_numbers,
             QUERY_IDS: describe.describe_identifiers,
+            GROUPS: describe.describe_groups,
         }
         evaluated = evaluate(
             self._session, [*self._given.values()], spill=True, names=[*self._given]

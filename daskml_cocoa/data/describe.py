@@ -215,6 +215,10 @@ def describe_identifiers(chunk: Shaped) -> ValueSummary:
     )
 
 
+def describe_groups(chunk: Shaped) -> ValueSummary:
+    return replace(describe_identifiers(chunk), labels=None, counts=None)
+
+
 def describe_labels(chunk: Shaped) -> ValueSummary:
     if sp.issparse(chunk):
         return ValueSummary(chunk.shape, "sparse")

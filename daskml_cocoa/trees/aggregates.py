@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
@@ -18,6 +17,7 @@ from daskml_cocoa.runtime import Shard
 from . import survey
 from .boosting.loading import BASE_MARGIN, row_blocks
 from .growing.categorical import chance_degrees
+from .storage.holdout import cells
 
 _SAMPLED_ROWS = 100_000
 _LEAST_WEIGHT = 2  # with a lower mean, counting the weights as rows adds little evidence
@@ -29,7 +29,7 @@ _MANY_EVENTS = 5  # in the median row: a rate of a group's, and not of one polic
 _NOTICEABLE, _MUCH, _NEARLY_ALL = 0.01, 0.1, 0.9
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """Rows that have weight. Those with the same features are in the same `cell`."""
 
     cell: Array
@@ -55,16 +55,15 @@ def hidden_column(data: Dataset, guarded: Sequence[int], threads: int | None) ->
         for j, counts in survey.level_counts(data, suspects, threads).items()
     }
     worst = max(chance, key=chance.__getitem__)
-    step = -(-int(n_rows) // _SAMPLED_ROWS)
     lone = [j for j in suspects if chance[j] >= _NEARLY_ALL * n_rows]
-    if lone and _are_rates(_sample(data, lone, step, threads), data):
+    if lone and _are_rates(sample(data, lone, threads), data):
         return worst
     if (share := chance[worst] / effective_rows) > _NOTICEABLE and data.weighted:
-        return worst if _are_counts(_sample(data, [], step, threads), data, share) else None
+        return worst if _are_counts(sample(data, [], threads), data, share) else None
     return None
 
 
-def _are_rates(rows: _Rows, data: Dataset) -> bool:
+def _are_rates(rows: Rows, data: Dataset) -> bool:
     """Whether levels of one row each name groups, and not individuals, given the other columns."""
     if data.classes is not None and _have_few_weights(rows, data):
         return False
@@ -75,46 +74,37 @@ def _are_rates(rows: _Rows, data: Dataset) -> bool:
     return bool(whole and (rows.y % 1).any() and np.median(events) >= _MANY_EVENTS)
 
 
-def _are_counts(rows: _Rows, data: Dataset, chance_share: float) -> bool:
+def _are_counts(rows: Rows, data: Dataset, chance_share: float) -> bool:
     """Whether cells have a row for each outcome, whose weight says how often it came up."""
     if _have_few_weights(rows, data) or len(np.unique(rows.y)) > _FEW_OUTCOMES:
         return False
-    cells, _ = np.unique(np.c_[rows.cell, rows.y], axis=0).T
-    distinct, n_outcomes = np.unique(cells, return_counts=True)
+    owners, _ = np.unique(np.c_[rows.cell, rows.y], axis=0).T
+    distinct, n_outcomes = np.unique(owners, return_counts=True)
     mixed = np.isin(rows.cell, distinct[n_outcomes > 1]).mean()
-    if len(cells) == len(rows.cell):  # single observations would repeat an outcome somewhere
+    if len(owners) == len(rows.cell):  # single observations would repeat an outcome somewhere
         return bool(mixed >= 0.25)
     # So does a table that has lost some columns, which then looks just like a survey.
     return bool(mixed >= 0.5 and chance_share > _MUCH and not (rows.weight % 1).any())
 
 
-def _have_few_weights(rows: _Rows, data: Dataset) -> bool:
+def _have_few_weights(rows: Rows, data: Dataset) -> bool:
     n_classes = 0 if data.classes is None else len(data.classes)
     few = max(np.clip(len(rows.weight) // 2, *_FEW_WEIGHTS), n_classes)
     return bool(len(np.unique(rows.weight)) <= few)
 
 
-def _sample(data: Dataset, ignored: list[int], step: int, threads: int | None) -> _Rows:
-    """All the rows of about one cell in `step`."""
+def sample(data: Dataset, ignored: list[int], threads: int | None) -> Rows:
+    """All the rows of some cells, or of all if the table is small."""
+    step = -(-data.n_rows // _SAMPLED_ROWS)
     found = survey.total(row_blocks(data), threads, _rows_of, ignored, step)
-    return _Rows(*map(np.concatenate, found))
+    return Rows(*map(np.concatenate, found))
 
 
 def _rows_of(shard: Shard, ignored: list[int], step: int) -> tuple[list[Array], ...]:
     block = shard.block
-    X, y = block.X, block.y
-    factors = np.random.default_rng(0).uniform(1, 2, X.shape[1])
-    factors[ignored] = 0
-    if sparse.issparse(X):
-        cell = sparse.csr_array((_finite(X.data), X.indices, X.indptr), X.shape) @ factors
-    else:  # not by BLAS, which may round equal rows differently
-        cell = (_finite(np.ascontiguousarray(X)) * factors).sum(axis=1)
+    cell, y = cells(block.X, ignored), block.y
     if y.ndim > 1:
         y = (y * np.sqrt(np.arange(y.shape[1]) * np.pi + 1)).sum(axis=1)
     weight = np.ones(len(y)) if block.weight is None else block.weight
     kept = (weight > 0) & (cell.view(np.uint64) % step == 0)
     return [cell[kept]], [y[kept]], [weight[kept]]
-
-
-def _finite(values: Array) -> Array:
-    return np.nan_to_num(values, nan=-np.pi, posinf=np.e, neginf=-np.e)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class Settings:
     frequency_weights: bool = False
     on_margin: bool = False  # whether the fit was given a base margin
     held_out_shares: Array | None = None  # `validation_fraction`, adjusted for each class
+    held_out_by: Literal["position", "features", "groups"] = "position"  # what is drawn
     folders: tuple[str, ...] = ()
 
     @property

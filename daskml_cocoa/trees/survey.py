@@ -12,9 +12,9 @@ from daskml_cocoa.runtime import Blocks, Shard, Shards
 
 from .boosting.loading import BASE_MARGIN, row_blocks
 from .settings import Settings
+from .storage import holdout
 from .storage.binning import MAX_BINS
 from .storage.missing import blank_missing
-from .storage.rows import holdout_draws
 
 T = TypeVar("T")
 
@@ -31,36 +31,42 @@ def weight_sums(data: Dataset, threads: int | None) -> Array:
 
 
 def _weights_of(shard: Shard) -> Array:
-    counts = _counts(shard.block)
+    counts = have_weight(shard.block)
     weight = counts if shard.block.weight is None else shard.block.weight
     return np.array([counts.sum(), weight.sum(), np.square(weight).sum()])
 
 
 def held_out_shares(data: Dataset, settings: Settings, threads: int | None) -> Array:
-    """For each class, the bound on `holdout_draws` that holds out `validation_fraction` of it.
+    """For each class, the bound on `holdout.draws` that holds out `validation_fraction` of it.
 
-    A class of two rows or more has one on each side. A single row is trained on.
+    A class of two draws or more has one on each side. A single one is trained on.
     """
-    assert data.classes is not None
-    with Shards(data.target_blocks(), threads=threads) as shards:
-        sizes = shards.map_reduce(_class_sizes, len(data.classes))
-        small = (sizes > 0) & (sizes <= _SMALL_CLASS)
-        labels, draws = map(np.concatenate, shards.map_reduce(_draws_of, settings, small))
-    sizes = sizes[small]
+    sizes = class_sizes(data, threads)
+    small = (sizes > 0) & (sizes <= _SMALL_CLASS)
+    blocks = row_blocks(data) if settings.held_out_by == "features" else data.target_blocks()
+    found = [*map(np.concatenate, total(blocks, threads, _draws_of, settings, small))]
+    labels, draws = np.unique(found, axis=1)
+    _, sizes = np.unique(labels, return_counts=True)
     n_held = np.rint(settings.validation_fraction * sizes).astype(np.intp).clip(1, sizes - 1)
     shares = np.full(len(small), settings.validation_fraction)
-    shares[small] = draws[np.lexsort((draws, labels))][sizes.cumsum() - sizes + n_held]
+    shares[small] = draws[sizes.cumsum() - sizes + n_held]
     return shares
 
 
+def class_sizes(data: Dataset, threads: int | None) -> Array:
+    """Each class's number of rows that have weight."""
+    assert data.classes is not None
+    return total(data.target_blocks(), threads, _class_sizes, len(data.classes))
+
+
 def _class_sizes(shard: Shard, n_classes: int) -> Array:
-    return np.bincount(shard.block.y[_counts(shard.block)], minlength=n_classes)
+    return np.bincount(shard.block.y[have_weight(shard.block)], minlength=n_classes)
 
 
 def _draws_of(shard: Shard, settings: Settings, wanted: Array) -> tuple[list[Array], list[Array]]:
     block = shard.block
-    rows = _counts(block) & wanted[block.y]
-    return [block.y[rows]], [holdout_draws(settings, block.start, len(rows))[rows]]
+    rows = have_weight(block) & wanted[block.y]
+    return [block.y[rows]], [holdout.draws(settings, block)[rows]]
 
 
 def target_scales(data: Dataset, threads: int | None) -> tuple[float, ...]:
@@ -152,7 +158,7 @@ def _level_counts(shard: Shard, sizes: dict[int, int], by_weight: bool) -> dict[
     block, counts = shard.block, {}
     X = block.X[:, list(sizes)]
     X = X.toarray() if sparse.issparse(X) else X
-    weight = block.weight if by_weight and block.weight is not None else _counts(block)
+    weight = block.weight if by_weight and block.weight is not None else have_weight(block)
     for (column, size), codes in zip(sizes.items(), X.T, strict=True):
         known = ~np.isnan(codes)
         counts[column] = np.bincount(codes[known].astype(np.intp), weight[known], size).astype(
@@ -177,7 +183,7 @@ def total(blocks: Blocks, threads: int | None, function: Callable[..., T], *args
         return shards.map_reduce(function, *args)
 
 
-def _counts(block: RowBlock) -> Array:
+def have_weight(block: RowBlock) -> Array:
     """Which rows have any weight."""
     assert block.y is not None
     return np.ones(len(block.y), np.bool_) if block.weight is None else block.weight > 0
@@ -185,6 +191,6 @@ def _counts(block: RowBlock) -> Array:
 
 def _sampled(block: RowBlock, step: int) -> Array:
     """The rows that count among those whose number is a multiple of `step`."""
-    counts = _counts(block)
+    counts = have_weight(block)
     rows = np.arange(-block.start % step, len(counts), step)
     return rows[counts[rows]]

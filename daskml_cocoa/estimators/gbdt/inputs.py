@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from daskml_cocoa._typing import Data
-from daskml_cocoa.data.blocks import QUERY_IDS
+from daskml_cocoa.data.blocks import GROUPS, QUERY_IDS
 from daskml_cocoa.data.lazy.offsets import without_zero
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 
@@ -33,11 +33,12 @@ class Examples(NamedTuple):
     name: str = "X"  # of the argument that held X
     margin_name: str = BASE_MARGIN
     qid: Data | None = None
+    groups: Data | None = None
 
     @property
     def extra(self) -> dict[str, Data]:
         """The further inputs, as a `Dataset` takes them."""
-        return {BASE_MARGIN: without_zero(self.margin), QUERY_IDS: self.qid}
+        return {BASE_MARGIN: without_zero(self.margin), QUERY_IDS: self.qid, GROUPS: self.groups}
 
 
 def eval_sets(

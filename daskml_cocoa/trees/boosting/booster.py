@@ -1,7 +1,7 @@
 """A fit on the client: load the data, gather the workers' trees, and watch the metrics."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import NamedTuple
@@ -42,18 +42,23 @@ class Plan:
 
 def boost(data: Dataset, settings: Settings, plan: Plan, observer: Observer[Boosted]) -> Boosted:
     """Fit a forest of `plan.n_rounds` rounds, or fewer if it is stopped early."""
-    with ExitStack() as stack:
-        training = stack.enter_context(loading.loaded(data, settings, plan.threads))
-        monitor = _monitor(stack, data, settings, plan)
-        boosting = _Boosting(training, monitor, data, settings, plan)
-        boosted = drive(boosting, observer, plan.checkpoint)
-        if plan.print_every and (monitor.n_rounds - 1) % plan.print_every:
-            monitor.print_last()
+    with boosting(data, settings, plan) as run:
+        boosted = drive(run, observer, plan.checkpoint)
+        if plan.print_every and (run.monitor.n_rounds - 1) % plan.print_every:
+            run.monitor.print_last()
         return boosted
 
 
+@contextmanager
+def boosting(data: Dataset, settings: Settings, plan: Plan) -> Iterator["Boosting"]:
+    """Load the data, for rounds to run on."""
+    with ExitStack() as stack:
+        training = stack.enter_context(loading.loaded(data, settings, plan.threads))
+        yield Boosting(training, _monitor(stack, data, settings, plan), data, settings, plan)
+
+
 @dataclass
-class _Boosting(Algorithm[Boosted]):
+class Boosting(Algorithm[Boosted]):
     """Its checkpoint is only the forest, from which the margins and metrics follow."""
 
     training: loading.Training
@@ -69,7 +74,8 @@ class _Boosting(Algorithm[Boosted]):
         self.resumed = Forest(**{**model, **values})
 
     def model(self) -> dict[str, Array]:
-        return {each.name: getattr(self.forest, each.name) for each in fields(self.forest)}
+        forest = self.result().forest
+        return {each.name: getattr(forest, each.name) for each in fields(forest)}
 
     def result(self) -> Boosted:
         monitor = self.monitor

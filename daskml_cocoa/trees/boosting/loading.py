@@ -21,10 +21,11 @@ from daskml_cocoa.trees.growing.split import Features
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
+from daskml_cocoa.trees.storage.holdout import held_out
 from daskml_cocoa.trees.storage.missing import blank_missing
 from daskml_cocoa.trees.storage.partition import Hold
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
-from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, training_weight
+from daskml_cocoa.trees.storage.rows import TrainingRows, TreeMargins, with_class_weight
 from daskml_cocoa.trees.storage.team_sketch import merged_sketch
 
 from . import footprint
@@ -76,6 +77,10 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
     with Shards(blocks, threads=threads) as shards:
         if by_columns:
             y, weight = data.targets()
+            weight = with_class_weight(y, weight, settings)
+            if settings.validation_fraction:
+                with Shards(row_blocks(data), threads=threads) as rows:
+                    weight = np.concatenate(rows.map(training_weight, settings))
             if (starts := data.query_starts) is not None:
                 y = with_queries(y, np.repeat(starts[:-1], np.diff(starts)), 0)
             shards.prepare(load_columns, settings, y, weight)
@@ -110,6 +115,15 @@ def targets_of(block: RowBlock) -> Array:
     assert block.y is not None
     qid = block.extra.get(QUERY_IDS)
     return block.y if qid is None else with_queries(block.y, qid, block.start)
+
+
+def training_weight(shard: Shard, settings: Settings) -> Array | None:
+    """Sample weights times class weights, and zero for rows that are held out."""
+    block, y = shard.block, targets_of(shard.block)
+    weight = with_class_weight(y, block.weight, settings)
+    if settings.validation_fraction:
+        weight = ~held_out(settings, block, y) * (1.0 if weight is None else weight)
+    return weight
 
 
 def _block_bytes(data: Dataset, least: int) -> int:
@@ -157,8 +171,7 @@ def _features_of(shard: Shard, features: Features, settings: Settings) -> Matrix
 
 
 def sketch_rows(settings: Settings, size: int, shard: Shard) -> Sketch:
-    block = shard.block
-    weight = training_weight(targets_of(block), block.weight, block.start, settings)
+    weight = training_weight(shard, settings)
     X = _features_of(shard, settings.features(), settings)
     return sketch_matrix(X, weight, settings.missing, size)
 
@@ -166,8 +179,7 @@ def sketch_rows(settings: Settings, size: int, shard: Shard) -> Sketch:
 def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     block, features = shard.block, settings.features()
     X, store = _features_of(shard, features, settings), _store(shard, settings)
-    y = targets_of(block)
-    weight = training_weight(y, block.weight, block.start, settings)
+    y, weight = targets_of(block), training_weight(shard, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
     shard.cache["rows"] = rows = TrainingRows(
         y, weight, block.start, settings, _holder(shard, settings)
@@ -180,7 +192,6 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
     features = settings.features(range(start, start + shard.block.X.shape[1]))
     X, store = _features_of(shard, features, settings), _store(shard, settings)
     shard.cache["make_rows"] = partial(_all_rows, y, weight, settings)  # for one on each worker
-    weight = training_weight(y, weight, 0, settings)
     if sparse.issparse(X):  # an empty column cannot split, and hashed features have many
         scanned, binned = np.diff(X.indptr) > 0, np.zeros(X.shape[1], np.bool_)
     else:
@@ -198,7 +209,7 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
 
 
 def _all_rows(y: Array, weight: Array | None, settings: Settings) -> TrainingRows:
-    return TrainingRows(y, training_weight(y, weight, 0, settings), 0, settings)
+    return TrainingRows(y, weight, 0, settings)
 
 
 def weigh_rows(team: Team) -> WeightBounds:

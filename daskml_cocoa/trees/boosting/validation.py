@@ -11,7 +11,8 @@ from daskml_cocoa.runtime import Shard, Shards
 from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
-from daskml_cocoa.trees.storage.rows import TreeMargins, held_out, with_class_weight
+from daskml_cocoa.trees.storage.holdout import held_out
+from daskml_cocoa.trees.storage.rows import TreeMargins, with_class_weight
 
 from .loading import BASE_MARGIN, margin_of_rows, row_blocks, targets_of
 
@@ -125,7 +126,7 @@ def score_rounds(
     start = shard.block.extra.get(BASE_MARGIN)
     weight = by_class = np.ones(len(y)) if weight is None else weight
     if only_held_out:
-        rows = np.flatnonzero(held_out(settings, shard.block.start, y))
+        rows = np.flatnonzero(held_out(settings, shard.block, y))
         X, y, weight = X[rows], y[rows], weight[rows]
         start = None if start is None else start[rows]
         by_class = with_class_weight(y, weight, settings)

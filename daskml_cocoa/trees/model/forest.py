@@ -56,6 +56,29 @@ class Forest(Nodes):
             categories=self.categories[sets[0] : sets[-1]],
         )
 
+    @classmethod
+    def mean(cls, forests: Sequence["Forest"], weights: Sequence[float]) -> "Forest":
+        """One forest whose margin is the weighted sum of the forests' margins.
+
+        Their rounds are interleaved, so that the first rounds are a shorter form of the whole.
+        """
+        first, *others = parts = [
+            replace(each, base=w * each.base, value=w * each.value, gain=w * each.gain)
+            for each, w in zip(forests, weights, strict=True)
+        ]
+        whole = replace(first.extended(others), base=np.sum([p.base for p in parts], axis=0))
+        progress = np.concatenate([np.arange(p.n_rounds) / p.n_rounds for p in parts])
+        trees = progress.repeat(whole.n_outputs).argsort(kind="stable")
+        nodes, tree_starts = _gather(whole.tree_starts, trees)
+        levels, category_starts = _gather(whole.category_starts, nodes)
+        return replace(
+            whole,
+            **{name: getattr(whole, name)[nodes] for name in OF_NODES},
+            tree_starts=tree_starts,
+            category_starts=category_starts,
+            categories=whole.categories[levels],
+        )
+
     def recoded(self, sources: Mapping[int, Array]) -> "Forest":
         """The same trees for new codes of some categorical features.
 
@@ -121,3 +144,10 @@ class Forest(Nodes):
     @cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self)
+
+
+def _gather(starts: Array, chosen: Array) -> tuple[Array, Array]:
+    """The positions of the items of some runs, and where those runs start when put end to end."""
+    sizes = np.diff(starts)[chosen]
+    new_starts = np.concatenate([[0], sizes.cumsum()])
+    return np.arange(new_starts[-1]) + (starts[chosen] - new_starts[:-1]).repeat(sizes), new_starts

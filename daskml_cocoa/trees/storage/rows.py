@@ -22,33 +22,10 @@ from .partition import Hold, NodePartition, PageBuffers, Selection
 _ALL_ONES = readonly(np.empty(0))
 
 
-def holdout_draws(settings: Settings, start: int, n_rows: int) -> Array:
-    """A uniform random number for each row. The rows with the lowest are held out."""
-    draws = np.empty(n_rows)
-    fixed_point.draw_uniforms(_word(settings.key()), start, draws)
-    return draws
-
-
-def held_out(settings: Settings, start: int, y: Array) -> Array:
-    """Which rows `validation_fraction` keeps from training. A query follows its first row."""
-    by_class = settings.held_out_shares
-    share = settings.validation_fraction if by_class is None else by_class[y]
-    drawn = holdout_draws(settings, start, len(y)) < share
-    return drawn[y[:, 1].astype(np.intp) - start] if settings.loss.by_queries else drawn
-
-
 def with_class_weight(y: Array, weight: Array | None, settings: Settings) -> Array | None:
     if settings.class_weight is None:
         return weight
     return settings.class_weight[y] * (1.0 if weight is None else weight)
-
-
-def training_weight(y: Array, weight: Array | None, start: int, settings: Settings) -> Array | None:
-    """Sample weights times class weights, and zero for rows that are held out."""
-    weight = with_class_weight(y, weight, settings)
-    if settings.validation_fraction:
-        weight = ~held_out(settings, start, y) * (1.0 if weight is None else weight)
-    return weight
 
 
 def _word(key: np.random.SeedSequence) -> np.uint64:
