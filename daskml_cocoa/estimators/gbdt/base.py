@@ -1,6 +1,5 @@
 """How the boosted-tree estimators fit."""
 
-import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -33,13 +32,14 @@ from .constraints import guarded_columns
 from .files import Model, StoredTrees
 from .fitted import FittedTrees, Task
 from .inputs import FIT_PARAMETERS, Examples
-from .options import constant_start, make_settings, watched
+from .options import constant_start, default_learning_rate, make_settings, watched
 
 
 class BoostedTrees(StoredTrees):
     """A subclass chooses its objective and metrics, and gives its `fit`'s arguments to `_boost`."""
 
     __metadata_request__fit: ClassVar = {BASE_MARGIN: True}
+    _for_totals: ClassVar = "category_guard=0"
 
     @abstractmethod
     def _task(self, y: Data) -> Task:
@@ -83,7 +83,7 @@ class BoostedTrees(StoredTrees):
             self._had_base_margin = training.margin is not None
             self._read_classes(data, earlier)
             start = self._read_columns(options, data, earlier)
-            refusals.check_counts(options, data, threads)
+            refusals.check_counts(options, data, threads, self._for_totals)
             start = self._forget_identifiers(options, data, earlier, start)
             settings = self._settings(options, data, earlier)
             n_earlier = start.n_rounds if start else 0
@@ -112,10 +112,15 @@ class BoostedTrees(StoredTrees):
                 threads=threads,
                 print_every=int(verbose or 0),
             )
-            with reporting(self, n_rounds - n_earlier, X, y, weight) as report:
-                boosted = boost(data, settings, plan, report.observer(_attributes))
-                refusals.check_weights_allow_splits(data, settings, boosted.forest)
-                self.__dict__.update(_attributes(boosted))
+            self._grow(training, data, settings, plan)
+
+    def _grow(self, given: Examples, data: Dataset, settings: Settings, plan: Plan) -> None:
+        self._learning_rate = settings.learning_rate
+        n_new = plan.n_rounds - (plan.start.n_rounds if plan.start else 0)
+        with reporting(self, n_new, *given[:3]) as report:
+            boosted = boost(data, settings, plan, report.observer(fitted_attributes))
+            refusals.check_weights_allow_splits(data, settings, boosted.forest)
+            self.__dict__.update(fitted_attributes(boosted))
 
     def _check_margins(
         self, training: Examples, validation: Sequence[Examples], earlier: Self | None
@@ -130,6 +135,8 @@ class BoostedTrees(StoredTrees):
         self._objective, loss = self._choose_loss(options, data)
         refusals.check_margin(data, BASE_MARGIN, loss.n_outputs)
         class_weight, seed = self._class_weight(options, data), self._next_seed(earlier)
+        if options.learning_rate is None:
+            options.learning_rate = default_learning_rate(options, data, self._threads())
         settings = make_settings(options, data, loss, class_weight, seed, self._had_base_margin)
         if not settings.validation_fraction or data.classes is None:
             return settings
@@ -144,10 +151,10 @@ class BoostedTrees(StoredTrees):
         return watched(options, [self._metric(options, loss, each) for each in entries])
 
     def _earlier_model(self, options: SimpleNamespace, xgb_model: Model | None) -> Self | None:
-        """The model whose trees this fit adds to, as it is before the fit."""
+        """The model whose trees this fit adds to, up to the round that it predicts with."""
         if xgb_model is not None:
-            return copy.copy(self._same_kind(xgb_model, "xgb_model"))
-        return copy.copy(self) if options.warm_start and hasattr(self, "_forest") else None
+            return self._same_kind(xgb_model, "xgb_model")[:]
+        return self[:] if options.warm_start and hasattr(self, "_forest") else None
 
     def _next_seed(self, earlier: Self | None) -> int:
         seed = self._seed()
@@ -311,7 +318,7 @@ def _check_monitoring(
         raise ValueError(f"verbose must be True, False or a number of rounds, not {verbose!r}.")
 
 
-def _attributes(boosted: Boosted) -> dict[str, object]:
+def fitted_attributes(boosted: Boosted) -> dict[str, object]:
     return {
         "_forest": boosted.forest,
         "best_iteration_": boosted.best_round,

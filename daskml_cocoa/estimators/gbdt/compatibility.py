@@ -171,5 +171,5 @@ def refuse_unsupported(model: BaseEstimator) -> None:
     if isinstance(model.objective, str) and model.objective in _OBJECTIVES:
         advice = _OBJECTIVES[model.objective]
         raise ValueError(f"objective={model.objective!r} is not supported. {advice}.")
-    if isinstance(model.tree_method, str) and model.tree_method == "gpu_hist":
+    if str(getattr(model, "tree_method", None)) == "gpu_hist":
         raise ValueError(f"tree_method='gpu_hist' is not supported. {FIXED['device'].advice}.")

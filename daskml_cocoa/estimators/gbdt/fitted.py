@@ -1,12 +1,13 @@
 """What fitted trees do: predict, explain and report."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -46,8 +47,11 @@ class FittedTrees(TreeParameters):
     _forest: Forest
     _objective: str  # as fitted, by XGBoost's name; for a callable, one with the same link
     _had_base_margin = False
+    _learning_rate: float | None = None
     best_iteration_: int
     evals_result_: History
+    n_iter_: int
+    learning_rate: float
 
     @abstractmethod
     def _finish(self) -> Finish: ...
@@ -122,6 +126,36 @@ class FittedTrees(TreeParameters):
         """Yield what `predict` would give after each round, up to `best_iteration_`."""
         self._check_fitted()
         return self._staged(self._finish(), X, self._margin(base_margin))
+
+    def __getitem__(self, rounds: slice) -> Self:
+        """A model of some of the rounds: `model[:n]` predicts as `iteration_range=(0, n)` does.
+
+        An open or negative end is counted from the last round that `predict` uses.
+        """
+        self._check_fitted()
+        if not isinstance(rounds, slice) or rounds.step not in (None, 1):
+            raise TypeError(f"Give a run of rounds, as in model[:10], not {rounds!r}.")
+        fitted, used = self._forest.n_rounds, self.best_iteration_ + 1
+        start, stop, _ = rounds.indices(fitted if (rounds.stop or 0) > 0 else used)
+        if start >= stop:
+            raise ValueError(f"This slice has no rounds. The model has {fitted}, and uses {used}.")
+        part = copy.copy(self)
+        part._forest = self._forest.rounds(start, stop)
+        part.n_iter_, part.best_iteration_ = stop - start, stop - start - 1
+        part.evals_result_ = {  # which is of other models, if the first rounds are left out
+            name: {metric: values[:stop] for metric, values in own.items()}
+            for name, own in self.evals_result_.items()
+            if not start
+        }
+        return part
+
+    __iter__ = None  # or Python would iterate by `__getitem__`
+
+    @property
+    def learning_rate_(self) -> float:
+        """The learning rate that the last fit used."""
+        self._check_fitted()
+        return self._learning_rate or self.learning_rate
 
     @property
     def feature_importances_(self) -> Array:

@@ -11,12 +11,14 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset, Schema
 from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.runtime.storage.disk import as_folders
-from daskml_cocoa.trees import losses
+from daskml_cocoa.trees import losses, survey
 from daskml_cocoa.trees.boosting.ranking import LambdaRankObjective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 
 from . import constraints
+
+_ROWS, _LEARNING_RATES = (10_000, 100_000), (0.1, 0.3)
 
 LOSSES: dict[str, type[losses.Objective]] = {
     "reg:squarederror": losses.SquaredError,
@@ -32,6 +34,14 @@ LOSSES: dict[str, type[losses.Objective]] = {
     "rank:ndcg": LambdaRankObjective,
     "rank:pairwise": LambdaRankObjective,
 }
+
+
+def default_learning_rate(options: SimpleNamespace, data: Dataset, threads: int | None) -> float:
+    """In 100 rounds, XGBoost's rate overfits a small table, and a third of it underfits a large."""
+    n_rows: float = data.n_rows
+    if data.weighted and (options.frequency_weights or n_rows > _ROWS[0]):
+        n_rows = survey.weight_sums(data, threads)[1 if options.frequency_weights else 0]
+    return round(float(np.interp(np.log(n_rows), np.log(_ROWS), _LEARNING_RATES)), 2)
 
 
 def make_settings(

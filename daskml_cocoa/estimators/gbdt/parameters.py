@@ -24,7 +24,8 @@ from .constraints import Groups, Signs
 SHARED_PARAMETERS = """\
 n_estimators : int, default=100
         The number of rounds. With `warm_start` it counts those already fitted.
-    learning_rate : float, default=0.1
+    learning_rate : float, optional
+        By default 0.1 up to 10,000 rows, rising to XGBoost's 0.3 at 100,000.
     max_depth : int, default=6
         0 is no limit.
     max_leaves : int, default=0
@@ -110,6 +111,8 @@ best_iteration_ : int
     evals_result_ : dict
         `{"validation_0": {metric: one value a round}, ...}`.
     feature_importances_ : ndarray of shape (n_features,)
+    learning_rate_ : float
+        The rate that the last fit used.
     n_iter_ : int
         The number of rounds fitted.
     n_features_in_ : int
@@ -180,6 +183,8 @@ class TreeParameters(Estimator):
     _defaults: ClassVar[dict[str, object]]
     _migrations: ClassVar[tuple[Migration, ...]] = (
         Migration(2, "frequency_weights", False, False),
+        Migration(2, "learning_rate", 0.1, 0.1),
+        Migration(2, "learning_rate", None, 0.1),
     )
     objective: str | Callable[..., tuple[Array, Array]]
 
@@ -187,7 +192,7 @@ class TreeParameters(Estimator):
         self,
         *,
         n_estimators: int = 100,
-        learning_rate: float = 0.1,
+        learning_rate: float | None = None,
         max_depth: int = 6,
         max_leaves: int | None = 0,
         grow_policy: str = "depthwise",
@@ -262,6 +267,8 @@ class TreeParameters(Estimator):
     def get_xgb_params(self) -> dict[str, object]:
         """The parameters that describe the same fit to `xgboost.train`."""
         given = vars(self._options())
+        if given["learning_rate"] is None:
+            given["learning_rate"] = getattr(self, "learning_rate_", None)
         return {
             name: value
             for name, value in given.items()
@@ -274,7 +281,7 @@ class TreeParameters(Estimator):
 
     def _options(self) -> SimpleNamespace:
         """The parameters, with the default in place of None."""
-        given = {name: getattr(self, name) for name in self._defaults}
+        given = {name: getattr(self, name, None) for name in self._defaults}
         options = SimpleNamespace(
             **self._defaults | {name: value for name, value in given.items() if value is not None}
         )

@@ -60,8 +60,13 @@ def check_validation(
             )
 
 
-def check_counts(options: SimpleNamespace, data: Dataset, threads: int | None) -> None:
-    """Refuse what looks like a table of counts or rates, where the guard needs to know."""
+def check_counts(
+    options: SimpleNamespace, data: Dataset, threads: int | None, for_totals: str
+) -> None:
+    """Refuse what looks like a table of counts or rates, where the guard needs to know.
+
+    `for_totals` is the estimator's setting for rows that are totals over a base margin.
+    """
     if options.frequency_weights is not None:
         return
     column = aggregates.hidden_column(data, guarded_columns(options, data.schema), threads)
@@ -70,7 +75,7 @@ def check_counts(options: SimpleNamespace, data: Dataset, threads: int | None) -
     cause = f"Each row seems to sum up many observations, and column {data.schema.label(column)} "
     cause += "has too few rows for each level to tell its effect from chance."
     remedy = (
-        "category_guard=0 if each row is a group's total"
+        f"{for_totals} if each row is a group's total"
         if BASE_MARGIN in data.extra_shapes
         else "frequency_weights=True if sample_weight holds counts or exposures"
     )
