@@ -37,8 +37,9 @@ def several_blocks():
     """Lower the sizes at which data is cut, and fail if anything then runs on one block."""
     spans, start, counts = Grid.spans, Shards.__init__, []
 
-    def small_spans(grid, axis, n_blocks, block_bytes):
-        return spans(grid, axis, n_blocks, min(block_bytes, int(grid.nbytes.sum()) * 2 // 3))
+    def small_spans(grid, axis, n_blocks, block_bytes, *more):
+        most = min(block_bytes, int(grid.nbytes.sum()) * 2 // 3)
+        return spans(grid, axis, n_blocks, most, *more)
 
     def counted_start(shards, blocks, *args, **kwargs):
         counts.append(len(blocks))
