@@ -4,6 +4,9 @@ from . import plot as plot
 from . import solvers as solvers
 from ._version import __version__ as __version__
 from .data.indexing.indexable import indexable as indexable
+from .estimators.calibration import CalibratedClassifier as CalibratedClassifier
+from .estimators.evaluation.scoring import evaluate as evaluate
+from .estimators.evaluation.scoring import get_scorer as get_scorer
 from .estimators.gbdt import GBDTClassifier as GBDTClassifier
 from .estimators.gbdt import GBDTRanker as GBDTRanker
 from .estimators.gbdt import GBDTRegressor as GBDTRegressor

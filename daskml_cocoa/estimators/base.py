@@ -16,13 +16,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data, Matrix, Predicted, Shaped
 from daskml_cocoa.data import Dataset, Offset, Schema, few_rows
-from daskml_cocoa.data.checks import as_features, check_label_type
+from daskml_cocoa.data.checks import as_features, check_columns
 from daskml_cocoa.data.containers import as_pandas
-from daskml_cocoa.data.lazy.offsets import refuse_missing, without_zero
+from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
 from daskml_cocoa.data.slabs import in_slabs
 from daskml_cocoa.runtime import Checkpoint
 
-from . import scoring
+from .evaluation.scoring import usual_score
+from .evaluation.summaries import Rows
 from .persistence import SavableEstimator
 from .progress import CallbackSupportMixin
 
@@ -56,6 +57,13 @@ class ColumnReader(SavableEstimator):
         if dask.is_dask_collection(X):
             X = _without_rows(X, getattr(self, "n_features_in_", 1))
         validate_data(self, as_pandas(X), reset=reset, skip_check_array=True)
+
+    def _check_lazy(self, X: Data) -> None:
+        """Refuse the columns of a lazy X before any of it is computed."""
+        X = as_features(X)
+        self._check_columns(X, reset=False)
+        if hasattr(self, "_schema"):
+            check_columns(X, width_of(X), self._schema)
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
@@ -154,29 +162,9 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         self._check_columns(X, reset=False)
         return data
 
-    @contextmanager
-    def _judging(
-        self, X: Data, y: Data, weight: Data, task: Task, offset: Offset | None
-    ) -> Iterator[tuple[Dataset, scoring.Predictor]]:
-        """`_scoring`, with the function that predicts a block's rows from their own offsets."""
-        check_is_fitted(self)
-        predict: scoring.Predictor = self._predictor()
-        if offset and offset.constant:
-            predict, offset = offset.bound_to(predict), None
-        extra = {offset.name: offset.checked()} if offset else None
-        with self._scoring(X, y, weight, task, extra) as data:
-            yield data, self._in_slabs(predict)
-
-    def _in_memory(
-        self, X: Data, y: Data, weight: Data, offset: Offset | None
-    ) -> tuple[Array, Data, Data]:
-        """The predictions for an X in memory, with the targets and weights of the same rows."""
-        from daskml_cocoa.data.lazy.evaluation import collect
-
-        name, values = (offset.name, offset.values) if offset else ("", None)
-        given = map(as_pandas, (X, y, weight, values))
-        X, y, weight, values = collect(*given, names=("X", "y", "sample_weight", name))
-        return self.predict(X, **({name: values} if offset else {})), y, weight
+    def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
+        """A classifier's accuracy, or a regressor's R²."""
+        return usual_score(self, Rows.of(X, y, weight, offset))
 
     def _map_rows(
         self, function: Callable[..., Array], X: Data, offset: Offset | None = None
@@ -271,21 +259,8 @@ class Classifier(ClassifierMixin, Estimator):
         """The weighted share of rows predicted right. For Dask X, the workers count."""
         return self._score(X, y, sample_weight, self._offset(None))
 
-    def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
-        if not dask.is_dask_collection(X):
-            return scoring.accuracy_in_memory(*self._in_memory(X, y, weight, offset))
-        with self._judging(X, y, weight, "classification", offset) as (data, predict):
-            check_label_type(data.classes, self.classes_)
-            return scoring.accuracy(data, predict)
-
 
 class Regressor(RegressorMixin, Estimator):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """R², averaged over targets. For Dask X, the workers reduce."""
         return self._score(X, y, sample_weight, self._offset(None))
-
-    def _score(self, X: Data, y: Data, weight: Data, offset: Offset | None) -> float:
-        if not dask.is_dask_collection(X):
-            return scoring.r2_in_memory(*self._in_memory(X, y, weight, offset))
-        with self._judging(X, y, weight, "multioutput", offset) as (data, predict):
-            return scoring.r2(data, predict)

@@ -24,8 +24,6 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.checks import as_features, check_collection
 from daskml_cocoa.data.indexing.indexable import indexable
-from daskml_cocoa.data.lazy.column import plain
-from daskml_cocoa.data.lazy.evaluation import collect
 from daskml_cocoa.graph.adjacency import opened
 from daskml_cocoa.graph.algorithms.induction import Vote, digests, in_memory, vote_on_workers
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
@@ -37,7 +35,6 @@ from daskml_cocoa.runtime.storage.disk import Folder
 
 from .base import COMMON_CONSTRAINTS, Classifier
 from .progress import Reporter, reporting
-from .scoring import accuracy_in_memory
 
 MAX_RBF_ROWS = 10_000
 MAX_SCORES = 500_000_000  # rows times classes
@@ -166,14 +163,6 @@ class LabelSpreading(Classifier):
         """Class probabilities, of shape (n_samples, n_classes). Equal where no label reaches."""
         check_is_fitted(self)
         return self._vote(X, None)
-
-    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
-        """The weighted share of rows predicted right."""
-        check_is_fitted(self)
-        # Paired first: as a column, each prediction would need all the training rows on its worker.
-        pair = indexable if dask.is_dask_collection(X) else collect
-        X, y, sample_weight = pair(X, y, sample_weight)
-        return accuracy_in_memory(*collect(plain(self.predict(X)), y, sample_weight))
 
     def _report_limit(self, totals: Totals) -> None:
         advancing, change = is_advancing(totals), totals["change"]

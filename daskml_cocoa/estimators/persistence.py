@@ -119,6 +119,9 @@ def _describe(estimator: BaseEstimator, encoder: Encoder) -> dict[str, Json]:
         check_is_fitted(estimator)
         parameters, attributes = estimator.get_params(deep=False), estimator._saved_attributes()
         steps = None
+        if "estimator_" in attributes:  # a wrapper, whose one step is the model that it wraps
+            steps = [["estimator", _describe(attributes.pop("estimator_"), encoder)]]
+            del parameters["estimator"]
         folder = parameters.get("checkpoint_dir")
         if isinstance(folder, str) and shown(folder) != folder:  # a URL with credentials
             parameters["checkpoint_dir"] = Unsaved(shown(folder))
@@ -213,6 +216,9 @@ def _build(document: dict[str, Any], arrays: Sequence[Array], version: int) -> B
         check_parameters(chain)
         _check_widths(chain)
         return chain
+    if "steps" in document:
+        ((_, inner),) = document["steps"]
+        parameters["estimator"] = attributes["estimator_"] = _build(inner, arrays, version)
     estimator = stored.build(stored.ESTIMATORS[document["estimator"]], parameters, version)
     assert isinstance(estimator, SavableEstimator)
     stored.check_attributes(type(estimator), attributes)

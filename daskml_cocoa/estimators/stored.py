@@ -23,7 +23,7 @@ ESTIMATORS = {
         *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
         *("LinearSVC", "LinearSVR", "LogisticRegression", "LogisticRegressionCV"),
         *("LinearRegression", "RidgeCV", "PoissonRegressor", "GammaRegressor", "TweedieRegressor"),
-        "TableEncoder",
+        *("TableEncoder", "CalibratedClassifier"),
         *("GBDTClassifier", "GBDTRanker", "GBDTRegressor", "LabelSpreading"),
     )
 }

@@ -1,5 +1,6 @@
 """R² and D²: the share of the best constant's loss that a model saves, found in one pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -109,3 +110,16 @@ class _AroundQuantile:
             losses = self.loss.of(y.values[None], np.full((1, 1), y.quantile(alpha)))
             null[output] = (losses[output % len(losses)] * y.weights).sum()
         return float(share_explained(sums[:-1], null).mean())
+
+
+def d2_of_shares(name: str, loss: Loss, class_weights: Callable[[Scored], Array]) -> Metric:
+    """The constant gives each class its share of the weight."""
+
+    def finish(summary: tuple[Array, Array]) -> float:
+        sums, weights = summary
+        classes, shares = np.arange(len(weights))[None], weights / weights.sum()
+        outputs = shares[1:] if len(shares) == 2 else shares
+        constant = np.broadcast_to(outputs[:, None], (len(outputs), len(shares)))
+        return float(share_explained(sums[:1], loss.of(classes, constant) @ weights)[0])
+
+    return Metric(name, lambda rows: (loss(rows), class_weights(rows)), finish, maximise=True)

@@ -144,3 +144,11 @@ class Confusion:
     def __call__(self, rows: Scored) -> Array:
         n = self.n_classes
         return np.bincount(rows.y * n + rows.label, rows.weight, n * n).reshape(n, n)
+
+
+@dataclass(frozen=True)
+class ClassWeights:
+    n_classes: int
+
+    def __call__(self, rows: Scored) -> Array:
+        return np.bincount(rows.y, rows.weight, self.n_classes)

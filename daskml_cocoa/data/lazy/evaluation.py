@@ -1,18 +1,27 @@
 """Computing several inputs together, so that their rows stay paired."""
 
-from collections.abc import Sequence
+import operator
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 
 from daskml_cocoa._typing import Array, Data, Shaped
+from daskml_cocoa.data import checks
 from daskml_cocoa.data.convert import unmask
 from daskml_cocoa.runtime.cluster.memory import SMALL_BYTES
 from daskml_cocoa.runtime.cluster.session import Session, holds_futures
 
-from .pairing import compute_paired
+from .pairing import compute_paired, unprobed_bands
 from .plan import Input, plan
+
+T = TypeVar("T")
 
 _USUAL_NAMES = ("X", "y", "sample_weight")
 
@@ -52,6 +61,45 @@ def collect(*inputs: Data, names: Sequence[str] = ()) -> list[Shaped]:
             lazy = dask.is_dask_collection(given[place])
             given[place] = _fetched(session, grid) if lazy else grid[0, 0]
     return [given.get(place) for place in range(len(inputs))]
+
+
+def sum_by_band(function: Callable[..., T], inputs: Mapping[str, Shaped]) -> T | None:
+    """The sum of `function` of the inputs' chunks, each of which is dropped once it has been read.
+
+    It is None, and nothing is computed, unless all are lazy and their graphs show how rows pair up.
+    """
+    if not all(map(dask.is_dask_collection, inputs.values())):
+        return None
+
+    def check_lengths(lengths: list[int]) -> None:
+        for name, length in zip(inputs, lengths, strict=True):
+            checks.check_values([], name, lengths[0], length)
+
+    values = [v.rechunk({1: -1}) if _is_cut_across(v) else v for v in inputs.values()]
+    if (bands := unprobed_bands(plan(list(inputs), values), check_lengths)) is None:
+        return None
+    name = f"summarise-{uuid.uuid4().hex}"
+    shared = dask.delayed(function, name=f"function-{name}", traverse=False)  # sent only once
+    tasks: dict[Key, Task] = {}
+
+    def total(start: int, stop: int) -> TaskRef:
+        """Over a fixed tree, so that the sum does not depend on where its parts are made."""
+        key, middle = (name, start, stop), (start + stop) // 2
+        if start == middle:
+            chunks = (TaskRef(each.key) for each in (shared, *bands[start]))
+            tasks[key] = Task(key, operator.call, *chunks)
+        else:
+            tasks[key] = Task(key, operator.add, total(start, middle), total(middle, stop))
+        return TaskRef(key)
+
+    whole = total(0, len(bands))
+    with Session(limit_blas=False) as session:
+        graph = HighLevelGraph.from_collections(name, tasks, [shared, *bands[0]])
+        return session.compute(graph, whole.key)
+
+
+def _is_cut_across(values: Shaped) -> bool:
+    return isinstance(values, da.Array) and values.npartitions > values.numblocks[0]
 
 
 def _named(names: Sequence[str], count: int) -> Sequence[str]:

@@ -102,17 +102,38 @@ def side_by_side(
 ) -> list[list[Delayed]]:
     """Bands with the chunks of every input, cut where those of the first lazy one are."""
     inputs = plan(names, values)
-    if not _same_rows(inputs):
-        _check_sorting(inputs)
-        heights = list(map(_known_heights, inputs))
-        if not all(heights) or _doubts(inputs) or _may_contradict(inputs):
-            with Session(limit_blas=False) as session:
-                _, values, heights = compute_paired(session, inputs, [], count=True)
-        check_lengths([sum(own) for own in heights])
-        cuts = next(own for each, own in zip(inputs, heights, strict=True) if each.graph)
-        columns = [_recut(*each, cuts) for each in zip(inputs, values, heights, strict=True)]
-    else:
-        columns = [each.delayed for each in inputs]
+    if (bands := unprobed_bands(inputs, check_lengths)) is not None:
+        return bands
+    with Session(limit_blas=False) as session:
+        _, values, heights = compute_paired(session, inputs, [], count=True)
+    return _cut_alike(inputs, values, heights, check_lengths)
+
+
+def unprobed_bands(
+    inputs: Sequence[Input], check_lengths: Callable[[list[int]], None]
+) -> list[list[Delayed]] | None:
+    """What `side_by_side` gives, or None if it would have to compute the inputs to pair them."""
+    if _same_rows(inputs):
+        return _zipped([each.delayed for each in inputs])
+    _check_sorting(inputs)
+    heights = list(map(_known_heights, inputs))
+    if not all(heights) or _doubts(inputs) or _may_contradict(inputs):
+        return None
+    return _cut_alike(inputs, [each.data for each in inputs], heights, check_lengths)
+
+
+def _cut_alike(
+    inputs: Sequence[Input],
+    values: Sequence[Data],
+    heights: list[list[int]],
+    check_lengths: Callable[[list[int]], None],
+) -> list[list[Delayed]]:
+    check_lengths([sum(own) for own in heights])
+    cuts = next(own for each, own in zip(inputs, heights, strict=True) if each.graph)
+    return _zipped([_recut(*each, cuts) for each in zip(inputs, values, heights, strict=True)])
+
+
+def _zipped(columns: list[list[list[Delayed]]]) -> list[list[Delayed]]:
     return [[chunk for band in bands for chunk in band] for bands in zip(*columns, strict=True)]
 
 

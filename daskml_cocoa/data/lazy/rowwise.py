@@ -135,7 +135,7 @@ def map_rows(
     if dask.is_dask_collection(X):
         if not dask.is_dask_collection(values):
             form.read(values, len(values))
-        return _lazily(on_both, {"X": X, offset.name: values}, prune=True)
+        return lazily(on_both, {"X": X, offset.name: values}, prune=True)
     if dask.is_dask_collection(values):
         from .evaluation import collect  # imports distributed
 
@@ -149,7 +149,7 @@ def map_bands(
     """`on_rows` of each band of X's rows. Not to `prune` is for a result that may go into a fit."""
     checks.check_columns(X, width_of(X), schema)
     if dask.is_dask_collection(X):
-        return _lazily(on_rows, {"X": X}, prune)
+        return lazily(on_rows, {"X": X}, prune)
     return _at_once(on_rows, [X], threads)
 
 
@@ -183,7 +183,7 @@ def map_rows_later(
     return Predictions.of(array, source, _is_shuffled(X), strings)
 
 
-def _lazily(on_rows: BandFunction, inputs: dict[str, Data], prune: bool) -> Predictions:
+def lazily(on_rows: BandFunction, inputs: dict[str, Data], prune: bool) -> Predictions:
     """The inputs are X, and any offset under its argument's name."""
     check_array_backend()
     example = getattr(on_rows, "example", on_rows.empty_result)()

@@ -14,16 +14,13 @@ from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Classifier
 from daskml_cocoa.estimators.class_weight import class_weights
 from daskml_cocoa.metrics import xgboost_names
-from daskml_cocoa.metrics.labels import ACCURACY
 from daskml_cocoa.metrics.metric import Metric
 from daskml_cocoa.trees import losses
 from daskml_cocoa.trees.boosting.loading import BASE_MARGIN
 from daskml_cocoa.trees.boosting.metric_functions import Function, function_metric
-from daskml_cocoa.trees.boosting.validation import final_score
 
 from .base import RowwiseTrees, has_several_columns
 from .fitted import Finish, Rounds, Task, by_row
-from .inputs import Examples
 from .parameters import SHARED_ATTRIBUTES, SHARED_PARAMETERS, parameter_constraints, with_shared
 
 _SOFTMAX = ("multi:softprob", "multi:softmax")
@@ -123,15 +120,7 @@ class GBDTClassifier(Classifier, RowwiseTrees):
     ) -> float:
         """The weighted share of rows predicted right: with several targets, in all of them."""
         self._check_fitted()
-        if not self._multilabel():
-            return self._score(X, y, sample_weight, self._margin(base_margin))
-        with self._judged(Examples(X, y, sample_weight, base_margin), "multioutput") as (
-            data,
-            trees,
-        ):
-            if data.target_shape != (n_targets := self._forest.n_outputs,):
-                raise ValueError(f"y must have a column for each of the {n_targets} targets.")
-            return final_score(data, trees, self._link(), ACCURACY, self._threads())
+        return self._score(X, y, sample_weight, self._margin(base_margin))
 
     def _multilabel(self) -> bool:
         return self._objective == "binary:logistic" and self._forest.n_outputs > 1

@@ -1,0 +1,1 @@
+"""Judging a fitted model, of this package or any other, in one pass over the rows."""
