@@ -1,6 +1,5 @@
 """Data in the few forms that kernels read, and how chunks are joined into them."""
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -16,6 +15,7 @@ from . import checks
 from .columns.read import numpy_type
 from .convert import factorize, float_type, is_frame, read_only, to_matrix
 from .describe import FeatureSummary, describe_matrix, read_chunk
+from .groups import group_hashes
 from .schema import Schema
 
 #: The further inputs that hold identifiers, which a float could not. Blocks hold groups as hashes.
@@ -158,12 +158,7 @@ def _identifiers(bands: list[list[Shaped]]) -> Array:
 
 
 def _hashes(bands: list[list[Shaped]]) -> Array:
-    """The same in every chunk, even if one has 7 as an integer and another as a float."""
-    parts = []
-    for codes, seen in (factorize(chunk) for (chunk,) in bands):
-        texts = (str(label).removesuffix(".0").encode(errors="replace") for label in seen)
-        parts.append(np.fromiter(map(zlib.crc32, texts), np.float64)[codes])
-    return read_only(np.concatenate(parts))
+    return read_only(np.concatenate([group_hashes(chunk) for (chunk,) in bands]))
 
 
 def _numbers(bands: list[list[Shaped]], flat: bool = True) -> Array | None:

@@ -20,6 +20,7 @@ from daskml_cocoa.runtime.shards import Shards
 
 from . import checks, describe, inference, queries
 from .blocks import GROUPS, QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
+from .columns.levels import is_text
 from .grid import BLOCK_BYTES, Grid
 from .lazy.offsets import describe_offsets
 from .schema import Schema
@@ -275,6 +276,11 @@ class Dataset:
         self._read_features(found.pop("X"))
         if QUERY_IDS in found:
             self._read_queries(found[QUERY_IDS])
+        if (
+            len({is_text(c.labels) for c in found.get(GROUPS, ()) if c.shape[0] and not c.fault})
+            > 1
+        ):
+            raise ValueError("groups has numbers in some chunks and text in others. Use one type.")
         implied = {name: np.full(self.n_rows, value) for name, value in self._constants.items()}
         if (weight := self._query_weights(found.get("sample_weight"))) is not None:
             implied["sample_weight"] = weight

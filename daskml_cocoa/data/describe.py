@@ -216,7 +216,13 @@ def describe_identifiers(chunk: Shaped) -> ValueSummary:
 
 
 def describe_groups(chunk: Shaped) -> ValueSummary:
-    return replace(describe_identifiers(chunk), labels=None, counts=None)
+    """The `labels` are one identifier, which shows whether they are text."""
+    found = describe_identifiers(chunk)
+    return (
+        found
+        if found.labels is None
+        else replace(found, labels=found.labels[:1].copy(), counts=None)
+    )
 
 
 def describe_labels(chunk: Shaped) -> ValueSummary:
