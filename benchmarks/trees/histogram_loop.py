@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.pages import write_table
 from daskml_cocoa.trees.growing.cells import PACKED, WIDE
+from daskml_cocoa.trees.growing.sapling import Sapling
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.pages import make_pages
 from daskml_cocoa.trees.storage.partition import AHEAD, PAGE_ROWS, Selection
@@ -49,8 +50,10 @@ def main():
     hertz = 4e8 / cpu_time(_four_cycles_each, 10**8)
 
     def fill(chosen, histograms):
+        tree = Sapling.empty(0, 0, (0, 0))
+        tree.level["n_built"] = len(histograms)
         for page in pages:
-            page.accumulate(chosen, histograms)
+            page.accumulate(tree, chosen, histograms)()
 
     for n_nodes, share in ((1, 1.0), (4, 0.35), (16, 0.35), (64, 0.25)):
         cycles = []

@@ -79,9 +79,13 @@ class Team:
         for first in range(0, len(self.shards), width):
             yield from self.spread(function, self.shards[first : first + width])
 
+    def swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
+        """`trade` for bytes. A message is valid until the next collective step."""
+        return self._link.swap(outgoing, sources) if self._link and (outgoing or sources) else []
+
     def trade(self, outgoing: Mapping[int, object], sources: Sequence[int]) -> list[Any]:
         """Send values by rank, and return one from each source."""
-        messages = self._swap({rank: _dump(value) for rank, value in outgoing.items()}, sources)
+        messages = self.swap({rank: _dump(value) for rank, value in outgoing.items()}, sources)
         return [pickle.loads(message) for message in messages]
 
     def broadcast(self, value: T | None) -> T:
@@ -92,16 +96,16 @@ class Team:
         if self.rank == 0:
             payload = self._constants.payload(value).data
             sliced = len(payload) >= SLICED_BYTES and self.size > 3
-            self._swap(dict.fromkeys(children, payload[:0] if sliced else payload), [])
+            self.swap(dict.fromkeys(children, payload[:0] if sliced else payload), [])
             if sliced:
-                self._swap({r: payload[self.slice_of(r, len(payload))] for r in self.others}, [])
+                self.swap({r: payload[self.slice_of(r, len(payload))] for r in self.others}, [])
             return cast(T, value)
-        whole = bytes(self._swap({}, [parent])[0])
-        self._swap(dict.fromkeys(children, memoryview(whole)), [])
+        whole = bytes(self.swap({}, [parent])[0])
+        self.swap(dict.fromkeys(children, memoryview(whole)), [])
         if not whole:  # which announces slices
-            own, peers = bytes(self._swap({}, [0])[0]), self.others[1:]
+            own, peers = bytes(self.swap({}, [0])[0]), self.others[1:]
             slices: list[bytes | memoryview] = [
-                *self._swap(dict.fromkeys(peers, memoryview(own)), peers)
+                *self.swap(dict.fromkeys(peers, memoryview(own)), peers)
             ]
             slices.insert(self.rank - 1, own)
             whole = b"".join(slices)
@@ -133,7 +137,7 @@ class Team:
             return
         slices = np.array_split(flat, self.size)
         self.reduce_scatter(slices)
-        summed = self._swap(dict.fromkeys(self.others, _raw(slices[self.rank])), self.others)
+        summed = self.swap(dict.fromkeys(self.others, _raw(slices[self.rank])), self.others)
         for rank, theirs in zip(self.others, summed, strict=True):
             _raw(slices[rank])[:] = theirs
 
@@ -141,7 +145,7 @@ class Team:
         """Add to `pieces[rank]` that of every other member. They are contiguous and of integers."""
         own = pieces[self.rank].reshape(-1)
         outgoing = {rank: _raw(pieces[rank]) for rank in self.others if pieces[rank].size}
-        for theirs in self._swap(outgoing, self.others if own.size else []):
+        for theirs in self.swap(outgoing, self.others if own.size else []):
             own += np.frombuffer(theirs, own.dtype)
 
     def exchange(self, outbox: Mapping[int, T]) -> dict[int, list[T]]:
@@ -195,9 +199,6 @@ class Team:
             value = combine(value, self.trade({partner: value}, [partner])[0])
         self.trade(dict.fromkeys(extras, value), [])
         return value
-
-    def _swap(self, outgoing: Mapping[int, memoryview], sources: Sequence[int]) -> list[memoryview]:
-        return self._link.swap(outgoing, sources) if self._link and (outgoing or sources) else []
 
 
 def _raw(array: Array) -> memoryview:

@@ -17,6 +17,7 @@ from daskml_cocoa.trees.settings import Settings
 from . import loading
 from .rounds import BoostingState, boost_rounds
 from .start import starting_point
+from .tree import as_forest
 from .validation import History, Monitor, Validation
 
 
@@ -93,7 +94,8 @@ class Boosting(Algorithm[Boosted]):
         for batch in worker_loop(
             training.shards.together, rounds, state, limit, most=monitor.patience
         ):
-            first, self.forest = self.forest.n_rounds, self.forest.extended(batch.reports)
+            more = as_forest([tree for trees in batch.reports for tree in trees], self.settings)
+            first, self.forest = self.forest.n_rounds, self.forest.extended([more])
             scored = monitor.score(self.forest.rounds(first, self.forest.n_rounds))
             yield map(self._report, scored)
 

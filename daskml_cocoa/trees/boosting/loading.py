@@ -16,8 +16,10 @@ from daskml_cocoa.runtime import Blocks, Shard, Shards, Team
 from daskml_cocoa.runtime.storage.disk import DiskBlocks
 from daskml_cocoa.runtime.storage.spill import ArrayFile
 from daskml_cocoa.trees.growing.fixed_point import WeightBounds
-from daskml_cocoa.trees.growing.layout import ColumnLayout, Layout, RowLayout
 from daskml_cocoa.trees.growing.split import Features
+from daskml_cocoa.trees.layouts.by_columns import ColumnLayout
+from daskml_cocoa.trees.layouts.by_rows import RowLayout
+from daskml_cocoa.trees.layouts.layout import Layout
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins

@@ -8,7 +8,7 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Team
 from daskml_cocoa.trees.growing.fixed_point import Scale, WeightBounds
-from daskml_cocoa.trees.growing.layout import Layout
+from daskml_cocoa.trees.layouts.layout import Layout
 from daskml_cocoa.trees.losses import CustomObjective, Objective, PoissonObjective, SquaredError
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
@@ -61,7 +61,10 @@ def best_constant(
     if alphas := loss.start_quantiles():
         everyone = np.zeros(1, np.int64)
         return np.hstack(
-            [residual_quantiles(layout, k, everyone, alpha, 8) for k, alpha in enumerate(alphas)]
+            [
+                residual_quantiles(layout, layout.rows, k, everyone, alpha, 8)
+                for k, alpha in enumerate(alphas)
+            ]
         )
     if isinstance(loss, CustomObjective) and isinstance(loss.like, SquaredError):
         # The margin may be on another scale than y, such as its logarithm. Then zero is safer.
@@ -110,12 +113,12 @@ def _mean_gradients(
     """Each output's sum of gradients, over the rows' weight or else over the sum of Hessians."""
     means = np.full(layout.settings.loss.n_outputs, np.inf)
     for output in range(len(means)):
-        grad_peak, hess_peak = differentiate(layout, loss, output)
+        grad_peak, hess_peak = differentiate(layout, loss, output, layout.rows)
         if not grad_peak < MOST:
             continue
         if not by_hessian:
             layout.each(TrainingRows.flatten)
         scale = Scale.of(grad_peak, hess_peak if by_hessian else 1.0, weights)
-        sums = layout.total(layout.each(TrainingRows.quantise, scale, 1.0, layout.settings.key()))
+        sums = layout.total(layout.each(TrainingRows.quantise, scale, 1.0, np.uint64(0)))
         means[output] = sums.grad * scale.grad_unit / (sums.hess * scale.hess_unit)
     return means

@@ -16,7 +16,9 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .cells import read
-from .split import Features, Node, SplitRule, is_allowed, may_reach, offer, offer_cut, score_to_beat
+from .sapling import Node, Sapling, SplitRule, is_allowed, is_share
+from .sorting import item, number_of, sort
+from .split import Features, best_cut, offer_cut
 
 _FREE_DEGREES = 2.0  # about what the choice of a numeric threshold also fits by chance
 _MARGIN = 3.0  # standard deviations by which the spread must exceed chance
@@ -30,120 +32,115 @@ def chance_degrees(n_levels: int) -> float:
 
 @kernel
 def search_categorical(
-    rule: SplitRule,
-    nodes: Array,
-    positions: Array,
-    histograms: Array,
-    slots: Array,
+    tree: Sapling,
+    pool: Array,
     bins: Bins,
     features: Features,
-    allowed: Array,
-    goes_right: Array,
+    room: Array,
+    order: Array,
+    spare: Array,
+    ordered: Array,
+    share: tuple[int, int],
 ) -> None:
-    """Like `search_numeric`. A winner has a NaN threshold, and its levels in `goes_right`."""
-    present, keys = np.empty(goes_right.shape[1] + 1, np.int64), np.empty(goes_right.shape[1] + 1)
-    unpacked = np.empty((len(keys), 2), np.int64)
-    for position in positions:
-        node, histogram = nodes[position], histograms[slots[position]]
+    """Like `search_numeric`, for the categorical features that have no constraint."""
+    rule, level = tree.rule[0], tree.level[0]
+    for i in range(level.n_batch):
+        n = tree.batch[i]
+        node = tree.nodes[n]
+        if not is_share(level, i, share) or node.hess * rule.hess_unit < 2 * rule.min_child_weight:
+            continue
         for j in range(len(features.ids)):
-            if not (features.n_levels[j] and is_allowed(allowed, position, j)):
+            feature, n_levels = features.ids[j], features.n_levels[j]
+            if features.monotone[j] or not n_levels:
                 continue
-            own = histogram[bins.offsets[j] : bins.offsets[j + 1]]
-            cells = unpacked[: len(own)]
-            for i in range(len(own)):
-                cells[i, 0], cells[i, 1] = read(own, i)
-            if features.monotone[j]:
-                _cut_in_order(rule, node, features, j, cells, goes_right[position])
+            if not is_allowed(tree.allowed, n - level.first, feature):
                 continue
-            n, shrinkage = _rank_levels(rule, node, cells, present, keys)
+            cells = pool[node.slot][bins.offsets[j] : bins.offsets[j + 1]]
+            count, shrinkage = _rank_levels(rule, node, cells, order)
             if shrinkage > 0:
-                order = present[np.argsort(keys[:n])]
-                n_left = _best_prefix(rule, node, features.ids[j], cells, order, shrinkage)
-                if n_left:
-                    _record(node, order, n_left, features.n_levels[j], goes_right[position])
+                sort(order, count, spare)
+                for k in range(count):
+                    ordered[k, 0], ordered[k, 1] = read(cells, number_of(order[k]))
+                zero, below = np.int64(0), ordered[: count - 1]
+                cut = best_cut(rule, node, feature, zero, below, (zero, zero), shrinkage, room)
+                if cut >= 0:
+                    _record(node, order, cut + 1, count, n_levels, tree.sets[n])
 
 
 @kernel
-def _cut_in_order(
-    rule: SplitRule, node: Node, features: Features, j: int, cells: Array, goes_right: Array
+def search_in_order(
+    tree: Sapling, pool: Array, bins: Bins, features: Features, share: tuple[int, int]
 ) -> None:
-    """Levels with no rows here keep to the order too, so that the constraint holds for them."""
-    order = features.orders[features.order_start[j] :][: features.n_levels[j]]
-    missing = cells[len(order) :, 0].sum(), cells[len(order) :, 1].sum()
-    grad = hess = np.int64(0)
-    n_left = -1
-    for i in range(len(order)):
-        if offer_cut(rule, node, features.ids[j], features.monotone[j], (grad, hess), missing):
-            n_left = i
-        grad += cells[order[i], 0]
-        hess += cells[order[i], 1]
-    if n_left >= 0:
-        node.threshold = np.nan
-        goes_right[:] = False
-        for level in order[n_left:]:
-            goes_right[level] = True
+    """For those with a constraint. Levels with no rows here keep to the order too."""
+    rule, level = tree.rule[0], tree.level[0]
+    for i in range(level.n_batch):
+        n = tree.batch[i]
+        for j in range(len(features.ids) * is_share(level, i, share)):
+            feature, sign, n_levels = features.ids[j], features.monotone[j], features.n_levels[j]
+            if not (sign and n_levels and is_allowed(tree.allowed, n - level.first, feature)):
+                continue
+            node, order = tree.nodes[n], features.orders[features.order_start[j] :]
+            cells = pool[node.slot][bins.offsets[j] : bins.offsets[j + 1]]
+            below = missing = np.int64(0), np.int64(0)
+            if len(cells) > n_levels:
+                missing = read(cells, n_levels)
+            n_left = -1
+            for k in range(n_levels):
+                if offer_cut(rule, node, feature, sign, below, missing, np.float64(1)):
+                    n_left = k
+                grad, hess = read(cells, order[k])
+                below = below[0] + grad, below[1] + hess
+            if n_left >= 0:
+                _send_right(node, order, n_left, n_levels, tree.sets[n])
+                tree.sets[n, n_levels >> 3] |= node.missing_right << (n_levels & 7)
 
 
-@kernel
-def _rank_levels(
-    rule: SplitRule, node: Node, cells: Array, present: Array, keys: Array
-) -> tuple[int, float]:
-    """List the levels that have rows, with their sort keys. Returns how many, and the shrinkage."""
-    n = 0
+@kernel(inline="always")
+def _rank_levels(rule: SplitRule, node: Node, cells: Array, order: Array) -> tuple[int, float]:
+    """List the levels that have rows, as items to sort. Returns how many, and the shrinkage."""
+    n = np.uint64(0)
     for cell in range(len(cells)):
-        present[n] = cell
-        n += cells[cell, 1] > 0
+        order[n] = cell
+        n += np.uint64(read(cells, cell)[1] != 0)
     total = node.hess * rule.hess_unit
     mean = node.grad * rule.grad_unit / total
     spread = degrees = 0.0
     for i in range(n):
-        hess = cells[present[i], 1] * rule.hess_unit
-        keys[i] = cells[present[i], 0] * rule.grad_unit - mean * hess
-        inverse = 1 / (hess + rule.l2)
-        spread += keys[i] * keys[i] * inverse
+        sums = read(cells, np.uint64(order[i]))
+        hess = sums[1] * rule.hess_unit
+        excess, inverse = sums[0] * rule.grad_unit - mean * hess, 1 / (hess + rule.l2)
+        spread += excess * excess * inverse
         degrees += hess * (total - hess) * inverse
     degrees = max(degrees / total - _FREE_DEGREES, 0.0)
     signal = spread - node.noise * (degrees + _MARGIN * np.sqrt(2 * degrees))
-    if n < 2 or signal <= 0:
-        return n, 0.0
+    if n < 2 or not signal > 0:
+        return np.int64(n), 0.0
     prior = node.noise * total / signal
     for i in range(n):
-        keys[i] /= cells[present[i], 1] * rule.hess_unit + prior
-    return n, signal / spread
+        sums = read(cells, np.uint64(order[i]))
+        hess = sums[1] * rule.hess_unit
+        order[i] = item((sums[0] * rule.grad_unit - mean * hess) / (hess + prior), order[i])
+    return np.int64(n), signal / spread
 
 
-@kernel
-def _best_prefix(
-    rule: SplitRule, node: Node, feature: int, cells: Array, order: Array, shrinkage: float
-) -> int:
-    """How many levels of `order` go left in a split that beats the node's best; else zero."""
-    grad = hess = np.int64(0)
-    n_left = 0
-    for i in range(len(order) - 1):
-        grad += cells[order[i], 0]
-        hess += cells[order[i], 1]
-        promising = may_reach(
-            rule, score_to_beat(node), grad, hess, node.grad - grad, node.hess - hess
-        )
-        if promising and offer(rule, node, feature, np.int64(0), grad, hess, shrinkage):
-            n_left = i + 1
-    return n_left
-
-
-@kernel
-def _record(node: Node, order: Array, n_left: int, n_levels: int, goes_right: Array) -> None:
+@kernel(inline="always")
+def _record(node: Node, order: Array, n_left: int, count: int, n_levels: int, bits: Array) -> None:
     """Make the lighter set the right child, so that levels with no rows here join the heavier."""
-    left, right = order[:n_left], order[n_left:]
     swap = 2 * node.left_hess < node.hess
-    lighter = left if swap else right
-    if len(lighter) == 1 and lighter[0] == n_levels:  # only missing values: a set needs a level
-        swap = not swap
+    n_lighter, lightest = (n_left, 0) if swap else (count - n_left, n_left)
+    if n_lighter == 1 and number_of(order[lightest]) == n_levels:
+        swap = not swap  # only missing values: a set needs a level
     if swap:
         node.left_grad, node.left_hess = node.grad - node.left_grad, node.hess - node.left_hess
-    node.threshold, node.missing_right = np.nan, False
-    goes_right[:] = False
-    for level in left if swap else right:
-        if level == n_levels:
-            node.missing_right = True
-        else:
-            goes_right[level] = True
+    _send_right(node, order, 0 if swap else n_left, n_left if swap else count, bits)
+    node.missing_right = bits[n_levels >> 3] >> (n_levels & 7) & 1
+
+
+@kernel(inline="always")
+def _send_right(node: Node, order: Array, first: int, stop: int, bits: Array) -> None:
+    node.threshold = np.nan
+    for byte in range(len(bits)):
+        bits[byte] = 0
+    for i in range(first, stop):
+        level = number_of(order[i])
+        bits[level >> 3] |= 1 << (level & 7)

@@ -12,16 +12,8 @@ from daskml_cocoa.data.quantiles.sorting import SortedColumns
 from daskml_cocoa.trees.storage.binning import Bins, threshold_between
 
 from .cells import read
-from .split import (
-    Features,
-    Node,
-    SplitRule,
-    cut_may_reach,
-    is_allowed,
-    may_reach,
-    offer_cut,
-    score_to_beat,
-)
+from .sapling import Node, SplitRule, is_allowed
+from .split import ESTIMATE, Features, cut_may_reach, may_reach, offer_cut, score_to_beat
 
 NO_BINS = Bins(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64)).readonly()
 _AHEAD = 24  # entries between a prefetch and its use
@@ -36,6 +28,13 @@ _TALLY = np.dtype(
         ("last_key", np.float64),
     ]
 )
+# The same for `scan_dense`. `to_beat` is NaN for a node that may not use the feature.
+RUNNING = np.dtype(
+    [
+        *((name, np.int64) for name in ("grad", "hess", "missing_grad", "missing_hess")),
+        *((name, np.float64) for name in ("last", "total_grad", "total_hess", "to_beat")),
+    ]
+)
 
 
 @kernel
@@ -47,7 +46,7 @@ def describe_rows(node: Array, cells: Array, first: int, rows: Array) -> None:
 
 @kernel
 def scan(
-    rule: SplitRule,
+    rules: Array,
     nodes: Array,
     rows: Array,
     strip: SortedColumns,
@@ -61,14 +60,14 @@ def scan(
 
     Moves the columns that are still heavy enough to split to the front, and returns how many.
     """
-    starts, row_of = strip.starts, strip.rows
+    rule, starts, row_of = rules[0], strip.starts, strip.rows
     # The last tally collects the rows that do not count, which saves a branch.
     tallies, touched = np.zeros(len(nodes) + 1, _TALLY), np.empty(len(nodes) + 2, np.int64)
     n_kept = 0
     for column in columns:
         j = strip.first + column
         columns[n_kept] = column
-        if len(allowed) == 1 and not allowed[0, j]:
+        if len(allowed) == 1 and not allowed[0, features.ids[j]]:
             n_kept += 1
             continue
         n_touched = n_candidates = heaviest = 0
@@ -85,7 +84,9 @@ def scan(
             position = touched[i]
             tally = tallies[position]
             heaviest = max(heaviest, tally.hess)
-            if _is_candidate(rule, nodes[position], tally) and is_allowed(allowed, position, j):
+            if _is_candidate(rule, nodes[position], tally) and is_allowed(
+                allowed, position, features.ids[j]
+            ):
                 touched[n_candidates] = position
                 n_candidates += 1
             else:
@@ -200,12 +201,83 @@ def _try_cuts(
                 cut_may_reach(rule, score_to_beat(node), (node.grad, node.hess), below, missing)
                 and key != tally.last_key
                 and tally.left_hess
-                and offer_cut(rule, node, feature, sign, below, missing)
+                and offer_cut(rule, node, feature, sign, below, missing, np.float64(1))
             ):
                 node.threshold = tally.last_key if binned else _between(tally.last_key, key)
             tally.left_grad += entry.grad
             tally.left_hess += entry.hess
             tally.last_key = key
+
+
+@kernel
+def scan_dense(
+    rules: Array,
+    nodes: Array,
+    rows: Array,
+    strip: SortedColumns,
+    features: Features,
+    allowed: Array,
+    tallies: Array,
+) -> None:
+    """`scan` for columns with no absent entries and no bins, which takes a single pass.
+
+    `tallies` has a `RUNNING` for each node, and one more for the rows that do not count.
+    """
+    rule, values, row_of = rules[0], strip.values, strip.rows
+    l2, last = rule.l2 / rule.hess_unit, np.uint64(len(row_of) - 1)
+    for column in range(len(strip.starts) - 1):
+        j = strip.first + column
+        feature, sign = features.ids[j], features.monotone[j]
+        if len(allowed) == 1 and not allowed[0, feature]:
+            continue
+        for position in range(len(tallies)):
+            tally = tallies[position]
+            tally.grad = tally.hess = tally.missing_grad = tally.missing_hess = 0
+            tally.to_beat = np.nan
+            if position < len(nodes) and is_allowed(allowed, position, feature):
+                _aim(rule, nodes[position], tally)
+        start, stop = strip.starts[column], strip.starts[column + 1]
+        while stop > start and np.isnan(values[stop - 1]):
+            stop -= 1
+            row = rows[row_of[stop]]
+            tallies[row.position].missing_grad += row.grad
+            tallies[row.position].missing_hess += row.hess
+        for e in range(np.uint64(start), np.uint64(stop)):
+            prefetch(rows, row_of[min(e + np.uint64(_AHEAD), last)])
+            row = rows[row_of[e]]
+            tally = tallies[row.position]
+            grad, hess = tally.grad, tally.hess
+            reaches = _reaches(tally, grad, hess, l2)
+            if tally.missing_hess:
+                reaches |= _reaches(tally, grad + tally.missing_grad, hess + tally.missing_hess, l2)
+            if reaches and hess and values[e] != tally.last:
+                node, missing = nodes[row.position], (tally.missing_grad, tally.missing_hess)
+                if offer_cut(rule, node, feature, sign, (grad, hess), missing, np.float64(1)):
+                    node.threshold = threshold_between(tally.last, values[e])
+                    _aim(rule, node, tally)
+            tally.grad, tally.hess, tally.last = grad + row.grad, hess + row.hess, values[e]
+        for position in range(len(nodes)):  # past the last value, between present and missing
+            node, tally = nodes[position], tallies[position]
+            below, missing = (tally.grad, tally.hess), (tally.missing_grad, tally.missing_hess)
+            if np.isnan(tally.to_beat) or not tally.hess:
+                continue
+            if offer_cut(rule, node, feature, sign, below, missing, np.float64(1)):
+                node.threshold = np.inf
+
+
+@kernel(inline="always")
+def _aim(rule: SplitRule, node: Node, tally: np.record) -> None:
+    score = (node.score + node.gain) * (1 - ESTIMATE)
+    tally.to_beat = score / rule.grad_unit * (rule.hess_unit / rule.grad_unit)
+    tally.total_grad, tally.total_hess = node.grad, node.hess + rule.l2 / rule.hess_unit
+
+
+@kernel(inline="always")
+def _reaches(tally: np.record, grad: int, hess: int, l2: float) -> bool:
+    """`may_reach`, with the units folded into the tally."""
+    g, h = np.float64(grad), np.float64(hess)
+    other_g, other_h, h = tally.total_grad - g, tally.total_hess - h, h + l2
+    return g * g * other_h + other_g * other_g * h >= tally.to_beat * h * other_h
 
 
 @kernel(inline="always")
@@ -219,16 +291,18 @@ def mark_sides(
     columns: Array,
     column_of: Array,
     nodes: Array,
-    first: int,
     node: Array,
     right: Array,
 ) -> None:
     """Set `right` for the stored entries of `columns`, in rows whose node splits on that column."""
+    last = np.uint64(len(strip.rows) - 1)
     for j in columns:
-        for e in range(strip.starts[j - strip.first], strip.starts[j - strip.first + 1]):
+        start, stop = strip.starts[j - strip.first], strip.starts[j - strip.first + 1]
+        for e in range(np.uint64(start), np.uint64(stop)):
+            prefetch(node, strip.rows[min(e + np.uint64(_AHEAD), last)])
             row, value = strip.rows[e], strip.values[e]
             if column_of[node[row]] == j:
-                split = nodes[node[row] - first]
+                split = nodes[node[row]]
                 right[row] = (
                     split.missing_right != 0 if np.isnan(value) else value >= split.threshold
                 )

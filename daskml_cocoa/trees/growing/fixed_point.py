@@ -9,6 +9,7 @@ Only in the sums of squares do they differ. A row's weight is its number of copi
 second.
 """
 
+import hashlib
 import math
 from typing import NamedTuple
 
@@ -172,27 +173,8 @@ def round_off(value: Integer, bits: int, noise: np.uint64) -> Integer:
     return (value + np.int64(noise >> np.uint64(1) >> np.uint64(63 - bits))) >> bits
 
 
-@kernel
-def sum_moments(
-    pairs: Array, importance: Array, node: Array, first: int, scale: Scale, out: Array
-) -> None:
-    """For each node from `first` on, `quantise`'s sums with every row times its importance.
-
-    All Hessians must be one.
-    """
-    for i in range(len(pairs)):
-        if pairs[i, 1] and node[i] >= first:
-            w = pairs[i, 1] / scale.hess
-            g = pairs[i, 0] / w
-            u = importance[i] * scale.importance if len(importance) else 1.0
-            sums = out[node[i] - first]
-            sums[0] += np.int64(pairs[i, 0] * u)
-            sums[1] += np.int64(pairs[i, 1] * u)
-            sums[2] += np.int64(np.rint(g * g * scale.square) * w * u)
-
-
 @kernel(inline="always")
-def _uniform(key: np.uint64, row: int) -> float:
+def uniform(key: np.uint64, row: int) -> float:
     """A number in [0, 1), by a hash (SplitMix64) of the row's global number."""
     bits = dither(key, row)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -200,14 +182,20 @@ def _uniform(key: np.uint64, row: int) -> float:
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
+def seed_of(*numbers: int) -> np.uint64:
+    """The key of one random choice. No placement, chunking or restart changes it."""
+    digest = hashlib.blake2b(" ".join(map(str, numbers)).encode(), digest_size=8).digest()
+    return np.uint64(int.from_bytes(digest, "little"))
+
+
 @kernel
 def draw_uniforms(key: np.uint64, first_row: int, out: Array) -> None:
     for i in range(len(out)):
-        out[i] = _uniform(key, first_row + i)
+        out[i] = uniform(key, first_row + i)
 
 
 @kernel
-def draw_rows(key: np.uint64, first_row: int, share: float, chosen: Array) -> None:
-    """Choose each row with probability `share`."""
-    for i in range(len(chosen)):
-        chosen[i] = _uniform(key, first_row + i) < share
+def draw_rows(key: np.uint64, first_row: int, share: float, weight: Array, out: Array) -> None:
+    """Keep each row's weight with probability `share`. An empty `weight` is all ones."""
+    for i in range(len(out)):
+        out[i] = (weight[i] if len(weight) else 1.0) * (uniform(key, first_row + i) < share)

@@ -15,7 +15,7 @@ from daskml_cocoa._typing import Array, Integer
 
 from .cells import add_to, pack
 from .fixed_point import Totals, dither, round_off
-from .split import SplitRule
+from .sapling import SplitRule
 
 LEAST_ROWS = 1 << 15  # smaller fits gain little, and stay exact
 _SUM_BITS = 30
@@ -74,8 +74,6 @@ def pack_rows(
 
 
 @kernel
-def sum_by_node(pairs: Array, node: Array, n_nodes: int) -> Array:
-    sums = np.zeros((n_nodes, 2), np.int64)
+def sum_by_node(pairs: Array, node: Array, sums: Array) -> None:
     for row in range(len(node)):
         add_to(sums, 0, node[row], (pairs[row, 0], pairs[row, 1]))
-    return sums

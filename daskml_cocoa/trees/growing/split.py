@@ -1,7 +1,6 @@
-"""The gain of a split, and the best split of a node given its histogram."""
+"""The gain of a split, and the best cut through a node's cells."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,52 +9,11 @@ from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .cells import PACKED, pack, read, unpack
+from .sapling import Node, Sapling, SplitRule, is_allowed, is_share
 
-# A node of a growing tree, and the best split found for it so far.
-NODE = np.dtype(
-    [
-        *((name, np.int64) for name in ("grad", "hess")),
-        *((name, np.float64) for name in ("lower", "upper")),  # bounds on the leaf weight
-        *((name, np.float64) for name in ("weight", "score", "gain", "threshold")),
-        ("noise", np.float64),  # the gain that one degree of freedom yields by chance
-        *((name, np.int64) for name in ("feature", "left_grad", "left_hess", "missing_right")),
-        ("left", np.int64),  # the left child, which the right one follows; 0 for a leaf
-    ]
-)
 Sums = tuple[Integer, Integer]  # of gradients and of Hessians
-_ROUNDING = 1e-12  # scores that agree to this share are equal, but for rounding
-
-
-class Node(Protocol):
-    """A record of type `NODE`, as kernels see it."""
-
-    grad: int
-    hess: int
-    lower: float
-    upper: float
-    weight: float
-    score: float
-    gain: float
-    threshold: float
-    noise: float
-    feature: int
-    left_grad: int
-    left_hess: int
-    missing_right: int
-    left: int
-
-
-class SplitRule(NamedTuple):
-    """How integer sums of gradients become leaf weights and gains."""
-
-    grad_unit: float
-    hess_unit: float
-    l2: float
-    l1: float
-    max_step: float
-    min_child_weight: float
-    min_child_samples: int
-    count_mask: int  # the bits of a sum of Hessians that count its rows
+ROUNDING = 1e-12  # scores that agree to this share are equal, but for rounding
+ESTIMATE = 1e-9  # the same for estimates, which subtract sums after rounding them
 
 
 class Features(NamedTuple):
@@ -71,59 +29,27 @@ class Features(NamedTuple):
         return Features._make([*(array[chosen] for array in self[:-1]), self.orders])
 
 
-@dataclass
-class Level:
-    """The nodes at one depth, numbered from `first`. Siblings are adjacent."""
-
-    first: int
-    nodes: Array
-    parents: Array  # for each pair of siblings, the parent's position in the level above
-    allowed: Array | None = None  # which features may be used, in one row or one for each node
-    categories: dict[int, Array] = field(default_factory=dict)  # by position: levels that go right
-    splitting: Array = field(default_factory=lambda: np.empty(0, np.int64))  # positions of parents
-
-    @property
-    def n_grown(self) -> int:
-        """How many nodes the tree has, down to this level."""
-        return self.first + len(self.nodes)
-
-    def adopt(self, nodes: Array, categories: dict[int, Array]) -> None:
-        """Take the splits of another search that have a higher gain, or else a lower feature."""
-        taken = np.zeros(len(nodes), np.bool_)
-        _adopt(self.nodes, nodes, taken)
-        if not (categories or self.categories):
-            return
-        # A search leaves a set behind if a numeric split then beats it.
-        won, kept = (taken & np.isnan(nodes["threshold"])).tolist(), (~taken).tolist()
-        self.categories = {p: levels for p, levels in self.categories.items() if kept[p]}
-        self.categories |= {p: levels for p, levels in categories.items() if won[p]}
-
-    def allows(self, features: Features) -> Array:
-        """`allowed` for some features. It has no rows if all are allowed."""
-        if self.allowed is None:
-            return np.empty((0, 0), np.bool_)
-        return self.allowed.take(features.ids, axis=1)
-
-
 @kernel(inline="always")
 def _beats(gain: float, feature: int, node: Node) -> bool:
     return gain > node.gain or (gain == node.gain and feature < node.feature)
 
 
 @kernel
-def _adopt(nodes: Array, others: Array, taken: Array) -> None:
+def adopt(nodes: Array, sets: Array, others: Array, their_sets: Array) -> None:
+    """Take the splits of another search that have a higher gain, or else a lower feature."""
     for i in range(len(nodes)):
-        if _beats(others[i].gain, others[i].feature, nodes[i]):
-            nodes[i], taken[i] = others[i], True
-
-
-@kernel(inline="always")
-def is_allowed(allowed: Array, position: int, j: int) -> bool:
-    return len(allowed) == 0 or allowed[min(position, len(allowed) - 1), j]
+        node, other = nodes[i], others[i]
+        if _beats(other.gain, other.feature, node):
+            node.gain, node.feature, node.threshold = other.gain, other.feature, other.threshold
+            node.last_left_bin, node.missing_bin = other.last_left_bin, other.missing_bin
+            node.left_grad, node.left_hess = other.left_grad, other.left_hess
+            node.missing_right = other.missing_right
+            for byte in range(sets.shape[1]):
+                sets[i, byte] = their_sets[i, byte]
 
 
 @kernel
-def _solve(rule: SplitRule, node: Node, grad: int, hess: int) -> tuple[float, float]:
+def solve(rule: SplitRule, node: Node, grad: int, hess: int) -> tuple[float, float]:
     """The best weight for a leaf within `node`'s bounds, and twice the loss that it saves."""
     g, curvature = grad * rule.grad_unit, hess * rule.hess_unit + rule.l2
     if curvature <= 0:
@@ -133,51 +59,10 @@ def _solve(rule: SplitRule, node: Node, grad: int, hess: int) -> tuple[float, fl
     return weight, -(2 * g * weight + curvature * weight * weight + 2 * rule.l1 * abs(weight))
 
 
-@kernel
-def open_node(
-    rule: SplitRule, node: Node, grad: int, hess: int, lower: float, upper: float
-) -> None:
-    node.grad, node.hess, node.lower, node.upper = grad, hess, lower, upper
-    node.weight, node.score = _solve(rule, node, grad, hess)
-    node.gain, node.feature, node.left = _ROUNDING * abs(node.score), -1, 0
-
-
-@kernel
-def set_exact_sums(rule: SplitRule, nodes: Array, sums: Array) -> None:
-    """Work out every node's weight again, within its bounds, from the `sums` of the leaves."""
-    for i in range(len(nodes) - 1, -1, -1):
-        node = nodes[i]
-        node.grad, node.hess = sums[i, 0], sums[i, 1]
-        if node.left:
-            node.grad = nodes[node.left].grad + nodes[node.left + 1].grad
-            node.hess = nodes[node.left].hess + nodes[node.left + 1].hess
-        node.weight, node.score = _solve(rule, node, node.grad, node.hess)
-
-
-@kernel
-def open_children(
-    rule: SplitRule, nodes: Array, parents: Array, first: int, monotone: Array, children: Array
-) -> None:
-    """Give `nodes[parents]` these children, which are numbered from `first`."""
-    for i in range(len(parents)):
-        node = nodes[parents[i]]
-        node.left = first + 2 * i
-        grad, hess = node.grad - node.left_grad, node.hess - node.left_hess
-        left_weight = _solve(rule, node, node.left_grad, node.left_hess)[0]
-        middle = 0.5 * (left_weight + _solve(rule, node, grad, hess)[0])
-        left = right = (node.lower, node.upper)
-        if monotone[node.feature] > 0:
-            left, right = (node.lower, middle), (middle, node.upper)
-        elif monotone[node.feature] < 0:
-            left, right = (middle, node.upper), (node.lower, middle)
-        open_node(rule, children[2 * i], node.left_grad, node.left_hess, *left)
-        open_node(rule, children[2 * i + 1], grad, hess, *right)
-
-
 @kernel(inline="always")
 def score_to_beat(node: Node) -> float:
     """What the two children's scores must add up to, at least, to beat the best split."""
-    return (node.score + node.gain) * (1 - _ROUNDING)
+    return (node.score + node.gain) * (1 - ROUNDING)
 
 
 @kernel(inline="always")
@@ -191,46 +76,35 @@ def may_reach(
 
 
 @kernel
-def offer(
+def offer_cut(
     rule: SplitRule,
     node: Node,
     feature: int,
     sign: Integer,
-    grad: Integer,
-    hess: Integer,
+    below: Sums,
+    missing: Sums,
     shrinkage: float,
 ) -> bool:
-    """Record the split that sends these sums left, if it is the best. Ties go to the first.
+    """Record a cut with the sums `below` it, if it is the best. Ties go to the first.
 
-    Missing values are sent with the heavier child; the caller corrects that if it saw any.
+    The `missing` sums are tried on the right and then on the left. With none, missing values are
+    sent with the heavier child.
     """
-    lighter = min(hess, node.hess - hess)
-    if lighter <= 0 or lighter * rule.hess_unit < rule.min_child_weight:
-        return False
-    if min(hess & rule.count_mask, (node.hess - hess) & rule.count_mask) < rule.min_child_samples:
-        return False
-    left_weight, left_score = _solve(rule, node, grad, hess)
-    right_weight, right_score = _solve(rule, node, node.grad - grad, node.hess - hess)
-    gain = (left_score + right_score - node.score) * shrinkage
-    if not _beats(gain, feature, node) or sign * (right_weight - left_weight) < 0:
-        return False
-    node.gain, node.feature, node.left_grad, node.left_hess = gain, feature, grad, hess
-    node.missing_right = node.hess - hess > hess
-    return True
-
-
-@kernel
-def offer_cut(
-    rule: SplitRule, node: Node, feature: int, sign: int, below: Sums, missing: Sums
-) -> bool:
-    """Offer a cut with the sums `below` it, sending the `missing` sums right and then left."""
-    taken = offer(rule, node, feature, sign, below[0], below[1], np.float64(1))
-    if missing[1]:
-        if taken:
-            node.missing_right = True
-        grad, hess = below[0] + missing[0], below[1] + missing[1]
-        if offer(rule, node, feature, sign, grad, hess, np.float64(1)):
-            node.missing_right, taken = False, True
+    taken = False
+    for side in range(1 + (missing[1] != 0)):
+        grad, hess = below[0] + side * missing[0], below[1] + side * missing[1]
+        rest = node.hess - hess
+        if hess <= 0 or rest <= 0 or min(hess, rest) * rule.hess_unit < rule.min_child_weight:
+            continue
+        if min(hess & rule.count_mask, rest & rule.count_mask) < rule.min_child_samples:
+            continue
+        left_weight, left_score = solve(rule, node, grad, hess)
+        right_weight, right_score = solve(rule, node, node.grad - grad, rest)
+        gain = (left_score + right_score - node.score) * shrinkage
+        if _beats(gain, feature, node) and sign * (right_weight - left_weight) >= 0:
+            node.gain, node.feature, node.left_grad, node.left_hess = gain, feature, grad, hess
+            node.missing_right = side == 0 if missing[1] else rest > hess
+            taken = True
     return taken
 
 
@@ -245,60 +119,119 @@ def cut_may_reach(rule: SplitRule, to_beat: float, total: Sums, below: Sums, mis
     )
 
 
-@kernel
+@kernel(inline="always")
 def _any_may_reach(
-    rule: SplitRule, to_beat: float, total: Sums, missing: Sums, words: Array, running: Array
+    rule: SplitRule, node: Node, missing: Sums, cells: Array, running: Array
 ) -> bool:
     """`cut_may_reach` for all of a feature's packed cells, in vector instructions."""
     word = np.int64(0)
-    for i in range(len(words)):
-        word += words[i]
+    for i in range(len(cells)):
+        word += cells[i, 0]
         running[i] = word
-    n_reaching = 0
+    n_reaching, to_beat = 0, score_to_beat(node)
     for side in range(1 + (missing[1] != 0)):
         extra = pack(missing[0], missing[1]) * side
-        for i in range(len(words)):
+        for i in range(len(cells)):
             grad, hess = unpack(running[i] + extra)
             left = np.float64(grad), np.float64(hess)
-            right = np.float64(total[0]) - left[0], np.float64(total[1]) - left[1]
+            right = np.float64(node.grad) - left[0], np.float64(node.hess) - left[1]
             n_reaching += may_reach(rule, to_beat, left[0], left[1], right[0], right[1])
     return n_reaching > 0
 
 
+@kernel(inline="always")
+def _estimate(rule: SplitRule, node: Node, cells: Array, missing: Sums, room: Array) -> float:
+    """Bound the score of a cut after each cell that has rows, in `room[0]`. Returns the highest."""
+    grad = hess = np.int64(0)
+    n = np.uint64(0)
+    for i in range(len(cells)):
+        own_grad, own_hess = read(cells, i)
+        grad += own_grad
+        hess += own_hess
+        room[0, n], room[1, n], room[2, n] = 0.0, grad, hess
+        n += np.uint64(own_hess != 0)
+    # In these units the scores are the same, and no product of Hessians can underflow.
+    unit = 1 / (node.hess * rule.hess_unit + rule.l2)
+    grad_unit, hess_unit, l2 = rule.grad_unit * np.sqrt(unit), rule.hess_unit * unit, rule.l2 * unit
+    total_grad, total_hess = node.grad * grad_unit, node.hess * hess_unit
+    least, top = rule.min_child_weight * unit - ROUNDING * total_hess, np.int64(0)
+    for side in range(1 + (missing[1] != 0)):
+        extra_grad, extra_hess = side * missing[0] * grad_unit, side * missing[1] * hess_unit
+        for i in range(n):
+            g, h = room[1, i] * grad_unit + extra_grad, room[2, i] * hess_unit + extra_hess
+            other_g, other_h = total_grad - g, total_hess - h
+            heavy = (h >= least) & (other_h >= least)
+            h, other_h = h + l2, other_h + l2
+            score = (g * g * other_h + other_g * other_g * h) / (h * other_h)
+            room[0, i] = score = score if heavy & (score > room[0, i]) else room[0, i]
+            top = max(top, np.float64(score).view(np.int64))  # unlike floats' maxima, it vectorises
+    return np.int64(top).view(np.float64)
+
+
+@kernel
+def best_cut(
+    rule: SplitRule,
+    node: Node,
+    feature: int,
+    sign: Integer,
+    cells: Array,
+    missing: Sums,
+    shrinkage: float,
+    room: Array,
+) -> int:
+    """Record the best cut after one of the cells, and return that cell. -1 if the node has better.
+
+    Only the cuts with the highest bound are worked out, unless a constraint keeps them from it.
+    """
+    floor, last = _estimate(rule, node, cells, missing, room) * (1 - ESTIMATE), -1
+    while True:
+        to_beat = (node.score + node.gain / shrinkage) * (1 - ESTIMATE)
+        if floor < to_beat * (1 - ESTIMATE) and floor >= 0:
+            return last
+        grad = hess = np.int64(0)
+        n = np.uint64(0)
+        for cell in range(len(cells)):
+            own_grad, own_hess = read(cells, cell)
+            grad += own_grad
+            hess += own_hess
+            promising, below = (room[0, n] >= max(floor, to_beat)) & (own_hess != 0), (grad, hess)
+            if promising and offer_cut(rule, node, feature, sign, below, missing, shrinkage):
+                last, to_beat = cell, (node.score + node.gain / shrinkage) * (1 - ESTIMATE)
+            n += np.uint64(own_hess != 0)
+        if floor < 0 or node.score + node.gain / shrinkage >= floor * (1 + ESTIMATE / 2):
+            return last
+        floor = -1.0
+
+
 @kernel
 def search_numeric(
-    rule: SplitRule,
-    nodes: Array,
-    positions: Array,
-    histograms: Array,
-    slots: Array,
+    tree: Sapling,
+    pool: Array,
     bins: Bins,
     features: Features,
-    allowed: Array,
+    room: Array,
+    words: Array,
+    share: tuple[int, int],
 ) -> None:
-    """Try every edge of every numeric feature for `nodes[positions]`."""
-    running = np.empty(len(bins.upper), np.int64)
-    for position in positions:
-        node, histogram = nodes[position], histograms[slots[position]]
-        total, to_beat = (node.grad, node.hess), score_to_beat(node)
+    """Try every edge of every numeric feature, for a share of the batch."""
+    rule, level = tree.rule[0], tree.level[0]
+    for i in range(level.n_batch):
+        node, position = tree.nodes[tree.batch[i]], tree.batch[i] - level.first
+        if not is_share(level, i, share) or node.hess * rule.hess_unit < 2 * rule.min_child_weight:
+            continue
         for j in range(len(features.ids)):
-            if features.n_levels[j] or not is_allowed(allowed, position, j):
+            feature, sign = features.ids[j], features.monotone[j]
+            if features.n_levels[j] or not is_allowed(tree.allowed, position, feature):
                 continue
             start, last = bins.offsets[j], bins.offsets[j + 1] - 1
-            missing = (np.int64(0), np.int64(0))
+            histogram, missing = pool[node.slot], (np.int64(0), np.int64(0))
             if np.isnan(bins.upper[last]):
                 missing = read(histogram, last)
             cells = histogram[start:last]
-            if cells.shape[1] == PACKED and not _any_may_reach(
-                rule, to_beat, total, missing, cells.reshape(-1), running
-            ):
+            if cells.shape[1] == PACKED and not _any_may_reach(rule, node, missing, cells, words):
                 continue
-            grad = hess = 0
-            for cell in range(len(cells)):
-                own_grad, own_hess = read(cells, cell)
-                grad += own_grad
-                hess += own_hess
-                if cut_may_reach(rule, to_beat, total, (grad, hess), missing) and own_hess:
-                    sign = features.monotone[j]
-                    if offer_cut(rule, node, features.ids[j], sign, (grad, hess), missing):
-                        node.threshold, to_beat = bins.upper[start + cell], score_to_beat(node)
+            cut = best_cut(rule, node, feature, sign, cells, missing, np.float64(1), room)
+            if cut >= 0:
+                node.threshold, node.last_left_bin = bins.upper[start + cut], cut
+                has_left = np.isnan(bins.upper[last]) and not node.missing_right
+                node.missing_bin = last - start if has_left else -1

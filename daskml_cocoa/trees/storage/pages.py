@@ -5,43 +5,22 @@ histograms. Between them they take most of a fit's time.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from daskml_cocoa._jit import kernel, prefetch, readonly
+from daskml_cocoa._program import Call
 from daskml_cocoa._typing import Array, Integer, Matrix
 from daskml_cocoa.trees.growing.cells import PACKED, add_to
-from daskml_cocoa.trees.growing.split import Features, Level
+from daskml_cocoa.trees.growing.sapling import Sapling
 
 from .binning import GROUP, Bins
-from .partition import AHEAD, NodePartition, Selection, page_slices
+from .partition import AHEAD, PageOrder, Selection, page_slices
 
 _SPARSEST_STREAM = 32  # a page is prefetched whole if one row in so many is read
-
-
-class Routes(NamedTuple):
-    """A row of node `ids[k]` with bin b of `columns[k]` goes right if `table[starts[k] + b]`."""
-
-    ids: Array
-    columns: Array
-    starts: Array
-    table: Array
-
-    @classmethod
-    def of(cls, level: Level, positions: Array, bins: Bins, features: Features) -> "Routes":
-        """The splits of `level.nodes[positions]`."""
-        # Nodes that read the same group follow one another, while it is in the cache.
-        positions = positions[level.nodes["feature"][positions].argsort()]
-        columns = features.ids.searchsorted(level.nodes["feature"][positions])
-        starts = np.empty(len(positions), np.int64)
-        table = _numeric_routes(level.nodes, positions, columns, bins.offsets, bins.upper, starts)
-        if level.categories:
-            for position, start in zip(positions.tolist(), starts.tolist(), strict=True):
-                if position in level.categories:
-                    table[start:][level.categories[position]] = True
-        return cls(level.first + positions, columns, starts, table)
 
 
 class DensePage(NamedTuple):
@@ -50,13 +29,13 @@ class DensePage(NamedTuple):
     groups: Array  # for each: where its features' cells start, their number, and their bytes
 
     def mark_sides(
-        self, bins: Bins, routes: Routes, partition: NodePartition, right: Array
-    ) -> None:
-        own = partition.of(self.number)
-        _mark_dense(self.codes, bins.place, self.groups, *routes, *own, right)
+        self, tree: Sapling, ids: Array, bins: Bins, rows: PageOrder, right: Array
+    ) -> Call:
+        """Set `right` for the rows that are to descend by one of these features, `ids`."""
+        return partial(_mark_dense, tree, ids, self.codes, bins.place, self.groups, rows, right)
 
-    def accumulate(self, selection: Selection, histograms: Array) -> None:
-        _accumulate_dense(self.codes, self.groups, *selection, histograms)
+    def accumulate(self, tree: Sapling, chosen: Selection, histograms: Array) -> Call:
+        return partial(_accumulate_dense, tree.level, self.codes, self.groups, chosen, histograms)
 
 
 class SparsePage(NamedTuple):
@@ -68,13 +47,12 @@ class SparsePage(NamedTuple):
     absent: Array
 
     def mark_sides(
-        self, bins: Bins, routes: Routes, partition: NodePartition, right: Array
-    ) -> None:
-        own = partition.of(self.number)
-        _mark_sparse(self.indptr, self.cells, bins.offsets, self.absent, routes, *own, right)
+        self, tree: Sapling, ids: Array, bins: Bins, rows: PageOrder, right: Array
+    ) -> Call:
+        return partial(_mark_sparse, tree, ids, *self[1:], bins.offsets, rows, right)
 
-    def accumulate(self, selection: Selection, histograms: Array) -> None:
-        _accumulate_sparse(self.indptr, self.cells, *selection, histograms)
+    def accumulate(self, tree: Sapling, chosen: Selection, histograms: Array) -> Call:
+        return partial(_accumulate_sparse, tree.level, self.indptr, self.cells, chosen, histograms)
 
 
 Page = DensePage | SparsePage
@@ -107,66 +85,73 @@ def _describe_groups(bins: Bins) -> Array:
 
 
 @kernel
-def _numeric_routes(
-    nodes: Array, positions: Array, columns: Array, offsets: Array, uppers: Array, starts: Array
-) -> Array:
-    size = 0
-    for k in range(len(positions)):
-        starts[k] = size
-        size += offsets[columns[k] + 1] - offsets[columns[k]]
-    table = np.empty(size, np.bool_)
-    for k in range(len(positions)):
-        threshold, missing = nodes[positions[k]].threshold, nodes[positions[k]].missing_right != 0
-        upper = uppers[offsets[columns[k]] : offsets[columns[k] + 1]]
-        own = table[starts[k] :]
-        for b in range(len(upper)):
-            own[b] = missing if np.isnan(upper[b]) else upper[b] > threshold
-    return table
+def _column(ids: Array, feature: int) -> int:
+    """Where the feature is among the ascending `ids`, or -1."""
+    j, span = 0, len(ids)
+    while span > 1:
+        j += (span >> 1) * (ids[j + (span >> 1)] <= feature)
+        span -= span >> 1
+    return j if ids[j] == feature else -1
 
 
 @kernel
 def _mark_dense(
+    tree: Sapling,
+    ids: Array,
     codes: Array,
     place: Array,
     groups: Array,
-    ids: Array,
-    columns: Array,
-    starts: Array,
-    table: Array,
-    order: Array,
-    spans: Array,
+    page: PageOrder,
     right: Array,
 ) -> None:
-    for k in range(len(ids)):
-        group, byte = place[columns[k]] // GROUP, place[columns[k]] % GROUP
-        slab, sides = codes[group], table[starts[k] :]
+    level, order = tree.level[0], page.order
+    for n in range(level.above, level.first * (page.reach[0] < level.stop)):
+        node = tree.nodes[n]
+        j = _column(ids, node.feature)
+        if j < 0 or not node.left:
+            continue
+        group, byte = place[j] // GROUP, place[j] % GROUP
         shift, mask = np.uint32(8 * byte), np.uint32((1 << 8 * groups[group, _BYTES]) - 1)
-        for i in range(np.uint64(spans[ids[k], 0]), np.uint64(spans[ids[k], 1])):
-            row = order[i]
-            right[row] = sides[(slab[row] >> shift) & mask]
+        slab, bits, by_set = codes[group], tree.sets[n], np.isnan(node.threshold)
+        last_left, missing = node.last_left_bin, node.missing_bin
+        for i in range(np.uint64(page.spans[n, 0]), np.uint64(page.spans[n, 1])):
+            own = np.int64((slab[order[i]] >> shift) & mask)
+            if by_set:
+                right[i] = bits[own >> 3] >> (own & 7) & 1
+            else:
+                right[i] = (own > last_left) & (own != missing)
 
 
 @kernel
 def _mark_sparse(
+    tree: Sapling,
+    ids: Array,
     indptr: Array,
     cells: Array,
-    offsets: Array,
     absent: Array,
-    routes: Routes,
-    order: Array,
-    spans: Array,
+    offsets: Array,
+    page: PageOrder,
     right: Array,
 ) -> None:
-    for k in range(len(routes.ids)):
-        j, n = routes.columns[k], routes.ids[k]
-        for row in order[spans[n, 0] : spans[n, 1]]:
+    level = tree.level[0]
+    for n in range(level.above, level.first * (page.reach[0] < level.stop)):
+        node = tree.nodes[n]
+        j = _column(ids, node.feature)
+        if j < 0 or not node.left:
+            continue
+        for i in range(page.spans[n, 0], page.spans[n, 1]):
+            row = page.order[i]
             e, span = indptr[row], indptr[row + 1] - indptr[row]
             while span > 1:
                 half = span // 2
                 e += half * (cells[e + half - 1] < offsets[j])
                 span -= half
             cell = cells[e] if span and offsets[j] <= cells[e] < offsets[j + 1] else absent[j]
-            right[row] = routes.table[routes.starts[k] + cell - offsets[j]]
+            own = cell - offsets[j]
+            if np.isnan(node.threshold):
+                right[i] = tree.sets[n, own >> 3] >> (own & 7) & 1
+            else:
+                right[i] = (own > node.last_left_bin) & (own != node.missing_bin)
 
 
 @kernel
@@ -178,19 +163,20 @@ def _words(cells: Array, i: Integer) -> tuple[Integer, ...]:
 
 @kernel
 def _accumulate_dense(
-    codes: Array, groups: Array, rows: Array, cells: Array, bounds: Array, out: Array
+    levels: Array, codes: Array, groups: Array, chosen: Selection, out: Array
 ) -> None:
     """A group at a time, so that one node's histograms of it fit the L1 cache.
 
     A node's rows are too scattered for the processor to foresee, so the next group is prefetched
     in order meanwhile. Without that, deep levels wait for memory half of the time.
     """
-    height, n_chosen = codes.shape[1], np.int64(bounds[-1]) + 1
+    (rows, cells, bounds), n_built = chosen, levels[0].n_built
+    height, n_chosen = codes.shape[1], np.int64(bounds[n_built]) + 1
     stride = (height << 8) // n_chosen * (height < _SPARSEST_STREAM * n_chosen)
     for group in range(len(codes)):
         slab, count, wide = codes[group], groups[group, _COUNT], groups[group, _BYTES] > 1
         step = np.uint64(stride * (group + 1 < len(codes)))
-        for k in range(len(out)):
+        for k in range(n_built):
             at = k * out.shape[1]
             first, second = at + groups[group, 0], at + groups[group, 1]
             third, fourth = at + groups[group, 2], at + groups[group, 3]
@@ -223,9 +209,10 @@ def _fetch(slab: Array, rows: Array, i: Integer, step: np.uint64) -> np.int64:
 
 @kernel
 def _accumulate_sparse(
-    indptr: Array, targets: Array, rows: Array, cells: Array, bounds: Array, out: Array
+    levels: Array, indptr: Array, targets: Array, chosen: Selection, out: Array
 ) -> None:
-    for k in range(len(out)):
+    rows, cells, bounds = chosen
+    for k in range(levels[0].n_built):
         for i in range(bounds[k], bounds[k + 1]):
             prefetch(targets, indptr[min(rows[i + np.uint64(AHEAD)], len(indptr) - 1)])
             words = _words(cells, i)

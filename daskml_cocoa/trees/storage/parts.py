@@ -10,13 +10,12 @@ from daskml_cocoa._typing import Array, Matrix
 from daskml_cocoa.data.quantiles.sketch import Sketch
 from daskml_cocoa.data.quantiles.sorting import absent_value, sort_columns
 from daskml_cocoa.trees.growing import exact
-from daskml_cocoa.trees.growing.histogram import Histograms
-from daskml_cocoa.trees.growing.split import Features, Level, SplitRule
+from daskml_cocoa.trees.growing.sapling import Sapling
+from daskml_cocoa.trees.growing.split import Features
 from daskml_cocoa.trees.settings import Settings
 
 from .binning import Bins
-from .pages import Page, Routes, absent_cells, make_pages
-from .partition import PageBuffers
+from .pages import Page, absent_cells, make_pages
 from .rows import TrainingRows
 
 T = TypeVar("T")
@@ -63,28 +62,7 @@ class BinnedPart:
         absent = absent_value(self._settings.missing)
         self.bins = bins = bins.readonly()
         self.absent = absent_cells(bins, absent) if sparse.issparse(X) else None
-        self._histograms: Histograms | None = None
         self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent))
-
-    def search(
-        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Read
-    ) -> None:
-        """Record the best splits among these features, of which this part has every row."""
-        if self._histograms is None:
-            self._histograms = Histograms(self.features, self.bins, self.absent, budget)
-            self._room = PageBuffers()
-
-        sizes = rows.partition.sizes(slice(level.first, level.n_grown))
-        for ids, out in self._histograms.search(level, rule, rows.cells.shape[1], sizes):
-            out.fill(0)
-            for page in read(self.pages):
-                page.accumulate(rows.select(page.number, ids, self._room), out)
-
-    def mark_sides(self, level: Level, positions: Array, rows: TrainingRows, right: Array) -> None:
-        """Set `right` for the rows of these nodes."""
-        routes, partition = Routes.of(level, positions, self.bins, self.features), rows.partition
-        for page in self.pages:
-            page.mark_sides(self.bins, routes, partition, right[partition.pages[page.number]])
 
 
 class SortedPart:
@@ -94,7 +72,7 @@ class SortedPart:
         self, X: Matrix, features: Features, weight: Array | None, settings: Settings, store: Store
     ) -> None:
         self.features, self.on_disk = features, store is not list
-        self._settings, self._n_rows = settings, X.shape[0]
+        self._settings, self._n_rows, self._is_sparse = settings, X.shape[0], sparse.issparse(X)
         self._strips = store(sort_columns(X, settings.missing))
         self._bins = exact.NO_BINS
         self._columns: dict[int, Array] = {}  # by strip: those that this tree might yet split on
@@ -107,34 +85,43 @@ class SortedPart:
     def rebin(self, bins: Bins) -> None:
         self._bins = bins
 
-    def search(
-        self, level: Level, rule: SplitRule, rows: TrainingRows, budget: int, read: Read
-    ) -> None:
-        described, allowed = rows.for_scan(level), level.allows(self.features)
+    def search(self, tree: Sapling, rows: TrainingRows, read: Read) -> None:
+        """Record the best splits among these features, for the whole of the newest level."""
+        level = tree.newest()
+        described, nodes = rows.for_scan(level.start), tree.nodes[level]
         for strip in read(self._strips):
+            if not self._is_sparse:
+                data = described, strip, self.features, tree.allowed
+                exact.scan_dense(tree.rule, nodes, *data, np.empty(len(nodes) + 1, exact.RUNNING))
+                continue
             columns = (
-                self._columns[strip.first] if level.first else np.arange(len(strip.starts) - 1)
+                self._columns[strip.first] if level.start else np.arange(len(strip.starts) - 1)
             )
-            room = np.empty(strip.longest + 2 * len(level.nodes), exact.ROW)
-            data = described, strip, self._bins, self.features, allowed
-            n_kept = exact.scan(rule, level.nodes, *data, columns, room)
+            room = np.empty(strip.longest + 2 * len(nodes), exact.ROW)
+            problem = tree.rule, nodes, described, strip, self._bins, self.features, tree.allowed
+            n_kept = exact.scan(*problem, columns, room)
             self._columns[strip.first] = columns[:n_kept]
 
-    def mark_sides(self, level: Level, positions: Array, rows: TrainingRows, right: Array) -> None:
-        splits, ids = level.nodes[positions], level.first + positions
-        column_of = np.full(level.n_grown, -1)
-        column_of[ids] = self.features.ids.searchsorted(splits["feature"])
-        absent_right = np.zeros(level.n_grown, np.bool_)
+    def mark_sides(self, tree: Sapling, rows: TrainingRows, right: Array) -> None:
+        """Set `right`, by row, where the newest level's parents split on these features."""
+        above = tree.parents()
+        splits, features = tree.nodes[above], self.features.ids
+        places = features.searchsorted(splits["feature"])
+        own = (features.take(places, mode="clip") == splits["feature"]) & (splits["left"] > 0)
+        if not own.any():
+            return
+        column_of, absent_right = np.full(above.stop, -1), np.zeros(above.stop, np.bool_)
+        column_of[above][own] = places[own]
         missing = np.isnan(absent_value(self._settings.missing))
-        absent_right[ids] = splits["missing_right"] if missing else splits["threshold"] <= 0
-        if absent_right.any():
-            right |= absent_right.take(rows.node)
-        columns = np.unique(column_of[ids])
+        absent_right[above] = own & (
+            splits["missing_right"] if missing else splits["threshold"] <= 0
+        )
+        if self._is_sparse and absent_right.any():
+            right[absent_right.take(rows.node)] = True
+        columns = np.unique(places[own])
         for strip in self._strips:
-            own = columns[
-                (strip.first <= columns) & (columns < strip.first + len(strip.starts) - 1)
-            ]
-            exact.mark_sides(strip, own, column_of, level.nodes, level.first, rows.node, right)
+            within = (strip.first <= columns) & (columns < strip.first + len(strip.starts) - 1)
+            exact.mark_sides(strip, columns[within], column_of, tree.nodes, rows.node, right)
 
 
 Part = BinnedPart | SortedPart

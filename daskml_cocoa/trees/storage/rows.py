@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from daskml_cocoa._jit import kernel, readonly
+from daskml_cocoa._program import Call
 from daskml_cocoa._typing import Array
 from daskml_cocoa.runtime import record
 from daskml_cocoa.runtime.storage.disk import drop_pages
 from daskml_cocoa.runtime.storage.spill import Spillable, Spilled
-from daskml_cocoa.trees.growing import exact, fixed_point, packing
-from daskml_cocoa.trees.growing.split import Level
+from daskml_cocoa.trees.growing import exact, fixed_point, noise, packing
+from daskml_cocoa.trees.growing.cells import PACKED, WIDE
+from daskml_cocoa.trees.growing.sapling import Sapling
 from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.settings import Settings
 
-from .partition import Hold, NodePartition, PageBuffers, Selection
+from .partition import Hold, NodePartition, Selection
 
 _ALL_ONES = readonly(np.empty(0))
 
@@ -26,16 +28,6 @@ def with_class_weight(y: Array, weight: Array | None, settings: Settings) -> Arr
     if settings.class_weight is None:
         return weight
     return settings.class_weight[y] * (1.0 if weight is None else weight)
-
-
-def _word(key: np.random.SeedSequence) -> np.uint64:
-    return key.generate_state(1, np.uint64)[0]
-
-
-def _draw(key: np.random.SeedSequence, start: int, n_rows: int, share: float) -> Array:
-    chosen = np.empty(n_rows, np.bool_)
-    fixed_point.draw_rows(_word(key), start, share, chosen)
-    return chosen
 
 
 @record
@@ -113,7 +105,11 @@ class TrainingRows:
     @property
     def tree_bytes(self) -> float:
         """The memory that `for_another_tree` takes, which is too much if these are on disk."""
-        return np.inf if isinstance(vars(self)["pairs"], Spilled) else 30 * len(self.y)
+        return np.inf if self.on_disk else 30 * len(self.y)
+
+    @property
+    def on_disk(self) -> bool:
+        return isinstance(vars(self)["pairs"], Spilled)
 
     def for_another_tree(self) -> "TrainingRows":
         """The same targets and margins, with buffers of their own."""
@@ -128,34 +124,36 @@ class TrainingRows:
             self.margin[:] = state.values
         return self._state
 
-    def differentiate(self, loss: Objective, output: int) -> None:
-        """Leave one output's derivatives, still as floats, in `pairs`. Outputs come in order."""
+    def differentiate(self, loss: Objective, output: int) -> tuple[float, float]:
+        """Leave one output's derivatives, still as floats, in `pairs`, and return their peaks.
+
+        Outputs come in order.
+        """
         if self._original:
-            self._original.differentiate(loss, output)
+            peaks = self._original.differentiate(loss, output)
             self.pairs[:] = self._original.pairs
-            return
+            return peaks
         if output == 0:
             self._arguments = self.y, self.margin, self.pairs.view(np.float64)
             self._outputs = loss.derivatives(*self._arguments)
         next(self._outputs)
         for array in self._arguments:  # which the generator keeps mapped
             drop_pages(array)
+        return loss.peaks or fixed_point.peaks(self.pairs.view(np.float64), self._weight)
 
     def flatten(self) -> None:
         """Set the Hessians to one, so that their sum will be the rows' weight."""
         self.pairs.view(np.float64)[:, 1] = 1
 
-    def peaks(self) -> tuple[float, float]:
-        return fixed_point.peaks(self.pairs.view(np.float64), self._weight)
-
     def quantise(
-        self, scale: fixed_point.Scale, share: float, key: np.random.SeedSequence
+        self, scale: fixed_point.Scale, share: float, key: np.uint64
     ) -> fixed_point.Totals:
         """Weigh and round the derivatives of a random `share` of the rows, and return the sums."""
         weight = self._weight
         if share < 1:
-            chosen = _draw(key, self.start, len(self.y), share)
-            weight = readonly(chosen * weight if len(weight) else chosen, np.float64)
+            weight = np.empty(len(self.y))
+            fixed_point.draw_rows(key, self.start, share, self._weight, weight)
+            weight.flags.writeable = False
         self.some_excluded = len(weight) > 0
         self._described_level = -1
         self.is_packed = False
@@ -163,42 +161,55 @@ class TrainingRows:
         sums = fixed_point.quantise(self.pairs.reshape(-1), weight, self._importance, scale)
         return fixed_point.Totals(*sums)
 
-    def pack(self, how: packing.Packing, key: np.random.SeedSequence) -> packing.PackedTotals:
+    def pack(self, how: packing.Packing, key: np.uint64) -> packing.PackedTotals:
         pairs, out = self.pairs.reshape(-1), self._packed.reshape(-1)
-        return packing.PackedTotals(*packing.pack_rows(pairs, how, _word(key), self.start, out))
+        return packing.PackedTotals(*packing.pack_rows(pairs, how, key, self.start, out))
 
     @property
     def cells(self) -> Array:
         return self._packed if self.is_packed else self.pairs
 
-    def select(self, page: int, ids: Array, room: PageBuffers) -> Selection:
-        """A page's rows that count, of these nodes."""
-        return self.partition.select(page, ids, self.cells, self.some_excluded, room)
+    @property
+    def n_words(self) -> int:
+        return PACKED if self.is_packed else WIDE
 
-    def label(self) -> None:
-        self.partition.label(self.node)
+    @property
+    def spare(self) -> Array:
+        """A word for each row, which is free once the tree is grown."""
+        return self._packed.reshape(-1)
+
+    def select(self, tree: Sapling, page: int, out: Selection) -> Call:
+        """A page's rows that count, of the nodes that are being built."""
+        return self.partition.select(tree, page, self.cells, self.some_excluded, out)
+
+    def label(self, page: int) -> Call:
+        return self.partition.label(page, self.node)
 
     def sum_by_node(self, n_nodes: int) -> Array:
-        return packing.sum_by_node(self.pairs, self.node, n_nodes)
-
-    def add_counts(self, counting: fixed_point.Counting, key: np.random.SeedSequence) -> int:
-        return fixed_point.add_counts(self.pairs, counting, _word(key), self.start)
-
-    def sum_moments(self, level: Level, scale: fixed_point.Scale) -> Array:
-        sums = np.zeros((len(level.nodes), 3), np.int64)
-        fixed_point.sum_moments(self.pairs, self._importance, self.node, level.first, scale, sums)
+        sums = np.zeros((n_nodes, WIDE), np.int64)
+        packing.sum_by_node(self.pairs, self.node, sums)
         return sums
+
+    def add_counts(self, counting: fixed_point.Counting, key: np.uint64) -> int:
+        return fixed_point.add_counts(self.pairs, counting, key, self.start)
+
+    def sum_moments(
+        self, tree: Sapling, page: int, chosen: Selection, units: Array, out: Array
+    ) -> Call:
+        span = self.partition.pages[page]
+        rows = chosen.rows, chosen.bounds, self.pairs[span], self._importance[span]
+        return partial(noise.sum_moments, tree.level, *rows, units, out)
 
     @cached_property
     def _described(self) -> Array:
         return np.empty(len(self.y), exact.ROW)
 
-    def for_scan(self, level: Level) -> Array:
-        """The rows as `exact.scan` reads them, worked out once a level for all parts."""
+    def for_scan(self, first: int) -> Array:
+        """The rows as `exact.scan` reads them, worked out once for the level that starts so."""
         with self._lock:
-            if self._described_level != level.first:
-                exact.describe_rows(self.node, self.cells, level.first, self._described)
-                self._described_level = level.first
+            if self._described_level != first:
+                exact.describe_rows(self.node, self.cells, first, self._described)
+                self._described_level = first
             return self._described
 
     def add_tree(self, output: int, value_of_node: Array) -> None:

@@ -7,11 +7,12 @@ from scipy import sparse
 from sklearn.base import clone
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.growing.team_histograms import TeamHistograms
+from daskml_cocoa.trees.layouts.by_rows import RowLayout
 from tests.clusters import patched_everywhere
+from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, table
 
-SPARE_BYTES = "daskml_cocoa.trees.growing.layout._SPARE_BYTES"
+SPARE_BYTES = "daskml_cocoa.trees.growing.histogram.SPARE_BYTES"
 N_ROWS = 3000
 X, signal = table(N_ROWS, 6)
 CLASSES = np.digitize(signal, np.quantile(signal, [0.002, 0.3, 0.5, 0.8]))
@@ -35,15 +36,17 @@ def alone(model, X, y):
     ids=["sampled", "sparse", "targets", "quantiles"],
 )
 def test_any_group_size_gives_the_same_forest(model, X, y, spare_trees, monkeypatch):
-    expected = alone(model.set_params(n_estimators=3), X, y)
+    small_blocks_for_trees(monkeypatch)  # one thread would have nothing to share
+    expected = alone(model.set_params(n_estimators=3, n_jobs=2), X, y)
     monkeypatch.setattr(SPARE_BYTES, 30 * N_ROWS * spare_trees)
     assert_same_forest(model.fit(X, y), expected)
 
 
 def test_a_level_takes_one_pass_for_all_classes(monkeypatch):
-    add_up, passes = TeamHistograms.add_up, []
-    monkeypatch.setattr(TeamHistograms, "add_up", lambda *args: passes.append(add_up(*args)))
-    GBDTClassifier(n_estimators=2, max_depth=3).fit(X, CLASSES)
+    search, passes = RowLayout._search_batch, []
+    monkeypatch.setattr(RowLayout, "_search_batch", lambda *args: passes.append(search(*args)))
+    small_blocks_for_trees(monkeypatch)
+    GBDTClassifier(n_estimators=2, max_depth=3, n_jobs=2).fit(X, CLASSES)
     assert len(passes) == 2 * 3
 
 

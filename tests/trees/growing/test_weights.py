@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.growing import grower
+from daskml_cocoa.trees.boosting import rounds
 from tests.thresholds import small_blocks_for_trees
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -69,8 +69,8 @@ def test_small_weights_keep_real_categories():
 def test_each_nodes_noise_is_that_of_its_weighted_residuals(monkeypatch):
     df, y = frame()
     weight, found = np.random.default_rng(0).lognormal(3, 1, len(y)), []
-    noise = grower._noise
-    monkeypatch.setattr(grower, "_noise", lambda *a: found.append(noise(*a)) or found[-1])
+    finish = rounds.finish
+    monkeypatch.setattr(rounds, "finish", lambda *a: found.append(finish(*a)) or found[-1])
     small_blocks_for_trees(monkeypatch)
     GBDTRegressor(n_estimators=1, max_depth=2).fit(df, y, weight)
     side = GBDTRegressor(n_estimators=1, max_depth=1).fit(df, y, weight).apply(df)[:, 0]
@@ -80,7 +80,7 @@ def test_each_nodes_noise_is_that_of_its_weighted_residuals(monkeypatch):
         return np.sum((w * (y[rows] - np.average(y[rows], weights=w))) ** 2) / w.sum()
 
     np.testing.assert_allclose(
-        np.hstack(found[:2]), [expected(r) for r in (..., side == 1, side == 2)]
+        found[0]["noise"][:3], [expected(r) for r in (..., side == 1, side == 2)]
     )
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
-from daskml_cocoa.trees.boosting import rounds
 from daskml_cocoa.trees.growing import histogram
+from daskml_cocoa.trees.layouts.by_rows import RowLayout
 from daskml_cocoa.trees.storage import partition
 from tests.clusters import start_cluster, worker_pids
 from tests.trees.helpers import assert_same_forest, table
@@ -20,7 +20,7 @@ def test_histograms_stay_in_their_budget_on_many_threads(monkeypatch):
     X = da.from_array(X, (2000, -1))
     options = {"n_estimators": 1, "max_depth": 7}
     expected = GBDTRegressor(n_jobs=1, **options).fit(X, y)
-    grow, peaks = rounds._together, []
+    grow, peaks = RowLayout.grow, []
 
     def traced(*args):
         tracemalloc.start()
@@ -30,7 +30,7 @@ def test_histograms_stay_in_their_budget_on_many_threads(monkeypatch):
             peaks.append(tracemalloc.get_traced_memory()[1])
             tracemalloc.stop()
 
-    monkeypatch.setattr(rounds, "_together", traced)
+    monkeypatch.setattr(RowLayout, "grow", traced)
     monkeypatch.setattr(partition, "PAGE_ROWS", 2000)
     monkeypatch.setattr(histogram, "BUDGET_BYTES", budget := 24 << 20)
     assert_same_forest(GBDTRegressor(n_jobs=8, **options).fit(X, y), expected)

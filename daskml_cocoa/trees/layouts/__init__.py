@@ -1,0 +1,1 @@
+"""How a team of workers shares the growing of a tree."""
