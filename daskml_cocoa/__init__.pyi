@@ -7,6 +7,8 @@ from .data.indexing.indexable import indexable as indexable
 from .estimators.calibration import CalibratedClassifier as CalibratedClassifier
 from .estimators.evaluation.scoring import evaluate as evaluate
 from .estimators.evaluation.scoring import get_scorer as get_scorer
+from .estimators.gbdt import AutoGBDTClassifier as AutoGBDTClassifier
+from .estimators.gbdt import AutoGBDTRegressor as AutoGBDTRegressor
 from .estimators.gbdt import GBDTClassifier as GBDTClassifier
 from .estimators.gbdt import GBDTRanker as GBDTRanker
 from .estimators.gbdt import GBDTRegressor as GBDTRegressor

@@ -23,8 +23,9 @@ ESTIMATORS = {
         *("Lasso", "ElasticNet", "Ridge", "LassoCV", "ElasticNetCV"),
         *("LinearSVC", "LinearSVR", "LogisticRegression", "LogisticRegressionCV"),
         *("LinearRegression", "RidgeCV", "PoissonRegressor", "GammaRegressor", "TweedieRegressor"),
-        *("TableEncoder", "CalibratedClassifier"),
+        *("TweedieRegressorCV", "TableEncoder", "CalibratedClassifier"),
         *("GBDTClassifier", "GBDTRanker", "GBDTRegressor", "LabelSpreading"),
+        *("AutoGBDTClassifier", "AutoGBDTRegressor"),
     )
 }
 RECORDS = {
@@ -80,7 +81,7 @@ _ATTRIBUTES: dict[str, object] = {
     **dict.fromkeys(("alpha_", "alphas_", "C_", "Cs_"), Strengths),
     **dict.fromkeys(("l1_ratio_", "l1_ratios_"), Shares),
     "best_score_": float | Floats,
-    "mse_path_": Floats,
+    **dict.fromkeys(("mse_path_", "deviance_path_"), Floats),
     "coef_path_": Annotated[sp.csr_array, _are_numbers],
     **dict.fromkeys(("scores_", "coefs_paths_"), Floats | dict[object, Floats]),
     # Trees
