@@ -169,9 +169,9 @@ def _local_model(shard, model, consensus, relax):
     multiplier = state.sent - consensus
     centre = consensus - multiplier
     ascend(
-        lines, shift, 1.0, shard.rng().permutation(len(y)), address(type(model.loss).dual_step),
-        0.0, np.array(y), np.ones(len(y)), X @ centre[:-1] + centre[-1],
-        state.inverse, state.stiffness, state.duals, state.moved,
+        lines, shift, 1.0, address(type(model.loss).dual_step), 0.0, np.array(y), np.ones(len(y)),
+        X @ centre[:-1] + centre[-1], state.inverse, state.stiffness, state.duals, state.moved,
+        shard.rng().permutation(len(y)),
     )  # fmt: skip
     state.sent = consensus + relax * (centre + state.moved - consensus) + multiplier
     return state.sent

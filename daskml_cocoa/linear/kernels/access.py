@@ -22,6 +22,9 @@ if TYPE_CHECKING:  # numba is slow to import
     #: An intrinsic's signature, and the function that emits its instructions.
     Typed: TypeAlias = tuple[Signature, Callable[..., Value | None]]
 
+# A shorter vector stays in the second-level cache, and asking for it would only cost time.
+_UNCACHED_BYTES = 1 << 19
+
 
 class _Reader:
     """Emits the reads of one `Dense` or `Sparse`, which is the call's first argument."""
@@ -137,3 +140,29 @@ def fetch_entries(_: object, lines: NamedTuple, i: Type) -> Typed:
                 read.prefetch(name, builder.add(start, start.type(ahead)))
 
     return types.void(lines, types.int64), generate
+
+
+@intrinsic
+def fetch_place(_: object, lines: NamedTuple, k: Type, vector: Array) -> Typed:
+    """Ask the cache for the number in `vector` that a sparse entry k meets. Any k is safe."""
+
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Sequence[Value]
+    ) -> None:
+        read = _Reader(context, builder, signature, args)
+        if read.is_dense:
+            return
+        kind, indices = read.field("indices")
+        stored = context.make_array(kind)(context, builder, indices).nitems
+        array = context.make_array(vector)(context, builder, args[2])
+        stride = builder.extract_value(array.strides, 0)
+        far = builder.icmp_signed(
+            ">", builder.mul(array.nitems, stride), stride.type(_UNCACHED_BYTES)
+        )
+        with builder.if_then(far), builder.if_then(builder.icmp_unsigned("<", args[1], stored)):
+            j = read.item(kind, indices, args[1], types.intp)
+            if vector.layout != "C":
+                j = builder.mul(j, builder.lshr(stride, stride.type(3)))  # of float64
+            emit_prefetch(context, builder, vector, args[2], j)
+
+    return types.void(lines, types.uint64, vector), generate

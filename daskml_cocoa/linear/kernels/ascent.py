@@ -10,9 +10,9 @@ from daskml_cocoa._jit import REORDER, kernel, prefetch
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.objectives.pointer import call
 
-from .lines import Lines, entry, extent, fetch_entries, fetch_start, position
+from .lines import Lines, entry, extent, fetch_entries, fetch_place, fetch_start, position
 
-_AHEAD = 4  # rows
+_AHEAD = 8  # rows
 
 
 @kernel(fastmath=REORDER)
@@ -20,7 +20,6 @@ def ascend(
     rows: Lines,
     shift: Array | None,
     bias: float,
-    order: Array,
     step: int,
     parameter: float,
     y: Array,
@@ -30,8 +29,10 @@ def ascend(
     stiffness: Array,
     dual: Array,
     moved: Array,
-) -> None:
-    """One exact step on each row in `order`, for one output."""
+    order: Array,
+) -> float:
+    """One exact step on each row in `order`, for one output. Returns twice the least they gain."""
+    gain = 0.0
     for place, i in enumerate(order):
         if place + 2 * _AHEAD < len(order):
             fetch_start(rows, order[place + 2 * _AHEAD])
@@ -42,6 +43,9 @@ def ascend(
             prefetch(margin, soon)
             prefetch(stiffness, soon)
             prefetch(dual, soon)
+            start, stop = extent(rows, order[place + 2])
+            for k in range(start, stop):
+                fetch_place(rows, k, moved)
         start, stop = extent(rows, i)
         now = margin[i] + bias * moved[-1]
         for k in range(start, stop):
@@ -51,10 +55,12 @@ def ascend(
         if new != dual[i]:
             change = cost[i] * (new - dual[i])
             dual[i] = new
+            gain += stiffness[i] * change**2
             moved[-1] += change * bias * curvature[-1]
             for k in range(start, stop):
                 j = position(rows, k, start)
                 moved[j] += change * curvature[j] * entry(rows, k, j, shift)
+    return gain
 
 
 @kernel(fastmath=REORDER)

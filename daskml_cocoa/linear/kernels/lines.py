@@ -18,9 +18,11 @@ from numpy.lib.stride_tricks import as_strided
 from daskml_cocoa._jit import REORDER, kernel, readonly
 from daskml_cocoa._typing import Array, Matrix
 
-from .access import entry, extent, fetch_entries, fetch_start, position  # noqa: F401
+from .access import entry, extent, fetch_entries, fetch_place, fetch_start, position  # noqa: F401
 
-_TILE = 32  # dense lines that stay in cache while every output uses them
+#: Entries of sparse lines that take about as long as a trip to memory, for `fetch_place`.
+AHEAD = np.uint64(96)
+_TILE, _SPARSE_TILE = 32, 256  # lines that stay in cache while every output uses them
 # From this many vectors, BLAS on float64 copies of a few dense columns is faster than a kernel.
 _MANY_VECTORS, _TILE_ENTRIES = 4, 1 << 16
 
@@ -122,7 +124,9 @@ def _apply(
     run: Callable[..., None], lines: Lines, vectors: Array, shift: Array | None, size: int
 ) -> Array:
     out = np.zeros((len(vectors), size))
-    tile = _TILE if isinstance(lines, Dense) else max(lines.n_lines, 1)
+    tile = _TILE if isinstance(lines, Dense) else _SPARSE_TILE
+    if isinstance(lines, Sparse) and len(vectors) * lines.length > _TILE_ENTRIES:
+        tile = max(lines.n_lines, 1)  # the vectors would drive one another out of the cache
     run(lines, shift_for(lines, shift), writable(vectors), tile, out)
     return out
 
@@ -137,6 +141,7 @@ def _dot_lines(lines: Lines, shift: Array | None, vectors: Array, tile: int, out
                 total = 0.0
                 for k in range(start, stop):
                     j = position(lines, k, start)
+                    fetch_place(lines, k + AHEAD, vector)
                     total += entry(lines, k, j, shift) * vector[j]
                 out[output, i] = total
 
@@ -152,6 +157,7 @@ def _sum_lines(lines: Lines, shift: Array | None, weights: Array, tile: int, out
                     start, stop = extent(lines, i)
                     for k in range(start, stop):
                         j = position(lines, k, start)
+                        fetch_place(lines, k + AHEAD, total)
                         total[j] += weight * entry(lines, k, j, shift)
 
 
@@ -163,6 +169,7 @@ def sum_squares(lines: Lines, shift: Array | None, weights: Array) -> Array:
         start, stop = extent(lines, i)
         for k in range(start, stop):
             j = position(lines, k, start)
+            fetch_place(lines, k + AHEAD, total)
             total[j] += weights[i] * entry(lines, k, j, shift) ** 2
     return total
 
@@ -176,6 +183,7 @@ def dot_squares(lines: Lines, shift: Array | None, weights: Array) -> Array:
         total = 0.0
         for k in range(start, stop):
             j = position(lines, k, start)
+            fetch_place(lines, k + AHEAD, weights)
             total += weights[j] * entry(lines, k, j, shift) ** 2
         out[i] = total
     return out

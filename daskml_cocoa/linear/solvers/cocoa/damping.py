@@ -41,20 +41,21 @@ class DualDamping:
         cls, run: Run, shards: ShardCalls, settings: CoCoASettings, sizes: ColumnSizes
     ) -> Self:
         problem, l2 = run.problem, _l2(run.problem)
+        norms, squares = np.asarray(sizes.columns)
         typical = problem.loss.curvature_near(sizes.target / sizes.cost)
-        stiffness = typical * (sizes.squares / l2.min(axis=0))[problem.penalised].sum()
+        stiffness = typical * (squares / l2.min(axis=0))[problem.penalised].sum()
         stiff = stiffness > TUNING.stiff * sizes.n_rows
         # The best τ shrinks as a feature's curvature grows, and more slowly once C is above 1.
         usual = np.median(l2, axis=1, keepdims=True)
         weight = typical / l2 / np.sqrt(np.maximum(sizes.cost / sizes.n_rows / usual, 1))
-        curvature = 1 + weight * sizes.squares
+        curvature = 1 + weight * squares
         # A column adds τ · curvature / rows to a row's stiffness, which none may dominate.
         most = TUNING.column_stiffness * max(run.shape.n_rows, 300)
         tau = np.minimum(curvature**-0.75, most / curvature) / l2
         damping = cls(
             False,
             tau,
-            sizes.norms,
+            norms,
             None if stiff else StallDetector(TUNING.patience, TUNING.progress),
         )
         damping.switch(settings.damped and bool(len(shards) > 1 or stiff), run, shards, settings)
@@ -68,7 +69,7 @@ class DualDamping:
             self.tau[:, part] = np.broadcast_to(1 / l2, self.tau.shape)[:, part]
         scale = self.tau * (self.norms if active else settings.sigma_prime(len(shards)))
         distinct = slice(1 if (l2 == l2[0]).all() else None)
-        sigmas = shards.map(set_curvature, scale[distinct], l2[distinct], active)
+        sigmas = shards.map(set_curvature, settings, scale[distinct], l2[distinct], active)
         self.sigma = float(np.mean(sigmas) if active else settings.sigma_prime(len(shards)))
 
     def stalled(self, gap: float) -> bool:

@@ -74,7 +74,7 @@ def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) ->
     means, warm = centre(run, shards, coef), bool(coef[:, :-1].any())
     centred = CentredProblem.of(run.problem, means)
     shared, sizes = shards.map_reduce(start_duals, centred, settings, coef if warm else None)
-    shared = np.zeros_like(coef) if shared is None else shared
+    shared = np.zeros_like(coef) if shared is None else np.asarray(shared)
     damping = DualDamping.start(run, shards, settings, sizes)
     if not damping.active:
         coef = damping.next_model(run.problem, coef, shared, 0.0)

@@ -13,6 +13,8 @@ from daskml_cocoa.linear.partition.rows import DualCorrection
 from daskml_cocoa.linear.problem import Feasibility, Problem
 from daskml_cocoa.runtime import record
 
+from .own_columns import OwnColumns, Scattered
+
 LONG = 1 << 15  # entries; a shorter message takes no time beside a round's latency
 _FINEST_GAP = 1e-5  # of the objective; from here on, the model needs its last digits
 _SHARE_OF_GAP = 0.05  # that the allowance for drift may take
@@ -24,7 +26,7 @@ Mode: TypeAlias = Literal["rounded", "exact", "recount"]
 class Message(NamedTuple):
     """Vectors with a row per output, which add field by field. An intercept is never rounded."""
 
-    body: Array
+    body: Array | Scattered
     intercept: Array
     norm: Array  # of each row's body; in a sum, the sum of the norms
 
@@ -36,7 +38,13 @@ class Message(NamedTuple):
         return cls(body.astype(np.float32) if rounded and in_range else body, vectors[:, -1:], norm)
 
     def unpacked(self) -> Array:
-        return np.hstack([self.body, self.intercept])
+        return np.hstack([np.asarray(self.body), self.intercept])
+
+    def taken(self, own: OwnColumns) -> "Message":
+        return self._replace(body=own.take(np.asarray(self.body)))
+
+    def spread(self, own: OwnColumns) -> "Message":
+        return self._replace(body=own.spread(np.asarray(self.body)))
 
     def drift(self, n_blocks: int) -> Array:
         """How far rounding can move a sum: once in each block, and once at each level above."""

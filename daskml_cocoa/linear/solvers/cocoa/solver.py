@@ -19,9 +19,10 @@ from daskml_cocoa.linear.solver import (
     Shape,
     TaskSolver,
 )
-from daskml_cocoa.runtime import Blocks, ShardCalls
+from daskml_cocoa.runtime import Blocks, Footprint, ShardCalls
 
 from . import dual, primal
+from .own_columns import may_renumber
 from .settings import CoCoASettings
 from .subproblem import LocalSolver
 
@@ -122,6 +123,18 @@ class CoCoA(TaskSolver[FormState]):
         blocks = data.column_blocks(n_blocks) if axis else data.row_blocks(n_blocks)
         update_bytes = 8 * problem.n_outputs * (shape.n_rows if axis else shape.n_features)
         return replace(blocks, in_runs=SIZES.rounds * update_bytes * n_blocks > data.nbytes)
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        whole = super().footprint(problem, shape, blocks)
+        if self.by_columns(problem, shape):
+            return whole
+        whole += Footprint(per_thread=16.0 * shape.n_features)  # the table that the steps work on
+        entries = shape.nnz / len(blocks)
+        if self.local_solver or not (shape.sparse and may_renumber(shape.n_features, entries)):
+            return whole
+        # A block's own columns have a place each, and it has no more of them than entries.
+        saved = len(blocks) * max(16 * shape.n_features - 32 * entries, 0)
+        return replace(whole, spread=whole.spread - saved, spillable=4.0 * shape.nnz)
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> FormState:
         form = dual if run.targets is None else primal  # as the blocks were cut

@@ -17,10 +17,20 @@ class _Tuning:
     #: How much of the interference is still allowed for a round later, in case it returns.
     memory: float = 0.9
 
+    #: A block with no more than this share of the columns sends less if it names them.
+    few_columns: float = 0.5
+    #: A large block's rows are shuffled in runs of so many entries, which memory delivers as fast
+    #: as a whole pass. But it needs so many runs, or rows that are alike would come together.
+    run_entries: int = 1 << 10
+    fewest_runs: int = 1 << 12
+
     #: The most passes in a local solve. More would only refine an answer to a stale subproblem.
     passes: int = 10
     #: Entries whose dual steps take about as long as a round's messages.
     entries_per_round: int = 1 << 20
+    #: Dual steps end once they gain this share of what those of the first pass did. Rows that are
+    #: alike undo one another's steps, and then damping diverges unless they get further passes.
+    dual_decrease: float = 0.1
     #: The share of the first pass's gain at which descent ends. A finer solve saves no rounds.
     decrease: float = 1e-2
     #: The most rounds on a shortlist of columns. Only a scan of them all renews the bound.
