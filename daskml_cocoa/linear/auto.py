@@ -9,6 +9,7 @@ from daskml_cocoa.runtime import ShardCalls
 
 from .plan import Plan, Reserve, Stage, StallRule
 from .problem import Problem
+from .sizes import SIZES
 from .solver import Run, Shape, Solver, SolverState
 from .solvers.cocoa.solver import CoCoA
 from .solvers.gram import Gram
@@ -107,8 +108,8 @@ class Row(NamedTuple):
     words: str  # as docs/solvers.md has them
     matches: Callable[[Case], bool]
     stages: tuple[Stage, ...]
-    #: On small data: the rounds in which the gap must fall to a quarter, or the interior-point
-    #: method is called. They are about what these stages need when all goes well.
+    #: The rounds in which the gap must fall to a quarter, or the interior-point method is called
+    #: if it can be. They are about what these stages need when all goes well.
     patience: int | None
 
     def obstacle(self, case: Case) -> str | None:
@@ -206,7 +207,9 @@ def _auto(case: Case) -> Plan:
         )
     plan = Plan(row.stages)
     if row.patience and not InteriorPoint().obstacle(*case):
-        rule = StallRule(row.patience, 0.25, futile=2)
+        # On large data, quasi-Newton's rounds are shared among workers, and the reserve's are not.
+        cheap = case.shape.nnz > SIZES.gathered and row.stages[-1] is _QUASI_NEWTON
+        rule = StallRule(row.patience * (1 + cheap), 0.25, futile=2)
         plan = replace(plan, reserve=Reserve(InteriorPoint(), rule))
     if isinstance(row.stages[0].solver, CoCoA) and case.shape.sparse and not case.shape.small:
         # Even the many blocks of such data are large enough for CoCoA to need few rounds.

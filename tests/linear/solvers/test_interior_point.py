@@ -1,5 +1,6 @@
 """The interior-point method, its linear algebra, and when "auto" falls back on it."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
@@ -18,6 +19,7 @@ from daskml_cocoa.linear.solvers.interior_point.solver import InteriorPoint
 from daskml_cocoa.solvers import CoCoA
 from tests.disturbance import disturbed, with_reserve
 from tests.linear.reference import make_data, objective, optimum, ours
+from tests.linear.sizes import resized
 from tests.thresholds import checkpoint_every_round
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -110,10 +112,21 @@ def test_a_category_is_eliminated_and_too_much_work_is_refused():
 def test_auto_certifies_raw_tables_on_which_its_first_choice_stalls(data, model):
     X, y = data()
     y = y if isinstance(model, LinearSVR) else y > 0
-    model.fit(X, y)
+    with resized(gathered=1000) if sp.issparse(X) else nullcontext():  # as if the table were large
+        model.fit(X, y)
     assert model.solver_ == "interior_point"
     assert model.history_["primal"][-1] == pytest.approx(objective(model, X, y), rel=1e-8)
     assert (np.diff(model.history_["primal"]) <= 1e-9 * model.history_["primal"][1:]).all()
+
+
+def test_rounding_in_a_timestamps_sum_does_not_keep_a_weak_l1_penalty_from_its_proof():
+    X, y = ratings()
+    microseconds = np.random.default_rng(0).uniform(1e15, 1.5e15, (len(y), 1))
+    model = LogisticRegression(C=100, l1_ratio=1, solver=InteriorPoint())
+    fitted = clone(model).fit(sp.hstack([X, microseconds], "csr"), y > 0)
+    scaled = model.fit(sp.hstack([X, microseconds / 1e12], "csr"), y > 0).history_["primal"][-1]
+    assert fitted.history_["primal"][-1] == pytest.approx(scaled, rel=2e-4)
+    assert fitted.history_["dual"][-1] <= scaled
 
 
 def crawling(form="dual"):
@@ -158,7 +171,8 @@ def test_a_column_that_only_weightless_rows_use_gets_no_coefficient(factor, layo
 
 
 def test_the_first_solver_goes_on_undisturbed_if_a_step_would_cost_too_much(monkeypatch):
-    monkeypatch.setattr(interior_point, "TUNING", replace(interior_point.TUNING, most_work=1))
+    frugal = replace(interior_point.TUNING, most_work=1, most_work_per_entry=0)
+    monkeypatch.setattr(interior_point, "TUNING", frugal)
     X, y, _ = make_data("real")
     first = CoCoA("primal", 3, sigma=10)
     alone = Lasso(0.03, solver=first).fit(sp.csr_array(X), y)

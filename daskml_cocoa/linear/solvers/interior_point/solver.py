@@ -57,16 +57,22 @@ class InteriorPoint(Solver[InteriorPointState]):
         if problem.loss.coupled:
             work, entries = 4 * dense_work(n, p) + n**3, n * (n + p)
         vectors = 4 * outputs * (n + p)  # each variable, its two multipliers, and its change
-        if max(entries, vectors) > SIZES.gathered or outputs * work > TUNING.most_work:
-            return "it needs small data"
+        # The short rows of a one-hot table are cheap to eliminate, however many there are.
+        table = shape.sparse and n >= p and min(entries**2 / n, p**2) <= TUNING.most_pairs
+        room = SIZES.working_set if table and not problem.loss.coupled else SIZES.gathered
+        if max(entries, vectors) > room or outputs * work > TUNING.most_work:
+            return "it needs data that one worker can hold and factorise"
         return None
 
     def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
         """All the data meets on the leader, which factorises a matrix on its shorter side."""
         margins, model, _ = Units.of(problem, shape, blocks)
         side = shape.n_rows if problem.loss.coupled else min(shape.n_rows, shape.n_features)
-        system = min(side**2, SIZES.gathered)
-        return Footprint(leader=8 * (4 * shape.nnz + 3 * system) + 30 * (margins + model))
+        system = min(side**2, max(SIZES.gathered, 8 * shape.nnz * shape.sparse))
+        return Footprint(
+            leader=8 * (4 * shape.nnz + 3 * system) + 30 * (margins + model),
+            remedy="a stronger penalty, or scaled features, so that no solver stalls",
+        )
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> InteriorPointState:
         return InteriorPointState(Best(model=coef), StallDetector(TUNING.patience, 0.5))
@@ -97,6 +103,10 @@ class InteriorPoint(Solver[InteriorPointState]):
             yield run.certify(best.primal, _bound(whole, at))
 
 
+def _most_work(shape: Shape) -> float:
+    return max(TUNING.most_work, TUNING.most_work_per_entry * shape.nnz)
+
+
 def _gather(run: Run, shards: ShardCalls) -> Whole | None:
     problem = run.problem
     if run.targets is None:
@@ -109,7 +119,7 @@ def _gather(run: Run, shards: ShardCalls) -> Whole | None:
     X = widened(X, origin, constant)
     if not sp.issparse(X):
         return Whole(problem, X, rows, [], origin)
-    most, dense = TUNING.most_work / problem.n_outputs, dense_work(*X.shape)
+    most, dense = _most_work(run.shape) / problem.n_outputs, dense_work(*X.shape)
     can_be_dense = dense <= most and X.shape[0] * X.shape[1] <= 2 * SIZES.gathered
     if not problem.loss.coupled and (sets := plan(X, dense if can_be_dense else most)) is not None:
         return Whole(problem, X, rows, sets, origin)
@@ -147,4 +157,8 @@ def _bound(whole: Whole, at: Iterate) -> Array:
     problem, rows = whole.problem, whole.rows
     duals = balanced(problem, rows, _duals(problem, rows, at.duals.values))
     correlations = (rows.cost * duals) @ whole.X
+    # Under an L1 penalty, the rounding in a huge column's sum would shrink all the duals. The audit
+    # allows for more than this much error in each.
+    error = whole.rounding(rows.cost * duals)
+    correlations -= np.clip(correlations, -error, error)
     return problem.bound(rows, duals, problem.feasibility(correlations[:, problem.penalised]))

@@ -35,6 +35,10 @@ class Whole(NamedTuple):
             values[output, self.problem.penalised] = own
         return values
 
+    def rounding(self, duals: Array) -> Array:
+        """About the error in Xᵀα."""
+        return _ROUNDING * abs(duals) @ abs(self.X)
+
 
 def per_cost(rows: Rows, values: Array | float) -> Array:
     return values / np.where(rows.cost > 0, rows.cost, 1)
@@ -100,7 +104,7 @@ class _Linearisation:
 
         # A huge column aims inside its bounds by the rounding error of Xᵀα, or the dual would be
         # infeasible. Its coefficient is tiny, so that costs next to nothing.
-        (z,), error = at.subgradients.values, _ROUNDING * abs(duals).sum(axis=0) @ abs(X)
+        (z,), error = at.subgradients.values, whole.rounding(abs(duals).sum(axis=0))
         aim = z - np.clip(z / 2, -error, error)
         self._shortfall = l2 * at.coef + aim - duals.sum(axis=0) @ X
 

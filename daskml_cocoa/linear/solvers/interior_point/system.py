@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Array, Matrix
+from daskml_cocoa.linear.kernels.lines import rows_of, shift_for, sum_squares, writable
 from daskml_cocoa.linear.kernels.quadratic import inverse_of
 
 from .elimination import factorise
@@ -18,12 +19,17 @@ class _OutputSystem:
     """One output's equations, scaled so that every column has unit curvature."""
 
     def __init__(self, X: Matrix, sets: list[Array], compliance: Array, ridge: Array) -> None:
-        self.curvature = compliance @ (X * X)
+        lines = rows_of(X)
+        self.curvature = sum_squares(lines, shift_for(lines, None), writable(compliance))
         total = self.curvature + ridge
         self._rows = np.sqrt(compliance)[:, None]
         self._columns = np.where(total > 0, total, 1)[:, None] ** -0.5
-        B, ridge = X * self._rows * self._columns.T, ridge * self._columns[:, 0] ** 2
-        self._solve = factorise(sp.csr_array(B) if sp.issparse(B) else B, ridge, sets)
+        if sp.issparse(X):
+            scales = np.repeat(self._rows, np.diff(X.indptr)) * self._columns.take(X.indices)
+            B = sp.csr_array((X.data * scales, X.indices, X.indptr), X.shape)
+        else:
+            B = X * self._rows * self._columns.T
+        self._solve = factorise(B, ridge * self._columns[:, 0] ** 2, sets)
 
     def solve(self, pull: Array, shortfall: Array) -> tuple[Array, Array]:
         """Each argument and result has a column for each right-hand side."""

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 class _Tuning:
     #: The most operations in a step, which take about a second.
     most_work: float = 5e10
+    #: Or so many for each stored entry. A step then takes as long as 100 rounds of another solver.
+    most_work_per_entry: float = 2e5
+    #: The most entries in the sparse products of the columns, which take 1.6 GB.
+    most_pairs: int = 1 << 27
     #: A sparse product takes as long as this many dense operations.
-    sparse_product: float = 100
+    sparse_product: float = 50
     #: A set with a smaller share of the unknowns is not worth its pass over the matrix.
     least_share: float = 0.02
     #: Steps in which complementarity must halve. A sound run does that in almost every step.
