@@ -187,7 +187,8 @@ def refresh(team: Team, shape: Shape, smoothing: Smoothing | None, share: float)
         mean = curvature.mean(axis=1, keepdims=True)
         mean[mean == 0] = problem.loss.typical_curvature
         weight = weights[shard.index] = cost * (curvature + TUNING.added_curvature * mean)
-        if problem.kinked and not problem.loss.quadratic:
+        # A row past a hinge has no curvature, but gets all of it back in the smallest step.
+        if (problem.kinked and not problem.loss.quadratic) or not curvature.all():
             weight = cost * (curvature + TUNING.added_without_l2 * mean)
         return first.design.squares(shard.block.X, weight)
 
