@@ -36,6 +36,12 @@ class Logistic(Loss):
         odds = np.exp(-np.abs(margin))
         return odds / (1 + odds) ** 2
 
+    def expansion(self, y: Array, margin: Array) -> tuple[Array, Array, Array]:
+        sign, odds = 2 * y - 1, np.exp(-np.abs(margin))
+        right, likelier = sign * margin, 1 / (1 + odds)
+        wrong = np.maximum(odds, right < 0) * likelier
+        return np.log1p(odds) - np.minimum(right, 0), sign * wrong, odds * likelier**2
+
     def dual_value(self, y: Array, dual: Array) -> Array:
         wrong = np.minimum(np.abs(dual), 1)
         return -p_log_p(wrong) - p_log_p(1 - wrong)

@@ -11,8 +11,8 @@ from .loss import Balance, Loss
 
 
 def probabilities(margin: Array) -> Array:
-    odds = np.exp(margin - margin.max(axis=0))
-    return odds / odds.sum(axis=0)
+    odds = margin - margin.max(axis=0)
+    return np.divide(np.exp(odds, out=odds), odds.sum(axis=0), out=odds)
 
 
 class Softmax(Loss):
@@ -35,6 +35,12 @@ class Softmax(Loss):
         """The Hessian's diagonal. Off it, the Hessian is -p pᵀ, for p = y - dual."""
         p = probabilities(margin)
         return p * (1 - p)
+
+    def expansion(self, y: Array, margin: Array) -> tuple[Array, Array, Array]:
+        below = margin - margin.max(axis=0)
+        p = np.exp(below)
+        p /= (total := p.sum(axis=0))
+        return y * (np.log(total) - below), y - p, p * (1 - p)
 
     def hessian_times(self, y: Array, margin: Array, change: Array) -> Array:
         p = probabilities(margin)

@@ -249,9 +249,9 @@ def test_huge_rows_far_from_the_boundary_change_nothing(model, cuts, blur, layou
 def test_huge_rows_on_workers_change_nothing_either(client):
     X = populations()
     y, small = X[:, 5] * np.exp(noise[:600]) > 3, X[:, 5] < 1e4
-    fitted = ours.LinearSVC().fit(da.from_array(X, chunks=(200, -1)), y)
+    fitted = ours.LogisticRegression().fit(da.from_array(X, chunks=(200, -1)), y)
     assert fitted.solver_ == "refinement"
-    expected = ours.LinearSVC().fit(X[small], y[small])
+    expected = ours.LogisticRegression().fit(X[small], y[small])
     assert objective(fitted) == pytest.approx(objective(expected), rel=2e-4)
 
 

@@ -34,6 +34,7 @@ class HessianAccuracy(NamedTuple):
     dtype: DTypeLike
     reuse: bool  # whether to update the last step's, for the rows whose weights have moved
     joint: bool  # whether one matrix covers all the classes, with the blocks that couple them
+    renew: bool = True  # if not, the last step's will do as they are
 
 
 def hessians(
@@ -46,13 +47,18 @@ def hessians(
     accuracy: HessianAccuracy,
 ) -> Array:
     """One matrix for each output or one for all, each as its upper triangle, to halve the bytes."""
+    if not accuracy.renew:
+        return shard.state.kept.triangles
     constant = np.full((1, X.shape[0]), float(centred.problem.bias))
     products = partial(outer_products, X, centred.origin, constant)
     weights, draws = rows.cost * curvature, row_draws(shard) if accuracy.share < 1 else np.empty(0)
     if accuracy.joint:
         cost = rows.cost * sample_factors(weights.sum(axis=0), accuracy.share, draws)
         exact = partial(products, dtype=np.float64)
-        return _pack(softmax_hessian(exact, cost, rows.y - duals, curvature))[None]
+        whole = _pack(softmax_hessian(exact, cost, rows.y - duals, curvature))[None]
+        if accuracy.reuse:
+            shard.state = NewtonBlockState(kept=KeptHessians(whole, np.empty(0)))
+        return whole
 
     def triangle(weight: Array) -> Array:
         return _pack(products(np.sqrt(weight)[None], accuracy.dtype))

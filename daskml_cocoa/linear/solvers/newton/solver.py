@@ -18,7 +18,7 @@ from daskml_cocoa.linear.numerics.hessians import (
     products_bytes,
     too_wide,
 )
-from daskml_cocoa.linear.numerics.line_search import penalty_slopes, step_lengths
+from daskml_cocoa.linear.numerics.line_search import Search, penalty_slopes, step_lengths
 from daskml_cocoa.linear.numerics.smoothing import Smoothing
 from daskml_cocoa.linear.partition.rows import CentredProblem, DualCorrection, Means, centre
 from daskml_cocoa.linear.problem import Problem
@@ -28,8 +28,15 @@ from daskml_cocoa.runtime import Blocks, Footprint, Shard, ShardCalls, record
 from . import row_space
 from .direction import directions
 from .hessian import HessianAccuracy
-from .terms import Point, newton_slopes, newton_terms, start_multipliers
-from .tuning import SEARCH, STEEP_SEARCH, TUNING
+from .terms import (
+    NewtonTerms,
+    Point,
+    newton_dual_loss,
+    newton_slopes,
+    newton_terms,
+    start_multipliers,
+)
+from .tuning import FINAL_SEARCH, SEARCH, SMOOTH_SEARCH, STEEP_SEARCH, TUNING
 
 _ROUNDING = 1e-15  # a smaller gain, relative to the objective, is none
 
@@ -45,6 +52,8 @@ class NewtonState:
     memory: list[Array]  # the last steps' coefficients and gradients, for L-BFGS
     damping: Array  # the curvature given to rows that have none, as a share of the others'
     idle: int = 0  # steps in a row that gained nothing
+    gain: float = 0.0  # of the last step
+    brisk: bool = False  # whether the steps are small, about whole, and shrinking fast
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         coef = CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
@@ -87,9 +96,11 @@ class Newton(Solver[NewtonState]):
         if joint := _is_joint(problem, side * count):
             side, count = side * count, 1
         triangles = 4.0 * count * side**2
-        first = _first_sample_size(self._seen(shape)) / shape.n_rows
-        kept = not joint and first < (TUNING.sparse_reuse if shape.sparse else 1)
-        lines = 4 + kept + (not problem.loss.smooth)  # targets, margins, duals and their change
+        first = _first_sample_size(problem, self._seen(shape)) / shape.n_rows
+        kept = first < (TUNING.sparse_reuse if shape.sparse else 1)
+        lines = (
+            4 + (kept and not joint) + (not problem.loss.smooth)
+        )  # targets, margins, duals and their change
         return Footprint(
             spread=lines * margins + kept * len(blocks) * triangles,
             per_thread=products_bytes(side, blocks) + triangles + 5 * block,
@@ -104,7 +115,7 @@ class Newton(Solver[NewtonState]):
             ((coef, means),) = shards.peek(row_space.to_row_space, coef, means)
         if not problem.loss.smooth:
             smoothing = Smoothing.start(run, *shards.map_reduce(start_multipliers, problem))
-        sample_size = _first_sample_size(self._seen(run.shape))
+        sample_size = _first_sample_size(problem, self._seen(run.shape))
         damping = np.zeros(len(problem.total(coef[:, 0])))
         return NewtonState(coef, means, self.row_space, sample_size, smoothing, Best(), [], damping)
 
@@ -118,32 +129,46 @@ class Newton(Solver[NewtonState]):
             terms = shards.map_reduce(newton_terms, at, accuracy, state.damping)
             state.smoothing = state.smoothing.sharpened() if state.smoothing else None
 
+            # Both bounds are those of the point that the step leaves, whose duals the blocks have.
+            primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
+            state.best.update(primal, coef)
+            correction = DualCorrection.of(problem, state.means, terms.correlations)
+            at = at._replace(smoothing=state.smoothing)
+            gap = _expected_gap(run, at, terms, correction)
+            if (gap <= run.tol * primal).all() and not run.keep_duals:  # no step may be needed
+                dual_loss = shards.map_reduce(newton_dual_loss, at, correction)
+                dual = problem.dual_objective(dual_loss, correction.feasibility)
+                if (found := run.certify(state.best.primal, dual)).converged:
+                    yield found
+
             # d minimises  -g·d + d·H·d / 2 + penalty(w + d)
             inexact = accuracy.reuse or (problem.loss.coupled and not accuracy.joint)
             memory = state.memory if inexact else None
             direction = directions(problem, coef, terms.correlations, terms.hessians, memory)
 
             # w += t · d, where the objective's slope along d is zero
-            correction = DualCorrection.of(problem, state.means, terms.correlations)
-            at = at._replace(smoothing=state.smoothing)
-            lengths, gain, dual_loss = _search(shards, at, direction, correction)
+            hopeless = not problem.kinked and (gap > 2 * primal).all()  # the bound is below zero
+            search = _search_for(problem, state)
+            lengths, gain, dual = _search(
+                shards, at, direction, search, None if hopeless else correction
+            )
             state.coef = coef + lengths[:, None] * direction
-
-            # Both bounds are those of the point that the step left, whose duals the blocks had.
-            primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
             _adapt(run, state, primal, gain, lengths, terms.kink_gap)
-            state.best.update(primal, coef)
-            dual = problem.dual_objective(dual_loss, correction.feasibility)
             yield run.certify(state.best.primal, dual, gain)
 
     def _seen(self, shape: Shape) -> Shape:
         return row_space.reduced_shape(shape) if self.row_space else shape
 
 
-def _first_sample_size(shape: Shape) -> float:
+def _first_sample_size(problem: Problem, shape: Shape) -> float:
     p, per_row = shape.n_features, 1 + shape.nnz / shape.n_rows
     products = min(p**2, TUNING.sparse_product * per_row**2)
-    return max(TUNING.sample_products / products, float(TUNING.rows_per_feature * p))
+    size = TUNING.sample_products / products
+    if problem.has_gap and problem.loss.smooth and not (problem.kinked or shape.sparse):
+        copies = problem.n_outputs if _is_joint(problem, problem.n_outputs * (p + 1)) else 1
+        affordable = TUNING.products_per_row * shape.n_rows / (copies * products)
+        size = min(size, max(affordable, TUNING.ample_rows))
+    return max(size, float(TUNING.rows_per_feature * p))
 
 
 def _is_joint(problem: Problem, unknowns: int) -> bool:
@@ -154,13 +179,36 @@ def _accuracy(problem: Problem, shape: Shape, state: NewtonState) -> HessianAccu
     share = state.sample_size / shape.n_rows
     reuse = share < (TUNING.sparse_reuse if shape.sparse and not state.smoothing else 1)
     joint = _is_joint(problem, state.coef.size)
-    return HessianAccuracy(share, product_type(shape, share), reuse, joint)
+    renew = not (reuse and state.brisk) or problem.kinked  # which has no memory to correct it
+    return HessianAccuracy(share, product_type(shape, share), reuse, joint, renew)
+
+
+def _expected_gap(run: Run, at: Point, terms: NewtonTerms, correction: DualCorrection) -> Array:
+    """About each objective's gap, from the gradient alone. Infinite if that cannot tell."""
+    problem, part = run.problem, run.problem.penalised
+    if not problem.has_gap or len(problem.unpenalised):
+        return np.full(len(terms.loss), np.inf)
+    coef, conjugate = at.coef[:, part], correction.feasibility.conjugate
+    slack = problem.total(conjugate - np.vecdot(coef, terms.correlations[:, part]))
+    return terms.kink_gap + problem.penalty_value(coef) + slack
+
+
+def _search_for(problem: Problem, state: NewtonState) -> Search:
+    if not problem.loss.smooth:
+        return SEARCH
+    if np.isinf(problem.loss.smoothness):
+        return STEEP_SEARCH
+    return FINAL_SEARCH if state.brisk else SMOOTH_SEARCH
 
 
 def _search(
-    shards: ShardCalls, at: Point, direction: Array, correction: DualCorrection
+    shards: ShardCalls,
+    at: Point,
+    direction: Array,
+    search: Search,
+    correction: DualCorrection | None,
 ) -> tuple[Array, Array, Array]:
-    """For each objective: the step's length, about what it gains, and the dual loss before it."""
+    """For each objective: the step's length, about what it gains, and the bound before it."""
     problem, part = at.centred.problem, at.centred.problem.penalised
 
     def probe(trials: Array, correction: DualCorrection | None) -> tuple[Array, Array | None]:
@@ -171,16 +219,16 @@ def _search(
         )
         return slopes + problem.total(np.transpose(list(each))), dual_loss
 
-    steep = problem.loss.smooth and np.isinf(problem.loss.smoothness)
-    search = STEEP_SEARCH if steep else SEARCH
     # Past a whole step, a coefficient that it sets to zero would change sign.
-    most = 1.0 if problem.kinked else search.opening[-1]
+    most = 1.0 if problem.kinked else max(search.opening[-1], SMOOTH_SEARCH.opening[-1])
     opening = [0.0, *(length for length in search.opening if length <= most)]
     n_objectives = len(problem.total(direction[:, 0]))
     slopes, dual_loss = probe(np.outer(opening, np.ones(n_objectives)), correction)
-    assert dual_loss is not None
+    dual = np.zeros(n_objectives)
+    if correction and dual_loss is not None:
+        dual = problem.dual_objective(dual_loss, correction.feasibility)
     lengths = step_lengths(lambda each: probe(each, None)[0], slopes[0], slopes[1:], most, search)
-    return lengths, np.maximum(-0.5 * slopes[0], 0), dual_loss
+    return lengths, np.maximum(-0.5 * slopes[0], 0), dual
 
 
 def _adapt(
@@ -198,6 +246,9 @@ def _adapt(
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:
         state.sample_size *= 4
+    small = gain.sum() < min(TUNING.far * primal.sum(), TUNING.brisk * state.gain)
+    whole = moving.any() and (lengths >= TUNING.short_step)[moving].all()
+    state.gain, state.brisk = float(gain.sum()), bool(small and whole and not smoothing)
     if run.problem.kinked:
         state.damping = _damping(state.damping, lengths)
 

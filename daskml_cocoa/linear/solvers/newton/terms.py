@@ -93,10 +93,7 @@ def newton_slopes(
 ) -> tuple[Array, Array | None]:
     """The loss's slope at each trial's lengths, and with a `correction`, the dual loss at 0."""
     problem, block = at.centred.problem, at.block(shard)
-    if "newton" not in shard.cache:  # as after the loss of a worker
-        loss, margins = at.loss(shard), at.centred.margins(block, at.coef)
-        shard.cache["newton"] = _Line(loss, margins, loss.duals(margins))
-    line: _Line = shard.cache["newton"]
+    line = _line(shard, at)
     if line.change is None:
         line.change = at.centred.margins(block, direction)
     rows, change = line.loss.rows, line.change
@@ -108,4 +105,18 @@ def newton_slopes(
         return -np.vecdot(pull, line.loss.duals(line.margins + lengths[:, None] * change))
 
     slopes = problem.total(np.array([slope(lengths) for lengths in trials]))
-    return slopes, correction.dual_loss(problem, rows, line.duals) if correction else None
+    return slopes, newton_dual_loss(shard, at, correction) if correction else None
+
+
+def newton_dual_loss(shard: Shard, at: Point, correction: DualCorrection) -> Array:
+    line = _line(shard, at)
+    return correction.dual_loss(at.centred.problem, line.loss.rows, line.duals)
+
+
+def _line(shard: Shard, at: Point) -> _Line:
+    if "newton" not in shard.cache:  # as after the loss of a worker
+        loss, margins = at.loss(shard), at.centred.margins(at.block(shard), at.coef)
+        smooth = at.centred.problem.loss.expansion
+        duals = loss.duals(margins) if at.smoothing else smooth(loss.rows.y, margins)[1]
+        shard.cache["newton"] = _Line(loss, margins, duals)
+    return shard.cache["newton"]
