@@ -38,7 +38,7 @@ class _Tuning:
     #: The entries that a fine solve may read, in some tens of milliseconds.
     fine_entries: float = 3e7
     #: After a step with this share of all that the steps have gained, other columns may gain more.
-    spent: float = 1e-3
+    spent: float = 1e-2
     #: After a gain of this share of the tolerance, it is the bound that keeps the gap open.
     near: float = 0.3
     #: Above this relative gap, Newton's model of the loss is soon to change.

@@ -35,6 +35,8 @@ class _Tuning:
     #: sparse models are then found in the first few rounds.
     new_columns: float = 0.01
     fewest_new: int = 1000
+    #: A sparse column is added if its correlation falls short of the L1 term by under this share.
+    within: float = 0.8
     #: A solve aims at this share of the gap, as it need not be much more exact than its columns
     #: were, and at no less than this share of `tol`, which leaves the next scan a margin.
     gap_share: float = 1e-3
@@ -143,7 +145,8 @@ def scan_columns(
     excess = excesses(columns.problem.penalties, correlations)
     wanted = max(int(columns.size * TUNING.new_columns), TUNING.fewest_new // n_blocks)
     if shape.sparse:  # most columns are so short that waiting for them costs more than taking them
-        wanted = max(wanted, int(np.count_nonzero(excess > 0)))
+        at_rest = excesses(columns.problem.penalties, np.zeros((len(correlations), 1)))
+        wanted = max(wanted, int(np.count_nonzero(excess > TUNING.within * at_rest)))
     # A few at least, if all blocks have room for them, or if a neighbour has entered.
     few = 10 if in_use.any() else columns.new_ones_allowed(10, SIZES.working_set / 2 / n_blocks)
     extra = max(
