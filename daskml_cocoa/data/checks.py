@@ -28,6 +28,8 @@ MAX_FEATURES = 1 << 30
 
 def as_features(X: Data) -> Shaped:
     """X as a matrix or table, with scikit-learn's own refusals for what is in memory."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":
+        return X  # to find that out takes scikit-learn a tenth of a small fit
     X = as_pandas(X)
     check_collection(X, "X")
     if not dask.is_dask_collection(X) and not is_frame(X):

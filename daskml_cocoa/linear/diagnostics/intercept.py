@@ -48,7 +48,7 @@ def better_intercept(
     # of y, and for those of features that each move the margin by about its spread.
     needed = zero.copy()
     needed[:, -1] = (np.abs(centre[:, 0]) + spread * remoteness) / problem.bias
-    if problem.penalty_value(needed).sum() <= least:
+    if min(problem.penalty_value(needed).sum(), _by_slope(problem, fit, needed)) <= least:
         return None
 
     features = problem.take(slice(0, n_features))
@@ -65,6 +65,19 @@ def better_intercept(
     stretch = _STRETCHES[objectives.argmin(axis=0)]
     largest = float(np.abs(centre[:, 0] + stretch * problem.bias * line[:, -1]).max())
     return largest if problem.classes is None or largest > _MODEST else None
+
+
+def _by_slope(problem: Problem, fit: Solution, needed: Array) -> float:
+    """Another limit on that gain. The rest of the objective is convex in the intercept, and at the
+    optimum its slope is the penalty's. The gap limits how far from the fit that optimum is."""
+    own = [penalty.take(np.array([-1])) for penalty in problem.penalties]
+    if not all(penalty.strongly_convex for penalty in own):
+        return np.inf
+    slopes = [
+        penalty.slope(np.abs(coef[-1:]) + np.sqrt(2 * max(fit.gap, 0) / penalty.l2))
+        for penalty, coef in zip(own, fit.coef, strict=True)
+    ]
+    return float(np.ravel(slopes) @ needed[:, -1])
 
 
 def _noise(n_rows: int, n_features: int) -> float:

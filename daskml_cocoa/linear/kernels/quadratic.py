@@ -16,6 +16,8 @@ from .lines import writable
 
 _EPS = np.finfo(np.float64).eps
 _MAX_ROUNDS = 500
+# The passes of a sweep. On a small matrix, they go on while they cost less than a Newton step.
+_PASSES, _CHEAP_PRODUCTS = (10, 100), 50_000
 _MOST_DROPPED = 0.05  # as a share of the support: past it, to factorise again is the quicker way
 
 
@@ -63,8 +65,11 @@ def minimise(
     hessian = writable(hessian)
     prox, parameters = address(type(penalty).prox_step), penalty.parameters
     gained, signs = 0.0, None
+    passes = min(max(_CHEAP_PRODUCTS // max(hessian.size, 1), _PASSES[0]), _PASSES[1])
     for _ in range(1 if rough else _MAX_ROUNDS):
-        gain = _sweep(hessian, free, prox, parameters, 10, coef, correlation)
+        gain, still = _sweep(hessian, free, prox, parameters, passes, coef, correlation)
+        if still:
+            break
         if signs is not None and np.array_equal(np.sign(coef), signs):
             break  # a whole Newton step was taken, and no coefficient has entered since
         newton_gain, whole = _steps_on_support(hessian, free, penalty, coef, correlation)
@@ -154,9 +159,11 @@ def _sweep(
     passes: int,
     coef: Array,
     correlation: Array,
-) -> float:
+) -> tuple[float, bool]:
+    """Returns the gain, and whether a pass has moved no coefficient by more than rounding."""
     gain = 0.0
     for _ in range(passes):
+        still = True
         for i in range(len(coef)):
             norm, new = hessian[i, i], coef[i] if free[i] else 0.0
             if norm > 0.0:
@@ -165,8 +172,10 @@ def _sweep(
                     new = prox_at(prox, parameters, i, new, 1.0 / norm)
             if new != coef[i]:
                 change = new - coef[i]
-                coef[i] = new
+                coef[i], still = new, still and abs(change) <= 4 * _EPS * abs(new)
                 gain += 0.5 * norm * change**2
                 for j in range(len(coef)):
                     correlation[j] -= change * hessian[i, j]
-    return gain
+        if still:
+            return gain, True
+    return gain, False
