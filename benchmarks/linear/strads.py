@@ -1,6 +1,6 @@
 """STRADS against Shotgun, and both against the other solvers, on Lasso.
 
-python -m benchmarks.linear.strads [policies] [solvers]
+python -m benchmarks.linear.strads [policies] [solvers] [recommended]
 """
 
 import warnings
@@ -9,13 +9,15 @@ from operator import attrgetter
 from unittest import mock
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn import linear_model
 from sklearn.base import clone
 
-from benchmarks.harness import best_time, cluster, persist, run_sections, solver_of
+from benchmarks.harness import best_time, cluster, interleaved, persist, run_sections, solver_of
 from benchmarks.linear.trace import StopAt
-from benchmarks.pages import write_table
+from benchmarks.pages import ratio, write_table
 from benchmarks.workloads import binary, load
-from daskml_cocoa import Lasso
+from daskml_cocoa import Lasso, LogisticRegression
 from daskml_cocoa.linear import trainer
 from daskml_cocoa.solvers import Strads
 
@@ -26,6 +28,7 @@ POLICIES = {
     "Shotgun": (False, False),
 }
 PATIENCE = 30  # seconds
+HASHED = 2**24  # columns
 
 
 def lasso(X, y, fraction):
@@ -106,6 +109,50 @@ def solvers(client):
     write_table("solvers", header, rows)
 
 
+def _recommendations():
+    """Each solver, with the data that the manual gives it, its axis, our model and a peer."""
+    import skglm
+
+    X, y, *_ = load("genotype")
+    model = lasso(X, y, 1 / 20)
+    peer = skglm.Lasso(model.alpha, tol=0.01 * model.alpha)
+    yield "strads", "Lasso, genotype", X, y, 1, model, peer
+    X, y, *_ = load("glosses")
+    places = np.random.default_rng(0).choice(HASHED, X.shape[1], replace=False).astype(np.int32)
+    X = sp.csr_array((X.data, places[X.indices], X.indptr), (len(y), HASHED)).sorted_indices()
+    plain = {"l1_ratio": 1, "fit_intercept": False}
+    peer = linear_model.LogisticRegression(**plain, solver="liblinear", tol=1e-3, random_state=0)
+    title = "L1 logistic, glosses on 2²⁴ columns"
+    yield "parameter_server", title, X, binary("glosses", y), 0, LogisticRegression(**plain), peer
+
+
+def _objective(model, X, y):
+    margins, size = X @ np.ravel(model.coef_) + model.intercept_, np.abs(model.coef_).sum()
+    if hasattr(model, "alpha"):
+        return np.mean((y - margins) ** 2) / 2 + model.alpha * size
+    return np.logaddexp(0, (1 - 2 * y) * margins).sum() + size
+
+
+def recommended(client):
+    rows = []
+    for name, title, X, y, axis, model, peer in _recommendations():
+        data = persist(client, X, axis)
+        ours = [clone(model).set_params(solver=each, tol=1e-3) for each in (name, "auto")]
+        fits = {each: partial(each.fit, data, y) for each in ours}
+        for each in (*ours, peer):  # to load code
+            each.fit(X[:200, :5000], y[:200])
+        times, _ = interleaved(fits | {peer: partial(peer.fit, X, y)})
+        best = min(_objective(each, X, y) for each in times)
+        for each in ours:
+            figures = float(np.median(times[each])), ratio(times[peer], times[each])
+            excess = float(_objective(peer, X, y) / best - 1)
+            sent = each.history_["bytes"].sum() / 1e6
+            rows.append((title, solver_of(each), *figures, sent, excess))
+    header = "problem", "solver", "seconds", "speed-up", "MB sent", "the peer's excess"
+    write_table("recommended", header, rows)
+
+
 if __name__ == "__main__":
     with cluster() as client:
-        run_sections(policies=partial(policies, client), solvers=partial(solvers, client))
+        sections = policies, solvers, recommended
+        run_sections(**{each.__name__: partial(each, client) for each in sections})

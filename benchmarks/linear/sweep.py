@@ -1,6 +1,7 @@
 """Default fits on real tables as they come, for each loss and penalty, from strong to weak.
 
     python -m benchmarks.linear.sweep [--no-peers] [WORD ...]  # fits whose names have every word
+    python -m benchmarks.linear.sweep --large [WORD ...]       # the large tables, with no peers
 
 A fit is at fault if it does not certify, takes over 10 s, or takes over 0.1 s and more than twice
 what scikit-learn's best solver needs to come within 1e-4 of the same objective.
@@ -21,7 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 import daskml_cocoa
 from benchmarks import harness
 from benchmarks.harness import solver_of
-from benchmarks.linear.tables import TABLES
+from benchmarks.linear.tables import LARGE_TABLES, TABLES
 from benchmarks.pages import print_table, write_table
 
 CS = (1e-3, 1.0, 1e4)
@@ -43,6 +44,8 @@ REGRESSORS = {
 # The penalty holds the intercept near 0 where y is near 150, so the optimum has an R² of -3.9.
 REFUSED = {"diabetes, absolute l2, C=0.001"}
 
+HARD = "logistic l1", "logistic l2", "hinge l2"  # on the large tables, with C of 1 and 10,000
+
 
 class Outcome(NamedTuple):
     name: str
@@ -58,9 +61,9 @@ class Outcome(NamedTuple):
         return not self.certified or self.seconds > min(LONGEST, SLOWER * self.peer)
 
 
-def cases(words):
+def cases(words, tables=TABLES):
     """(name, estimator's name, its parameters, X, y). Numeric targets are also cut in two."""
-    for table, load in TABLES.items():
+    for table, load in tables.items():
         loaded = None
         for model, (kind, parameters) in (CLASSIFIERS | REGRESSORS).items():
             for C in CS:
@@ -164,6 +167,16 @@ def measure(name, kind, parameters, X, y, with_peers):
     return Outcome(name, solver_of(model), len(primal), seconds, gap, certified, peer)
 
 
+def large(words):
+    """Only the fits that stall most. Their rounds and gaps do not depend on the machine."""
+    rows = []
+    for case in cases(["|".join(HARD), "C=1", *words], LARGE_TABLES):
+        found = measure(*case, with_peers=False)
+        print(*found, file=sys.stderr)
+        rows.append((*found[:3], *found[4:6]))
+        write_table("sweep-large", ("fit", "solver", "rounds", "gap", "certified"), rows, True)
+
+
 def main(arguments):
     words, outcomes = [word for word in arguments if word != "--no-peers"], []
     for case in cases(words):
@@ -190,4 +203,7 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if sys.argv[1:2] == ["--large"]:
+        large(sys.argv[2:])
+    else:
+        main(sys.argv[1:])
