@@ -23,6 +23,7 @@ SAVED = [
     path for kind in ("cocoa", "pickle") for path in sorted(FOLDER.glob(f"release-*/*.{kind}"))
 ]
 OF_TABLES = [path for path in sorted(FOLDER.glob("release-*/tables/*")) if path.suffix != ".json"]
+FIRST_SAVED = {"TweedieRegressorCV": 2}  # the version, for estimators that came later
 CHECKPOINTS = sorted(FOLDER.glob("release-*/*.checkpoints"))
 
 
@@ -34,8 +35,10 @@ def opened(path):
     return load_model(path) if path.suffix == ".cocoa" else pickle.loads(path.read_bytes())
 
 
-@pytest.mark.parametrize("name", ALL)
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for name in ALL for version in range(FIRST_SAVED.get(name, 1), VERSION + 1)],
+)
 def test_a_saved_model_predicts_what_it_did(version, name):
     model = load_model(FOLDER / f"v{version}/{name}.cocoa")
     expected = json.loads((FOLDER / f"v{version}/{name}.json").read_text())
