@@ -2,10 +2,12 @@
 
 The tile holds only the features that the forest uses, each twice: with missing values as -inf and
 as +inf. A node reads the copy that sends them its way, so a step is one comparison. A leaf is its
-own child. One or two rows would leave most of a tile idle, so they walk alone.
+own child. One or two rows would leave most of a tile idle, so they walk alone. Many dense rows
+are left to `sweep` if it suits the forest. All three add the same numbers in the same order.
 """
 
-from itertools import count
+import weakref
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +18,12 @@ from daskml_cocoa._typing import Array, Integer, Matrix
 from daskml_cocoa.trees.storage.missing import as_float32, blank_missing
 
 from .nodes import Nodes
+from .sweep import Sweep, run_sweep
 
 _TILE = 64
 _ALONE = 2  # rows
+# A sweep always has a full vector of rows, and must first rank them for each feature.
+_SWEPT_ROWS, _SWEPT_TREES = 48, 16
 _NO_LEAVES, _NO_MARGIN = np.empty((0, 0), np.int32), np.empty((0, 0))
 
 
@@ -64,9 +69,14 @@ class Predictor:
         sets[set_start[owners] + 1 + forest.categories] = 1
 
         threshold = np.where(forest.by_sets, np.inf, np.where(splits, forest.threshold, np.nan))
+        # The forest holds this object, and a cycle would keep both alive after their last use.
+        self._nodes, self._levels = weakref.proxy(forest), _levels(left, roots)
+        depths = np.zeros(len(roots), np.int64)
+        for depth, level in enumerate(self._levels):
+            depths[tree[level]] = depth
         self._walk = _Walk(
             roots.astype(np.uint32),
-            _depths(left, roots, tree),
+            depths,
             np.bincount(tree[owners], minlength=len(roots)) > 0,
             (np.where(splits, lane, 0) * _TILE).astype(np.uint32),
             threshold,
@@ -85,6 +95,10 @@ class Predictor:
         self._run(X, trees, _NO_MARGIN, leaves)
         return leaves
 
+    @cached_property
+    def _sweep(self) -> Sweep | None:
+        return Sweep.of(self._nodes, self._levels, self._walk.left)
+
     def _run(self, X: Matrix, trees: Array, margin: Array, leaves: Array) -> None:
         if X.shape[1] != self._n_features:
             raise ValueError(f"X has {X.shape[1]} features, but the forest {self._n_features}.")
@@ -94,6 +108,11 @@ class Predictor:
         missing = self._markers[X.dtype.itemsize]
         if type(X) is np.ndarray and len(margin) and len(X) <= _ALONE:
             _run_alone(X.astype(np.float64, "C"), self._used, missing, self._walk, trees, margin)
+            return
+        many = X.shape[0] >= _SWEPT_ROWS and len(trees) >= max(len(self._used), _SWEPT_TREES)
+        if many and len(margin) and not sparse.issparse(X) and (sweep := self._sweep):
+            of_lanes = missing[self._used.searchsorted(sweep.features)]
+            run_sweep(readonly(X), of_lanes, sweep, trees, margin)
             return
         tile = np.zeros(2 * max(len(self._used), 1) * _TILE)
         job = missing, tile, self._walk, trees, margin, leaves
@@ -106,15 +125,12 @@ class Predictor:
             _run_dense(readonly(X), self._used, *job)
 
 
-def _depths(left: Array, roots: Array, tree: Array) -> Array:
-    depths, level = np.zeros(len(roots), np.int64), roots
-    for depth in count():
-        depths[tree[level]] = depth
-        children = left[level][left[level] != level]
-        if not len(children):
-            break
-        level = np.concatenate([children, children + 1])
-    return depths
+def _levels(left: Array, roots: Array) -> list[Array]:
+    """The nodes at each depth."""
+    levels = [roots]
+    while len(children := left[levels[-1]][left[levels[-1]] != levels[-1]]):
+        levels.append(np.concatenate([children, children + 1]))
+    return levels
 
 
 @kernel(inline="always")

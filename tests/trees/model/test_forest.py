@@ -2,12 +2,13 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskml_cocoa import GBDTClassifier
-from tests.trees.helpers import frame, labels
+from daskml_cocoa import GBDTClassifier, GBDTRegressor
+from tests.trees.helpers import frame, labels, table
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +46,42 @@ def test_prediction_is_a_walk_down_each_tree(forest, X):
     check_against_a_plain_walk(pickle.loads(pickle.dumps(forest)), X)
 
 
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 999),
+    max_bin=st.sampled_from([4, 256, 2000]),
+    max_leaves=st.sampled_from([2, 9, 256, 300]),
+    n_levels=st.sampled_from([2, 30, 400]),
+    missing=st.sampled_from([np.nan, 0.0]),
+)
+def test_rows_get_the_same_bits_together_as_alone(seed, max_bin, max_leaves, n_levels, missing):
+    """Many dense rows are swept, where the trees allow it, and a single row always walks."""
+    rng = np.random.default_rng(seed)
+    X, y = table(1200, 3, seed, decimals=4)
+    codes = np.where(rng.random(1200) < 0.1, -1, rng.integers(n_levels, size=1200))
+    df = pd.DataFrame(X).assign(c=pd.Categorical.from_codes(codes, range(n_levels)))
+    options = {"max_bin": max_bin, "max_leaves": max_leaves, "missing": missing, "max_depth": 0}
+    model = GBDTRegressor(n_estimators=8, category_guard=0, **options)
+    forest = model.fit(df.set_axis([*"pqrs"], axis=1), np.c_[y, np.sin(codes)])._forest
+    rows = np.c_[X, np.where(codes < 0, np.nan, codes)][:200]
+    splits = rng.choice(np.flatnonzero((forest.left > 0) & ~forest.by_sets), 50)
+    rows[np.arange(50), forest.feature[splits]] = forest.threshold[splits]
+    alone = np.hstack([forest.margin(row[None]) for row in rows])
+    np.testing.assert_array_equal(forest.margin(rows), alone)
+
+
+def test_small_trees_are_swept(forest, X):
+    longer = forest.extended([forest])
+    check_against_a_plain_walk(longer, X)
+    assert vars(longer._predictor)["_sweep"] is not None
+
+
 def test_a_set_may_send_only_missing_values_right(forest, X):
     bare = forest.recoded({4: np.zeros(0, np.intp)})
     assert (bare.by_sets & bare.missing_right).any()
     assert bare.levels_needed() == {4: 0}
     check_against_a_plain_walk(bare, X)
+    check_against_a_plain_walk(bare.extended([bare]), X)
     new_level, gap = (np.column_stack([X[:, :4], np.full(len(X), v)]) for v in (0, np.nan))
     widened = bare.recoded({4: np.array([-1])})
     np.testing.assert_array_equal(widened.margin(new_level), forest.margin(gap))
