@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
+from daskml_cocoa.metrics.losses import Loss, tweedie_deviance
+from daskml_cocoa.metrics.metric import Metric, weighted_mean
 from daskml_cocoa.runtime import Algorithm, Observer, Report, drive
 from daskml_cocoa.trees.boosting.booster import Boosted, Boosting, Plan, boosting
+from daskml_cocoa.trees.losses import LogLinkObjective, Objective, SquaredError
 from daskml_cocoa.trees.model.forest import Forest
 
 from .recipe import Member, Recipe
@@ -22,7 +25,9 @@ class Ensemble(NamedTuple):
 
 
 def search(data: Dataset, recipe: Recipe, plan: Plan, observer: Observer[Ensemble]) -> Ensemble:
-    """`plan` has the one metric that judges the probes."""
+    """`plan` has the objective's own metric."""
+    if metric := _deviance(recipe.settings.loss):
+        plan = replace(plan, metrics=[metric])
     with ExitStack() as stack:
         return drive(_Search(data, recipe, plan, stack), observer, plan.checkpoint)
 
@@ -91,6 +96,14 @@ def _without_end(batch: Iterable[Report]) -> Iterator[Report]:
             return
 
 
+def _deviance(loss: Objective) -> Metric | None:
+    """Probes are weighted by the ratios of their losses, so a perfect one must have none."""
+    if isinstance(loss, LogLinkObjective | SquaredError):
+        power = getattr(loss, "power", 0 if isinstance(loss, SquaredError) else 1)
+        return Metric("deviance", Loss(tweedie_deviance, (power,)), weighted_mean)
+    return None
+
+
 def _least_loss(probe: Boosted) -> float:
-    ((name, values),) = probe.history["validation_0"].items()
-    return max(values[probe.best_round], 0.0) ** (2 if name == "rmse" else 1)
+    (losses,) = probe.history["validation_0"].values()
+    return max(losses[probe.best_round], 0.0)
