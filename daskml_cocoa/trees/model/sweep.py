@@ -1,6 +1,6 @@
 """Prediction for many dense rows: every split of a small tree is tried on a whole vector of them.
 
-A row's value becomes a byte, which is its rank among the feature's thresholds, or 0 if it is missing.
+A row's value becomes a byte: its rank among the feature's thresholds, or 0 if it is missing.
 A tree's leaves are numbered from left to right, and a row's place is the first leaf below the node
 that it has reached. A *step* then moves the rows that are at one place, and whose byte is in some
 range, to another place. That takes five instructions for 32 rows with AVX2, so trying every node
