@@ -105,6 +105,7 @@ class LinearModel(Estimator):
     standardize: bool = False
     keep_duals: bool = False
     solver_info_: dict[str, object]
+    _column_means: Array  # of the columns in `_column_scales`; release 0.3 did not record them
     _cost_scale: float | None = None  # of the fit's problem, by which `coef_table` knows its rows
 
     def __init_subclass__(cls, **options: object) -> None:
@@ -244,8 +245,9 @@ class LinearModel(Estimator):
         self.solver_, self.solver_info_ = solution.solver, solution.info
         self._keep_duals(solution.duals)
         used = np.flatnonzero(solution.coef[:, :-1].any(axis=0)).astype(np.int32)
-        # For plots, which have no X.
-        self._column_scales = used, trainer.audit.scales.of(used)[1]
+        # For plots and explanations, which do not have the rows of the fit.
+        self._column_means, deviations = trainer.audit.scales.of(used)
+        self._column_scales = used, deviations
 
     def _check_penalised_intercept(
         self, data: Dataset, trainer: Trainer, problem: Problem, solution: Solution

@@ -187,7 +187,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self.coef_, self.intercept_ = self._shaped(coef[:, :-1], problem.bias * coef[:, -1], data)
         self.dual_gap_ = np.nan  # an average is the optimum of no problem
         self.solver_info_ = {"stages": [], "rounds": []}  # like `history_`, of the final fit
-        for stale in ("history_", "_column_scales"):
+        for stale in ("history_", "_column_scales", "_column_means"):
             self.__dict__.pop(stale, None)
 
     def _shape_results(self, scores: Array, coefs: Array, rounds: Array) -> None:
