@@ -50,7 +50,9 @@ def locate(
     """The filesystem of a path or URL, and the path within it."""
     name = os.fspath(location)
     if _is_url(name):
-        return fsspec.url_to_fs(name, **storage_options or {})
+        filesystem, path = fsspec.url_to_fs(name, **storage_options or {})
+        filesystem.invalidate_cache(path)  # or an old listing hides what another process wrote
+        return filesystem, path
     protocol, colon, _ = name.partition(":/")
     if colon and protocol in fsspec.available_protocols() and not os.path.exists(f"{protocol}:"):
         raise ValueError(
@@ -90,15 +92,31 @@ def replacing(
 def replacing_in(
     filesystem: "AbstractFileSystem", path: str, private: bool = False, prefix: str = ""
 ) -> AbstractContextManager[IO[bytes]]:
-    """Until it is whole, the file is beside its target, named `{prefix}.*.partial`.
+    """Until it is whole, a file that is not on S3 is beside its target, named `{prefix}.*.partial`.
 
     A `private` file holds users' data, and so is never left readable by everyone.
     """
     name = f"{prefix}.{uuid.uuid4().hex}.partial"
     if isinstance(filesystem, fsspec.get_filesystem_class("file")):
         return _replacing_here(path, name, private)
+    if is_s3(filesystem):
+        return _uploading(filesystem, path)
     folder, slash, _ = path.rpartition("/")
     return _replacing_there(filesystem, path, folder + slash + name)
+
+
+def is_s3(filesystem: "AbstractFileSystem") -> bool:
+    return "s3" in filesystem.protocol
+
+
+@contextmanager
+def _uploading(filesystem: "AbstractFileSystem", path: str) -> Iterator[IO[bytes]]:
+    """S3 shows an object only once it is whole. With no draft, the right to put it is enough."""
+    with tempfile.TemporaryDirectory() as folder:
+        with open(whole := os.path.join(folder, "upload"), "wb") as file:
+            yield file
+        with as_os_errors():
+            filesystem.put_file(whole, path)
 
 
 @contextmanager

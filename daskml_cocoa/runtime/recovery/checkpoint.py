@@ -14,7 +14,7 @@ from typing import IO, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike
 
-from daskml_cocoa._files import Location, as_os_errors, locate, replacing_in, shown, spool
+from daskml_cocoa._files import Location, as_os_errors, is_s3, locate, replacing_in, shown, spool
 from daskml_cocoa._migrations import VERSION
 from daskml_cocoa._typing import Array
 from daskml_cocoa._version import __version__
@@ -153,8 +153,9 @@ class Checkpoint:
             logger.warning("Cannot remove the checkpoint %s: %s.", self.path, error)
 
     def _replacing(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        with as_os_errors():
-            self._store.makedirs(self._folder, exist_ok=True)  # a cleaner may have removed it
+        if not is_s3(self._store):  # which has no folders, and would create a misspelt bucket
+            with as_os_errors():
+                self._store.makedirs(self._folder, exist_ok=True)  # a cleaner may have removed it
         path = posixpath.join(self._folder, name)
         return replacing_in(self._store, path, private=True, prefix=name)
 
