@@ -14,7 +14,7 @@ from sklearn.callback import CallbackContext, CallbackSupportMixin
 from daskml_cocoa._sklearn import callback_context, callback_metadata, has_callbacks
 from daskml_cocoa._typing import Data
 from daskml_cocoa.runtime import Observer
-from daskml_cocoa.runtime.progress import progress_bar
+from daskml_cocoa.runtime.progress import ProgressBar, progress_bar
 
 __all__ = ["CallbackSupportMixin", "Reporter", "reporting"]
 
@@ -53,13 +53,13 @@ class _Hooks(NamedTuple):
 class Reporter:
     """Passes each finished round on to the progress bar and the callbacks."""
 
-    def __init__(self, show: Callable[[Figures], object] | None, hooks: _Hooks | None) -> None:
-        self._show, self._hooks = show, hooks
+    def __init__(self, bar: ProgressBar | None, hooks: _Hooks | None, tol: float | None) -> None:
+        self._bar, self._hooks, self._tol = bar, hooks, tol
 
     def show(self, figures: Figures) -> None:
         """Move the bar alone, for a step that yields no model for callbacks to see."""
-        if self._show is not None:
-            self._show(figures)
+        if self._bar is not None:
+            self._bar(figures)
 
     def observer(self, attributes: Callable[[Result], Attributes]) -> Observer[Result]:
         """For `drive`. `attributes` turns its result so far into the estimator's fitted ones."""
@@ -74,7 +74,8 @@ class Reporter:
         `fitted` returns the attributes that make the estimator predict as of this round. It
         is called only for a callback that takes `fitted_estimator`, such as `ScoringMonitor`.
         """
-        self.show(figures)
+        if self._bar is not None:
+            self._bar(figures, self._tol)
         if self._hooks is None:
             return False
         task = self._hooks.fit.subcontext("round")
@@ -98,13 +99,13 @@ def reporting(
     it ends.
     """
     with ExitStack() as stack:
-        show = hooks = None
+        bar = hooks = None
         if estimator.verbose:
-            show = stack.enter_context(progress_bar(type(estimator).__name__, total_rounds))
+            bar = stack.enter_context(progress_bar(type(estimator).__name__, total_rounds))
         if has_callbacks(estimator):
             fit = stack.enter_context(callback_context(estimator, total_rounds))
             hooks = _Hooks(estimator, fit, X, y, callback_metadata(estimator, sample_weight))
             hooks.begin(fit)
-        yield Reporter(show, hooks)
+        yield Reporter(bar, hooks, getattr(estimator, "tol", None))
         if hooks is not None:
             hooks.end(hooks.fit, None if X is None else dict)  # the estimator needs nothing more

@@ -1,4 +1,5 @@
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from sklearn.callback import FitCallback, ScoringMonitor
 from sklearn.metrics import get_scorer, mean_absolute_error
 from sklearn.pipeline import make_pipeline
 
-from daskml_cocoa import GBDTRegressor, Lasso, RidgeCV
+from daskml_cocoa import GBDTRegressor, Lasso, LinearRegression, RidgeCV
 from daskml_cocoa.estimators.progress import CallbackSupportMixin, reporting
 
 X, y = np.zeros((4, 1)), np.ones(4)
@@ -70,6 +71,22 @@ def test_the_bar_shows_round_time_and_figures_only_when_verbose(capsys):
     last = capsys.readouterr().err.split("\r")[-1]
     assert last.startswith("Halver: round 3/10")
     assert last.rstrip().endswith(", gap=0.125")
+
+
+def test_the_bar_fills_with_the_digits_of_the_relative_gap(capsys):
+    def last_line(model):
+        rng = np.random.default_rng(0)
+        model.set_params(verbose=True).fit(rng.normal(size=(40, 3)), rng.normal(size=40))
+        return capsys.readouterr().err.split("\r")[-1].rstrip()
+
+    halfway = Halver()
+    halfway.tol = 0.125**2
+    line = last_line(halfway)
+    assert line.endswith(", relative gap=0.125, tol=0.01562")
+    assert re.fullmatch(r"(\S+) +", bar := line.split("|")[1])
+    assert len(bar.rstrip()) / len(bar) == pytest.approx(0.5, abs=0.11)
+    assert " " not in last_line(Lasso(0.01)).split("|")[1]
+    assert "gap" not in last_line(LinearRegression())
 
 
 def test_a_callback_sees_each_round_and_can_stop_the_fit():
