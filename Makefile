@@ -55,6 +55,7 @@ BENCHMARKS ?= summary:setup linear.speed trees.speed trees.in_memory tables.pipe
 	runtime.startup published.peers summary:headline linear.sweep published.experiments \
 	runtime.critical_path linear.scaling linear.costs linear.glm trees.objectives runtime.scale \
 	runtime.traffic runtime.links linear.out_of_core trees.out_of_core trees.histogram_loop \
+	tables.evaluation \
 	io.svmlight graph.speed linear.strads linear.paramserver runtime.cost_model trees.small_tables \
 	linear.everyday linear.sweep:--large
 bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md

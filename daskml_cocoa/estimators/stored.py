@@ -101,7 +101,7 @@ _ATTRIBUTES: dict[str, object] = {
 }
 # An earlier release may have let a fit have, or a user then set, other parameters that this one
 # refuses. Such a model must still open, and only its next fit needs them.
-_READ_BY_PREDICTIONS = {"n_jobs", "power", "link", "kernel", "gamma", "n_neighbors"}
+_READ_BY_PREDICTIONS = {"n_jobs", "power", "link", "kernel", "gamma", "n_neighbors", "estimator"}
 
 
 def name_of(kind: type, names: Mapping[str, str] = RECORDS) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from daskml_cocoa._typing import Array
 
@@ -46,6 +47,15 @@ class Scored:
         """Whether each row has the class that each output stands for."""
         rivals = n_outputs > 1 and self.y.ndim == 1
         return self.y == np.arange(n_outputs)[:, None] if rivals else self.targets > 0.5
+
+
+def from_margin(response: Response, margin: Array, rivals: bool) -> Array:
+    """A classifier's response under a logistic link, or softmax if its outputs are rivals."""
+    if response == "prediction":
+        return special.softmax(margin, axis=0) if rivals else special.expit(margin)
+    if response == "label":
+        return margin.argmax(axis=0, keepdims=True) if rivals else (margin > 0).astype(np.intp)
+    return margin
 
 
 Summarise: TypeAlias = Callable[[Scored], object]

@@ -45,11 +45,17 @@ class Task:
     alphas: tuple[float, ...] = ()  # the quantiles that it predicts, if any
     exponential_gain: bool = True  # in NDCG
 
+    @classmethod
+    def of_classes(cls, classes: Array) -> "Task":
+        if len(classes) != 2:
+            return cls("multiclass", len(classes))
+        return cls("binary", 2, positive=int(classes.tolist()[0] != 1))  # scikit-learn's pos_label
+
 
 def find(given: str, task: Task) -> Metric:
     """The metric of this name, or an error that says which ones this model has."""
     check_name(given)
-    if (metric := _find(given, task)) is None:
+    if (metric := look_up(given, task)) is None:
         raise ValueError(
             f"The metric {given!r} is not for {_MODELS[task.kind]}. Use one of {_names(task)}."
         )
@@ -68,7 +74,7 @@ def check_name(given: str) -> None:
 
 
 def is_known(given: str) -> bool:
-    return any(_find(given, Task(kind)) for kind in get_args(Kind))
+    return any(look_up(given, Task(kind)) for kind in get_args(Kind))
 
 
 def defaults(task: Task, responses: set[Response]) -> list[str]:
@@ -81,10 +87,10 @@ def defaults(task: Task, responses: set[Response]) -> list[str]:
         names = [*_OF_POWER] if task.power else ["r2"]
         names += ["neg_root_mean_squared_error", "neg_mean_absolute_error"]
     else:
-        names = ["roc_auc", "roc_auc_ovr"] + ["average_precision"] * (task.kind != "multiclass")
+        names = ["roc_auc_ovr"] if task.kind == "multiclass" else ["roc_auc", "average_precision"]
         names += ["neg_log_loss", "neg_brier_score", "accuracy"]
         names += ["f1"] if task.kind == "binary" else ["f1_macro"]
-    found = filter(None, (_find(name, task) for name in names))
+    found = filter(None, (look_up(name, task) for name in names))
     return [metric.name for metric in found if metric.reads in responses]
 
 
@@ -92,7 +98,8 @@ def _names(task: Task) -> list[str]:
     return ["map@<k>", "ndcg@<k>", "pre@<k>"] if task.kind == "ranking" else sorted(_table(task))
 
 
-def _find(given: str, task: Task) -> Metric | None:
+def look_up(given: str, task: Task) -> Metric | None:
+    """The metric of this name, if the task has it."""
     name, at, text = given.partition("@")
     if task.kind == "ranking":
         known = name.removesuffix("-") in _OF_QUERIES
@@ -150,6 +157,8 @@ def _of_ranks(task: Task) -> list[Metric]:
     found = [_metric("average_precision", by_margin, partial(mean, precision, False), "margin")]
     if task.kind != "multiclass":
         roc = partial(mean, ranks.area_under_roc, False)
+        alike = [f"roc_auc_{way}{ending}" for way in ("ovr", "ovo") for ending in ("", "_weighted")]
+        found += [_metric(name, by_probability, roc) for name in alike if task.kind == "binary"]
         return [*found, _metric("roc_auc", by_margin, roc, "margin")]
     for ending, weighted in (("", False), ("_weighted", True)):
         roc = partial(mean, ranks.area_under_roc, weighted)

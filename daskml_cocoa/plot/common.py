@@ -18,6 +18,14 @@ def axes(ax: Axes | None, height: float = 4.5) -> Axes:
     return plt.subplots(figsize=(7, height), layout="constrained")[1] if ax is None else ax
 
 
+def text(label: object, width: int = 40) -> str:
+    """A user's name as matplotlib must be given it: on one line, short, and never as a formula."""
+    name = " ".join(str(label).split())
+    if len(name) > width:  # names often differ only at their ends
+        name = f"{name[: width // 2]}…{name[width // 2 + 1 - width :]}"
+    return name.replace("$", r"\$")
+
+
 def fitted(model: BaseEstimator, attribute: str, kind: str) -> Any:
     check_is_fitted(model)
     if not hasattr(model, attribute):

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from sklearn.pipeline import make_pipeline
 
 from daskml_cocoa import (
+    CalibratedClassifier,
     GBDTClassifier,
     GBDTRanker,
     GBDTRegressor,
@@ -23,7 +24,7 @@ from daskml_cocoa import (
     solvers,
 )
 from daskml_cocoa.estimators.stored import ESTIMATORS, RECORDS
-from tests.catalogue import ALL, make, response, table
+from tests.catalogue import ALL, clean_fit, make, response, table
 from tests.estimators.test_table_terms import policies, study
 from tests.fixtures import tables
 
@@ -48,6 +49,7 @@ VALID = {
     **dict.fromkeys(["levels", "categories"], ("int8",)),
     **dict.fromkeys(["times", "zone"], (None,)),
     "_needs_offset": [True],
+    "threshold_": [None, 0.5],
 }
 ALIEN = {"time": "12:00:00"}  # which no field can hold
 
@@ -75,6 +77,12 @@ MODELS = {
         policies()[::30],
     ),
     "classes": lambda: raw_fit(GBDTClassifier(**TREES), lambda y: np.array(list("abc"))[y % 3]),
+    **{
+        method: lambda method=method: plain_fit(
+            CalibratedClassifier(clean_fit("LinearSVC"), method, "f1"), "LinearSVC"
+        )
+        for method in ("sigmoid", "isotonic")
+    },
     "quantiles": lambda: raw_fit(GBDTRegressor(**TREES, **QUANTILES)),
     "sparse": lambda: (
         GBDTRegressor(objective="reg:pseudohubererror", **TREES).fit(sp.csr_array(ROWS), TARGET),

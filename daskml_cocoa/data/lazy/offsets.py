@@ -95,7 +95,8 @@ def refuse_missing(model: str, name: str, argument: str) -> NoReturn:
         f"This {model} was fitted with {name}, and {_NO_DEFAULT}. Pass {argument} for these rows "
         "too, or 0 for one unit of exposure. Searches and Pipeline.score pass it on after "
         "sklearn.set_config(enable_metadata_routing=True). Named scorers and cross_val_predict "
-        "never do: for those, fit y / exposure with sample_weight in place of the offset."
+        "never do: use daskml_cocoa.get_scorer(name), or fit y / exposure with sample_weight in "
+        "place of the offset."
     )
 
 

@@ -119,9 +119,7 @@ class Model:
             return Task("multilabel", n_targets)
         if isinstance(self.last.classes_, list) and np.ndim(self.last.classes_[0]):
             raise ValueError(f"y has 1 target, but the model has {len(self.last.classes_)}.")
-        if len(classes := self.classes.tolist()) != 2:
-            return Task("multiclass", len(classes))
-        return Task("binary", 2, positive=int(classes[0] != 1))  # scikit-learn's pos_label is 1
+        return Task.of_classes(self.classes)
 
     @property
     def _objective(self) -> str:

@@ -26,8 +26,8 @@ class Report(Curves):
     model : str
         The name of the estimator's class, or that of a pipeline's last step.
     n_rows : int
-    by_exposure : bool
-        Whether an offset gave the exposure by which the curves count the rows.
+    weighted, by_exposure : bool
+        Whether the curves count the rows by their weights, and by the exposure of an offset.
     """
 
     model: str
@@ -36,6 +36,7 @@ class Report(Curves):
     classes: Array | None = None
     confusion_matrix: Array | None = None
     by_class: dict[Hashable, Curves] = field(default_factory=dict)
+    weighted: bool = False
     by_exposure: bool = False
 
     __eq__, __hash__ = object.__eq__, object.__hash__

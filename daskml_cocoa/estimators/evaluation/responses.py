@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
-from scipy import special
 from sklearn.base import BaseEstimator
 
 from daskml_cocoa._typing import Array, Data, Predicted, Shaped
@@ -15,7 +15,7 @@ from daskml_cocoa.data.convert import factorize, unwrap
 from daskml_cocoa.data.describe import ValueSummary, describe_labels
 from daskml_cocoa.data.lazy.offsets import OffsetFormat
 from daskml_cocoa.estimators import stored
-from daskml_cocoa.metrics.metric import Scored
+from daskml_cocoa.metrics.metric import Response, Scored, from_margin
 from daskml_cocoa.metrics.scorer_names import Task
 
 from .model import Model, is_lazy
@@ -135,15 +135,8 @@ class Responder:
     def _classify(self, call: Callable[[str], Array]) -> dict[str, Array]:
         last, wanted, found = self.model.last, self.widths, {}
         if stored.name_of(type(last), stored.ESTIMATORS) in _LINKED:
-            margin = found["margin"] = call("decision_function")
-            rivals = self.task.kind == "multiclass"
-            if "prediction" in wanted:
-                found["prediction"] = (
-                    special.softmax(margin, 0) if rivals else special.expit(margin)
-                )
-            if "label" in wanted:
-                found["label"] = margin.argmax(axis=0, keepdims=True) if rivals else margin > 0
-            return found
+            margin, rivals = call("decision_function"), self.task.kind == "multiclass"
+            return {name: from_margin(cast(Response, name), margin, rivals) for name in wanted}
         decides = self.model.score_method == "decision_function"
         if "prediction" in wanted or ("margin" in wanted and not decides):
             p = call("predict_proba")

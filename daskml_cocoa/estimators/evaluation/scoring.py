@@ -87,6 +87,7 @@ def evaluate(
         model=str(model),
         n_rows=n_rows,
         scores={metric.name: _value(metric, sums, model, task) for metric in metrics},
+        weighted=rows.weight is not None,
         by_exposure=rows.offset is not None and model.has_exposure,
     )
     return _with_curves(report, model, task, {name: sums[each] for name, each in drawn.items()})
