@@ -45,6 +45,7 @@ def assert_same_fit(model, expected):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(neighbours, "_MIN_ROWS", 70)
+    monkeypatch.setattr(neighbours, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(label_spreading, "BLOCK_BYTES", 4000)
 
 
@@ -187,20 +188,21 @@ def test_a_loaded_model_asks_for_its_callable_kernel(tmp_path):
 
 def test_an_interrupted_search_resumes(small_blocks, tmp_path, monkeypatch):
     checkpoint_every_round(monkeypatch)
-    search, shifts = neighbours._search, []
+    monkeypatch.setattr(neighbours, "BLOCK_BYTES", blobs()[0].nbytes // 4)
+    search, groups = neighbours._search, []
 
-    def interrupted_once(team, shift, k):
-        shifts.append(shift)
-        if len(shifts) == 3:
+    def interrupted_once(team, group, *args):
+        groups.append(group)
+        if len(groups) == 3:
             raise KeyboardInterrupt
-        search(team, shift, k)
+        search(team, group, *args)
 
     monkeypatch.setattr(neighbours, "_search", interrupted_once)
     (X, y, _), model = blobs(), LabelSpreading(checkpoint_dir=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert_same_fit(model.fit(X, y), reference().fit(X, y))
-    assert shifts == [0, 1, 2, 2, 3]
+    assert groups == [0, 1, 2, 2, 3]
     assert not os.listdir(tmp_path)
 
 

@@ -8,7 +8,6 @@ from itertools import accumulate
 import dask
 import dask.array as da
 import numpy as np
-import scipy.sparse as sp
 from dask.delayed import Delayed
 
 from daskml_cocoa._typing import Array, Data, Matrix, Shaped
@@ -19,7 +18,7 @@ from daskml_cocoa.data.lazy.plan import plan
 from daskml_cocoa.data.lazy.rowwise import map_rows_later
 from daskml_cocoa.runtime.recovery.digest import digest
 
-from .neighbours import Neighbours, merge, nearest
+from .neighbours import Neighbours, merge, nearest, stack
 
 _QUERIES_PER_CALL = 1024  # bounds the size of a dense kernel's matrix
 
@@ -81,7 +80,7 @@ def vote_on_workers(
     """Vote on X when the training rows are a Dask collection, read in `n_blocks` blocks."""
     chunks, checked = _training_chunks(rows, expected, schema)
     groups = np.array_split(np.arange(len(chunks)), min(n_blocks, len(chunks)))
-    blocks = [dask.delayed(_stack)([chunks[i] for i in group]) for group in groups]
+    blocks = [dask.delayed(stack)([chunks[i] for i in group]) for group in groups]
     heights = dask.delayed(list)([block.shape[0] for block in blocks])
     model = dask.delayed(_after)(checked, dask.delayed(vote, traverse=False))
 
@@ -108,7 +107,7 @@ def vote_on_workers(
 def in_memory(X: Data, schema: Schema, expected: list[bytes] | None = None) -> Matrix:
     """Return all of X as one checked matrix in this process."""
     if dask.is_dask_collection(X):
-        return _stack(dask.compute(*_training_chunks(X, expected, schema))[0])
+        return stack(dask.compute(*_training_chunks(X, expected, schema))[0])
     with Dataset(X, like=schema) as data:
         return data.row_blocks(1).recipes[0].build_here().X
 
@@ -153,8 +152,3 @@ def _lazy_blocks(X: Data, schema: Schema) -> tuple[list[Delayed], tuple[float, .
 
 def _unchanged(block: Matrix) -> Matrix:
     return block
-
-
-def _stack(blocks: Sequence[Matrix]) -> Matrix:
-    blocks = [block for block in blocks if block.shape[0]] or blocks[:1]
-    return sp.vstack(blocks, "csr") if any(map(sp.issparse, blocks)) else np.concatenate(blocks)
