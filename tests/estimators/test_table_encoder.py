@@ -22,6 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
 
 from daskml_cocoa import GBDTRegressor, LogisticRegression, Ridge, TableEncoder
+from daskml_cocoa.data.table.words import hash_words
 
 SILENT = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -149,6 +150,15 @@ def test_text_is_hashed_beside_the_other_columns():
         assert_allclose(
             found, np.hstack([[[-1], [-1], [1], [1]], words, np.tile(np.eye(2), (2, 1))])
         )
+
+
+@given(
+    st.lists(st.text("aB_1 .\n\xe9\u0130\u03a3\u4e2d\U00020000\U0001f600", max_size=20), min_size=1)
+)
+def test_words_of_any_script_are_hashed_as_by_scikit_learn(texts):
+    hasher = HashingVectorizer(n_features=997, ngram_range=(1, 2), alternate_sign=False)
+    expected = hasher.transform(texts).toarray()
+    assert_array_equal(hash_words(texts, 997, pairs=True, marks=False).toarray(), expected)
 
 
 def test_the_result_is_dense_or_sparse_as_its_entries_are():

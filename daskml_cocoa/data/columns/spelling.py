@@ -4,8 +4,10 @@ import datetime
 import re
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import filterfalse, repeat
 from typing import NoReturn
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from daskml_cocoa._typing import Array
 
 from .levels import BOOLEANS, NUMBERS
-from .times import INSTANTS, LOCAL_DATES, Times
+from .times import INSTANTS, LOCAL_DATES, Times, common_zone
 
 FLAGS, LEVELS, PROSE = "booleans", "strings or categories", "free text"
 
@@ -91,10 +93,10 @@ _FORMS = {
 _FORM = re.compile(
     "|".join(f"(?P<{form}>{pattern})" for form, pattern in _FORMS.items()), re.DOTALL | re.ASCII
 )
-_DATE_OR_BLANK = re.compile(
-    "|".join(map(_FORMS.__getitem__, ("date", "instant", "blank"))), re.ASCII
-)
-_TO_ISO = {"/": "-", "UTC": "Z", " Z": "Z", " +": "+", " -": "-"}
+_DIGITS_AS_ONES = str.maketrans("023456789", "1" * 9)
+_OFFSET = re.compile(r"(?<=:\d\d)(\.\d+)? ?(Z|UTC|[-+][\d:]+)$", re.MULTILINE)
+_HAS_DIGIT = re.compile("[0-9]").search
+_IS_WHOLE = re.compile(r"\d+", re.ASCII).fullmatch
 _WORDS = {**BOOLEANS, "": np.nan, "NaT": np.nan}
 _NUMERALS = frozenset({"padded", "whole", "decimal"})
 _READABLE = {FLAGS: {"flag"}, NUMBERS: _NUMERALS, LOCAL_DATES: {"date"}, INSTANTS: {"instant"}}
@@ -105,7 +107,7 @@ class Spelling:
     """The forms of a column's distinct texts. Its meaning is the same however rows are divided."""
 
     examples: Mapping[str, str] = field(default_factory=dict)  # a text of each form
-    sample: tuple[tuple[int, str, str], ...] = ()  # the lowest hashes, with their texts and forms
+    lowest: tuple[tuple[int, str], ...] = ()  # the lowest hashes, with their texts: the sample
     rows: Mapping[str, int] = field(default_factory=dict)  # of each text in the sample
 
     @classmethod
@@ -115,13 +117,13 @@ class Spelling:
         limit = np.partition(hashes, _SAMPLE)[_SAMPLE] if len(texts) > _SAMPLE else np.inf
         (chosen,) = np.nonzero(hashes <= limit)
         pairs = zip(hashes[chosen].tolist(), map(texts.__getitem__, chosen.tolist()), strict=True)
-        sample = [(code, text, _form(text)) for code, text in sorted(set(pairs))[:_SAMPLE]]
-        examples = {form: text for _, text, form in sample}
-        for text in texts if len(texts) > _SAMPLE and not alike else ():
-            if "identifier" in examples:  # after which no other form decides anything
-                break
-            examples.setdefault(_form(text), text)
-        examples.pop("blank", None)
+        sample = sorted(set(pairs))[:_SAMPLE]
+        if alike:
+            examples = _examples([max(texts, key=lambda text: len(text.strip()))])
+        else:
+            examples = _examples(text for _, text in sample[:_FEW])
+            if "identifier" not in examples:
+                examples |= _examples(_doubtful(texts, examples))
         counts = Counter[str]()
         for at in chosen.tolist():
             counts[texts[at]] += rows[at]
@@ -130,11 +132,20 @@ class Spelling:
     @classmethod
     def merge(cls, parts: Sequence["Spelling"]) -> "Spelling":
         examples = {form: text for part in parts for form, text in part.examples.items()}
-        sample = sorted({entry for part in parts for entry in part.sample})[:_SAMPLE]
+        sample = sorted({entry for part in parts for entry in part.lowest})[:_SAMPLE]
         rows = Counter[str]()
         for part in parts:
             rows.update(part.rows)
-        return cls(examples, tuple(sample), {text: rows[text] for _, text, _ in sample})
+        return cls(examples, tuple(sample), {text: rows[text] for _, text in sample})
+
+    @cached_property
+    def sample(self) -> list[tuple[int, str, str]]:
+        """With each text's form, which is dear to find, and needed only for the whole column."""
+        return [(code, text, _form(text)) for code, text in self.lowest]
+
+    @property
+    def _forms(self) -> set[str]:
+        return {*self.examples, *(form for _, _, form in self.sample)} - {"blank"}
 
     @property
     def readable_as(self) -> str | None:
@@ -143,7 +154,7 @@ class Spelling:
         return next((kind for kind, own in _READABLE.items() if forms and forms <= own), None)
 
     def is_few(self, n_rows: int) -> bool:
-        return len(self.sample) <= min(_FEW, n_rows / 2)
+        return len(self.lowest) <= min(_FEW, n_rows / 2)
 
     def meaning(self, n_rows: int, label: str) -> str:
         """What the text stands for. Numbers and dates that cannot be read safely are refused."""
@@ -203,7 +214,7 @@ class Spelling:
         plain = all(text.strip().replace(".", "").isdigit() for text in rows)
         if len(widths) != 1 or not 3 <= min(widths) <= _CODE_DIGITS or not plain:
             return False
-        if "decimal" not in self.examples:
+        if "decimal" not in self._forms:
             return sum(rows.values()) >= _MANY_ROWS * len(rows)
         values = np.unique(parse_numbers(list(rows)))
         steps = values / np.diff(values).min(initial=np.inf)
@@ -217,7 +228,7 @@ class Spelling:
         return _SAMPLE * 2**32 / (self.sample[-1][0] + 1)
 
     def _other_than(self, forms: frozenset[str] | set[str]) -> list[str]:
-        return [form for form in _FORMS if form in self.examples and form not in forms]
+        return [form for form in _FORMS if form in self._forms and form not in forms]
 
     def _refuse(self, label: str, what: str, forms: list[str], remedy: str) -> NoReturn:
         cell = min(
@@ -237,31 +248,72 @@ def parse_numbers(texts: Sequence[str]) -> Array:
 
 def parse_dates(texts: Sequence[str]) -> Times | None:
     """None unless all are blank or ISO 8601 dates, either all with an offset or all without."""
-    if not all(map(_DATE_OR_BLANK.fullmatch, map(str.strip, texts))):
+    if _pattern_of(texts[0]) not in ("blank", "date", "instant"):
         return None
+    lines = "\n".join(map(str.strip, texts))  # which are quicker handled all at once
+    # Many dates have few shapes. NumPy then checks the digits.
+    forms = _examples(set(lines.translate(_DIGITS_AS_ONES).split("\n")), _pattern_of).keys()
+    if not (forms <= {"date"} or forms <= {"instant"}) or lines.count("\n") >= len(texts):
+        return None
+    lines = lines.replace("/", "-").replace("NAN", "").replace("NaN", "").replace("nan", "")
     try:
-        return Times.of_objects(_dates(texts))
+        if "instant" in forms:
+            return _instants(lines)
+        return Times(_local_dates(lines))
     except ValueError:  # such as the thirtieth of February
         return None
 
 
-def _form(text: str) -> str:
+def _local_dates(lines: str) -> Array:
+    dates = np.array(lines.split("\n"), "M8[us]")
+    if (dates < np.datetime64("0001-01-01", "us")).any():
+        raise ValueError("there is no year 0")
+    return dates
+
+
+def _instants(lines: str) -> Times:
+    *pieces, rest = _OFFSET.split(lines)  # the text up to each fraction and offset, and those
+    suffixes = pieces[2::3]
+    zones = {
+        suffix: datetime.datetime.fromisoformat(f"2000-01-01T00:00{suffix.replace('UTC', 'Z')}")
+        for suffix in set(suffixes)
+    }
+    del pieces[2::3]
+    dates = _local_dates("".join([*filter(None, pieces), rest]))
+    offsets = {
+        suffix: at.utcoffset() // datetime.timedelta(minutes=1) for suffix, at in zones.items()
+    }
+    dates[~np.isnat(dates)] -= np.array(list(map(offsets.get, suffixes)), "m8[m]")
+    return Times(dates, common_zone(frozenset(str(at.tzinfo) for at in zones.values())))
+
+
+def _pattern_of(text: str) -> str:
     match = _FORM.fullmatch(text.strip())
     assert match is not None
-    if match.lastgroup in ("date", "instant"):
-        try:
-            _dates([text])
-        except ValueError:
-            return "other_date"
     return str(match.lastgroup)
 
 
-def _dates(texts: Sequence[str]) -> list[datetime.datetime | None]:
-    lines = "\n".join(map(str.strip, texts))  # which are quicker mended all at once
-    for other, iso in _TO_ISO.items():
-        lines = lines.replace(other, iso)
-    parse = datetime.datetime.fromisoformat
-    return [parse(line) if len(line) >= len("yyyy-mm-dd") else None for line in lines.split("\n")]
+def _form(text: str) -> str:
+    form = _pattern_of(text)
+    return "other_date" if form in ("date", "instant") and parse_dates([text]) is None else form
+
+
+def _examples(texts: Iterable[str], form_of: Callable[[str], str] = _form) -> dict[str, str]:
+    """A text of each form, up to the first identifier, after which only the sample decides."""
+    examples: dict[str, str] = {}
+    for text in texts:
+        examples[form := form_of(text)] = text
+        if form == "identifier":
+            break
+    examples.pop("blank", None)
+    return examples
+
+
+def _doubtful(texts: Sequence[str], examples: Mapping[str, str]) -> Iterable[str]:
+    """Without the plain words or whole numbers, once there is an example of such."""
+    if "word" in examples:
+        texts = list(filter(_HAS_DIGIT, texts)) if _HAS_DIGIT("".join(texts)) else []
+    return filterfalse(_IS_WHOLE, texts) if "whole" in examples else texts
 
 
 def _exact(numeral: str) -> int | float:
@@ -271,6 +323,7 @@ def _exact(numeral: str) -> int | float:
 
 def _hashes(texts: Sequence[str]) -> Array:
     """The same in every process, and for "1.1" and "1.10", so that both are sampled or neither."""
-    codes = [zlib.crc32(text.strip().rstrip("0.").encode("utf-8", "replace")) for text in texts]
+    trimmed = map(str.rstrip, map(str.strip, texts), repeat("0."))
+    codes = list(map(zlib.crc32, map(str.encode, trimmed, repeat("utf-8"), repeat("replace"))))
     # A checksum alone is far from uniform on similar texts.
     return np.array(codes, np.uint32) * np.uint32(2_654_435_761)

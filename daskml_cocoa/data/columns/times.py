@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ _EPOCHS = {
     True: datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC),
 }
 _SECOND, _MICROSECOND = np.timedelta64(1, "s"), datetime.timedelta(microseconds=1)
+_CYCLE_DAYS = 146_097  # in 400 years, after which the calendar repeats
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -61,10 +63,11 @@ class Times(NamedTuple):
     def seconds(self) -> Array:
         """Durations, or the time since 1970, with NaN if missing."""
         # A count of nanoseconds has more digits than a float, so whole seconds are taken out first.
-        per_second = _SECOND // np.array(1, f"m8[{np.datetime_data(self.values.dtype)[0]}]")
-        ticks = self.values.view(np.int64)
-        whole, rest = np.divmod(ticks, per_second)
-        return np.where(ticks == _NOT_A_TIME, np.nan, whole + rest / per_second)
+        ticks, per_second = self.values.view(np.int64), _per_second(self.values)
+        whole = ticks // per_second
+        seconds = whole + (ticks - whole * per_second) / per_second
+        seconds[ticks == _NOT_A_TIME] = np.nan
+        return seconds
 
     def calendar(self, zone: str | None) -> dict[str, Array]:
         """Each date's position in each part of `CALENDAR` in that zone, or -1 if it is missing."""
@@ -76,13 +79,25 @@ class Times(NamedTuple):
             shown = np.where(self.seconds() >= NEVER, np.datetime64("NaT", "s"), local)
             moved = pd.DatetimeIndex(shown, tz="UTC").tz_convert(zone).tz_localize(None)
             local = np.where(moved.isna(), local, moved.to_numpy())
-        missing, hours = np.isnat(local), local.astype("M8[h]").view(np.int64)
-        parts = {
-            "month": local.astype("M8[M]").view(np.int64) % 12,
-            "weekday": (hours // 24 + 3) % 7,  # 1970 began on a Thursday
-            "hour": hours % 24,
-        }
-        return {part: np.where(missing, -1, places) for part, places in parts.items()}
+        missing, hours = np.isnat(local), local.view(np.int64) // (3600 * _per_second(local))
+        days = hours // 24
+        day_of_cycle = days - days // _CYCLE_DAYS * _CYCLE_DAYS  # `%` takes several times as long
+        parts = [*_months_and_weekdays().take(day_of_cycle, axis=1), hours - 24 * days]
+        if missing.any():
+            parts = [np.where(missing, -1, places) for places in parts]
+        return dict(zip(CALENDAR, parts, strict=True))
+
+
+def _per_second(times: Array) -> int:
+    return int(_SECOND // np.array(1, f"m8[{np.datetime_data(times.dtype)[0]}]"))
+
+
+@cache
+def _months_and_weekdays() -> Array:
+    """Of each day of one cycle from 1970, which began on a Thursday."""
+    days = np.arange(_CYCLE_DAYS)
+    months = days.view("M8[D]").astype("M8[M]").view(np.int64)
+    return np.array([months % 12, (days + 3) % 7], np.int8)
 
 
 def common_zone(zones: frozenset[str | None]) -> str | None:

@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,7 @@ class Vocabulary:
         """From some of the levels that `count_levels` gives."""
         names = sorted(kept)
         if kind != NUMBERS:
-            loose = kind == STRINGS and len(set(map(fold, names))) == len(names)
+            loose = kind == STRINGS and len(set(fold(names))) == len(names)
             return cls(np.array(names, object), kind, loose)
         levels = exact_array(names)
         return cls(levels.astype(f"f{float_size}") if levels.dtype.kind == "f" else levels, kind)
@@ -58,10 +60,9 @@ class Vocabulary:
     def find(self, value: object) -> int | None:
         """One value's position among the levels, or -1. None if only `positions` can tell."""
         if self._text and type(value) is str:
-            place = self._places.get(value, -1)
-            if place < 0 and may_spell_other_kind(value):
-                return None
-            return self._folded.get(fold(value), -1) if place < 0 and self.loose else place
+            if (place := self._places.get(value)) is not None:
+                return place
+            return None if self._may_spell_other_kind else self._loosely([value])[0]
         if self._integers and isinstance(value, _INTEGERS) and type(value) is not np.timedelta64:
             return self._places.get(int(value), -1)
         return None
@@ -74,32 +75,43 @@ class Vocabulary:
     def places(self, found: Levels, label: str) -> list[int]:
         if not len(self.levels):
             return [-1] * len(found.values)
-        places: list[Any] = [None] * len(found.values)
         if self._text and set(map(type, found.values)) == {str}:
-            places = list(map(self._places.get, found.values))
-        if None in places:
-            pairs = zip(found.values, places, strict=True)
-            places = [self.find(value) if place is None else place for value, place in pairs]
-        if None not in places:
-            return places
+            exact = list(map(self._places.get, found.values))
+            unknown = [value for value, at in zip(found.values, exact, strict=True) if at is None]
+            if not (unknown and self._may_spell_other_kind):
+                near = iter(self._loosely(unknown))
+                return [next(near) if at is None else at for at in exact]
+        else:
+            places: list[Any] = list(map(self.find, found.values))
+            if None not in places:
+                return places
         narrow = all(isinstance(value, np.floating) for value in found.values)
         values = np.array(found.values) if narrow else np.fromiter(found.values, object)
         self._check_kind(label, as_levels(values), found.kind)
         places = positions(values, self.levels).tolist()
-        if not self.loose:
+        if not self.loose or -1 not in places:
             return places
-        pairs = zip(texts_of(found.values), places, strict=True)
-        return [self._folded.get(fold(text), -1) if place < 0 else place for text, place in pairs]
+        pairs = zip(places, self._loosely(texts_of(found.values)), strict=True)
+        return [near if place < 0 else place for place, near in pairs]
+
+    def _loosely(self, texts: list[str]) -> list[int]:
+        if not (self.loose and texts):
+            return [-1] * len(texts)
+        return list(map(self._folded.get, fold(texts), repeat(-1)))
 
     @cached_property
     def _places(self) -> dict[object, int]:
-        return {level: place for place, level in enumerate(self.levels.tolist())}
+        return dict(zip(self.levels.tolist(), range(len(self.levels)), strict=True))
+
+    @cached_property
+    def _may_spell_other_kind(self) -> bool:
+        return any(map(may_spell_other_kind, self.levels.tolist()))
 
     @cached_property
     def _folded(self) -> dict[str, int]:
         """Continued training may have added levels that fold alike. Those match only exactly."""
         places: dict[str, int] = {}
-        for place, text in enumerate(map(fold, texts_of(self.levels.tolist()))):
+        for place, text in enumerate(fold(texts_of(self.levels.tolist()))):
             places[text] = -1 if text in places else place
         return places
 
@@ -131,9 +143,9 @@ def _are_levels(levels: Array, kind: str | None) -> bool:
     return typed and len(set(values)) == len(values)
 
 
-def fold(text: str) -> str:
-    """What is left of text without its letter case, its Unicode form and the spaces around it."""
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+def fold(texts: Sequence[str]) -> Iterator[str]:
+    """What is left of each without its letter case, its Unicode form and the spaces around it."""
+    return map(str.strip, map(str.casefold, map(unicodedata.normalize, repeat("NFKC"), texts)))
 
 
 def count_levels(column: ColumnSummary, label: str) -> tuple[Counter[Any], str]:

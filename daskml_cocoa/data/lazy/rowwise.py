@@ -158,8 +158,10 @@ def _at_once(on_rows: BandFunction, band: list[Shaped], threads: int | None) -> 
     if n_rows <= _ROWS_PER_THREAD:
         return on_rows(band)
     band = [chunk.tocsr() if sp.issparse(chunk) else chunk for chunk in band]
-    cuts = [Cut((start, start + _ROWS_PER_THREAD)) for start in range(0, n_rows, _ROWS_PER_THREAD)]
-    with ThreadPoolExecutor(threads or CPU_COUNT) as pool:
+    threads = threads or CPU_COUNT
+    step = max(_ROWS_PER_THREAD, min(getattr(on_rows, "best_rows", 0), -(-n_rows // threads)))
+    cuts = [Cut((start, start + step)) for start in range(0, n_rows, step)]
+    with ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(lambda cut: on_rows(list(map(cut, band))), cuts))
     return sp.vstack(parts) if sp.issparse(parts[0]) else np.concatenate(parts)
 

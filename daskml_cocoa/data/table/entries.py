@@ -9,7 +9,7 @@ from daskml_cocoa._typing import Array, Matrix, Sparse
 #: Or else the first of several features, and a sparse matrix of their values.
 Entry = tuple[Array | int, Matrix]
 
-_TILE_ROWS = 4096  # whose entries stay in the cache while one column after another is written
+_TILE_ROWS = 2048  # whose entries stay in the cache while one column after another is written
 
 
 def assemble(entries: list[Entry], shape: tuple[int, int], dtype: str, dense: bool) -> Matrix:

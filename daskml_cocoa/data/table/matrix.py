@@ -1,6 +1,7 @@
 """From the rows of a table to their features, by an `Encoding`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +22,7 @@ class EncodeRows:
 
     encoding: Encoding
     schema: Schema
+    best_rows: ClassVar = 1 << 17  # in a band, as each band looks up all its distinct values again
 
     def empty_result(self) -> Matrix:
         shape, dtype = (0, self.encoding.starts[-1]), self.encoding.dtype

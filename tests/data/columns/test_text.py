@@ -8,6 +8,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
@@ -19,6 +21,7 @@ from daskml_cocoa import (
     load_model,
     save_model,
 )
+from daskml_cocoa.data.columns.spelling import parse_dates
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -240,3 +243,29 @@ def test_words_go_on_through_combining_marks():
     features = TableEncoder(text="c").fit_transform(X).toarray()
     assert (features > 0).sum(axis=1).tolist() == [5, 5, 3, 3]  # words, and pairs of them
     assert_array_equal(features[2], features[3])
+
+
+@given(
+    st.lists(st.datetimes(datetime.datetime(2, 1, 1)), min_size=1, max_size=5),
+    st.sampled_from(["minutes", "seconds", "microseconds"]),
+    st.sampled_from([[""], ["Z"], ["+05:30", "-0800", "+01"]]),
+)
+def test_iso_dates_are_parsed_as_by_python(dates, digits, offsets):
+    texts = [d.isoformat(" ", digits) + offsets[d.day % len(offsets)] for d in dates]
+    times = parse_dates(["", *texts, "NaN"])
+    for found, text in zip(times.values[1:-1], texts, strict=True):
+        date = datetime.datetime.fromisoformat(text)
+        offset = np.timedelta64(date.utcoffset() or datetime.timedelta())
+        assert found == np.datetime64(date.replace(tzinfo=None)) - offset
+    assert np.isnat(times.values[[0, -1]]).all()
+    if offsets == [""]:
+        parts = np.array([*times.calendar(None).values()]).T[1:-1].tolist()
+        assert parts == [[d.month - 1, d.weekday(), d.hour] for d in dates]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2023-02-29", "0000-01-01", "2024-01-01 10:61", "2024-01-01 10:00Z", "2024-01-01\n2024-01-02"],
+)
+def test_one_odd_cell_makes_a_column_no_dates(text):
+    assert parse_dates(["2024-01-01", text]) is None
