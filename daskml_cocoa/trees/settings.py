@@ -47,6 +47,7 @@ class Settings:
     min_child_samples: int = 0
     feature_weights: Array | None = None  # their chances in column sampling
     category_guard: float = 1.0  # multiplies the noise that a categorical split must exceed
+    random_cuts: bool = False  # as in extremely randomised trees; only for dense, binned columns
     class_weight: Array | None = None
     frequency_weights: bool = False
     on_margin: bool = False  # whether the fit was given a base margin

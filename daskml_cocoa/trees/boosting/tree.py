@@ -16,7 +16,7 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
-_ROWS, _FEATURES, _ROUNDING = range(3)  # labels of a tree's random choices
+_ROWS, _FEATURES, _ROUNDING, _CUTS = range(4)  # labels of a tree's random choices
 
 
 class Tree(NamedTuple):
@@ -54,6 +54,7 @@ def plant(layout: Layout, grower: Grower, scale: Scale, labels: tuple[int, ...])
         count_mask=count_mask,
         # As in XGBoost, "exact" grows past weak splits and then removes those that lead nowhere.
         least_gain=0.0 if settings.tree_method == "exact" else settings.gamma,
+        cut_key=int(seed(_CUTS)) >> 1 if settings.random_cuts else 0,
     )
     rule, grad, hess = exact, totals.grad, totals.hess
     if settings.tree_method != "exact" and not count_mask and totals.n_rows >= packing.LEAST_ROWS:

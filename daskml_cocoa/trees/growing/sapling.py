@@ -66,6 +66,7 @@ class SplitRule(NamedTuple):
     min_child_samples: int
     count_mask: int  # the bits of a sum of Hessians that count its rows
     least_gain: float  # to be split
+    cut_key: int = 0  # if not 0, it seeds the one cut that each numeric feature of a node may offer
 
 
 def record_type(fields: type) -> np.dtype[np.void]:

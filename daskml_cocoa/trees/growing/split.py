@@ -9,6 +9,7 @@ from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .cells import PACKED, pack, read, unpack
+from .fixed_point import uniform
 from .sapling import Node, Sapling, SplitRule, is_allowed, is_share
 
 Sums = tuple[Integer, Integer]  # of gradients and of Hessians
@@ -204,6 +205,34 @@ def best_cut(
 
 
 @kernel
+def _random_cut(
+    rule: SplitRule,
+    node: Node,
+    feature: int,
+    sign: Integer,
+    cells: Array,
+    missing: Sums,
+    draw: float,
+) -> int:
+    """Like `best_cut`, with one candidate, which `draw` places among the node's own cells.
+
+    Many trees with such cuts add up to a smooth curve (Geurts, Ernst and Wehenkel, 2006).
+    """
+    first, last = 0, len(cells) - 1
+    while first < last and not read(cells, first)[1]:
+        first += 1
+    while first < last and not read(cells, last)[1]:
+        last -= 1
+    grad = hess = np.int64(0)
+    cut = min(first + np.int64(draw * (last - first + (missing[1] != 0))), last)
+    for cell in range(first, cut + 1):
+        own_grad, own_hess = read(cells, cell)
+        grad += own_grad
+        hess += own_hess
+    return cut if offer_cut(rule, node, feature, sign, (grad, hess), missing, np.float64(1)) else -1
+
+
+@kernel
 def search_numeric(
     tree: Sapling,
     pool: Array,
@@ -228,9 +257,13 @@ def search_numeric(
             if np.isnan(bins.upper[last]):
                 missing = read(histogram, last)
             cells = histogram[start:last]
-            if cells.shape[1] == PACKED and not _any_may_reach(rule, node, missing, cells, words):
+            if rule.cut_key:
+                draw = uniform(np.uint64(rule.cut_key), (tree.batch[i] << 32) + feature)
+                cut = _random_cut(rule, node, feature, sign, cells, missing, draw)
+            elif cells.shape[1] != PACKED or _any_may_reach(rule, node, missing, cells, words):
+                cut = best_cut(rule, node, feature, sign, cells, missing, np.float64(1), room)
+            else:
                 continue
-            cut = best_cut(rule, node, feature, sign, cells, missing, np.float64(1), room)
             if cut >= 0:
                 node.threshold, node.last_left_bin = bins.upper[start + cut], cut
                 has_left = np.isnan(bins.upper[last]) and not node.missing_right
