@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.kernels.compensated import EPS
 
-_EPS = np.finfo(np.float64).eps
 _MOST_STEPS = 200  # each is a factorisation; a start near the optimum needs a handful
 
 
@@ -38,7 +38,7 @@ def best_step(
             return aim, True  # only rounding had pulled them
         step, pull = aim, residual @ matrix
         excess = np.where(lowest == 0, pull, np.abs(pull)) - l1
-        entered = ~active & (excess > _EPS * norms * np.linalg.norm(residual))
+        entered = ~active & (excess > EPS * norms * np.linalg.norm(residual))
         if not entered.any():
             return step, True
         signs[entered] = np.sign(pull[entered])
@@ -51,7 +51,7 @@ def _solve(matrix: Array, target: Array, slope: Array) -> tuple[Array, Array]:
         return slope, target
     norms = np.linalg.norm(matrix, axis=0)
     # Collinear columns leave a zero pivot. With a tiny one, the step runs until a sign stops it.
-    padded = np.vstack([matrix / norms, _EPS**2 * np.eye(len(norms))])
+    padded = np.vstack([matrix / norms, EPS**2 * np.eye(len(norms))])
     basis, upper = linalg.qr(padded, mode="economic", check_finite=False)
     basis = basis[: len(target)]
     along = target @ basis

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.kernels.compensated import EPS
 from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.partition.sums import sum_over_rows
 from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import Shards
 
-_EPS = np.finfo(np.float64).eps
 _NEGLIGIBLE = 0.01  # of `tol`
 _SUMS = 1e-10  # of a gap: more than the sums of a model that is still far off can lose
 
@@ -61,7 +61,7 @@ class Errors(NamedTuple):
 
     def drift(self, problem: Problem, coef: Array) -> Array:
         """How far the margins' errors may move each objective."""
-        return problem.total(_EPS * self.mass * [np.abs(own) @ self.sizes for own in coef])
+        return problem.total(EPS * self.mass * [np.abs(own) @ self.sizes for own in coef])
 
     def heavy(self, run: Run) -> Array:
         """The features whose errors are not negligible beside their penalty, the worst first."""
@@ -69,7 +69,7 @@ class Errors(NamedTuple):
         part, primal = problem.penalised, run.certificate.sizes() * np.ones(len(self.mass))
         for penalty, mass, objective in zip(problem.penalties, self.mass, primal, strict=True):
             strength = penalty.l1 + np.sqrt(penalty.l2 * objective)
-            own = _EPS * mass * self.spreads[part] / np.where(strength > 0, strength, np.inf)
+            own = EPS * mass * self.spreads[part] / np.where(strength > 0, strength, np.inf)
             shares[part] = np.maximum(shares[part], own)
         found = np.flatnonzero(shares[:-1] > _NEGLIGIBLE * run.tol)
         return found[np.argsort(-shares[found], kind="stable")]
@@ -83,9 +83,9 @@ class Errors(NamedTuple):
         spreads[problem.unpenalised] = 0  # `Projection` has seen to their correlations
         if clear is not None:
             spreads[clear] = 0
-        errors = (_EPS * mass * spreads for mass in self.mass)
+        errors = (EPS * mass * spreads for mass in self.mass)
         gap = np.maximum(primal - run.certificate.dual, 0)
-        of_sums = self.drift(problem, coef) + 4 * _EPS * primal + _SUMS * gap
+        of_sums = self.drift(problem, coef) + 4 * EPS * primal + _SUMS * gap
         return allowances(problem, coef, errors, primal, gap) + of_sums
 
 

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from scipy import linalg
 
 from daskml_cocoa._typing import Array, Matrix
-from daskml_cocoa.linear.kernels.compensated import multiply_exactly
+from daskml_cocoa.linear.kernels.compensated import EPS, multiply_exactly
 from daskml_cocoa.linear.kernels.lines import combine, stored_counts
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.partition.rows import CentredProblem
@@ -24,11 +24,10 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, ShardCalls, record
 
-_EPS = np.finfo(np.float64).eps
 #: The share of a column's squares that the others must leave, for XᵀX to give it seven digits.
 CLEAR = 1e-9
 _CLEAR_RELATION = 1e-6  # higher, as its products have been through the columns' factor
-_SETTLED = 16 * _EPS  # of a relation's terms: what the rounding of its own weights leaves
+_SETTLED = 16 * EPS  # of a relation's terms: what the rounding of its own weights leaves
 _MOST_PASSES = 8  # each gains three digits or more
 _SLAB_ENTRIES = 1 << 21
 _INVOLVED = 0.01  # of the largest term of a relation, for a column to be named
@@ -187,7 +186,7 @@ def find_basis(
         left = squares - whitened.T @ whitened - intercept * np.outer(sums, sums) / moments.weight
         terms = np.abs(relations[live]) @ np.append(norms, np.sqrt(moments.weight))
         # A relation that is exact but for its weights' rounding must not pass for a faint one.
-        kept, inner = pivots(left, np.maximum(lengths, _EPS * terms), _CLEAR_RELATION)
+        kept, inner = pivots(left, np.maximum(lengths, EPS * terms), _CLEAR_RELATION)
         found, remainders = live[kept], np.diagonal(inner) / terms[kept]
         unsettled = np.setdiff1d(np.flatnonzero(lengths > _SETTLED * terms), kept)
         if not len(unsettled):

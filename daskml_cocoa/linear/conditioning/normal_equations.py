@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskml_cocoa._typing import Array
+from daskml_cocoa.linear.kernels.compensated import EPS
 from daskml_cocoa.linear.kernels.quadratic import inverse_of, minimise
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.objectives import Penalty
@@ -19,7 +20,6 @@ from daskml_cocoa.runtime import ShardCalls
 from .allowance import allowance
 from .basis import Basis, RowColumns, pivots
 
-_EPS = np.finfo(np.float64).eps
 _CLEAR_IN_FLOAT32 = 1e-4  # as `basis.CLEAR`, for three digits
 _SLIGHT = 0.01  # of `tol`: an allowance that is not worth a factorisation to reduce
 
@@ -50,7 +50,7 @@ class NormalEquations:
         self._gram = self._moments.scatter[:p, :p]
         weight, mean, scatter = self._moments
         # Of the features and the targets: their norms, and how far a rounded mean moves them.
-        self._sizes = np.sqrt(np.abs([np.diagonal(scatter), _EPS**2 * weight * mean**2]))
+        self._sizes = np.sqrt(np.abs([np.diagonal(scatter), EPS**2 * weight * mean**2]))
         self._spreads = self._sizes[0, :p]
 
     def null_objectives(self) -> Array:
@@ -94,7 +94,7 @@ class NormalEquations:
     @cached_property
     def _has_digits(self) -> bool:
         """Whether the products tell how the loss curves in every direction in which it does."""
-        if self._eps == _EPS:
+        if self._eps == EPS:
             return not len(self._basis.remainders)
         clear, _ = pivots(self._gram, self._spreads, _CLEAR_IN_FLOAT32)
         return len(clear) == np.count_nonzero(self._spreads)
@@ -109,7 +109,7 @@ class NormalEquations:
     @cached_property
     def _inverse(self) -> Callable[[Array], Array]:
         """On the clear columns, with zeros for the others."""
-        clear = self._basis.clear if self._eps == _EPS else np.arange(len(self._gram))
+        clear = self._basis.clear if self._eps == EPS else np.arange(len(self._gram))
         solve = inverse_of(self._gram[np.ix_(clear, clear)]) if len(clear) else np.copy
 
         def inverse(vector: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.certificate import Round
-from daskml_cocoa.linear.kernels.compensated import multiply_exactly
+from daskml_cocoa.linear.kernels.compensated import EPS, multiply_exactly
 from daskml_cocoa.linear.kernels.lines import combine, stored_counts
 from daskml_cocoa.linear.numerics.line_search import Search, penalty_slopes, step_lengths
 from daskml_cocoa.linear.numerics.moments import Moments
@@ -27,7 +27,6 @@ from .basis import Basis, RowColumns, faint_share
 from .expansion import Expansion, Terms, stacked_root
 from .quadratic_model import Coordinates, QuadraticModel, Step, Strengths
 
-_EPS = np.finfo(np.float64).eps
 _LENGTHS = 0.5 ** np.array([0, 1, 2, 4, 6, 9, 13, 20, 30])  # to try, if rounding spoils a step
 # A large row that the Hessian knew nothing of can stop a step at any tiny length.
 _SEARCH = Search(near=0.1, most_probes=16, opening=(1 / 64, 0.25, 0.5, 1, 2, 4), width=7)
@@ -188,9 +187,9 @@ class Refinement:
             )
             bound = np.maximum(bound, bound_after(whole)[0])
         # The factor is rounded column by column, which tilts the smallest relation so far.
-        tilt = 2 * _EPS / basis.remainders[: self._kept].min(initial=1.0)
-        blur = 2 * _EPS * np.array([step.terms for step in steps])  # and blurs the step so far
-        bound -= primal * (tilt**2 + 16 * _EPS) + blur * (np.sqrt(2 * primal) + blur)
+        tilt = 2 * EPS / basis.remainders[: self._kept].min(initial=1.0)
+        blur = 2 * EPS * np.array([step.terms for step in steps])  # and blurs the step so far
+        bound -= primal * (tilt**2 + 16 * EPS) + blur * (np.sqrt(2 * primal) + blur)
         bound -= _HESSIAN * np.abs(primal - bound)
         return np.where([step.optimal for step in steps] & np.isfinite(bound), bound, 0.0)
 
@@ -201,7 +200,7 @@ class Refinement:
             change = self._best_lengths(change)[:, None] * change
         for length in _LENGTHS:
             trial = self._shortest(start + length * change)
-            better = waiting & (self._objectives(trial) < primal * (1 - 4 * _EPS))
+            better = waiting & (self._objectives(trial) < primal * (1 - 4 * EPS))
             self.coef, waiting = np.where(better[:, None], trial, self.coef), waiting & ~better
             if not waiting.any() or (better.any() and problem.loss.quadratic):
                 break
@@ -310,7 +309,7 @@ def lagrangian(shard: Shard, design: Design, coef: Array, move: Array) -> tuple[
     duals = np.clip(moved, *problem.loss.dual_bounds(y))
     pulls = duals * at.margins
     values = problem.loss.dual_value(y, duals) - pulls
-    rounding = 4 * _EPS * problem.total(np.linalg.norm(cost * pulls, axis=1))  # apart in each row
+    rounding = 4 * EPS * problem.total(np.linalg.norm(cost * pulls, axis=1))  # apart in each row
     value = problem.weigh(at.rows, values) - rounding
     if (moved != duals).any():
         # A tiny dual matters if its row is huge, so each column is weighed by itself.

@@ -11,6 +11,7 @@ from daskml_cocoa._typing import Array, Matrix
 
 from .lines import Lines, extent, position, rows_of, writable
 
+EPS = float(np.finfo(np.float64).eps)
 _SPLITTER = 2.0**27 + 1  # cuts a float into halves whose products are exact (Dekker, 1971)
 
 

@@ -12,9 +12,9 @@ from daskml_cocoa.linear.objectives import Penalty
 from daskml_cocoa.linear.objectives.penalty import prox_at
 from daskml_cocoa.linear.objectives.pointer import address
 
+from .compensated import EPS
 from .lines import writable
 
-_EPS = np.finfo(np.float64).eps
 _MAX_ROUNDS = 500
 # The passes of a sweep. On a small matrix, they go on while they cost less than a Newton step.
 _PASSES, _CHEAP_PRODUCTS = (10, 100), 50_000
@@ -30,7 +30,7 @@ def factorise(matrix: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor of the matrix scaled to a unit diagonal, and that scale."""
     diagonal = np.diagonal(matrix)
     scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros(len(matrix)), where=diagonal > 0)
-    for ridge in 4 * _EPS * 100.0 ** np.arange(10):
+    for ridge in 4 * EPS * 100.0 ** np.arange(10):
         scaled = matrix * scale * scale[:, None]
         np.fill_diagonal(scaled, 1 + ridge)
         # The transpose is the same matrix, in the order that LAPACK needs no copy for.
@@ -76,7 +76,7 @@ def minimise(
         gain += newton_gain
         signs = np.sign(coef) if whole else None
         gained += gain
-        if gain <= _EPS**2 * gained:
+        if gain <= EPS**2 * gained:
             break
     return coef
 
@@ -172,7 +172,7 @@ def _sweep(
                     new = prox_at(prox, parameters, i, new, 1.0 / norm)
             if new != coef[i]:
                 change = new - coef[i]
-                coef[i], still = new, still and abs(change) <= 4 * _EPS * abs(new)
+                coef[i], still = new, still and abs(change) <= 4 * EPS * abs(new)
                 gain += 0.5 * norm * change**2
                 for j in range(len(coef)):
                     correlation[j] -= change * hessian[i, j]
