@@ -20,6 +20,7 @@ from daskml_cocoa.data.checks import as_features, check_columns
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.lazy.offsets import refuse_missing, width_of, without_zero
 from daskml_cocoa.data.slabs import in_slabs
+from daskml_cocoa.data.table import origins
 from daskml_cocoa.runtime import Checkpoint
 
 from .evaluation.scoring import usual_score
@@ -136,11 +137,12 @@ class Estimator(CallbackSupportMixin, ColumnReader):
             name: without_zero(values) if name == self._offset_name else values
             for name, values in (extra or {}).items()
         }
-        X, before = as_pandas(X), dict(vars(self))
+        layout, X, before = origins.layout_of(X), as_pandas(X), dict(vars(self))
         try:
             with Dataset(
                 X, y, sample_weight, task=task, raw=self._raw, like=like, extra=extra
             ) as data:
+                origins.remember(data, layout)
                 self._check_columns(X, reset=True)
                 self.n_features_in_, self._schema = data.n_features, data.schema
                 if data.classes is not None:

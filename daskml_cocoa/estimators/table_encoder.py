@@ -19,6 +19,7 @@ from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.convert import is_frame
 from daskml_cocoa.data.lazy.offsets import width_of
 from daskml_cocoa.data.lazy.rowwise import map_bands
+from daskml_cocoa.data.table import origins
 from daskml_cocoa.data.table.encoding import Encoding
 from daskml_cocoa.data.table.layout import Layout
 from daskml_cocoa.data.table.learning import Rules
@@ -193,8 +194,13 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
             It is dense if at least half of its entries are stored. `fit` decides that.
         """
         self._check_fitted()
-        X, encode = as_pandas(X), EncodeRows(self._encoding, self._schema)
-        container = output_container(self)
+        names = self._schema.names or [f"x{at}" for at in range(self.n_features_in_)]
+        features = self._encode(as_pandas(X))
+        origins.remember(features, Layout(self._encoding, names))
+        return features
+
+    def _encode(self, X: Data) -> Shaped:
+        encode, container = EncodeRows(self._encoding, self._schema), output_container(self)
         if container == "default" and few_rows.is_few_named_rows(X, self._schema):
             return encode.of_columns(column_arrays(X))
         table = checks.as_features(X)

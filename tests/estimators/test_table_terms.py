@@ -224,6 +224,26 @@ def test_arrays_name_their_columns_by_position():
     assert_allclose(found, encoded(X, splines={"age": 3}, interactions=[("age", "urban")]))
 
 
+@pytest.mark.parametrize("form", ["dense", "sparse", "lazy", "pandas", "polars"])
+def test_penalty_factor_names_the_encoders_columns(form):
+    X = policies()[["age", "power", "sex", "plan"]]
+    X = X.assign(town=(X.index % 30).astype("category")) if form == "sparse" else X
+    y = np.sin(X.age / 9) + (X.sex == "M")
+    encoder = TableEncoder(splines={"age": 3}, interactions=[("age", "sex")], drop="first")
+    names = pd.Index(encoder.fit(X).get_feature_names_out())
+    given = {"plan_gold": 7, "age": 0, "power": 2, "plan": 3, ("sex", "age"): 50}
+    patterns = {r"age_spline_\d": 0, "power.*": 2, "plan_basic": 3, "plan_gold": 7, ".*:.*": 50}
+    factors = np.select([names.str.fullmatch(p) for p in patterns], [*patterns.values()], 1)
+    expected = Ridge(30, penalty_factor=factors).fit(encoder.transform(X), y)
+    if form == "lazy":
+        X, y = dd.from_pandas(X, 2), dd.from_pandas(y, 2)
+    encoder.set_output(transform=form if form in ("pandas", "polars") else None)
+    steps = make_pipeline(encoder, Ridge(30, penalty_factor=given)).fit(X, y)
+    assert_allclose(steps[-1].coef_, expected.coef_, atol=1e-6)
+    with pytest.raises(ValueError, match=r"names \['agee'\].*encoder's columns, \['age'"):
+        steps.set_params(ridge__penalty_factor={"agee": 0}).fit(X, y)
+
+
 def test_a_saved_study_predicts_as_it_did():
     X = policies()
     steps = make_pipeline(study(), Ridge()).fit(X, np.sin(X.age / 9))

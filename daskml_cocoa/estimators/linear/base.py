@@ -170,7 +170,7 @@ class LinearModel(Estimator):
         """A trainer for `problem.times(factors)`, and the factors, which may need its blocks."""
         given, factors = np.ones(data.n_features if self.standardize else 0), None
         if self.penalty_factor is not None:
-            given = read_factors(self.penalty_factor, data.schema)
+            given = read_factors(self.penalty_factor, data)
         if len(given):
             factors = penalty_factors(problem, given, None)
             check_unpenalised(problem.times(factors), data.schema)

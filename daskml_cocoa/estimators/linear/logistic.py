@@ -124,7 +124,7 @@ class LogisticModel(LinearClassifier, WithCoefTable):
         # Softmax ignores what all classes share, so only a penalty pins that down.
         free: bool | Array = self._setting()[0] == np.inf
         if self.penalty_factor is not None:
-            free |= read_factors(self.penalty_factor, data.schema) == 0
+            free |= read_factors(self.penalty_factor, data) == 0
         coef -= free * _shared(coef)
         return coef, intercept - _shared(intercept)
 

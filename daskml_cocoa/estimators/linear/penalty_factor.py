@@ -1,13 +1,14 @@
 """The `penalty_factor` and `standardize` parameters."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from daskml_cocoa._typing import Array
-from daskml_cocoa.data import Schema
+from daskml_cocoa.data import Dataset, Schema
+from daskml_cocoa.data.table.origins import layout_of
 from daskml_cocoa.linear.objectives import PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.projection import MOST_UNPENALISED
@@ -21,8 +22,9 @@ def name_columns(schema: Schema, columns: Array) -> str:
     return ", ".join(schema.label(column) for column in columns[:_SHOWN]) + more
 
 
-def read_factors(given: Factors, schema: Schema) -> Array:
+def read_factors(given: Factors, data: Dataset) -> Array:
     """A number for each feature. One that a dict or Series leaves out has 1."""
+    schema = data.schema
     pairs = list(items()) if (items := getattr(given, "items", None)) else None
     try:
         values = np.array(given if pairs is None else [value for _, value in pairs], float)
@@ -31,7 +33,9 @@ def read_factors(given: Factors, schema: Schema) -> Array:
     factors = values
     if pairs is not None and values.ndim == 1:
         factors = np.ones(schema.n_features)
-        factors[_positions([key for key, _ in pairs], schema)] = values
+        named = zip(_features([key for key, _ in pairs], data), values, strict=True)
+        for features, value in sorted(named, key=lambda pair: -len(pair[0])):  # the narrower wins
+            factors[features] = value
     if factors.shape != (schema.n_features,):
         raise ValueError(
             f"penalty_factor must have one number for each of the {schema.n_features} features, "
@@ -45,19 +49,26 @@ def read_factors(given: Factors, schema: Schema) -> Array:
     return factors
 
 
-def _positions(keys: list[Hashable], schema: Schema) -> list[int]:
-    """A table's columns go by their labels, and an array's by their numbers."""
+def _features(keys: list[Hashable], data: Dataset) -> list[Sequence[int]]:
+    """A table's columns go by their labels, and an array's by their numbers.
+
+    Behind a `TableEncoder`, a key may also name one of its columns, interactions or features.
+    """
+    schema, known = data.schema, dict[Hashable, Sequence[int]]()
     if labels := schema.names or schema.headers:
-        known = {label: position for position, label in enumerate(labels)}
-        found = [known.get(str(key)) for key in keys]
+        known = {label: [position] for position, label in enumerate(labels)}
         remedy = "Use the labels of its columns"
     else:
-        numbers = range(schema.n_features)
-        found = [int(key) if isinstance(key, Integral) and key in numbers else None for key in keys]
+        numbers = [k for k in keys if isinstance(k, Integral) and 0 <= int(k) < schema.n_features]
+        known = {key: [int(key)] for key in numbers}
         remedy = "It has no column names, so use numbers from 0, or pass a frame"
-    if unknown := [key for key, position in zip(keys, found, strict=True) if position is None]:
+    if layout := layout_of(data):
+        known |= layout.features_by_name()
+        remedy = f"Use the encoder's columns, {list(layout.names)}, or its features' names"
+    found = [known.get(key, known.get(str(key)) if labels else None) for key in keys]
+    if unknown := [key for key, features in zip(keys, found, strict=True) if features is None]:
         raise ValueError(f"penalty_factor names {unknown[:_SHOWN]}, which X lacks. {remedy}.")
-    return [position for position in found if position is not None]
+    return [features for features in found if features is not None]
 
 
 def check_unpenalised(problem: Problem, schema: Schema) -> None:
