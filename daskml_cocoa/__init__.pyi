@@ -5,6 +5,7 @@ from . import solvers as solvers
 from ._version import __version__ as __version__
 from .data.indexing.indexable import indexable as indexable
 from .estimators.calibration import CalibratedClassifier as CalibratedClassifier
+from .estimators.contributions import predict_contributions as predict_contributions
 from .estimators.evaluation.scoring import evaluate as evaluate
 from .estimators.evaluation.scoring import get_scorer as get_scorer
 from .estimators.gbdt import AutoGBDTClassifier as AutoGBDTClassifier
@@ -31,4 +32,5 @@ from .estimators.linear.svm import LinearSVR as LinearSVR
 from .estimators.persistence import load_model as load_model
 from .estimators.persistence import save_model as save_model
 from .estimators.table_encoder import TableEncoder as TableEncoder
+from .export.models import to_onnx as to_onnx
 from .io.svmlight import read_svmlight as read_svmlight
