@@ -96,7 +96,7 @@ def interleaved(functions, repeats=3):
     return {name: np.array(each) for name, each in times.items()}, results
 
 
-def _status(field):
+def status(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
@@ -105,7 +105,7 @@ def _reset_peak():
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    return _status("VmRSS")
+    return status("VmRSS")
 
 
 def peak_memory(function, client=None):
@@ -113,10 +113,14 @@ def peak_memory(function, client=None):
 
     With a client it is the sum over workers, and without one it is this process.
     """
+    return sum(peak_memory_by_worker(function, client).values())
+
+
+def peak_memory_by_worker(function, client):
     run = client.run if client else lambda function, *args: {"client": function(*args)}
     before = run(_reset_peak)
     function()
-    return sum(peak - before[name] for name, peak in run(_status, "VmHWM").items())
+    return {name: peak - before[name] for name, peak in run(status, "VmHWM").items()}
 
 
 def solver_of(model):

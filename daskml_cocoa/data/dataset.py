@@ -233,14 +233,15 @@ class Dataset:
             not self.target_shape,
             self.extra_shapes,
         )
-        # A table is converted, and sparse rows are turned into columns.
-        converted = hasattr(self._given["X"], "columns") or (self.sparse and build is build_columns)
+        is_table, by_columns = hasattr(self._given["X"], "columns"), build is build_columns
         recipes = []
         for span in spans:
             grids = cover(span)
             shapes = tuple(tuple(map(len, bands)) for bands in grids)
             pieces = list(chain.from_iterable(chain.from_iterable(grids)))
-            copies = converted or shapes[0] != (1,)
+            # Columns are cut out of chunks of rows and sent, and sparse ones are then transposed.
+            joined = shapes[0] != (1,)
+            copies = (is_table or joined) + by_columns * (joined + self.sparse)
             recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span, copies))
         return Blocks(self._session, recipes)
 

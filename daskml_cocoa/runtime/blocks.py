@@ -69,7 +69,8 @@ class Recipe:
     build: Callable[[list[Any]], Any]
     pieces: list[Piece]
     span: range  # the rows of a row block, the columns of a column block
-    copies: bool = True  # whether the block is new memory, and not a view of a chunk
+    #: How often its bytes are copied on the way from the chunks: 0 if it is a view of one.
+    copies: int = 1
 
     @cached_property
     def nbytes(self) -> int:

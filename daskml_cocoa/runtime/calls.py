@@ -52,6 +52,10 @@ class ShardCalls(ABC):
     @abstractmethod
     def _run(self, call: Call[T]) -> dict[Node, T]: ...
 
+    @abstractmethod
+    def ask_for(self, nbytes: float) -> None:
+        """Have room beside block 0 for an amount that only the data could tell, or MemoryError."""
+
     def prepare(self, function: Callable[[Shard, *Args], T], *args: *Args) -> list[T]:
         """Like `map`, for a function that fills `shard.cache`.
 

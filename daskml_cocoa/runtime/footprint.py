@@ -28,6 +28,8 @@ class Footprint:
     spillable: float = 0
     #: For each worker: buffers that can be smaller. `shard.buffer_bytes` is what it may have.
     buffers: float = 0
+    #: On the leader: what a call found that it needs, and got by `Leader.ask_for`.
+    asked: float = 0
     #: What the user can change about the model to need less, as in "fewer folds".
     remedy: str = ""
 

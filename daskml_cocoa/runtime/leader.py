@@ -10,7 +10,7 @@ from .calls import Call, ShardCalls, T, TeamCalls
 from .collectives.fold import Node
 from .collectives.reduction import reduce_to_first
 from .collectives.team import Team
-from .shard import Shard
+from .shard import NeedsRoom, Shard
 
 
 class Leader(ShardCalls):
@@ -36,6 +36,10 @@ class Leader(ShardCalls):
     @state.setter
     def state(self, state: Any) -> None:
         self._first.leader_state = state
+
+    def ask_for(self, nbytes: float) -> None:
+        if nbytes > self._first.spare_bytes:
+            raise NeedsRoom(nbytes)
 
     def run(self, call: Call[T]) -> tuple[T, int]:
         """The result of a `lead` call, and the round after it."""

@@ -15,6 +15,10 @@ class StateLost(RuntimeError):
     """Some shard is gone or out of step, so all must be rebuilt."""
 
 
+class NeedsRoom(StateLost):
+    """A leader needs more bytes than it has to spare, so the blocks must be placed again."""
+
+
 @dataclass
 class Shard:
     """What a function run by `Shards` receives.
@@ -44,6 +48,7 @@ class Shard:
     round: int = 0
     spill: SpillFile | None = None
     buffer_bytes: float = np.inf
+    spare_bytes: float = np.inf  # for `Leader.ask_for`
 
     def keep(self, name: Hashable, value: object) -> None:
         """Cache a matrix that may be as large as the block's, on disk if there is no room."""

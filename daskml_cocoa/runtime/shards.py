@@ -20,7 +20,7 @@ from .footprint import Footprint
 from .leader import Leader, TeamLeader
 from .recovery import snapshot
 from .recovery.journal import Journal
-from .shard import StateLost
+from .shard import NeedsRoom, StateLost
 from .threads import ThreadBackend
 
 if TYPE_CHECKING:
@@ -121,6 +121,9 @@ class Shards(TeamCalls):
             self._keep_log_short(now=True)
             self._dismiss()
 
+    def ask_for(self, nbytes: float) -> None:
+        self.require(Footprint(asked=nbytes))
+
     def send_once(self, *values: object) -> None:
         """Have the workers keep these arguments between calls. They must not change."""
         self._constants.add(*values)
@@ -186,6 +189,10 @@ class Shards(TeamCalls):
                 with self.blocks.session.connection.explaining():
                     backend = self._backend or self._assemble()
                     return action(backend)
+            except NeedsRoom as need:
+                asked = Footprint(asked=need.args[0])
+                self.blocks = self.blocks.holding(self.blocks.footprint | asked)
+                self._dismiss()
             except StateLost as loss:
                 # What a rebuild repeats has run before without harm, so it is hardly to blame.
                 suspicious += backend is not None

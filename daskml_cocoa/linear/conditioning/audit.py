@@ -13,7 +13,7 @@ import numpy as np
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.certificate import Round, StallDetector
-from daskml_cocoa.linear.numerics.hessians import blocks_for_products
+from daskml_cocoa.linear.numerics.hessians import blocks_for_products, products_footprint
 from daskml_cocoa.linear.scales import ColumnScales
 from daskml_cocoa.linear.solver import Run, Shape
 from daskml_cocoa.runtime import Shards
@@ -70,7 +70,8 @@ class Audit:
         if not (rounds and _can_refine(run)):
             blamed = self._suspects(run, coef) if rounds or converged else none
             return Verdict(coef, [], converged and not problem.has_gap and not len(blamed), blamed)
-        with self._row_shards() as shards:
+        joint = problem.n_outputs if problem.loss.coupled else 1
+        with self._row_shards(joint * coef.shape[1], kept=problem.n_outputs // joint) as shards:
             refinement = Refinement(run, shards, coef)
             found = list(islice(_until_stalled(refinement.rounds()), rounds))
         return Verdict(refinement.coef, found, refinement.settled, refinement.basis.involved())
@@ -111,7 +112,7 @@ class Audit:
             # A hinge's duals add up to at most twice the objective, however steep the loss is.
             errors = errors._replace(mass=np.minimum(errors.mass, 2 * primal))
         heavy = np.sort(errors.heavy(run)[: min(_HEAVIEST, run.shape.n_rows // 2)])
-        with self._row_shards() as shards:
+        with self._row_shards(len(heavy)) as shards:
             exact = shards.map_reduce(exact_loss, problem, coef)
             exact = exact + problem.penalty_value(coef[:, problem.penalised])
             hidden = errors.hidden(run, coef, heavy) + np.maximum(exact - primal, 0)
@@ -136,7 +137,7 @@ class Audit:
         worth = problem.total(moved * dual_mass(run, self._shards, self._data.total_weight))
         if (worth * np.sqrt(run.shape.n_rows) <= _BY_CHANCE * run.certificate.sizes()).all():
             return False
-        with self._row_shards() as shards:
+        with self._row_shards(len(free)) as shards:
             basis = RowColumns(problem, free).basis(shards, run.shape, problem.free_intercept)
         return not basis.real.all()
 
@@ -164,7 +165,7 @@ class Audit:
         share = 1.0 if run.shape.sparse else max((_SAMPLE_ROWS * p + 64) / n, _LEAST_SHARE)
         least = CLEAR if solver == "newton" else _ROUND
         columns = RowColumns(problem)
-        with self._row_shards() as shards:
+        with self._row_shards(p) as shards:
             moments = columns.moments(shards, share)
             own = moments if problem.bias else moments.about_origin()
             faint = 2 * faint_share(run.shape.precisions()) * sizes / np.sqrt(least)
@@ -186,7 +187,7 @@ class Audit:
         chosen = np.union1d(
             np.union1d(heaviest, flat), problem.unpenalised if problem.has_gap else flat
         )
-        with self._row_shards() as shards:
+        with self._row_shards(len(chosen)) as shards:
             basis = RowColumns(problem, chosen).basis(shards, run.shape, bool(problem.bias))
         errors, room = self._errors(run, coef), run.tol * run.certificate.sizes()
         if not problem.has_gap:
@@ -199,11 +200,15 @@ class Audit:
         return np.union1d(chosen[basis.involved()], np.flatnonzero(spreads > spreads.max() / 10))
 
     @contextmanager
-    def _row_shards(self) -> Iterator[Shards]:
+    def _row_shards(self, side: int, kept: int = 0) -> Iterator[Shards]:
+        """With room for the products of so many columns, and `kept` copies on the leader."""
+        blocks = blocks_for_products(self._data) if self._by_columns else self._shards.blocks
+        products = products_footprint(side, blocks, kept)
         if not self._by_columns:
+            self._shards.require(products)
             yield self._shards
             return
-        with Shards(blocks_for_products(self._data), threads=self._threads) as shards:
+        with Shards(blocks.holding(products), threads=self._threads) as shards:
             yield shards
 
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import BLOCK_BYTES, Dataset
 from daskml_cocoa.linear.solver import Shape
-from daskml_cocoa.runtime import Blocks, Shard
+from daskml_cocoa.runtime import Blocks, Footprint, Shard
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,14 @@ def blocks_for_products(data: Dataset, n_outputs: int = 1) -> Blocks:
 def products_bytes(side: int, blocks: Blocks) -> float:
     """The temporaries of one block's `outer_products`: a batch of rows, its products, and a sum."""
     return 8.0 * side * (min(max(2 * side, 1024), blocks.longest) + 2 * side)
+
+
+def products_footprint(side: int, blocks: Blocks, kept: int = 1) -> Footprint:
+    """For one sum of products over blocks of rows, of which the leader has `kept` copies."""
+    matrix, vectors = 8 * side**2, 6 * 8 * blocks.longest
+    return Footprint(
+        per_thread=products_bytes(side, blocks) + vectors, leader=kept * matrix, term=matrix
+    )
 
 
 def product_type(shape: Shape, share: float = 1.0) -> DTypeLike:

@@ -23,10 +23,12 @@ from daskml_cocoa.linear.solvers import gram
 from daskml_cocoa.linear.solvers.working_set.path import certified_points
 from daskml_cocoa.linear.solvers.working_set.solver import WorkingSet
 from daskml_cocoa.linear.trainer import Trainer
-from daskml_cocoa.runtime import Leader, Shard
+from daskml_cocoa.runtime import Footprint, Leader, Shard
 
 from .folds import ALL, Folds, Side, Stacked
 
+# The moments of all the folds, which the client keeps if it can, and those summed in one pass.
+_KEPT_BYTES, _PASS_BYTES = 1 << 30, 32 << 20
 _MOST_OUTPUTS = 16  # at once, since each has several vectors as long as y
 # A loss from moments is a difference of larger terms. Up to this ratio it keeps six digits.
 _MOST_CANCELLED = 1e10
@@ -91,7 +93,9 @@ class PathFitter:
     ) -> "PathFitter":
         kind = PathFitter
         if isinstance(trainer.solver, gram.Gram):
-            kind, together = _ByMoments, True
+            n_matrices = 2 * len(folds.splits) if folds else 0
+            together = n_matrices * _moments_bytes(trainer, problem) <= _KEPT_BYTES
+            kind = _ByMoments if together else _ByOwnMoments
         elif isinstance(trainer.solver, WorkingSet) and problem.loss.quadratic and not together:
             kind = PathFitter if len(problem.times(factors).unpenalised) else _InBatches
         return kind(trainer, problem, factors, folds or Folds([], False), averaged, together)
@@ -289,20 +293,26 @@ class _ByMoments(PathFitter):
         return Fit(np.concatenate(coefs), sum(gaps), max(rounds))
 
     def _measure(self, dtype: DTypeLike) -> _Measured:
-        def moments(sides: list[Side]) -> list[Moments]:
-            problems = [replace(self.problem, fold=side) for side in sides]
-            found = self.trainer.shards.lead(gram.moments_of, problems, dtype) if sides else []
-            for each in found:
-                _nonzero(each.weight)
-            return found
-
         train_sides = [ALL, *(fold.train for fold in self.splits)]
         test_sides = [fold.test for fold in self.splits]
-        tests = moments(test_sides)
-        trains = list(_pooled(tests)) if self._partition else moments(train_sides)
+        tests = self._moments(test_sides, dtype)
+        trains = list(_pooled(tests)) if self._partition else self._moments(train_sides, dtype)
         pairs = zip(train_sides, trains, strict=True)
         equations = {side: self._equations(side, train, dtype) for side, train in pairs}
         return _Measured(dtype, trains[0], dict(zip(test_sides, tests, strict=True)), equations)
+
+    def _moments(self, sides: list[Side], dtype: DTypeLike) -> list[Moments]:
+        """A pass skips the rows that a set lacks, so several cost little more than one."""
+        shards, nbytes = self.trainer.shards, _moments_bytes(self.trainer, self.problem)
+        count, found = max(_PASS_BYTES // nbytes, 1), []
+        held = min(count, len(sides)) * nbytes
+        shards.require(Footprint(term=held, leader=2 * held))
+        for first in range(0, len(sides), count):
+            problems = [replace(self.problem, fold=side) for side in sides[first : first + count]]
+            found += shards.lead(gram.moments_of, problems, dtype)
+        for each in found:
+            _nonzero(each.weight)
+        return found
 
     def _equations(self, side: Side, moments: Moments, dtype: DTypeLike) -> NormalEquations:
         trainer, problem = self.trainer, replace(self.problem, fold=side)
@@ -312,11 +322,44 @@ class _ByMoments(PathFitter):
         return NormalEquations(trainer.shards, trainer.shape, problem, moments, dtype)
 
 
+class _ByOwnMoments(_ByMoments):
+    """For moments too large to keep: a pass for each fold's, and its losses from the rows."""
+
+    _side: Side | None = None
+    losses, targets, correlations = PathFitter.losses, PathFitter.targets, PathFitter.correlations
+
+    def trace(
+        self, path: Sequence[Problem], sides: Sequence[Side], start: Array | None = None
+    ) -> Iterator[Fit]:
+        if sides[0] is not self._side:
+            (self._side,) = sides
+            vars(self).pop("_measured", None)
+        return super().trace(path, sides, start)
+
+    def _measure(self, dtype: DTypeLike) -> _Measured:
+        assert self._side is not None
+        (own,) = self._moments([self._side], dtype)
+        return _Measured(dtype, own, {}, {self._side: self._equations(self._side, own, dtype)})
+
+
+def _moments_bytes(trainer: Trainer, problem: Problem) -> int:
+    return 8 * (trainer.shape.n_features + problem.n_outputs) ** 2
+
+
 def _pooled(parts: list[Moments]) -> Iterator[Moments]:
     """Of all the parts, and then of all but each one."""
     yield reduce(Moments.merge, parts)
-    for k in range(len(parts)):
-        yield reduce(Moments.merge, parts[:k] + parts[k + 1 :])
+    yield from _all_but_each(parts, [])
+
+
+def _all_but_each(parts: list[Moments], others: list[Moments]) -> Iterator[Moments]:
+    """By halves, so that each part is merged log(n) times, and not n."""
+    if len(parts) == 1:
+        yield from others
+        return
+    left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    yield from _all_but_each(left, [reduce(Moments.merge, others + right)])
+    yield from _all_but_each(right, [reduce(Moments.merge, others + left)])
 
 
 def _stacked(problem: Problem, sides: Sequence[Side], factors: Array | None = None) -> Problem:

@@ -13,7 +13,7 @@ from scipy import linalg
 from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.linear.conditioning.basis import CLEAR, Basis, RowColumns
-from daskml_cocoa.linear.numerics.hessians import blocks_for_products
+from daskml_cocoa.linear.numerics.hessians import blocks_for_products, products_footprint
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.partition.columns import stack, targets_of
 from daskml_cocoa.linear.partition.rows import CentredProblem
@@ -21,7 +21,7 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.projection import unpenalised_columns
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.linear.solvers.gram import moments_of
-from daskml_cocoa.runtime import Leader, Shard, Shards
+from daskml_cocoa.runtime import Footprint, Leader, Shard, Shards
 
 _LARGEST_SIDE = 10_000
 _SLAB_ENTRIES = 1 << 21
@@ -48,7 +48,12 @@ def leave_one_out(
     else:
         method = by_rows
         blocks = data.with_targets(data.column_blocks(Shape.of(data).few_blocks(axis=1)))
-    with Shards(blocks, threads=threads) as shards:
+    side = min(data.n_rows, data.n_features + problem.n_outputs + 1)
+    errors = 8 * data.n_rows * problem.n_outputs * len(alphas)
+    # An eigendecomposition, whose vectors then go to every worker, and the slabs of errors.
+    held = products_footprint(side, blocks, kept=3) | Footprint(per_thread=5 * 8 * _SLAB_ENTRIES)
+    held += Footprint(per_worker=8 * side**2, leader=3 * errors * keep, remedy="folds, as in cv=5")
+    with Shards(blocks.holding(held), threads=threads) as shards:
         return shards.lead(method, problem, Shape.of(data), alphas, keep)
 
 

@@ -22,7 +22,8 @@ class SearchResults:
     scores: Array
     rounds: Array
     means: list[list[sp.csr_array]] | None = None  # of the folds' coefficients, by path and point
-    coefs: Array | None = None  # of each fold
+    # Of each fold, in the order of `scores.flat`. Wide data leaves most columns at zero.
+    coefs: list[sp.csr_array] | None = None
     done: int = 0  # steps
     latest: Array | None = None  # the coefficients that the path goes on from, by fold
 
@@ -48,7 +49,7 @@ class Search(Algorithm[SearchResults]):
         if keep == "means":
             self.state.means = [[sp.csr_array(shape)] * len(path) for path in paths]
         elif keep == "coefs":
-            self.state.coefs = np.zeros(grid + shape)
+            self.state.coefs = [sp.csr_array(shape)] * self.state.scores.size
 
     def batches(self, singly: bool) -> Iterator[list[Report]]:
         state, fitter = self.state, self._fitter
@@ -70,7 +71,8 @@ class Search(Algorithm[SearchResults]):
                     share = sp.csr_array(fit.coefs.sum(axis=0) / n_folds)
                     state.means[path][point] = state.means[path][point] + share
                 if state.coefs is not None:
-                    state.coefs[own] = fit.coefs
+                    at = (path * n_points + point) * n_folds + fold
+                    state.coefs[at : at + len(trains)] = map(sp.csr_array, fit.coefs)
             state.done += 1
             figures = {"path": path + 1, "fold": fold + len(trains), "point": point + 1}
             yield [Report(figures | {"score": state.scores[own].mean()})]

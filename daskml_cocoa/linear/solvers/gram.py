@@ -12,7 +12,7 @@ from daskml_cocoa.linear.conditioning.normal_equations import NormalEquations
 from daskml_cocoa.linear.numerics.hessians import (
     blocks_for_products,
     product_type,
-    products_bytes,
+    products_footprint,
     too_wide,
 )
 from daskml_cocoa.linear.numerics.moments import Moments
@@ -51,12 +51,11 @@ class Gram(Solver[GramState]):
 
     def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
         side = shape.n_features + problem.n_outputs + 1
-        return Footprint(
-            per_thread=products_bytes(side, blocks) + 6 * Units.of(problem, shape, blocks).block,
-            leader=8 * side**2,  # it factorises in the room of the temporaries
-            term=8 * side**2,
+        targets = Footprint(
+            per_thread=4 * Units.of(problem, shape, blocks).block,
             remedy='solver="quasi_newton", which needs no products of the features',
         )
+        return products_footprint(side, blocks) + targets
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> GramState:
         return GramState(coef, np.dtype(first_type(run.problem, run.shape, run.tol)).name)

@@ -24,6 +24,8 @@ from .memory import CEILING, DATA_SHARE, PAUSE_SHARE, PROCESS_BYTES, SMALL_BYTES
 _SNAPSHOT_COPIES = 5
 # Partial sums that would take more of a worker than this are worth moving the data to avoid.
 _SUMS_SHARE = 0.1
+# Freed memory that is kept for reuse, and the temporaries of reading a chunk.
+_ALLOCATOR_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Charge:
         terms = min(waiting + ahead, count) + (count > 1) + 2 * self.sent
         return {
             "the state of its blocks": own.spread * self.share,
-            "the model": own.per_worker + own.leader * (0 in self.indices),
+            "the model": own.per_worker + (own.leader + own.asked) * (0 in self.indices),
             "temporary arrays": own.per_thread * self.threads,
             "partial sums and messages": own.term * terms,
         }
@@ -66,10 +68,8 @@ class Charge:
         return sum(self.items.values())
 
     @cached_property
-    def copies(self) -> list[int]:
-        """Of each block: the bytes that it takes beside the chunks that it is built from."""
-        recipes = self.blocks.recipes
-        return [recipes[i].nbytes for i in self.indices if recipes[i].copies] or [0]
+    def copies(self) -> int:
+        return max(self.blocks.recipes[index].copies for index in self.indices)
 
     @property
     def in_use(self) -> float:
@@ -79,15 +79,16 @@ class Charge:
     @property
     def least(self) -> float:
         """The peak, if all that can be is on disk."""
-        building = self.threads * (max(self.sizes) + max(self.copies))
+        building = self.threads * max(self.sizes) * (1 + self.copies)
         return max(self.state + self.in_use, building)
 
     @property
     def most(self) -> float:
         """The peak, if nothing is."""
         own = self.blocks.footprint
-        data = sum(self.sizes) + sum(self.copies)
-        return data + self.state + own.spillable * self.share + own.buffers
+        recipes = (self.blocks.recipes[index] for index in self.indices)
+        data = sum(recipe.nbytes * (1 + recipe.copies) for recipe in recipes)
+        return data + self.state + own.spillable * self.share + own.buffers + _ALLOCATOR_BYTES
 
     @property
     def fits(self) -> bool:
@@ -99,16 +100,20 @@ class Charge:
 
     def room(self, buffers: float) -> Room:
         reserved = buffers + (self.state if self.most <= self.usable else self.least)
-        for_state = CEILING - reserved / self.limit
+        # What was asked for tends to grow, and each new placement costs a load.
+        asked = self.blocks.footprint.asked
+        ahead = min(asked, max(self.usable - reserved, 0))
+        spare = asked + max(ahead, self.usable - self.most, SMALL_BYTES / 2)
+        for_state = CEILING - (reserved + ahead) / self.limit
         for_data = for_state - self.blocks.footprint.spillable * self.share / self.limit
-        return Room(self.threads, min(for_data, DATA_SHARE), for_state, buffers)
+        return Room(self.threads, min(for_data, DATA_SHARE), for_state, buffers, spare)
 
     def waves(self) -> Iterator[tuple[int, ...]]:
         """Consecutive blocks whose chunks one task may take, or else one for each thread."""
         run: list[int] = []
-        nbytes = 0
+        nbytes, most = 0, WAVE_SHARE * self.limit / max(self.copies, 1)
         for index, size in zip(self.indices, self.sizes, strict=True):
-            if len(run) >= self.threads and nbytes + size > WAVE_SHARE * self.limit:
+            if len(run) >= self.threads and nbytes + size > most:
                 yield tuple(run)
                 run, nbytes = [], 0
             run.append(index)
@@ -158,15 +163,17 @@ class Account:
 def is_small(blocks: Blocks) -> bool:
     """Whether any worker has room for the whole fit, so that nobody need be asked."""
     whole = Charge(blocks, range(len(blocks)), math.inf, len(blocks), len(blocks))
-    return whole.most < SMALL_BYTES
+    return whole.most - _ALLOCATOR_BYTES < SMALL_BYTES
 
 
 def sums_pile_up(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) -> bool:
-    """Whether so few neighbours share a worker that their results would crowd it."""
+    """Whether blocks are so scattered that their results crowd a worker or outweigh the data."""
     members = _members(homes)
     partials = sum(count_partials(indices, len(homes)) for indices in members.values())
     limit = min(workers[address].limit for address in members)
-    return partials > len(members) and partials * blocks.footprint.term > _SUMS_SHARE * limit
+    data = max(sum(recipe.nbytes for recipe in blocks.recipes), SMALL_BYTES)
+    sums = partials * blocks.footprint.term
+    return partials > len(members) and sums > min(_SUMS_SHARE * limit, data)
 
 
 def check_result(nbytes: int, n_rows: int) -> None:
@@ -227,7 +234,9 @@ def _refusal(address: str, charge: Charge) -> str:
     if replace(charge, indices=charge.indices[:1], sent=1).fits:
         remedies.append("more workers")
     if PROCESS_BYTES + charge.state - items.get("temporary arrays", 0) < CEILING * charge.limit:
-        remedies.append("smaller blocks (smaller chunks, or a larger n_blocks)")
+        remedies.append(
+            "smaller blocks (a larger n_blocks, or more chunks along the axis that is split)"
+        )
     remedies += filter(None, [charge.blocks.footprint.remedy])
     return (
         f"Worker {address} must hold {format_bytes(int(charge.least))} at once ({listed}), beside "

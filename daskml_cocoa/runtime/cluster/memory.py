@@ -36,6 +36,7 @@ class Room(NamedTuple):
     for_data: float  # past this share, blocks go to disk
     for_state: float  # and past this one, so does the state that can
     buffers: float  # in bytes
+    spare: float  # bytes that a leader may ask for, without a new placement
 
 
 def has_room(worker: Worker, share: float) -> bool:

@@ -51,7 +51,7 @@ class WorkerRun:
     """One placement's shards on one worker."""
 
     def __init__(self, worker: Worker, session_id: str, room: Room) -> None:
-        self.session_id, self.threads, self._buffer_bytes = session_id, room.threads, room.buffers
+        self.session_id, self.threads = session_id, room.threads
         self.pool = serial_pool(room.threads)
         tests = (partial(has_room, worker, share) for share in (room.for_data, room.for_state))
         self._spill = SpillFile(worker.local_directory, room.threads, *tests)
@@ -78,7 +78,10 @@ class WorkerRun:
         for index in spec.indices:
             if self._steps.get(index, 0) != spec.step:
                 raise StateLost(f"block {index} is out of step")
-        new = partial(Shard, seed=spec.seed, spill=self._spill, buffer_bytes=self._buffer_bytes)
+        buffers, spare = spec.room.buffers, spec.room.spare
+        new = partial(
+            Shard, seed=spec.seed, spill=self._spill, buffer_bytes=buffers, spare_bytes=spare
+        )
         return [self._shards.setdefault(index, new(index)) for index in spec.indices]
 
     def claim(self, spec: TaskSpec) -> list[Shard]:

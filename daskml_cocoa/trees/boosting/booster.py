@@ -18,7 +18,7 @@ from . import loading
 from .rounds import BoostingState, boost_rounds
 from .start import starting_point
 from .tree import as_forest
-from .validation import History, Monitor, Validation
+from .validation import History, Monitor, Validation, scored_blocks
 
 
 class Boosted(NamedTuple):
@@ -111,7 +111,9 @@ def _monitor(stack: ExitStack, data: Dataset, settings: Settings, plan: Plan) ->
     sources = [*plan.eval_sets, *([data] if settings.validation_fraction else [])]
     sets = []
     for source in sources:
-        shards = stack.enter_context(Shards(loading.row_blocks(source), threads=plan.threads))
+        share = settings.validation_fraction if source is data else 1
+        blocks = scored_blocks(source, settings.loss.n_outputs, share)
+        shards = stack.enter_context(Shards(blocks, threads=plan.threads))
         sets.append(Validation(shards, source.n_rows, of_training_data=source is data))
     first_round = plan.start.n_rounds if plan.start else 0
     return Monitor(sets, plan.metrics, settings, plan.patience, first_round)

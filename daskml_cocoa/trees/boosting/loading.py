@@ -155,7 +155,7 @@ def _store(shard: Shard, settings: Settings) -> Store:
     return list
 
 
-def _holder(shard: Shard, settings: Settings) -> Hold:
+def holder(shard: Shard, settings: Settings) -> Hold:
     """Rows' state goes to disk only when it must, since every tree writes it."""
     if _is_full(shard):
         folders = _folders(shard, settings)
@@ -184,7 +184,7 @@ def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
     y, weight = targets_of(block), training_weight(shard, settings)
     shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
     shard.cache["rows"] = rows = TrainingRows(
-        y, weight, block.start, settings, _holder(shard, settings)
+        y, weight, block.start, settings, holder(shard, settings)
     )
     return rows.weight_bounds
 

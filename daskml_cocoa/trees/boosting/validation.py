@@ -7,14 +7,14 @@ import numpy as np
 
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.metrics.metric import Metric, Scored
-from daskml_cocoa.runtime import Shard, Shards
+from daskml_cocoa.runtime import Blocks, Footprint, Shard, Shards
 from daskml_cocoa.trees.losses import Objective
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.holdout import held_out
 from daskml_cocoa.trees.storage.rows import TreeMargins, with_class_weight
 
-from .loading import BASE_MARGIN, margin_of_rows, row_blocks, targets_of
+from .loading import BASE_MARGIN, holder, margin_of_rows, row_blocks, targets_of
 
 History = dict[str, dict[str, list[float]]]  # XGBoost's evals_result_: set, metric, round
 _GATHERED_VALUES = 1 << 21  # the most predictions that a call of several rounds brings back
@@ -118,6 +118,14 @@ class Monitor:
             self._best, self.best_round = loss, self.n_rounds
 
 
+def scored_blocks(data: Dataset, n_outputs: int, kept: float) -> Blocks:
+    """Row blocks for metrics, with the margins of this share of the rows kept between rounds."""
+    blocks = row_blocks(data, n_outputs)
+    temporaries = 8 * (5 * n_outputs + 6) * blocks.longest
+    margins = 8 * n_outputs * data.n_rows * kept
+    return blocks.holding(Footprint(spillable=margins, per_thread=temporaries))
+
+
 def score_rounds(
     shard: Shard, trees: Forest, metrics: Sequence[Metric], settings: Settings, only_held_out: bool
 ) -> tuple[tuple[object, ...], ...]:
@@ -131,7 +139,7 @@ def score_rounds(
         start = None if start is None else start[rows]
         by_class = with_class_weight(y, weight, settings)
     if not shard.state:
-        shard.state = TreeMargins(trees.margin(X, range(0), start))
+        shard.state = TreeMargins(holder(shard, settings)(trees.margin(X, range(0), start)))
     margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)
@@ -147,7 +155,7 @@ def final_score(
     data: Dataset, forest: Forest, link: Objective, metric: Metric, threads: int | None
 ) -> float:
     """A metric of the margins after all the rounds."""
-    with Shards(row_blocks(data), threads=threads) as shards:
+    with Shards(scored_blocks(data, forest.n_outputs, kept=0), threads=threads) as shards:
         (summary,) = shards.map_reduce(_summarise, forest, link, metric)
     return metric.finish(summary)
 

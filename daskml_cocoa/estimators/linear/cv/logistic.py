@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
@@ -56,6 +57,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     classes_, Cs_, l1_ratios_ : ndarray
     C_, l1_ratio_, scores_, coefs_paths_
         Shaped as in scikit-learn, and so is `n_iter_`, which counts the rounds on the folds.
+        `coefs_paths_` is kept sparse, and made dense each time that you read it.
     %(attributes)s
 
     Examples
@@ -84,7 +86,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     C_: float | Array
     l1_ratio_: float | Array
     scores_: Array | dict[object, Array]
-    coefs_paths_: Array | dict[object, Array]
+    _coefs_paths: sp.csr_array  # a row for each of the scores and each class
 
     def __init__(
         self,
@@ -132,11 +134,12 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             found = self._search(search, data, folds, reporter)
             assert found.coefs is not None
             # By fold, C as given, and ratio: among equal scores, scikit-learn takes the first.
-            scores, coefs, rounds = (
+            places = np.arange(found.scores.size).reshape(found.scores.shape)
+            scores, places, rounds = (
                 np.swapaxes(each[:, np.argsort(order)], 0, 2)
-                for each in (found.scores, found.coefs, found.rounds)
+                for each in (found.scores, places, found.rounds)
             )
-            start = self._choose(scores, coefs)
+            start = np.mean([found.coefs[at].toarray() for at in self._choose(scores, places)], 0)
             problem = self._problem(data).times(factors)
             if self.refit:
                 warm = self._warm_coefficients(data, problem)
@@ -144,8 +147,23 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             else:
                 self._keep_average(data, problem, start)
                 self.solver_, self.n_blocks_ = trainer.solver.name, len(trainer.shards)
-            coefs[..., -1] *= problem.bias
-            self._shape_results(scores, coefs if problem.bias else coefs[..., :-1], rounds)
+            self._shape_results(scores, places, rounds, found.coefs, problem.bias)
+
+    @property
+    def coefs_paths_(self) -> Array | dict[object, Array]:
+        """Every fold's coefficients at every setting, with any intercept last."""
+        if "coefs_paths_" in vars(self):  # as release 0.3.0 stored it
+            return vars(self)["coefs_paths_"]
+        scores = self.scores_
+        grid = np.shape(next(iter(scores.values())) if isinstance(scores, dict) else scores)
+        coefs = self._coefs_paths.toarray().reshape(*grid, -1, self._coefs_paths.shape[1])
+        if isinstance(scores, dict):
+            return dict(zip(scores, np.moveaxis(coefs, -2, 0), strict=True))
+        return coefs
+
+    @coefs_paths_.setter
+    def coefs_paths_(self, paths: Array | dict[object, Array]) -> None:
+        vars(self)["coefs_paths_"] = paths
 
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
@@ -175,13 +193,13 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             raise ValueError(f"l1_ratios must be numbers in [0, 1]. Got {self.l1_ratios!r}.")
         return Cs, ratios
 
-    def _choose(self, scores: Array, coefs: Array) -> Array:
-        """Set `C_` and `l1_ratio_`, and return the mean of the folds' chosen coefficients."""
+    def _choose(self, scores: Array, places: Array) -> Array:
+        """Set `C_` and `l1_ratio_`, and return the place of each fold's chosen coefficients."""
         chosen = [best_of(scores.sum(axis=0) if self.refit else own) for own in scores]
         C, ratio = np.transpose(chosen)
         mean = np.median if self.refit else np.mean  # of equal values, without rounding
         self.C_, self.l1_ratio_ = float(mean(self.Cs_[C])), float(mean(self.l1_ratios_[ratio]))
-        return coefs[np.arange(len(coefs)), C, ratio].mean(axis=0)
+        return places[np.arange(len(places)), C, ratio]
 
     def _keep_average(self, data: Dataset, problem: Problem, coef: Array) -> None:
         self.coef_, self.intercept_ = self._shaped(coef[:, :-1], problem.bias * coef[:, -1], data)
@@ -190,21 +208,34 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         for stale in ("history_", "_column_scales", "_column_means"):
             self.__dict__.pop(stale, None)
 
-    def _shape_results(self, scores: Array, coefs: Array, rounds: Array) -> None:
-        """From arrays by fold, C and ratio."""
-        if coefs.shape[-2] > 1 and self.fit_intercept:
-            coefs[..., -1] -= coefs[..., -1].mean(axis=-1, keepdims=True)
+    def _shape_results(
+        self, scores: Array, places: Array, rounds: Array, coefs: list[sp.csr_array], bias: float
+    ) -> None:
+        """From arrays by fold, C and ratio. `places` are those of the coefficients in `coefs`."""
         if not self.use_legacy_attributes:
-            shaped = (np.swapaxes(each, 1, 2) for each in (scores, coefs, rounds))
-            self.scores_, self.coefs_paths_, self.n_iter_ = shaped
+            scores, places, rounds = (np.swapaxes(each, 1, 2) for each in (scores, places, rounds))
+        vars(self).pop("coefs_paths_", None)
+        self._coefs_paths = _stacked([coefs[at] for at in places.flat], bias)
+        if not self.use_legacy_attributes:
+            self.scores_, self.n_iter_ = scores, rounds
             return
         if self.l1_ratios is None:
-            scores, coefs, rounds = scores[:, :, 0], coefs[:, :, 0], rounds[:, :, 0]
+            scores, rounds = scores[:, :, 0], rounds[:, :, 0]
         labels = self.classes_[list(self._outputs())]
         self.scores_ = {label: scores.copy() for label in labels}
-        self.coefs_paths_ = dict(zip(labels, np.moveaxis(coefs, -2, 0), strict=True))
         self.n_iter_ = rounds[None]
         self.C_, self.l1_ratio_ = np.repeat([[self.C_], [self.l1_ratio_]], len(labels), axis=1)
 
     def _setting(self) -> tuple[float, float]:
         return np.ravel(self.C_)[0], np.ravel(self.l1_ratio_)[0]
+
+
+def _stacked(coefs: list[sp.csr_array], bias: float) -> sp.csr_array:
+    """One below the other, with any intercepts in the user's units, and centred if of classes."""
+    whole = sp.vstack(coefs, "csr")
+    if not bias:
+        return whole[:, :-1]
+    intercepts = bias * whole[:, [-1]].toarray().reshape(len(coefs), -1)
+    if intercepts.shape[1] > 1:
+        intercepts -= intercepts.mean(axis=1, keepdims=True)
+    return sp.hstack([whole[:, :-1], sp.csr_array(intercepts.reshape(-1, 1))], "csr")

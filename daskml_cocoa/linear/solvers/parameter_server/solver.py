@@ -20,7 +20,7 @@ from daskml_cocoa.paramserver import KKTFilter, Table, TableLost
 from daskml_cocoa.paramserver.filters import Filter
 from daskml_cocoa.paramserver.store import look_up
 from daskml_cocoa.paramserver.worker import TableSession
-from daskml_cocoa.runtime import Blocks, ShardCalls, Shards, record
+from daskml_cocoa.runtime import Blocks, Footprint, ShardCalls, Shards, record
 
 from .gap import kkt_threshold
 from .steps import StepsOutcome, StepsTask, loss_at, split_columns, take_steps, target_sums
@@ -136,6 +136,12 @@ class ParameterServer(Solver[ParameterServerState]):
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         return data.row_blocks(None if self.n_blocks == "auto" else int(self.n_blocks))
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        """Each block keeps a copy of its columns, cut by their keys."""
+        sizes = [recipe.nbytes for recipe in blocks.recipes]
+        copy = Footprint(spillable=sum(sizes), per_thread=max(sizes))
+        return super().footprint(problem, shape, blocks) + copy
 
     def start(self, run: Run, shards: ShardCalls, coef: Array) -> ParameterServerState:
         problem, space = run.problem, self._key_space(run)

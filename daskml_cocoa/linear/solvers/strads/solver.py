@@ -13,7 +13,7 @@ from daskml_cocoa.linear.certificate import Round
 from daskml_cocoa.linear.partition.columns import Margins, duals_at
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import AUTO_OR_COUNT, Run, Shape, SparseSolver
-from daskml_cocoa.runtime import Blocks, TeamCalls
+from daskml_cocoa.runtime import Blocks, Footprint, TeamCalls
 
 from .steps import Schedule, StradsState, load_columns, receive_start, take_steps
 from .tuning import TUNING
@@ -57,6 +57,12 @@ class Shotgun(SparseSolver[StradsState]):
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
         auto = self.n_blocks == "auto"
         return data.column_blocks(Shape.of(data).few_blocks(1) if auto else int(self.n_blocks))
+
+    def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
+        """Each block keeps a copy of its columns, one after another."""
+        sizes = [recipe.nbytes for recipe in blocks.recipes]
+        copy = Footprint(spillable=sum(sizes), per_thread=max(sizes))
+        return super().footprint(problem, shape, blocks) + copy
 
     def start(self, run: Run, shards: TeamCalls, coef: Array) -> StradsState:
         margins = Margins.start(run, shards, coef)

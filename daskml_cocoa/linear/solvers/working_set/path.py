@@ -27,7 +27,7 @@ from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shards, Team, TeamLeader
 
 from .restricted import Aim, solve_restricted
-from .solver import Scan, gather_candidates, scan_columns
+from .solver import Scan, ask_for_candidates, gather_candidates, scan_columns
 
 _BATCH = 10  # points; further along a path, too many other columns have entered
 _MOST_PASSES = 6  # that a point may fail when it is next in line
@@ -87,6 +87,7 @@ def check_and_solve(
     following, better = ahead.penalties[done : done + batch], None
     if following and entries <= SIZES.working_set:
         starts = guesses[min(done, problem.n_outputs - 1) :]
+        ask_for_candidates(leader, shape, entries)
         better = leader.together(
             solve_points, replace(ahead, penalties=following), starts, Aim(0.0, tol, shape.nnz)
         )

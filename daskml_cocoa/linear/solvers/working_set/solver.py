@@ -123,6 +123,7 @@ class WorkingSet(SparseSolver[WorkingSetState]):
 def _step(run: Run, shards: TeamCalls, state: WorkingSetState) -> Array | None:
     """Returns `Point.duals`."""
     coef, aim = state.coef, Aim(state.wanted_gap, run.tol, run.shape.nnz)
+    ask_for_candidates(shards, run.shape, state.entries or 0)
     solved = shards.together(
         solve_working_set, run.problem, UsedColumns.of(coef), state.margins.offsets, aim
     )
@@ -159,6 +160,11 @@ def scan_columns(
     taken = columns.take(chosen)
     shard.state = Candidates(chosen + columns.span.start, taken if shape.sparse else taken.copy())
     return Scan(columns.problem.feasibility(correlations), taken.size)
+
+
+def ask_for_candidates(shards: ShardCalls, shape: Shape, entries: int) -> None:
+    """They are set aside, sent, joined, and then the active ones are taken from them."""
+    shards.ask_for(4 * entries * (shape.dtype.itemsize + 4 * shape.sparse))
 
 
 def gather_candidates(team: Team, problem: Problem) -> tuple[Rows, Array, Matrix] | None:
