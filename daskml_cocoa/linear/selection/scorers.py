@@ -1,22 +1,28 @@
 """How a search judges the coefficients of some folds on their test rows. Higher is better."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
 
 import numpy as np
 
 from daskml_cocoa._typing import Array
 from daskml_cocoa.linear.partition.columns import UsedColumns, targets_of, whole_margins
 from daskml_cocoa.linear.partition.rows import CentredProblem
-from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.problem import Problem, Targets
+from daskml_cocoa.metrics.explained import share_explained
+from daskml_cocoa.metrics.metric import Metric, Scored, from_margin
 from daskml_cocoa.runtime import Leader, Shard
+from daskml_cocoa.runtime.collectives.fold import add
 
 from .fitters import PathFitter
 from .folds import Side
 
 #: A score for each set of rows, from coefficients by set, output and column.
 Scorer = Callable[[Sequence[Side], Array], Array]
-#: From the numbers of some rows, and their margins with a column for each output.
-Metric = Callable[[Array, Array], float]
+#: A user's own, from the numbers of some rows, and their margins with a column for each output.
+Judge = Callable[[Array, Array], float]
 
 
 def by_loss(fitter: PathFitter) -> Scorer:
@@ -38,13 +44,66 @@ def by_r2(fitter: PathFitter) -> Scorer:
 
     def score(tests: Sequence[Side], coefs: Array) -> Array:
         own, null = fitter.losses(tests, coefs), np.array([null_losses[test] for test in tests])
-        # As in scikit-learn, a constant target scores 1 if it is matched exactly, and otherwise 0.
-        return np.mean(1 - np.divide(own, null, out=np.sign(own), where=null > 0), axis=1)
+        return share_explained(own, null).mean(axis=1)
 
     return score
 
 
-def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
+def by_metric(fitter: PathFitter, metric: Metric, classifies: bool) -> Scorer:
+    """The workers summarise their own test rows."""
+    problem, shards = fitter.problem, fitter.trainer.shards
+
+    def score(tests: Sequence[Side], coefs: Array) -> Array:
+        model, judging = UsedColumns.of(np.concatenate(coefs)), _Judging(metric, classifies, tests)
+        return shards.lead(held_out_scores, problem, model, judging, peek=True)
+
+    return score
+
+
+@dataclass(frozen=True)
+class _Judging:
+    metric: Metric
+    classifies: bool
+    tests: Sequence[Side]
+
+    def summaries(self, margins: Array, targets: Targets, start: int) -> list[list[object]]:
+        """For each set of test rows, the summary of those that are here, if any are."""
+        y, weight, offset = targets
+        found: list[list[object]] = []
+        for own, test in zip(np.split(margins, len(self.tests)), self.tests, strict=True):
+            counts = test(start, start + len(y)) * (1.0 if weight is None else weight)
+            rows = np.flatnonzero(counts)
+            margin = own[:, rows] + (0.0 if offset is None else offset[rows].T)
+            found.append([self._summary(y[rows], counts[rows], margin)] if len(rows) else [])
+        return found
+
+    def _summary(self, y: Array, weight: Array, margin: Array) -> object:
+        reads = self.metric.reads if self.classifies else "margin"
+        response = from_margin(reads, margin, rivals=len(margin) > 1)
+        return self.metric.summarise(Scored(y, weight, margin, response, response[0]))
+
+
+def held_out_scores(
+    leader: Leader, problem: Problem, model: UsedColumns, judging: _Judging
+) -> Array:
+    if (targets := targets_of(leader)) is not None:
+        parts = [judging.summaries(whole_margins(leader, problem, model), targets, 0)]
+    else:
+        parts = leader.peek(held_out_summaries, problem, model, judging)
+    by_test = (list(chain.from_iterable(own)) for own in zip(*parts, strict=True))
+    return np.array([judging.metric.finish(reduce(add, own)) if own else np.nan for own in by_test])
+
+
+def held_out_summaries(
+    shard: Shard, problem: Problem, model: UsedColumns, judging: _Judging
+) -> list[list[object]]:
+    block = shard.block
+    margins = CentredProblem(problem).margins(block, model.dense())
+    targets = Targets(block.y, block.weight, block.extra.get("offset"))
+    return judging.summaries(margins, targets, block.start)
+
+
+def by_judge(fitter: PathFitter, judge: Judge) -> Scorer:
     """The margins of the test rows come to the client."""
     problem, trainer = fitter.problem, fitter.trainer
 
@@ -54,7 +113,7 @@ def by_metric(fitter: PathFitter, metric: Metric) -> Scorer:
             held_out_margins, problem, UsedColumns.of(coef), tests, peek=True
         )
         rows = (np.repeat(np.arange(n_rows), test(0, n_rows)) for test in tests)
-        return np.array([metric(*pair) for pair in zip(rows, margins, strict=True)])
+        return np.array([judge(*pair) for pair in zip(rows, margins, strict=True)])
 
     return score
 

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from sklearn.metrics import log_loss, mean_poisson_deviance
+from sklearn.metrics import get_scorer, log_loss, mean_poisson_deviance
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 
 from daskml_cocoa import LinearRegression, LogisticRegressionCV, PoissonRegressor, Ridge, RidgeCV
@@ -140,6 +140,41 @@ def test_logistic_on_folds_is_scikit_learns(kind, parameters, solver):
     assert_same(ours, expected, "Cs_ C_ scores_ coefs_paths_ coef_ intercept_", 2e-4)
     assert ours.n_iter_.shape == expected.n_iter_.shape
     assert ours.score(X, y) == pytest.approx(expected.score(X, y), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "parameters"),
+    [
+        ("binary", "f1", {"solver": "newton", "class_weight": {0: 3}}),
+        ("binary", "average_precision", {"l1_ratios": [1.0], "solver": "working_set"}),
+        ("classes", "roc_auc_ovo", {}),
+        ("targets", "explained_variance", {}),
+        ("real", "d2_absolute_error_score", {"solver": CoCoA("primal", 2)}),
+    ],
+)
+def test_the_workers_score_folds_as_a_callable_would(kind, name, parameters, backend, monkeypatch):
+    X, y, _ = make_data(kind)
+    X, folds = da.from_array(X, (40, -1)), ShuffleSplit(2, test_size=0.4, random_state=0)
+
+    def scores(scoring):
+        if kind in ("real", "targets"):
+            return RidgeCV([3.0], cv=folds, scoring=scoring, **parameters).fit(X, y).best_score_
+        model = LogisticRegressionCV(Cs=[0.3], cv=folds, scoring=scoring, **parameters).fit(X, y)
+        return [*model.scores_[1].flat, model.score(X, y)]
+
+    with several_blocks():
+        expected = scores(get_scorer(name))
+        monkeypatch.delattr("daskml_cocoa.estimators.linear.cv.scoring.by_judge")
+        assert_allclose(scores(name), expected, rtol=1e-9)
+
+
+def test_a_search_takes_the_names_that_evaluate_does():
+    X, y, _ = make_data("real")
+    model = RidgeCV([3.0], scoring="neg_mean_pinball_loss@0.5", cv=3).fit(X, y)
+    whole = theirs("RidgeCV", {"alphas": [3], "cv": 3, "scoring": "neg_mean_absolute_error"}, X, y)
+    assert model.best_score_ == pytest.approx(whole.best_score_ / 2)
+    with pytest.raises(ValueError, match=r"'r22' is unknown\. Did you mean 'r2'"):
+        RidgeCV(scoring="r22").fit(X, y)
 
 
 def test_the_folds_of_two_classes_share_one_solve(backend, monkeypatch):

@@ -1,36 +1,26 @@
 """What the cross-validated estimators share."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
-from typing import Self, TypeAlias
+from typing import Self
 
 import dask
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
-from sklearn.utils.multiclass import type_of_target
 
-from daskml_cocoa._sklearn import StrOptions, own_request
+from daskml_cocoa._sklearn import own_request
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.containers import as_pandas
 from daskml_cocoa.data.indexing.indexable import indexable
-from daskml_cocoa.estimators.linear.classifier import likeliest
-from daskml_cocoa.estimators.linear.logistic import log_probabilities
 from daskml_cocoa.estimators.linear.offset import WithOffset
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import folds_at_once
 from daskml_cocoa.linear.selection.folds import CV, Folds
-from daskml_cocoa.linear.selection.scorers import Metric
 from daskml_cocoa.linear.selection.search import Search, SearchResults
 from daskml_cocoa.runtime import Observer, drive
-
-SCORING = [StrOptions(set(get_scorer_names())), callable, None]
-Scoring: TypeAlias = str | Callable[..., float] | None
 
 
 class CrossValidated(WithOffset):
@@ -103,41 +93,3 @@ def widest_problem(problems: list[Problem], folds: Folds) -> Problem:
 def best_of(scores: Array) -> tuple[np.intp, ...]:
     """The index of the first highest score. NaN never wins."""
     return np.unravel_index(np.where(np.isnan(scores), -np.inf, scores).argmax(), scores.shape)
-
-
-def metric_of(scoring: Scoring, data: Dataset, targets: slice = slice(None)) -> Metric:
-    """A scorer gets a model whose features are the margins, since X stays on the workers."""
-    scorer: Callable[..., float] = get_scorer(scoring)
-    y, weight = data.targets()
-    if y.ndim == 2:
-        y = _Regressed().predict(y[:, targets])
-    classes = data.classes
-    if classes is not None and type_of_target(classes[:2]) == "unknown":  # such as intervals
-        classes = np.arange(len(classes))
-    model = _Regressed() if classes is None else Classified(classes)
-
-    def score(rows: Array, margins: Array) -> float:
-        labels = y[rows] if classes is None else classes[y[rows]]
-        weights = {} if weight is None else {"sample_weight": weight[rows]}
-        return float(scorer(model, margins, labels, **weights))
-
-    return score
-
-
-class _Regressed(RegressorMixin, BaseEstimator):
-    def predict(self, margins: Array) -> Array:
-        return margins[:, 0] if margins.shape[1] == 1 else margins
-
-
-class Classified(ClassifierMixin, BaseEstimator):
-    def __init__(self, classes_: Array) -> None:
-        self.classes_ = classes_
-
-    def decision_function(self, margins: Array) -> Array:
-        return margins[:, 0] if margins.shape[1:] == (1,) else margins
-
-    def predict(self, margins: Array) -> Array:
-        return likeliest(self.decision_function, self.classes_, margins)
-
-    def predict_proba(self, margins: Array) -> Array:
-        return np.exp(log_probabilities(self.decision_function, margins))

@@ -13,6 +13,7 @@ from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Seed
+from daskml_cocoa.estimators.evaluation.scoring import Scorer
 from daskml_cocoa.estimators.linear.classifier import ClassWeight
 from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, LogisticModel
 from daskml_cocoa.estimators.linear.penalty_factor import Factors
@@ -21,11 +22,12 @@ from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import CV, make_folds
 from daskml_cocoa.linear.selection.grids import check_length, check_size, read_grid
-from daskml_cocoa.linear.selection.scorers import by_loss, by_metric
+from daskml_cocoa.linear.selection.scorers import by_loss
 from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Solver
 
-from .base import SCORING, Classified, CrossValidated, Scoring, best_of, metric_of, widest_problem
+from .base import CrossValidated, best_of, widest_problem
+from .scoring import SCORING, Classified, Scoring, own_metric, scorer_of
 
 
 class LogisticRegressionCV(CrossValidated, LogisticModel):
@@ -125,11 +127,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         paths = [[self._problem_at(data, C, ratio) for C in Cs[order]] for ratio in ratios]
         with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
             fitter = PathFitter.of(trainer, kinds[0], factors, folds, averaged=False, together=True)
-            scorer = (
-                by_metric(fitter, metric_of(self.scoring, data))
-                if self.scoring
-                else by_loss(fitter)
-            )
+            scorer = scorer_of(self.scoring, data, fitter) if self.scoring else by_loss(fitter)
             search = Search(fitter, scorer, paths, keep="coefs")
             found = self._search(search, data, folds, reporter)
             assert found.coefs is not None
@@ -171,6 +169,9 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         """The score that `scoring` names, or else the accuracy."""
         if self.scoring in (None, "accuracy"):
             return super().score(X, y, sample_weight, offset)
+        self._check_fitted()
+        if metric := own_metric(self.scoring, self.classes_):
+            return Scorer(metric.name)(self, X, y, sample_weight, offset)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         if offset is not None:  # which no scorer passes on
             model, margins = Classified(self.classes_), self.decision_function(X, offset)

@@ -22,12 +22,13 @@ from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import CV, Folds, make_folds
 from daskml_cocoa.linear.selection.grids import check_size, read_grid
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
-from daskml_cocoa.linear.selection.scorers import by_metric, by_r2
+from daskml_cocoa.linear.selection.scorers import by_r2
 from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Solver
 from daskml_cocoa.linear.trainer import Trainer
 
-from .base import SCORING, CrossValidated, Scoring, best_of, metric_of
+from .base import CrossValidated, best_of
+from .scoring import SCORING, Scoring, judge_of, scorer_of
 
 
 class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
@@ -144,7 +145,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         fitter = PathFitter.of(trainer, path[0], factors, folds, averaged=False, together=True)
         # The fitter knows only the variance of y minus the offset.
         scoring = self.scoring or ("r2" if "offset" in data.extra_shapes else None)
-        scorer = by_metric(fitter, metric_of(scoring, data)) if scoring else by_r2(fitter)
+        scorer = scorer_of(scoring, data, fitter) if scoring else by_r2(fitter)
         found = self._search(Search(fitter, scorer, [path]), data, folds, reporter)
         self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
 
@@ -163,7 +164,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
             results = y.reshape(len(y), -1, 1) - errors
             rows, by_alpha = np.arange(len(y)), np.moveaxis(results, 2, 0)
             parts = [slice(k, k + 1) for k in range(len(penalties))] if apart else [slice(None)]
-            scorers = [metric_of(self.scoring, data, part) for part in parts]
+            scorers = [judge_of(self.scoring, data, part) for part in parts]
             pairs = zip(scorers, parts, strict=True)
             scores = np.array([[f(rows, each[:, part]) for each in by_alpha] for f, part in pairs])
         if self.store_cv_results:
