@@ -54,10 +54,9 @@ docs: .venv/.docs  ## the site, from build/site/index.html; a warning or a dead 
 BENCHMARKS ?= summary:setup linear.speed trees.speed trees.in_memory tables.pipeline \
 	tables.reading tables.encoding tables.one_row runtime.startup published.peers \
 	summary:headline linear.sweep published.experiments runtime.critical_path linear.scaling \
-	linear.costs linear.glm trees.objectives runtime.scale runtime.memory \
-	runtime.traffic runtime.links \
+	linear.costs linear.glm trees.objectives runtime.scale runtime.memory runtime.traffic runtime.links \
 	linear.out_of_core trees.out_of_core trees.histogram_loop tables.evaluation io.svmlight \
-	graph.speed graph.spreading linear.strads linear.paramserver runtime.cost_model \
+	graph.speed graph.spreading linear.strads linear.paramserver \
 	trees.small_tables linear.everyday linear.sweep:--large
 bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md
 	@failed=; for each in $(BENCHMARKS); do \

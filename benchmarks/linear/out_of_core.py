@@ -22,7 +22,7 @@ from benchmarks.trees.out_of_core import generate
 from daskml_cocoa import ElasticNet, LinearSVC, LogisticRegression
 from daskml_cocoa.solvers import CoCoA
 
-LIMIT, FEATURES, ROUNDS = 640_000_000, 500, 5
+LIMIT, X_BYTES, FEATURES, ROUNDS = 800_000_000, 3_840_000_000, 500, 5
 
 
 def _files(dask_worker):
@@ -83,8 +83,8 @@ def measure(model, X, y, limit):
 
 def main():
     warnings.simplefilter("ignore")
-    tall = generate(6 * LIMIT // (4 * FEATURES), FEATURES)
-    shape = 8000, 6 * LIMIT // (4 * 8000)
+    tall = generate(X_BYTES // (4 * FEATURES), FEATURES)
+    shape = 8000, X_BYTES // (4 * 8000)
     wide = da.random.default_rng(0).random(shape, chunks=(-1, 1000), dtype=np.float32)
     fits = {
         "SVM, by rows": (LinearSVC(solver=CoCoA("dual", tall[0].numblocks[0])), *tall),

@@ -1,9 +1,8 @@
-"""Ten times the data, twice the workers, and many blocks.
+"""Twice the workers, and ten times the data.
 
-python -m benchmarks.runtime.scale [rows] [features] [workers] [blocks]
+python -m benchmarks.runtime.scale [workers] [growth]
 """
 
-import sys
 from functools import partial
 
 import dask.array as da
@@ -17,9 +16,20 @@ from benchmarks.linear.problems import problems
 from benchmarks.linear.speed import on_workers
 from benchmarks.pages import cell, write_table
 from daskml_cocoa import GBDTClassifier, Lasso, LogisticRegression
-from daskml_cocoa.solvers import CoCoA
 
-MOST_ROUNDS, TREES = 20, 5
+TREES = 5
+SHAPES = {
+    "rows": [(1_000_000, 100), (10_000_000, 100)],
+    "features": [(50_000, 2000), (50_000, 20_000)],
+}
+MODELS = {
+    "gram": Lasso(0.01, solver="gram", max_iter=20),
+    "newton": LogisticRegression(solver="newton"),
+    "cocoa, dual": LogisticRegression(C=1e-3, solver="cocoa", max_iter=5),
+    "cocoa, primal": Lasso(0.01, solver="cocoa", max_iter=20),
+    "working_set": Lasso(0.01, solver="working_set", max_iter=20),
+    "trees": GBDTClassifier(n_estimators=TREES),
+}
 
 
 def generate(shape, axis):
@@ -33,67 +43,47 @@ def generate(shape, axis):
 
 
 def _costs(client, model, X, y):
-    """Rounds, seconds a round, and peak megabytes on the workers (with X) and on the client."""
-    model, found = clone(model), {}
+    """The solver, its rounds, seconds a round, and the workers' peak bytes with X."""
+    model, seconds = clone(model), []
 
     def fit():
-        found["seconds"], _ = harness.best_time(lambda: model.fit(X, y), 1)
+        seconds.append(harness.best_time(lambda: model.fit(X, y), 1)[0])
 
-    def fit_watching_the_client():
-        found["client"] = harness.peak_memory(fit)
-
-    workers = harness.peak_memory(fit_watching_the_client, client) + X.nbytes
+    peak = harness.peak_memory(fit, client) + X.nbytes
     rounds = len(model.history_["primal"]) if hasattr(model, "history_") else TREES
     solver = solver_of(model) if hasattr(model, "solver_") else ""
-    return solver, rounds, found["seconds"] / rounds, workers / 1e6, found["client"] / 1e6
+    return solver, rounds, seconds[0] / rounds, peak
 
 
-def _growth(shapes, models):
-    """`models` maps a name to a model and the axis that it likes its chunks cut along."""
-    costs = {name: [] for name in models}
-    with harness.cluster(memory_limit="10GB") as client:
-        for axis in sorted({axis for _, axis in models.values()}):
-            for shape in ((20_000, 300), *shapes):  # the first loads the kernels
-                X, y = generate(shape, axis)
-                for name in (name for name in models if models[name][1] == axis):
-                    costs[name].append(_costs(client, models[name][0], X, y))
-                    print(name, shape, costs[name][-1], file=sys.stderr)
-                del X, y
-    rows = []
+def _growth(client, shapes, axis, names):
+    """A row for each model, on chunks that are cut along `axis`."""
+    costs = {name: [] for name in names}
+    for shape in ((20_000, 300), *shapes):  # the first loads the kernels
+        X, y = generate(shape, axis)
+        for name in names:
+            costs[name].append(_costs(client, MODELS[name], X, y))
+        del X, y
     for name, (_, (_, *small), (solver, *large)) in costs.items():
-        pairs = [f"{cell(a)} → {cell(b)}" for a, b in zip(small, large, strict=True)]
-        growth = large[1] / small[1], large[2] / small[2]
-        rows.append((name, solver, pairs[0], pairs[1], growth[0], growth[1], pairs[3]))
-    header = "asked for", "solver on the larger", "rounds", "seconds per round", "growth"
-    return (*header, "growth of the workers' peak", "client's peak, MB"), rows
+        rounds, seconds, _ = (f"{cell(a)} → {cell(b)}" for a, b in zip(small, large, strict=True))
+        yield name, solver, rounds, seconds, large[1] / small[1], large[2] / small[2]
 
 
-def _lasso(solver):
-    return Lasso(0.01, solver=solver, max_iter=MOST_ROUNDS)
-
-
-def rows():
-    models = {
-        "gram": (_lasso("gram"), 0),
-        "newton": (LogisticRegression(solver="newton"), 0),
-        "cocoa, dual": (LogisticRegression(C=1e-3, solver="cocoa", max_iter=5), 0),
-        "parameter_server": (_lasso("parameter_server").set_params(max_iter=2), 0),
-        "trees": (GBDTClassifier(n_estimators=TREES), 0),
-        "cocoa, primal": (_lasso("cocoa"), 1),
-        "working_set": (_lasso("working_set"), 1),
-        "strads": (_lasso("strads").set_params(max_iter=2), 1),
-    }
-    write_table("more-rows", *_growth([(1_000_000, 100), (10_000_000, 100)], models))
-
-
-def features():
-    models = {
-        "cocoa, primal": (_lasso("cocoa"), 1),
-        "working_set": (_lasso("working_set"), 1),
-        "trees": (GBDTClassifier(n_estimators=TREES), 1),
-        "cocoa, dual": (LogisticRegression(C=1e-3, solver="cocoa", max_iter=5), 0),
-    }
-    write_table("more-features", *_growth([(50_000, 2000), (50_000, 20_000)], models))
+def growth():
+    by_columns = ["cocoa, primal", "working_set"]
+    cases = [
+        ("rows", 0, ["gram", "newton", "cocoa, dual", "trees"]),
+        ("rows", 1, by_columns),
+        ("features", 1, [*by_columns, "trees"]),
+        ("features", 0, ["cocoa, dual"]),
+    ]
+    with harness.cluster(memory_limit="10GB") as client:
+        rows = [
+            (grown, *row)
+            for grown, axis, names in cases
+            for row in _growth(client, SHAPES[grown], axis, names)
+        ]
+    header = "ten times the", "asked for", "solver on the larger", "rounds", "seconds per round"
+    write_table("growth", (*header, "growth", "growth of the workers' peak"), rows)
 
 
 def _multiply_matrices(_):
@@ -143,20 +133,5 @@ def workers():
     write_table("two-workers", header, table)
 
 
-def blocks(n_workers=8):
-    table = []
-    with harness.cluster(n_workers, "2GB") as client:
-        for problem in problems("lasso, glosses", "logistic, glosses"):
-            data = on_workers(client, problem)
-            for n_blocks in (2, 8, 32, 256):
-                model = problem.ours(solver=CoCoA(n_blocks=n_blocks), tol=1e-3, max_iter=200)
-                history = model.fit(*data).history_
-                gap = model.dual_gap_ / history["primal"][-1]
-                sent = float(np.median(history["bytes"])) / 1e6
-                table.append((problem.name, solver_of(model), len(history["bytes"]), gap, sent))
-                print(table[-1], file=sys.stderr)
-    write_table("blocks", ("problem", "solver", "rounds", "gap", "MB per round"), table)
-
-
 if __name__ == "__main__":
-    run_sections(rows, features, workers, blocks)
+    run_sections(workers, growth)
