@@ -27,6 +27,7 @@ from .estimators.linear.least_squares import Lasso as Lasso
 from .estimators.linear.least_squares import Ridge as Ridge
 from .estimators.linear.logistic import LogisticRegression as LogisticRegression
 from .estimators.linear.ordinary import LinearRegression as LinearRegression
+from .estimators.linear.pipeline_table import coef_table as coef_table
 from .estimators.linear.svm import LinearSVC as LinearSVC
 from .estimators.linear.svm import LinearSVR as LinearSVR
 from .estimators.persistence import load_model as load_model

@@ -15,7 +15,6 @@ import scipy.sparse as sp
 from daskml_cocoa._sklearn import Hidden, Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
-from daskml_cocoa.data.lazy.offsets import without_zero
 from daskml_cocoa.estimators.base import COMMON_CONSTRAINTS, Constraints, Estimator, Predictor, Task
 from daskml_cocoa.estimators.progress import Reporter, reporting
 from daskml_cocoa.linear.auto import SOLVERS, choose
@@ -143,11 +142,6 @@ class LinearModel(Estimator):
 
     def _keep_duals(self, duals: Array | None) -> None:
         """For an estimator that has the parameter `keep_duals`."""
-
-    def _reading(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> Dataset:
-        """`_scoring`, with an offset."""
-        self._check_offset(offset)
-        return self._scoring(X, y, sample_weight, self._task, {"offset": without_zero(offset)})
 
     @abstractmethod
     def _problem(self, data: Dataset) -> Problem: ...

@@ -14,11 +14,12 @@ from daskml_cocoa._sklearn import Interval, StrOptions
 from daskml_cocoa._typing import Array, Data, Matrix
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Predictor, Regressor, Seed
-from daskml_cocoa.linear.diagnostics.deviance import deviances
-from daskml_cocoa.linear.objectives import Loss, elastic_net
+from daskml_cocoa.linear.diagnostics.likelihood import deviances
+from daskml_cocoa.linear.objectives import ElasticNetPenalty, Loss, elastic_net
 from daskml_cocoa.linear.objectives.tweedie import tweedie
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Solver
+from daskml_cocoa.runtime import Shards
 
 from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, RATIO
 from .coef_table import WithCoefTable
@@ -51,11 +52,16 @@ class TweedieModel(WithCoefTable, Regressor):
         with self._reading(X, y, sample_weight, offset) as data:
             super()._check_data(data)
             coef = np.append(self._coef_rows()[0], self.intercept_)
-            own, null = deviances(data, self._checked_loss(data), coef, self._threads())
+            problem = Problem(self._checked_loss(data), (ElasticNetPenalty(),), 1.0)
+            with Shards(data.row_blocks(), threads=self._threads()) as shards:
+                own, null = deviances(shards, problem, coef)
         return 1 - own / null if null > 0 else float(own <= 0)
 
     def _loss(self) -> Loss:
-        return tweedie(self.power, self.link == "log" or (self.link == "auto" and self.power > 0))
+        return tweedie(self.power, self._has_log_link())
+
+    def _has_log_link(self) -> bool:
+        return self.link == "log" or (self.link == "auto" and self.power > 0)
 
     def _checked_loss(self, data: Dataset) -> Loss:
         lowest, power = data.target_range[0], self.power

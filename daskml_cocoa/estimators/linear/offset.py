@@ -5,8 +5,9 @@ from typing import ClassVar, Self
 
 from daskml_cocoa._typing import Data, Predicted
 from daskml_cocoa.data import Dataset, Offset
+from daskml_cocoa.data.blocks import GROUPS
 from daskml_cocoa.data.checks import as_values
-from daskml_cocoa.data.lazy.offsets import width_of
+from daskml_cocoa.data.lazy.offsets import width_of, without_zero
 
 from .base import LinearModel
 
@@ -43,6 +44,14 @@ class WithOffset(LinearModel):
         """A value or label for each row, lazy for Dask input. `offset=0` adds nothing."""
         self._check_fitted()
         return self._map_rows(self._predictor(), X, self._offset(offset))
+
+    def _reading(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, groups: Data = None
+    ) -> Dataset:
+        """`_scoring`, with an offset."""
+        self._check_offset(offset)
+        extra = {"offset": without_zero(offset), GROUPS: groups}
+        return self._scoring(X, y, sample_weight, self._task, extra)
 
     def _offset(self, given: Data, width: int = 1) -> Offset | None:
         """One column serves all the targets."""

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy import linalg
 
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Sparse
 from daskml_cocoa.linear.kernels.lines import combine
 from daskml_cocoa.linear.numerics.moments import Moments
 from daskml_cocoa.linear.partition.rows import CentredProblem
@@ -39,12 +39,13 @@ class Curvature(NamedTuple):
         """By Newton's method."""
         return self.to_given @ (self.inverse @ (self.to_given.T @ gradient))
 
-    def variances(self) -> Array:
-        """By the model, at a dispersion of 1."""
-        return np.vecdot(self.to_given @ self.inverse, self.to_given)
+    def variances(self, covariance: Array, contrasts: Sparse | None = None) -> Array:
+        """Of the coefficients as given, or of these sums of them, from those about `origin`."""
+        weights = self.to_given if contrasts is None else contrasts @ self.to_given
+        return np.maximum(np.vecdot(weights @ covariance, weights), 0)
 
 
-class _RowTerms(NamedTuple):
+class RowTerms(NamedTuple):
     """For each row of a block, times its weight."""
 
     score: Array
@@ -52,7 +53,7 @@ class _RowTerms(NamedTuple):
     excess: Array  # of the observed curvature over the expected one
 
     @classmethod
-    def of(cls, shard: Shard, problem: Problem, coef: Array) -> "_RowTerms":
+    def of(cls, shard: Shard, problem: Problem, coef: Array) -> "RowTerms":
         loss, centred = problem.loss, CentredProblem(problem)
         rows, margins = centred.rows(shard.block), centred.margins(shard.block, coef[None])
         expected = loss.information(rows.y, margins)
@@ -81,37 +82,38 @@ def curvature_at(leader: Leader, problem: Problem, coef: Array) -> Curvature:
     return Curvature(origin, to_given, inverse, singular, sums[:-1], sums[-1], parameters)
 
 
-def sandwich(
+def bread_at(leader: Leader, problem: Problem, coef: Array, at: Curvature) -> Array:
+    """The inverse of the observed Hessian, which under a canonical link is the expected one."""
+    moments = leader.map_reduce(excess_sums, problem, coef, combine=_merge_each)
+    more, less = (_about(each, at.origin, problem.bias) for each in moments)
+    if not (excess := more - less).any():
+        return at.inverse
+    units = np.sqrt(np.diagonal(at.inverse))  # of the coefficients, which may differ vastly
+    scaled = at.inverse / units[:, None]
+    return units[:, None] * np.linalg.solve(np.eye(len(coef)) + scaled @ (excess * units), scaled)
+
+
+def meat_of_rows(
     leader: Leader, problem: Problem, coef: Array, at: Curvature, dispersion: float, repeats: bool
 ) -> Array:
-    """The robust variances. With `repeats`, a weight is a number of independent rows."""
-    moments = leader.map_reduce(
-        sandwich_sums,
-        problem,
-        coef,
-        at.origin,
-        at.inverse,
-        dispersion,
-        repeats,
-        combine=_merge_each,
-    )
-    meat, more, less = (_about(each, at.origin, problem.bias) for each in moments)
-    bread = at.inverse
-    if (excess := more - less).any():
-        units = np.sqrt(np.diagonal(bread))  # of the coefficients, which may differ vastly
-        relative = np.eye(len(coef)) + (bread / units[:, None]) @ (excess * units)
-        bread = units[:, None] * np.linalg.solve(relative, bread / units[:, None])
-    half = at.to_given @ bread
-    return np.vecdot(half @ meat, half)
+    """Σ s sᵀ over the rows' scores. With `repeats`, a weight is a number of independent rows."""
+    arguments = problem, coef, at.origin, at.inverse, dispersion, repeats
+    moments = leader.map_reduce(meat_sums, *arguments, combine=Moments.merge)
+    return _about(moments, at.origin, problem.bias)
 
 
 def information_sums(shard: Shard, problem: Problem, coef: Array) -> tuple[Moments, Array]:
-    score, information, _ = _RowTerms.of(shard, problem, coef)
+    score, information, _ = RowTerms.of(shard, problem, coef)
     last = problem.bias * score.sum(), _ratio(score**2, information).sum()
     return _moments(shard, information), np.append(combine(shard.block.X, score[None])[0], last)
 
 
-def sandwich_sums(
+def excess_sums(shard: Shard, problem: Problem, coef: Array) -> list[Moments]:
+    excess = RowTerms.of(shard, problem, coef).excess
+    return [_moments(shard, np.maximum(each, 0)) for each in (excess, -excess)]
+
+
+def meat_sums(
     shard: Shard,
     problem: Problem,
     coef: Array,
@@ -119,8 +121,8 @@ def sandwich_sums(
     inverse: Array,
     dispersion: float,
     repeats: bool,
-) -> list[Moments]:
-    score, information, excess = _RowTerms.of(shard, problem, coef)
+) -> Moments:
+    score, information, _ = RowTerms.of(shard, problem, coef)
     squares, X = score**2, shard.block.X
     if repeats and shard.block.weight is not None:
         squares = _ratio(squares, shard.block.weight)
@@ -133,7 +135,7 @@ def sandwich_sums(
         z = np.column_stack([z, np.full(len(rows), problem.bias)])
         alone = rows[information[rows] * np.vecdot(z @ inverse, z) > 1 - _EXACT]
         squares[alone] = dispersion * information[alone]
-    return [_moments(shard, np.maximum(each, 0)) for each in (squares, excess, -excess)]
+    return _moments(shard, squares)
 
 
 def _moments(shard: Shard, weights: Array) -> Moments:
