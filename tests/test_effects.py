@@ -90,7 +90,7 @@ def test_a_spline_has_the_models_curve_and_statsmodels_band():
 
     theirs = sm.GLM(Y, design(X), sm.families.Poisson(), offset=OFFSET).fit()
     contrasts = design(rows) - design(rows)[middle]
-    errors = np.sqrt(np.diag(contrasts @ theirs.cov_params().values @ contrasts.T))
+    errors = np.sqrt(np.diag(contrasts @ theirs.cov_params() @ contrasts.T))
     band = pd.DataFrame(ax.collections[0].get_paths()[0].vertices).groupby(0)[1].max()
     assert_allclose(band, curve * np.exp(1.959964 * errors), rtol=1e-5)
 

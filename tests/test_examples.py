@@ -43,7 +43,9 @@ def test_genotype_selection(client, tmp_path):
 
 
 def test_claim_frequency(client, tmp_path):
-    table = example("claim_frequency")(tmp_path, n_policies=40_000)
-    assert len(table) == 8
-    assert table.truth.between(table.lower, table.upper).sum() >= 7
-    assert (table.upper / table.lower < 1.5).all()
+    frequency, severity, balance = example("claim_frequency")(tmp_path, n_customers=15_000)
+    for table in (frequency, severity):
+        assert table.truth.between(table.lower, table.upper).sum() >= 5
+        assert (table.upper / table.lower < 1.5).all()
+    assert abs(balance - 1) < 0.1
+    assert {path.name for path in tmp_path.glob("*.png")} == {"effects.png", "lift.png"}
