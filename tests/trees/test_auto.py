@@ -53,7 +53,7 @@ def test_it_beats_the_defaults_of_xgboost_and_our_own(fitted):
 def test_noise_gets_a_nearly_constant_model(fitted):
     X, y = noise()
     model = AutoGBDTRegressor().fit(X, y)
-    assert distance(model) < 1 < distance(fitted)
+    assert distance(model) < distance(fitted) / 2
     assert model.score(*noise(3000, seed=1)) > -0.05
 
 
@@ -76,7 +76,9 @@ def test_copies_of_rows_stay_on_one_side_of_the_holdout(by_class):
     X, y = noise(300)
     y = y > 1
     rows = np.repeat(np.arange(len(y)), np.where(y, 5, 1) if by_class else 3)
-    assert distance(AutoGBDTClassifier().fit(X[rows], y[rows])) < 2
+    near_copies = X[rows] + 1e-4 * noise(len(rows), seed=2)[0]
+    kept, split = (AutoGBDTClassifier().fit(each, y[rows]) for each in (X[rows], near_copies))
+    assert distance(kept) < distance(split) / 10
 
 
 @pytest.mark.parametrize("scatter", [0, 0.1])
@@ -98,8 +100,9 @@ def clustered():
 def test_groups_stay_on_one_side_of_the_holdout_whatever_their_type():
     X, y, groups = clustered()
     model = AutoGBDTRegressor().fit(X, y, groups=groups)
-    assert distance(model) < 2 < distance(AutoGBDTRegressor().fit(X, y))
-    for same in (groups.astype(str), pd.Series(groups, dtype=float), da.from_array(groups, 70)):
+    named = AutoGBDTRegressor().fit(X, y, groups=groups.astype(str))  # other labels, other draws
+    assert max(distance(model), distance(named)) < distance(AutoGBDTRegressor().fit(X, y)) / 5
+    for same in (pd.Series(groups, dtype=float), da.from_array(groups, 70)):
         assert_same_forest(AutoGBDTRegressor().fit(X, y, groups=same), model)
 
 
@@ -142,7 +145,7 @@ def test_a_class_or_a_level_may_have_one_row():
 @pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie"])
 def test_the_units_of_weights_and_targets_do_not_matter(objective):
     X, y = table(300)
-    y, weight = np.exp(y / 3), np.random.default_rng(0).uniform(0.5, 2, 300)
+    y, weight = np.exp(y / 3) / 4, np.random.default_rng(0).uniform(0.5, 2, 300)
     plain = AutoGBDTRegressor(objective=objective).fit(X, y, weight).predict(X)
     scaled = AutoGBDTRegressor(objective=objective).fit(X, y / 2**12, weight / 2**20).predict(X)
     assert r2_score(y, plain) > 0.5

@@ -61,7 +61,7 @@ monotone_constraints : sequence, dict or str, optional
         Present if X had column names."""
 _CHOSEN = (
     *("learning_rate", "max_leaves", "max_depth", "subsample", "colsample_bynode"),
-    *("min_child_weight", "reg_lambda"),
+    *("min_child_weight", "reg_lambda", "random_cuts"),
 )
 
 
@@ -70,7 +70,7 @@ class AutoTrees(RowwiseTrees):
 
     __metadata_request__fit: ClassVar[dict[str, object]] = {"base_margin_val": UNUSED}
     _for_totals = "frequency_weights=True"
-    members_: list[dict[str, float]]
+    members_: list[dict[str, float | bool]]
 
     def fit(  # type: ignore[override]
         self,

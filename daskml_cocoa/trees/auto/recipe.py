@@ -25,6 +25,8 @@ class _Shape(NamedTuple):
     subsample: float
     least_rows: float  # in a leaf, for regression
     least_hessian: float = 1.0  # in a leaf, for classes
+    reg_lambda: float = 1.0
+    random_cuts: bool = False
 
 
 class _Probing(NamedTuple):
@@ -35,17 +37,21 @@ class _Probing(NamedTuple):
     patience: int
 
 
-_SHAPES = _Shape(8, 0.3, 0.8, 10), _Shape(16, 0.5, 0.7, 5), _Shape(32, 0.8, 0.8, 1)
-_SMALL = _Probing(_SHAPES, 0.2, 0.2, 200, 12)
+_SHAPES = (
+    _Shape(24, 0.7, 0.8, 2),  # for sharp steps
+    _Shape(4, 0.6, 0.8, 5, random_cuts=True),  # for smooth effects that add up
+    _Shape(48, 0.5, 0.8, 1, 0.2, reg_lambda=4, random_cuts=True),  # for smooth interactions
+)
+_SMALL = _Probing(_SHAPES, 0.2, 0.2, 300, 16)
 # Here the rows of the holdout are not missed, so the probe can be the model.
-_LARGE = _Probing(_SHAPES[-1:], 0.05, 0.1, 500, 20)
+_LARGE = _Probing((_Shape(32, 0.8, 0.8, 1),), 0.05, 0.1, 500, 20)
 _SMALL_ROWS, _LARGE_ROWS = 2500, 100_000  # between them, leaves grow with the rows' cube root
 _MOST_LEAVES = 256
 _LEAST_WEIGHT = 0.1  # a member with less is not worth its time
 # With fewer rows, or fewer in all classes but one, a holdout's best round is mostly chance.
 _LEAST_ROWS, _LEAST_IN_CLASSES = 50, 5
 _FIXED_SHAPE, _FIXED_DISTANCE = _Shape(8, 1.0, 1.0, 1, 0.1), 5.0
-_ROUNDS = 80  # for a distance of 1; twice as many would gain 0.5%
+_ROUNDS = 100  # for a distance of 1; twice as many would gain 0.5%
 _TINY = 1e-300  # for a probe with no loss at all
 
 
@@ -60,7 +66,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """`settings` describe the problem, and their `min_child_weight` is one row's Hessian."""
+    """`settings` describe the problem, with one row's Hessian as both of their regularisers."""
 
     settings: Settings
     n_rows: float  # not counting copies
@@ -130,6 +136,8 @@ class Recipe:
             colsample_bynode=shape.colsample_bynode,
             subsample=shape.subsample,
             min_child_weight=settings.min_child_weight * least,
+            reg_lambda=settings.reg_lambda * shape.reg_lambda,
+            random_cuts=shape.random_cuts,
         )
 
 
