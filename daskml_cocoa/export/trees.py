@@ -191,15 +191,17 @@ def _ensemble(
 def _in_batches(
     function: Callable[[Callable[[Tensor], Tensor]], Tensor], rows: Tensor, width: int
 ) -> Tensor:
-    """`function` of a few rows at a time. The last row fills up the last batch."""
+    """`function` of equal batches of rows. The last row fills up the last batch."""
     graph, n_rows = rows.graph, rows.length(0)
-    size = n_rows.apply("Clip", 1, _BATCH)
+    last = n_rows - 1
+    n_batches = last / _BATCH + 1  # integers round towards zero
+    size = last / n_batches + 1
     steps = graph.tensor(0, np.int64).apply("Range", size, 1)
 
     def batch(number: Tensor, going: Tensor) -> list[Tensor]:
-        own = (steps + number * size).apply("Min", n_rows - 1)
+        own = (steps + number * size).apply("Min", last)
         return [going, function(lambda whole: whole.apply("Gather", own))]
 
     body = graph.subgraph(batch, (np.int64, []), (bool, []))
-    (results,) = graph.node("Loop", [(n_rows + size - 1) / size, None], [float], body=body)
+    (results,) = graph.node("Loop", [n_batches, None], [float], body=body)
     return results.reshape(-1, width).apply("Slice", np.array([0]), n_rows.reshape(1))
