@@ -3,16 +3,31 @@
 from pathlib import Path
 
 import dask.array as da
-import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import sem
+from sklearn import linear_model
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from daskml_cocoa import GBDTClassifier, Lasso, LassoCV, Ridge, load_model, plot
+from daskml_cocoa import (
+    CalibratedClassifier,
+    GBDTClassifier,
+    Lasso,
+    LassoCV,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+    TableEncoder,
+    load_model,
+    plot,
+)
 from daskml_cocoa.solvers import CoCoA
 from tests.catalogue import COLUMNS, LINEAR, clean_fit, make, table
 
@@ -59,6 +74,9 @@ def test_convergence_compares_fits_on_one_pair_of_axes():
         ("LassoCV", {"alphas": 6, "cv": [(np.arange(45), np.arange(45, 60))]}),
         ("ElasticNetCV", {"alphas": 6, "l1_ratio": [0.1, 0.9]}),
         ("ElasticNetCV", {"alphas": [1, 0.1, 0.01], "l1_ratio": [0.1, 0.9]}),
+        ("RidgeCV", {"alphas": [1, 100, 0.1], "cv": None}),
+        ("RidgeCV", {"alphas": [1, 100, 0], "cv": 3, "scoring": "neg_mean_absolute_error"}),
+        ("TweedieRegressorCV", {"alphas": 4, "l1_ratio": [0.1, 0.9]}),
     ],
 )
 def test_the_path_names_the_largest_and_marks_the_least_error(name, options):
@@ -70,6 +88,80 @@ def test_the_path_names_the_largest_and_marks_the_least_error(name, options):
     assert alphas[errors.argmin()] == model.alpha_
     (first,) = (line for line in ax.lines if line.get_label() == "a")
     assert first.get_ydata()[errors.argmin()] == pytest.approx(model.coef_[0], abs=0.1)
+
+
+def error_band(ax):
+    """The grid, the line's heights, and half of the band's width."""
+    grid, means = ax.figure.axes[-1].lines[0].get_data()
+    corners = pd.DataFrame(ax.figure.axes[-1].collections[0].get_paths()[0].vertices)
+    return grid, means, corners.groupby(0)[1].agg(np.ptp).to_numpy() / 2
+
+
+def assert_path(model, peer, X, y, scoring):
+    """Against scikit-learn's fits on the same three folds."""
+    ax = plot.regularization_path(model.fit(X, y))
+    (line,) = (line for line in ax.lines if line.get_label() == "x1")
+    for value, mean, error, height in zip(*error_band(ax), line.get_ydata(), strict=True):
+        found = cross_validate(peer(value), X, y, cv=3, scoring=scoring, return_estimator=True)
+        coef = np.mean([np.atleast_2d(each.coef_)[:, 1] for each in found["estimator"]], axis=0)
+        expected = -found["test_score"].mean(), sem(found["test_score"])
+        assert_allclose([mean, error], expected, rtol=2e-3)
+        assert_allclose(height, coef[0] if len(coef) == 1 else np.abs(coef).sum(), atol=2e-3)
+
+
+def test_the_band_is_the_standard_error_of_the_folds():
+    data, scoring = table("Lasso"), "neg_mean_squared_error"
+    assert_path(LassoCV(alphas=[1, 0.1], cv=3, tol=1e-9), linear_model.Lasso, *data, scoring)
+    assert_path(RidgeCV([9, 1, 30], cv=3, scoring=scoring), linear_model.Ridge, *data, scoring)
+
+
+@pytest.mark.parametrize(("n_classes", "legacy"), [(2, True), (3, True), (3, False)])
+def test_a_logistic_path_in_either_layout(n_classes, legacy):
+    X, y = table("Lasso")
+    options = {"cv": 3, "tol": 1e-9, "use_legacy_attributes": legacy}
+    model = LogisticRegressionCV(Cs=[0.5, 0.2], l1_ratios=[1, 0], **options)
+
+    def peer(C):
+        ratio = np.ravel(model.l1_ratio_)[0]
+        options = {"solver": "saga", "tol": 1e-7, "max_iter": 9999, "random_state": 0}
+        if linear_model.LogisticRegression().get_params().get("penalty") == "l2":  # before 1.8
+            options["penalty"] = "elasticnet"
+        return linear_model.LogisticRegression(C=C, l1_ratio=ratio, **options)
+
+    assert_path(model, peer, X, pd.qcut(y, n_classes, labels=False), "neg_log_loss")
+
+
+@pytest.mark.parametrize(("n_rows", "n_targets"), [(60, 1), (60, 2), (4, 1)])
+def test_the_band_of_leave_one_out_is_that_of_the_rows(n_rows, n_targets, tmp_path):
+    X, y = (each[:n_rows] for each in table("Ridge"))
+    y, weight, alphas = np.c_[y, X[:, 3]][:, :n_targets], 1 + np.arange(n_rows) % 3, [0.1, 1, 50]
+    RidgeCV(alphas).fit(da.from_array(X, (25, 5)), y, weight).save_model(tmp_path / "model")
+    ax = plot.regularization_path(load_model(tmp_path / "model"))
+    by_row = linear_model.RidgeCV(alphas, store_cv_results=True).fit(X, y, weight).cv_results_
+    by_row = by_row.reshape(n_rows, n_targets, 3).mean(axis=1)
+    assert_allclose(error_band(ax), [alphas, by_row.mean(axis=0), sem(by_row)], rtol=1e-6)
+    drawn = [line.get_ydata() for line in ax.lines if line.get_label() == "x0"]
+    coefs = [linear_model.Ridge(alpha).fit(X, y, weight).coef_.flat[0] for alpha in alphas]
+    assert_allclose(drawn, [coefs] * ((n_rows, n_targets) == (60, 1)))
+
+
+def test_a_pipeline_lends_its_names_which_stay_text():
+    X, y = table("Lasso")
+    X = pd.DataFrame({"$x^$": X[:, 0], "_plan": np.where(X[:, 1] > 0, "$5 to $9", "free")})
+    model = make_pipeline(TableEncoder(drop="first"), LassoCV(alphas=3)).fit(X, y)
+    names = [name.replace("$", r"\$") for name in model[0].get_feature_names_out()]
+    assert sorted(bars(plot.feature_importance(model))) == names
+    assert sorted(legend(plot.regularization_path(model))[:2]) == names
+    assert legend(plot.convergence(model, label="$^$")) == [r"\$^\$"]
+
+
+def test_importances_of_calibrated_trees_after_any_steps():
+    X, y = table("GBDTClassifier")
+    X = pd.DataFrame(X, columns=COLUMNS)
+    model = make_pipeline(StandardScaler(), GBDTClassifier(n_estimators=2)).fit(X, y)
+    drawn = bars(plot.feature_importance(CalibratedClassifier(model).fit(X, y)))
+    expected = zip(COLUMNS, model[-1].feature_importances_, strict=True)
+    assert drawn == {name: value for name, value in expected if value}
 
 
 def test_learning_curves_show_each_set_and_the_best_round():
@@ -177,20 +269,3 @@ def test_bytes_add_up_over_the_rounds():
     model.history_["bytes"][:] = 10
     sent, _ = plot.convergence(model, x="bytes").lines[0].get_data()
     assert sent.tolist() == list(range(10, 10 * model.n_iter_ + 1, 10))
-
-
-def test_contributions_are_dots_coloured_by_rank():
-    X, y = table("GBDTRegressor", 200)
-    df = pd.DataFrame(X, columns=COLUMNS).astype({"b": "category"})
-    model = GBDTClassifier(n_estimators=5).fit(df, np.digitize(y, [0, 4]))
-    ax = plot.contributions(model, dd.from_pandas(df, 3), output=2, top=2, max_rows=50)
-    expected = pd.DataFrame(model.predict_contributions(df[::4])[:, 2, :-1], columns=COLUMNS)
-    names = [tick.get_text() for tick in ax.get_yticklabels()]
-    assert names == list(expected.abs().mean().nlargest(2).index)
-    dots = dict(zip(names, ax.collections, strict=True))
-    for name in "ab":
-        assert_array_equal(dots[name].get_offsets()[:, 0], expected[name])
-    assert_allclose(dots["a"].get_array(), (df.a[::4].rank() - 0.5) / 50)
-    assert dots["b"].get_array().mask.all()
-    with pytest.raises(ValueError, match="Set output from 0 to 2"):
-        plot.contributions(model, df)

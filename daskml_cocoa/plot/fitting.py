@@ -1,15 +1,13 @@
 """Pictures of how a fit went."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-import scipy.sparse as sp
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
-from .common import GUIDE, axes, column_names, column_scales, fitted, largest
+from .common import GUIDE, axes, fitted, last_step, text
 
 _PROGRESS = {"rounds": "Round", "seconds": "Seconds", "bytes": "Bytes sent"}
 
@@ -25,7 +23,7 @@ def convergence(
 
     Parameters
     ----------
-    model : fitted linear estimator
+    model : fitted linear estimator, or a Pipeline that ends in one
     x : {"rounds", "seconds", "bytes"}, default="rounds"
         What to measure progress in.
     label : str, optional
@@ -43,6 +41,7 @@ def convergence(
     """
     if x not in _PROGRESS:
         raise ValueError(f"x must be one of {list(_PROGRESS)}, not {x!r}.")
+    model, _ = last_step(model)
     history = fitted(model, "history_", "a linear model")
     primal, dual = history["primal"], history["dual"]
     if not np.isfinite(dual).any():
@@ -53,68 +52,12 @@ def convergence(
     ax = axes(ax)
     rounds, sent = np.arange(1, len(gap) + 1), np.cumsum(history["bytes"])
     progress = {"rounds": rounds, "seconds": history["seconds"], "bytes": sent}[x]
-    ax.semilogy(progress, gap, marker="o", markevery=[-1], label=label or model.solver_)
+    ax.semilogy(progress, gap, marker="o", markevery=[-1], label=text(label or model.solver_))
     ax.set(xlabel=_PROGRESS[x], ylabel="Relative duality gap")
     if x == "rounds":
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.grid(alpha=0.3)
     ax.legend()
-    return ax
-
-
-def regularization_path(
-    model: BaseEstimator,
-    *,
-    top: int = 8,
-    feature_names: Sequence[str] | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """Plot coefficients and cross-validation error against `alpha`, and mark the chosen one.
-
-    Parameters
-    ----------
-    model : fitted LassoCV or ElasticNetCV
-        With several values of `l1_ratio`, the path is that of the chosen one.
-    top : int, default=8
-        How many features to colour and name: the first in `feature_importance`.
-    feature_names : sequence of str, optional
-        By default, the names seen in `fit`.
-    ax : matplotlib.axes.Axes, optional
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_diabetes
-    >>> from daskml_cocoa import LassoCV, plot
-    >>> model = LassoCV().fit(*load_diabetes(return_X_y=True))
-    >>> plot.regularization_path(model).get_xscale()
-    'log'
-    """
-    path = sp.csc_array(fitted(model, "coef_path_", "a LassoCV or ElasticNetCV"))
-    ratios = np.ravel(model.l1_ratio).tolist()
-    shape, chosen = (len(ratios), path.shape[0]), ratios.index(model.l1_ratio_)
-    alphas = np.broadcast_to(model.alphas_, shape)[chosen]
-    errors = model.mse_path_.reshape(*shape, -1)[chosen].mean(axis=1)
-    scales = column_scales(model, np.atleast_2d(model.coef_))
-    named = largest(np.abs(model.coef_) * (1 if scales is None else scales), top)
-    others = np.setdiff1d(np.flatnonzero(np.diff(path.indptr)), named)
-
-    ax = axes(ax)
-    ax.plot(alphas, path[:, others].toarray(), color="0.8", linewidth=0.6)
-    names = column_names(model, named, feature_names, path.shape[1])
-    for column, name in zip(named, names, strict=True):
-        ax.plot(alphas, path[:, [column]].toarray(), label=name)
-    ax.axvline(model.alpha_, label=f"alpha = {model.alpha_:.3g}", **GUIDE)
-    ax.set(xscale="log", xlabel="alpha", ylabel="Coefficient")
-    ax.xaxis.set_inverted(True)  # read from the empty model on the left
-    ax.xaxis.set(major_locator=LogLocator(subs=(1, 3), numticks=99), minor_formatter="")
-    ax.xaxis.set_major_formatter("{x:g}")
-    right = ax.twinx()
-    (error,) = right.plot(alphas, errors, "k--", label="CV error")
-    right.set_ylabel("Mean squared error in cross-validation")
-    handles = [*ax.get_legend_handles_labels()[0], error]
-    ax.legend(
-        handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, fontsize="small"
-    )
     return ax
 
 
@@ -140,6 +83,7 @@ def learning_curves(
     >>> plot.learning_curves(model).get_ylabel()
     'rmse'
     """
+    model, _ = last_step(model)
     results = fitted(model, "evals_result_", "boosted trees")
     if not results:
         raise ValueError("No metric was recorded. Fit with eval_set or validation_fraction.")
@@ -149,10 +93,10 @@ def learning_curves(
         raise ValueError(f"metric must be one that the fit recorded, {recorded}, not {metric!r}.")
     ax = axes(ax)
     for name, metrics in results.items():
-        ax.plot(metrics[metric], label=name)
+        ax.plot(metrics[metric], label=text(name))
     if model.early_stopping_rounds:
         ax.axvline(model.best_iteration_, label=f"best: {model.best_iteration_}", **GUIDE)
-    ax.set(xlabel="Boosting round", ylabel=metric)
+    ax.set(xlabel="Boosting round", ylabel=text(metric))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.grid(alpha=0.3)
     ax.legend()

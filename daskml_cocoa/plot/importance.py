@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse as sp
 from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
-from .common import axes, column_names, column_scales, fitted, largest
+from .common import axes, coefficients, column_names, column_scales, largest, last_step, text
 
 
 def feature_importance(
@@ -22,7 +21,7 @@ def feature_importance(
 
     Parameters
     ----------
-    model : fitted tree or linear estimator
+    model : fitted tree or linear estimator, perhaps in a Pipeline or a CalibratedClassifier
         Trees show `feature_importances_`. A linear model shows each coefficient times its
         column's standard deviation in `fit`, so that units do not matter. With several classes or
         targets, the magnitudes are summed.
@@ -32,7 +31,7 @@ def feature_importance(
         False shows a linear model's raw coefficients. So does a model that has no record of its
         columns' scales, such as one set by hand. The axis says which is shown.
     feature_names : sequence of str, optional
-        By default, the names seen in `fit`.
+        By default, the names seen in `fit`, or those that the pipeline gives its features.
     ax : matplotlib.axes.Axes, optional
 
     Examples
@@ -43,11 +42,11 @@ def feature_importance(
     >>> [tick.get_text() for tick in plot.feature_importance(model).get_yticklabels()]
     ['bmi', 's5', 'bp']
     """
+    model, names = last_step(model, feature_names)
     if hasattr(model, "feature_importances_"):
         values, meaning = model.feature_importances_, f"Importance ({model.importance_type})"
     else:
-        coef = fitted(model, "coef_", "trees or a linear model")
-        coef = coef.toarray() if sp.issparse(coef) else np.atleast_2d(coef)  # after sparsify()
+        coef = coefficients(model)
         values = coef[0] if len(coef) == 1 else np.abs(coef).sum(axis=0)
         meaning = "Coefficient" if len(coef) == 1 else "Summed |coefficients|"
         if scaled and (scales := column_scales(model, coef)) is not None:
@@ -58,8 +57,9 @@ def feature_importance(
         else:
             meaning += " (not scaled)"
     shown = largest(np.abs(values), top)
-    ax = axes(ax, height=max(2.0, 1 + 0.22 * len(shown)))
+    labels = [text(name, 48) for name in column_names(shown, names, len(values))]
+    ax = axes(ax, max(2.0, 1 + 0.22 * len(shown)), labels)
     ax.barh(range(len(shown)), values[shown], color=np.where(values[shown] < 0, "C1", "C0"))
-    ax.set_yticks(range(len(shown)), column_names(model, shown, feature_names, len(values)))
+    ax.set_yticks(range(len(shown)), labels)
     ax.set(xlabel=meaning, ylim=(max(len(shown), 1) - 0.4, -0.6))
     return ax

@@ -32,6 +32,8 @@ _BLURRED = 0.01  # of a typical eigenvalue: the most by which the largest one's 
 class LeftOut(NamedTuple):
     squares: Array  # Σ weight · error², by target and alpha
     errors: list[Array]  # if they were asked for: each block's, by row, target and alpha
+    fourths: Array  # by alpha, Σ (a row's mean of weight · error²)², for the mean's standard error
+    coefs: Array | None = None  # of the first target, by alpha and feature, where they come free
 
 
 def leave_one_out(
@@ -44,9 +46,9 @@ def leave_one_out(
             f"{(data.n_rows, data.n_features)}. Pass folds, such as cv=5."
         )
     if data.n_rows > data.n_features:
-        method, blocks = by_features, blocks_for_products(data)
+        method, blocks = errors_by_columns, blocks_for_products(data)
     else:
-        method = by_rows
+        method = errors_by_rows
         blocks = data.with_targets(data.column_blocks(Shape.of(data).few_blocks(axis=1)))
     side = min(data.n_rows, data.n_features + problem.n_outputs + 1)
     errors = 8 * data.n_rows * problem.n_outputs * len(alphas)
@@ -67,7 +69,7 @@ class _Factorised(NamedTuple):
     intercept_leverage: float
 
 
-def by_features(
+def errors_by_columns(
     leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep: bool
 ) -> LeftOut:
     (whole,), p = moments_of(leader, [problem], np.float64), shape.n_features
@@ -85,7 +87,8 @@ def by_features(
     basis, shrink = white @ rotation, 1 / (1 + np.outer(np.maximum(penalties, 0), alphas - least))
     leverage = bool(problem.bias) / moments.weight
     found = _Factorised(moments.mean, basis, shrink, rotation.T @ cross, leverage)
-    return leader.map_reduce(left_out_errors, problem, found, keep)
+    left_out: LeftOut = leader.map_reduce(left_out_errors, problem, found, keep)
+    return left_out._replace(coefs=(basis @ (found.cross[:, :1] * shrink)).T)
 
 
 def _whitening(matrix: Array) -> tuple[Array, float]:
@@ -119,6 +122,7 @@ def left_out_errors(shard: Shard, problem: Problem, found: _Factorised, keep: bo
     X, (y, cost), p = shard.block.X, CentredProblem(problem).rows(shard.block), len(found.basis)
     coefs = (found.cross[:, :, None] * found.shrink[:, None]).reshape(len(found.cross), -1)
     squares, kept = np.zeros((len(y), found.shrink.shape[1])), []
+    fourths = np.zeros(squares.shape[1])
     height = max(_SLAB_ENTRIES // max(p, squares.size), 1)
     for first in range(0, X.shape[0], height):
         slab, weight = X[first : first + height], cost[0, first : first + height]
@@ -130,12 +134,22 @@ def left_out_errors(shard: Shard, problem: Problem, found: _Factorised, keep: bo
         residuals = targets[:, :, None] - (rotated @ coefs).reshape(len(weight), *squares.shape)
         leverage = weight[:, None] * (rotated**2 @ found.shrink + found.intercept_leverage)
         errors = residuals / np.maximum(1 - leverage, 1e-15)[:, None]
-        squares += np.tensordot(weight, errors**2, 1)
+        second, fourth = _sums_of_powers(weight, errors)
+        squares, fourths = squares + second, fourths + fourth
         kept += [errors] * keep
-    return LeftOut(squares, kept)
+    return LeftOut(squares, kept, fourths)
 
 
-def by_rows(leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep: bool) -> LeftOut:
+def _sums_of_powers(weight: Array, errors: Array) -> tuple[Array, Array]:
+    squared = errors**2
+    by_row = squared[:, 0] if errors.shape[1] == 1 else squared.mean(axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):  # which costs only a plot its band
+        return np.tensordot(weight, squared, 1), weight**2 @ by_row**2
+
+
+def errors_by_rows(
+    leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep: bool
+) -> LeftOut:
     targets = targets_of(leader)
     assert targets is not None
     y, cost = problem.rows(*targets)
@@ -165,7 +179,8 @@ def by_rows(leader: Leader, problem: Problem, shape: Shape, alphas: Array, keep:
         rest = y.T[:, :, None] - np.tensordot(kernel[:, used], duals, 1)
         fit = np.tensordot(np.linalg.pinv(root * free[used]) * root.T, rest[used], 1)
         errors[~used] = rest[~used] - np.tensordot(free[~used], fit, 1)
-    return LeftOut(np.tensordot(weight, errors**2, 1), [errors] * keep)
+    squares, fourths = _sums_of_powers(weight, errors)
+    return LeftOut(squares, [errors] * keep, fourths)
 
 
 def row_products(shard: Shard, problem: Problem, shares: Array) -> Array:

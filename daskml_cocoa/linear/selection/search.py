@@ -79,3 +79,10 @@ class Search(Algorithm[SearchResults]):
 
     def result(self) -> SearchResults:
         return self.state
+
+
+def summarised(scores: Array) -> tuple[Array, Array]:
+    """Each point's mean over the folds, and its standard error, which one fold leaves as NaN."""
+    n_folds = scores.shape[1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        return scores.mean(axis=1), np.sqrt(scores.var(axis=1) / (n_folds - 1))

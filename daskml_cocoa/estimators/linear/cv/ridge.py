@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 
@@ -23,12 +24,15 @@ from daskml_cocoa.linear.selection.folds import CV, Folds, make_folds
 from daskml_cocoa.linear.selection.grids import check_size, read_grid
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
 from daskml_cocoa.linear.selection.scorers import by_r2
-from daskml_cocoa.linear.selection.search import Search
+from daskml_cocoa.linear.selection.search import Search, summarised
 from daskml_cocoa.linear.solver import Solver
 from daskml_cocoa.linear.trainer import Trainer
 
 from .base import CrossValidated, best_of
 from .scoring import SCORING, Scoring, judge_of, scorer_of
+
+# A ridge path has no zeros, so a longer one would swell the model for the sake of a plot.
+_MOST_PATH_VALUES = 200_000
 
 
 class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
@@ -80,6 +84,9 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
     alpha_per_target: bool
     alpha_: float | Array
     best_score_: float | Array
+    # For `plot.regularization_path`. Release 0.3 did not record them.
+    _score_path: tuple[Array, Array, Array]  # alphas, mean scores, and their standard errors or NaN
+    _coef_path: Array | None  # by alpha and feature
 
     def __init__(
         self,
@@ -146,8 +153,12 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         # The fitter knows only the variance of y minus the offset.
         scoring = self.scoring or ("r2" if "offset" in data.extra_shapes else None)
         scorer = scorer_of(scoring, data, fitter) if scoring else by_r2(fitter)
-        found = self._search(Search(fitter, scorer, [path]), data, folds, reporter)
-        self._choose(alphas, found.scores[0].mean(axis=1)[np.argsort(order)])
+        search = Search(fitter, scorer, [path], "means" if _keeps_path(data, alphas) else None)
+        found, given = self._search(search, data, folds, reporter), np.argsort(order)
+        scores, errors = summarised(found.scores[0][given])
+        self._choose(alphas, scores)
+        self._score_path = alphas, scores, errors
+        self._coef_path = sp.vstack(found.means[0]).toarray()[given, :-1] if found.means else None
 
     def _choose_by_leaving_out(
         self, data: Dataset, alphas: Array, factors: PenaltyFactors | None
@@ -169,7 +180,13 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
             scores = np.array([[f(rows, each[:, part]) for each in by_alpha] for f, part in pairs])
         if self.store_cv_results:
             self.cv_results_ = results if data.target_shape else results[:, 0]
-        self._choose(alphas, scores if apart else scores.mean(axis=0))
+        means = scores.mean(axis=0)
+        self._choose(alphas, scores if apart else means)
+        with np.errstate(over="ignore", invalid="ignore"):
+            variances = (found.fourths / data.n_rows - means**2).clip(0) / (data.n_rows - 1)
+        known = np.isfinite(variances) & (self.scoring is None)  # a scorer judges all rows at once
+        self._score_path = alphas, means, np.where(known, np.sqrt(variances), np.nan)
+        self._coef_path = found.coefs if _keeps_path(data, alphas) else None
 
     def _choose(self, alphas: Array, scores: Array) -> None:
         if scores.ndim == 1:
@@ -184,3 +201,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
 
     def _problem(self, data: Dataset) -> Problem:
         return self._problem_at(data, self.alpha_)
+
+
+def _keeps_path(data: Dataset, alphas: Array) -> bool:
+    return data.target_shape in ((), (1,)) and data.n_features * len(alphas) <= _MOST_PATH_VALUES
