@@ -57,7 +57,7 @@ BENCHMARKS ?= summary:setup linear.speed trees.speed trees.in_memory tables.pipe
 	linear.costs linear.glm trees.objectives runtime.scale runtime.memory runtime.traffic runtime.links \
 	linear.out_of_core trees.out_of_core trees.histogram_loop tables.evaluation io.svmlight \
 	graph.speed graph.spreading linear.strads linear.paramserver \
-	trees.prediction trees.small_tables linear.everyday linear.sweep:--large
+	trees.prediction trees.small_tables trees.exported linear.everyday linear.sweep:--large
 bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md
 	@failed=; for each in $(BENCHMARKS); do \
 		echo "$$(date +%T) $$each"; \
