@@ -137,5 +137,5 @@ def test_refusals():
         predict_contributions(make_pipeline(StandardScaler(), Ridge()).fit(X, y), X)
     with pytest.raises(ValueError, match="offset"):
         predict_contributions(LinearSVC().fit(X, y > 0), X, offset=y)
-    with pytest.raises(ValueError, match="no rows|0 sample"):
+    with pytest.raises(ValueError, match=r"no rows|0 sample"):
         predict_contributions(clean_fit("Ridge"), X, baseline=X[:0])
