@@ -1,7 +1,8 @@
 """Calibrated probabilities, and a threshold on them, for a classifier that is already fitted."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
 from functools import partial
 from numbers import Real
 from typing import ClassVar, Literal, Self, cast
@@ -41,8 +42,11 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
     method : {"sigmoid", "isotonic"}, default="sigmoid"
         Platt's logistic curve, or any rising curve, which needs a thousand rows or more.
     threshold : float or str, optional
-        For two classes, the probability from which the second is predicted, or the name of a
+        For two classes, the probability from which `pos_label` is predicted, or the name of a
         metric of labels to maximise, such as "f1". By default the likeliest class is predicted.
+    pos_label : label, optional
+        The class that `threshold` is about. By default it is the label 1 if there is one, and
+        otherwise the second class.
 
     Attributes
     ----------
@@ -50,6 +54,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
     estimator_ : estimator
         A copy of `estimator`, which a later fit of that one does not change.
     threshold_ : float or None
+        The probability of the second class from which that is predicted, whatever `pos_label` is.
     method_, response_method_ : str
         The method that was fitted, and the method of `estimator` that gives the scores.
     slopes_, intercepts_ : ndarray or None
@@ -77,6 +82,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         "estimator": [BaseEstimator],
         "method": [StrOptions({"sigmoid", "isotonic"})],
         "threshold": [Interval(Real, 0, 1, closed="both"), str, None],
+        "pos_label": "no_validation",
     }
     estimator_: BaseEstimator
     classes_: Array
@@ -93,10 +99,12 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         estimator: BaseEstimator,
         method: Literal["sigmoid", "isotonic"] = "sigmoid",
         threshold: float | str | None = None,
+        pos_label: Hashable = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
         self.threshold = threshold
+        self.pos_label = pos_label
 
     def fit(
         self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
@@ -112,7 +120,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         self._check_parameters()
         model, rows = _classifier(self.estimator), Rows.of(X, y, sample_weight, offset)
         model.check_offset(rows.offset)
-        task = model.task(n_targets=1, grouped=False)
+        task = model.task(n_targets=1, grouped=False).about(self.pos_label, model.classes)
         goal, rankings = self._goal(task), Rankings("margin", COARSE)
         _, sums = summarise(model, task, rows, [rankings], ["margin"])
         tables = [each.table() for each in cast(tuple[Ranking, ...], sums[rankings])]
@@ -131,8 +139,11 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         )
         self.estimator_, self.classes_ = copy.deepcopy(self.estimator), model.classes
         self.method_, self.response_method_ = self.method, model.score_method
-        if goal is None:
-            self.threshold_ = None if self.threshold is None else float(self.threshold)
+        if self.threshold is None:
+            self.threshold_ = None
+        elif goal is None:
+            given = float(self.threshold)
+            self.threshold_ = given if task.positive else min(math.nextafter(1 - given, 2), 1.0)
         else:
             probability = self._probabilities(tables[0].scores[:, None])[:, 1]
             self.threshold_ = calibration.best_threshold(tables[0], probability, goal)
@@ -179,6 +190,8 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
 
     def _goal(self, task: Task) -> Callable[[Tally], Array] | None:
         """What the threshold is to maximise."""
+        if self.threshold is None and self.pos_label is not None:
+            raise ValueError("pos_label is the class that threshold is about. Set threshold too.")
         if self.threshold is not None and task.kind != "binary":
             raise ValueError(f"A threshold is for two classes, but the model has {task.n_classes}.")
         if not isinstance(self.threshold, str):

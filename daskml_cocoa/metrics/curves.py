@@ -9,7 +9,7 @@ from daskml_cocoa._typing import Array
 
 from .distribution import COARSE, Distribution
 from .metric import Scored
-from .ranks import Ranking, RankTable
+from .ranks import RankTable
 
 _POINTS = 500  # along each axis, which is about one for each pixel
 _GROUPS = 10  # deciles, as is usual in tables of lift
@@ -59,12 +59,12 @@ class Curves:
     lift: LiftCurve | None = None
 
 
-def of_class(by_score: Ranking, by_probability: Ranking | None) -> Curves:
+def of_class(table: RankTable, by_probability: RankTable | None) -> Curves:
     calibration = None
     if by_probability is not None:
-        p, negative, positive = (each[::-1] for each in by_probability.table())
+        p, negative, positive = (each[::-1] for each in by_probability)
         calibration = _calibration(negative + positive, p * (negative + positive), positive)
-    if not (table := by_score.table()).has_both:
+    if not table.has_both:
         return Curves(calibration=calibration)
     lift = _lift(table.negative + table.positive, table.positive)
     return Curves(*_by_threshold(table), calibration, lift)

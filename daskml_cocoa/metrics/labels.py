@@ -102,13 +102,13 @@ def matthews(tally: Tally) -> Array:
     return _ratio((right - actual * predicted).sum(axis=0), np.sqrt(spreads[0] * spreads[1]))
 
 
-def positive_likelihood_ratio(tally: Tally) -> Array:
-    specificity, sensitivity = recall(tally)
+def positive_ratio(position: int, tally: Tally) -> Array:
+    sensitivity, specificity = recall(tally)[[position, 1 - position]]
     return _likelihood_ratio(sensitivity, 1 - specificity, tally)
 
 
-def negative_likelihood_ratio(tally: Tally) -> Array:
-    specificity, sensitivity = recall(tally)
+def negative_ratio(position: int, tally: Tally) -> Array:
+    sensitivity, specificity = recall(tally)[[position, 1 - position]]
     return _likelihood_ratio(1 - sensitivity, specificity, tally)
 
 

@@ -24,9 +24,9 @@ class RankTable(NamedTuple):
     def has_both(self) -> bool:
         return bool(self.negative.any() and self.positive.any())
 
-    def mirrored(self) -> "RankTable":
-        """The table of the other class."""
-        return RankTable(-self.scores[::-1], self.positive[::-1], self.negative[::-1])
+    def mirrored(self, total: float = 0.0) -> "RankTable":
+        """The table of the other class, if a row's scores for the two add up to `total`."""
+        return RankTable(total - self.scores[::-1], self.positive[::-1], self.negative[::-1])
 
 
 class Ranking(NamedTuple):

@@ -1,7 +1,7 @@
 """The metrics that scikit-learn's scorers name, and a few more in their style. Higher is better."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, TypeAlias, cast, get_args
@@ -41,6 +41,7 @@ class Task:
     kind: Kind
     n_classes: int = 0
     positive: int = 1  # the class that "f1" and its like are about
+    diagnosed: int = 1  # that of the likelihood ratios, which scikit-learn takes to be the second
     power: float = 0.0  # of the Tweedie deviance that the model minimises
     alphas: tuple[float, ...] = ()  # the quantiles that it predicts, if any
     exponential_gain: bool = True  # in NDCG
@@ -49,7 +50,17 @@ class Task:
     def of_classes(cls, classes: Array) -> "Task":
         if len(classes) != 2:
             return cls("multiclass", len(classes))
-        return cls("binary", 2, positive=int(classes.tolist()[0] != 1))  # scikit-learn's pos_label
+        return cls("binary", 2, positive=int(classes.tolist()[0] != 1))  # scikit-learn's default
+
+    def about(self, pos_label: Hashable, classes: Array | None) -> "Task":
+        """With the class that the user has named as the positive one, if any."""
+        if pos_label is None:
+            return self
+        if classes is None or self.kind != "binary":
+            raise ValueError(f"pos_label is for two classes, and not for {_MODELS[self.kind]}.")
+        if not (places := [at for at, label in enumerate(classes) if label == pos_label]):
+            raise ValueError(f"pos_label={pos_label!r} is not one of {classes.tolist()}.")
+        return replace(self, positive=places[0], diagnosed=places[0])
 
 
 def find(given: str, task: Task) -> Metric:
@@ -140,8 +151,10 @@ def _of_labels(task: Task) -> list[Metric]:
         found["matthews_corrcoef"] = labels.matthews
     if task.kind == "binary":
         found |= {rate.__name__: partial(labels.of_class, rate, task.positive) for rate in _RATES}
-        found["positive_likelihood_ratio"] = labels.positive_likelihood_ratio
-        found["neg_negative_likelihood_ratio"] = _negated(labels.negative_likelihood_ratio)
+        found["positive_likelihood_ratio"] = partial(labels.positive_ratio, task.diagnosed)
+        found["neg_negative_likelihood_ratio"] = _negated(
+            partial(labels.negative_ratio, task.diagnosed)
+        )
     tally = labels.Tallies(task.n_classes)
     metrics = [_metric(name, tally, finish, "label") for name, finish in found.items()]
     return metrics + [labels.ACCURACY] * several

@@ -66,8 +66,8 @@ def evaluation(report: Report | Mapping[str, Report], *, figure: Figure | None =
         names = [text(name) for name in handles]
         figure.legend(handles.values(), names, loc="outside lower center", ncols=n_columns)
     title = f"{first.model} on {first.n_rows:,} rows" if alone else "Models compared"
-    if first.classes is not None and len(first.classes) == 2 and not first.by_class:
-        title += f", for the class “{text(first.classes[1])}”"
+    if first.pos_label is not None:
+        title += f", for the class “{text(first.pos_label)}”"
     figure.suptitle(title)
     return figure
 

@@ -71,6 +71,16 @@ def test_no_threshold_beats_the_chosen_one(name, method):
     assert found[name] == pytest.approx(best)
 
 
+@pytest.mark.parametrize("threshold", ["f1", 0.2])
+def test_a_threshold_for_the_first_class_equals_that_for_its_flag(threshold):
+    flag, named = y == "b", np.where(y == "b", "left", "stayed")
+    expected = CalibratedClassifier(svm.LinearSVC().fit(X, flag), threshold=threshold).fit(X, flag)
+    inner = svm.LinearSVC().fit(X, named)
+    final = CalibratedClassifier(inner, threshold=threshold, pos_label="left").fit(X, named)
+    assert_array_equal(final.predict(X) == "left", expected.predict(X))
+    assert final.threshold_ == pytest.approx(1 - expected.threshold_)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_pipeline_predicts_lazily_and_is_saved(method, backend):
     table = pd.DataFrame(X, columns=list("uvw")).assign(

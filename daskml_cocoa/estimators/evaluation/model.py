@@ -12,7 +12,7 @@ from daskml_cocoa._lazy import deferred
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Offset
 from daskml_cocoa.metrics.metric import Response
-from daskml_cocoa.metrics.scorer_names import Task
+from daskml_cocoa.metrics.scorer_names import Kind, Task
 
 pipeline = deferred("sklearn.pipeline")
 
@@ -113,8 +113,8 @@ class Model:
         if grouped or self.ranks:
             return Task("ranking", exponential_gain=self._setting("ndcg_exp_gain", default=1) != 0)
         if not is_classifier(self.last):
-            several = len(self._alphas) > 1
-            return Task("quantiles" if several else "regression", 0, 1, self._power, self._alphas)
+            kind: Kind = "quantiles" if len(self._alphas) > 1 else "regression"
+            return Task(kind, power=self._power, alphas=self._alphas)
         if n_targets > 1:
             return Task("multilabel", n_targets)
         if isinstance(self.last.classes_, list) and np.ndim(self.last.classes_[0]):

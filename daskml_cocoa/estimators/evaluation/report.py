@@ -17,12 +17,14 @@ class Report(Curves):
     scores : dict
         Each metric's value, by its name. Higher is better.
     roc, precision_recall, calibration, lift : named tuples of arrays, or None
-        The curves of a regressor, or those of the second of two classes.
+        The curves of a regressor, or those of `pos_label`.
     by_class : dict
         For more classes, each one's four curves against the rest, by its label.
     confusion_matrix : ndarray of shape (n_classes, n_classes), or None
         The weight of the rows, with a row for each true class and a column for each predicted one.
     classes : ndarray or None
+    pos_label : label or None
+        Of two classes, the one that the curves and such metrics as "f1" are about.
     model : str
         The name of the estimator's class, or that of a pipeline's last step.
     n_rows : int
@@ -34,6 +36,7 @@ class Report(Curves):
     n_rows: int
     scores: dict[str, float]
     classes: Array | None = None
+    pos_label: Hashable = None
     confusion_matrix: Array | None = None
     by_class: dict[Hashable, Curves] = field(default_factory=dict)
     weighted: bool = False
@@ -53,4 +56,5 @@ class Report(Curves):
 
     @property
     def _title(self) -> str:
-        return f"{self.model} on {self.n_rows:,} rows"
+        about = "" if self.pos_label in (None, 1) else f", for the class {self.pos_label!r}"
+        return f"{self.model} on {self.n_rows:,} rows{about}"

@@ -1,8 +1,9 @@
 """`evaluate`, `get_scorer` and the estimators' own `score`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from itertools import starmap, zip_longest
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -37,6 +38,7 @@ def evaluate(
     sample_weight: Data | None = None,
     offset: Data | None = None,
     qid: Data | None = None,
+    pos_label: Hashable = None,
 ) -> Report:
     """Score a fitted model in one pass. Dask data is read on the workers, and stays there.
 
@@ -53,6 +55,9 @@ def evaluate(
         The model's `offset` or `base_margin`. Under a log link, the curves count by its exposure.
     qid : array or Series, in memory or Dask, optional
         Each row's query, for the ranking metrics. A ranker also takes it from a column "qid" of X.
+    pos_label : label, optional
+        Of two classes, the one that the curves and such metrics as "f1" are about. By default it
+        is the label 1 if there is one, and otherwise the second class.
 
     Returns
     -------
@@ -64,17 +69,18 @@ def evaluate(
     >>> from daskml_cocoa import LogisticRegression, evaluate
     >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["stays", "leaves", "stays", "stays"]
     >>> evaluate(LogisticRegression().fit(X, y), X, y, scoring=["accuracy", "roc_auc"])
-    LogisticRegression on 4 rows
+    LogisticRegression on 4 rows, for the class 'stays'
     accuracy   0.75000
     roc_auc    0.66667
     """
-    model, task, rows = _prepared(estimator, Rows.of(X, y, sample_weight, offset, qid))
+    model, task, rows = _prepared(estimator, Rows.of(X, y, sample_weight, offset, qid), pos_label)
     responses = model.responses if task.n_classes <= _MOST_RANKED else model.responses - {"margin"}
     if scoring is None:
         names = scorer_names.defaults(task, responses)
         names = [name for name in names if task.n_classes <= _MOST_RANKED or "auc" not in name]
     else:
-        names = list(scoring) if isinstance(scoring, list | tuple | set) else [scoring]
+        several = isinstance(scoring, Iterable) and not isinstance(scoring, str | Mapping)
+        names = list(scoring) if several else [cast(str, scoring)]
     if not names:
         raise ValueError("scoring is empty. Name a metric, or leave it out for the usual ones.")
     metrics = [_metric(name, model, task) for name in names]
@@ -93,7 +99,7 @@ def evaluate(
     return _with_curves(report, model, task, {name: sums[each] for name, each in drawn.items()})
 
 
-def get_scorer(name: str) -> "Scorer":
+def get_scorer(name: str, pos_label: Hashable = None) -> "Scorer":
     """A scorer for searches and `cross_validate`, which computes as `evaluate` does.
 
     With metadata routing, it takes the `sample_weight`, `offset`, `base_margin` and `qid` of a
@@ -103,6 +109,8 @@ def get_scorer(name: str) -> "Scorer":
     ----------
     name : str
         One of the names that `evaluate` takes as `scoring`.
+    pos_label : label, optional
+        As for `evaluate`.
 
     Returns
     -------
@@ -117,7 +125,7 @@ def get_scorer(name: str) -> "Scorer":
     -0.5
     """
     scorer_names.check_name(name)
-    return Scorer(name)
+    return Scorer(name, pos_label)
 
 
 class Scorer(BaseEstimator):
@@ -128,8 +136,9 @@ class Scorer(BaseEstimator):
         **dict.fromkeys(("sample_weight", "offset", "base_margin", QUERY_IDS), True),
     }
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, pos_label: Hashable = None) -> None:
         self.name = name
+        self.pos_label = pos_label
 
     def score(
         self,
@@ -142,7 +151,7 @@ class Scorer(BaseEstimator):
         qid: Data | None = None,
     ) -> float:
         rows = Rows.of(X, y, sample_weight, base_margin if offset is None else offset, qid)
-        model, task, rows = _prepared(estimator, rows)
+        model, task, rows = _prepared(estimator, rows, self.pos_label)
         metric = _metric(self.name, model, task)
         _, sums = summarise(model, task, rows, _summaries([metric], task), [metric.reads])
         return _value(metric, sums, model, task)
@@ -154,7 +163,8 @@ class Scorer(BaseEstimator):
         return True
 
     def __repr__(self, N_CHAR_MAX: int = 0) -> str:
-        return f"get_scorer({self.name!r})"
+        about = "" if self.pos_label is None else f", pos_label={self.pos_label!r}"
+        return f"get_scorer({self.name!r}{about})"
 
 
 def usual_score(estimator: BaseEstimator, rows: Rows) -> float:
@@ -168,14 +178,17 @@ def usual_score(estimator: BaseEstimator, rows: Rows) -> float:
     return metric.finish(sums[metric.summarise])
 
 
-def _prepared(estimator: BaseEstimator, rows: Rows) -> tuple[Model, Task, Rows]:
+def _prepared(
+    estimator: BaseEstimator, rows: Rows, pos_label: Hashable
+) -> tuple[Model, Task, Rows]:
     model = Model.of(estimator)
     model.check_offset(rows.offset)
     if model.ranks and rows.qid is None:
         if not (is_frame(table := as_pandas(rows.X)) and QUERY_IDS in table.columns):
             raise ValueError('A ranker needs each row\'s query. Give qid, or a column "qid" in X.')
         rows = replace(rows, qid=table[QUERY_IDS])
-    return model, model.task(rows.n_targets, grouped=rows.qid is not None), rows
+    task = model.task(rows.n_targets, grouped=rows.qid is not None)
+    return model, task.about(pos_label, model.classes if task.kind == "binary" else None), rows
 
 
 def _metric(name: str, model: Model, task: Task) -> Metric:
@@ -230,8 +243,14 @@ def _with_curves(report: Report, model: Model, task: Task, sums: Mapping[str, An
         return report
     classes = np.arange(task.n_classes) if task.kind == "multilabel" else model.classes
     report = replace(report, classes=classes, confusion_matrix=sums.get("confusion"))
-    scores = sums.get("scores", ())
-    found = list(map(curves.of_class, scores, sums.get("probabilities", [None] * len(scores))))
-    if found and task.kind == "binary":
-        return replace(report, **vars(found[0]))
-    return replace(report, by_class=dict(zip(classes.tolist(), found, strict=False)))
+    scores, chances = (
+        [each.table() for each in sums.get(key, ())] for key in ("scores", "probabilities")
+    )
+    if task.kind != "binary":
+        found = starmap(curves.of_class, zip_longest(scores, chances))
+        return replace(report, by_class=dict(zip(classes.tolist(), found, strict=False)))
+    if not task.positive:
+        total = float(model.score_method == "predict_proba")
+        scores, chances = [t.mirrored(total) for t in scores], [t.mirrored(1) for t in chances]
+    own = curves.of_class(scores[0], chances[0] if chances else None) if scores else curves.Curves()
+    return replace(report, pos_label=classes.tolist()[task.positive], **vars(own))

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn import ensemble, linear_model, metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import calibration_curve
+from sklearn.naive_bayes import GaussianNB
 
 import daskml_cocoa as dc
 from daskml_cocoa import evaluate, get_scorer
@@ -194,9 +195,34 @@ def test_the_curves_and_the_confusion_matrix():
         np.mean(y[np.argsort(-p)[:60]] == "yes") / np.mean(y == "yes")
     )
     assert str(report).splitlines()[:2] == [
-        "LogisticRegression on 600 rows",
+        "LogisticRegression on 600 rows, for the class 'yes'",
         f"roc_auc             {metrics.roc_auc_score(y, p):.5f}",
     ]
+
+
+@pytest.mark.parametrize("model", [dc.LogisticRegression(), GaussianNB()])
+def test_naming_the_first_class_equals_fitting_its_flag(model):
+    y, names = np.where(signal > 1, "left", "stayed"), dict.fromkeys(TWO + RATIOS).keys()
+    expected = evaluate(model.fit(X, y == "left"), X, y == "left", scoring=names)
+    found = evaluate(model.fit(X, y), *lazy(X, y), scoring=names, pos_label="left")
+    assert found.scores == pytest.approx(expected.scores) and found.pos_label == "left"
+    for curve in ("roc", "precision_recall", "calibration", "lift"):
+        assert_allclose(getattr(found, curve), getattr(expected, curve), atol=1e-9)
+    f1 = metrics.f1_score(y, model.predict(X), pos_label="left")
+    assert get_scorer("f1", pos_label="left")(model, X, y) == pytest.approx(f1)
+    with pytest.raises(ValueError, match=r"'gone' is not one of \['left', 'stayed'\]"):
+        evaluate(model, X, y, pos_label="gone")
+    with pytest.raises(ValueError, match="pos_label is for two classes, and not for a regressor"):
+        evaluate(dc.Ridge().fit(X, signal), X, signal, pos_label=1)
+
+
+def test_a_search_on_folds_takes_a_scorers_class():
+    y = np.where(signal > 1, "left", "stayed")
+    own = dc.LogisticRegressionCV(Cs=[1], scoring=get_scorer("f1", pos_label="left")).fit(X, y)
+    scorer = metrics.make_scorer(metrics.f1_score, pos_label="left")
+    other = dc.LogisticRegressionCV(Cs=[1], scoring=scorer).fit(X, y)
+    assert_allclose(own.scores_["stayed"], other.scores_["stayed"])
+    assert own.score(X, y) == pytest.approx(other.score(X, y))
 
 
 N = 600_000

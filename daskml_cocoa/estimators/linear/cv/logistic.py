@@ -171,7 +171,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             return super().score(X, y, sample_weight, offset)
         self._check_fitted()
         if metric := own_metric(self.scoring, self.classes_):
-            return Scorer(metric.name)(self, X, y, sample_weight, offset)
+            scorer = self.scoring if isinstance(self.scoring, Scorer) else Scorer(metric.name)
+            return scorer(self, X, y, sample_weight, offset)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         if offset is not None:  # which no scorer passes on
             model, margins = Classified(self.classes_), self.decision_function(X, offset)

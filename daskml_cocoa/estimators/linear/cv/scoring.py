@@ -25,11 +25,12 @@ Scoring: TypeAlias = str | Callable[..., float] | None
 
 def own_metric(scoring: Scoring, classes: Array | None) -> Metric | None:
     """The metric that `scoring` names, unless only scikit-learn or the user can compute it."""
-    name = scoring.name if isinstance(scoring, NamedScorer) else scoring
-    if not isinstance(name, str):
-        return None
     task = Task("regression") if classes is None else Task.of_classes(classes)
-    return look_up(name, task) if name in get_scorer_names() else find(name, task)
+    if isinstance(scoring, NamedScorer):
+        return find(scoring.name, task.about(scoring.pos_label, classes))
+    if not isinstance(scoring, str):
+        return None
+    return look_up(scoring, task) if scoring in get_scorer_names() else find(scoring, task)
 
 
 def scorer_of(scoring: Scoring, data: Dataset, fitter: PathFitter) -> Scorer:
