@@ -101,7 +101,7 @@ def status(field):
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
-def _reset_peak():
+def reset_peak():
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
@@ -118,7 +118,7 @@ def peak_memory(function, client=None):
 
 def peak_memory_by_worker(function, client):
     run = client.run if client else lambda function, *args: {"client": function(*args)}
-    before = run(_reset_peak)
+    before = run(reset_peak)
     function()
     return {name: peak - before[name] for name, peak in run(status, "VmHWM").items()}
 

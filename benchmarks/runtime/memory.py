@@ -29,7 +29,7 @@ from daskml_cocoa import (
 )
 from daskml_cocoa.solvers import CoCoA
 
-LIMIT = 600_000_000  # of each of two workers
+LIMIT = 800_000_000  # of each of two workers
 CHUNK_BYTES = 16_000_000
 PER_ROW = 100  # entries of the wide data
 #: Features and classes. Only the wide data is sparse.
@@ -128,28 +128,40 @@ def stated():
     write_table("memory-stated", ("fit", "stated, MB", "measured, MB", "ratio"), rows)
 
 
-def _outcome(shape, name, times):
-    with harness.cluster(memory_limit=LIMIT) as client:
-        pids = client.run(os.getpid)
-        try:
-            FITS[name]().fit(*lazy_data(shape, times * harness.CORES * LIMIT))
-            refused = False
-        except MemoryError:
-            refused = True
-        if client.run(os.getpid) != pids:
-            return "**a worker died**"
-        events = [event for address in pids for _, event in client.get_events(address)]
-        if any(event.get("status") == "paused" for event in events):
-            return "**a worker paused**"
-        peak = max(client.run(harness.status, "VmHWM").values())
+def _outcome(client, shape, name, times):
+    pids = client.run(os.getpid)
+    earlier = {address: len(client.get_events(address)) for address in pids}
+    client.run(harness.reset_peak)
+    try:
+        FITS[name]().fit(*lazy_data(shape, times * harness.CORES * LIMIT))
+        refused = False
+    except MemoryError:
+        refused = True
+    if client.run(os.getpid) != pids:
+        return "**a worker died**"
+    events = [event for at, count in earlier.items() for _, event in client.get_events(at)[count:]]
+    if any(event.get("status") == "paused" for event in events):
+        return "**a worker paused**"
+    peak = max(client.run(harness.status, "VmHWM").values())
     return f"{'refused, ' * refused}{peak / LIMIT:.0%}"
 
 
+@contextmanager
+def small_cluster(n_workers=harness.CORES, limit=LIMIT):
+    """Of workers that are spawned, as Dask's are. A forked one seems 100 MB smaller than it is."""
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "spawn"}),
+        harness.cluster(n_workers, memory_limit=limit) as client,
+    ):
+        yield client
+
+
 def _limits(shape):
-    for name in CASES[shape]:
-        row = f"{shape}, {name}", *(_outcome(shape, name, times) for times in (0.3, 0.7, 3))
-        header = "fit", "0.3 times", "0.7 times", "3 times"
-        write_table("memory-limits", header, [row], update=True)
+    with small_cluster() as client:
+        for name in CASES[shape]:
+            outcomes = (_outcome(client, shape, name, times) for times in (0.3, 0.7, 3))
+            header = "fit", "0.3 times", "0.7 times", "3 times"
+            write_table("memory-limits", header, [(f"{shape}, {name}", *outcomes)], update=True)
 
 
 def _partition(number):

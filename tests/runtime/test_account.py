@@ -30,7 +30,7 @@ from daskml_cocoa.solvers import CoCoA
 from tests.clusters import eventually, start_cluster, worker_pids
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-LIMIT = 640_000_000
+LIMIT = 810_000_000
 FEW_TREES = {"n_estimators": 1, "max_depth": 1}
 
 

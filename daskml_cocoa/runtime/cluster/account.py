@@ -191,7 +191,7 @@ def check_result(nbytes: int, n_rows: int) -> None:
 
 
 def _larger_workers(nbytes: float) -> str:
-    limit = (PROCESS_BYTES + nbytes) / PAUSE_SHARE
+    limit = (PROCESS_BYTES + nbytes) / CEILING
     return f"workers with a memory_limit of at least {math.ceil(limit / 1e7) * 10:,} MB"
 
 
@@ -213,10 +213,10 @@ def _charges(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) ->
 
 def _on_fewer_threads(address: str, charge: Charge) -> Charge:
     """With as many of its threads as there is room for."""
-    while not charge.fits:
-        if charge.threads == 1:
-            raise MemoryError(_refusal(address, charge))
+    while charge.threads > 1 and charge.least > charge.usable:
         charge = replace(charge, threads=charge.threads - 1)
+    if not charge.fits:
+        raise MemoryError(_refusal(address, charge))
     return charge
 
 

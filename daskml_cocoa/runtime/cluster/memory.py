@@ -19,8 +19,9 @@ CHUNK_SHARE = 0.4
 DATA_SHARE = 0.6
 # The most that one task's chunks may take, since Dask brings them all into memory before it starts.
 WAVE_SHARE = 0.1
-# A worker that has imported this package's libraries, and compiled its kernels.
-PROCESS_BYTES = 256 << 20
+# A worker that Dask has spawned, once it has imported our libraries and loaded the kernels. To
+# compile them takes about 60 MB more, for which `CEILING` leaves room.
+PROCESS_BYTES = 384 << 20
 # What any worker has room for, so that small fits need not ask.
 SMALL_BYTES = 32 << 20
 
