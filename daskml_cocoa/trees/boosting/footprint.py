@@ -34,14 +34,19 @@ def by_columns(data: Dataset, blocks: Blocks, settings: Settings) -> Footprint:
     """Every worker has all the rows."""
     margins = 8 * settings.loss.n_outputs * data.n_rows
     scanned = data.sparse or settings.tree_method == "exact"
-    cells = 0 if scanned else _cells(data, settings)
+    binned = settings.tree_method != "exact"
+    edges, cells = 8 * _cells(data, settings) * binned, 0 if scanned else _cells(data, settings)
+    # A block's sketch is made a strip at a time, and then joined. Short columns are in it whole.
+    entries = data.nnz * max(recipe.nbytes for recipe in blocks.recipes) / data.nbytes
+    sketch = _SKETCH_ENTRY * min(entries, settings.sketch_size * blocks.longest) * binned
     return Footprint(
         spillable=data.nnz * (_SORTED_ENTRY if scanned or settings.resketches else 1),
-        spread=_CELL * cells + 64 * data.n_features,
+        spread=edges + _CELL * cells + 64 * data.n_features,
         per_worker=margins + (_ROW + 32) * data.n_rows,
-        per_thread=_loading(blocks),
+        per_thread=_loading(blocks) + 2 * sketch,
         leader=margins,  # a snapshot on its way
         buffers=_histograms(cells, settings),
+        remedy="a lower max_bin" if edges + _CELL * cells > _SORTING else "",
     )
 
 
