@@ -242,7 +242,10 @@ class Dataset:
             # Columns are cut out of chunks of rows and sent, and sparse ones are then transposed.
             joined = shapes[0] != (1,)
             copies = (is_table or joined) + by_columns * (joined + self.sparse)
-            recipes.append(Recipe(partial(build, form, shapes, span.start), pieces, span, copies))
+            beside_X = pieces[sum(shapes[0]) :] if not by_columns else []
+            resident = sum(piece.nbytes for piece in beside_X)
+            builder = partial(build, form, shapes, span.start)
+            recipes.append(Recipe(builder, pieces, span, copies, resident))
         return Blocks(self._session, recipes)
 
     def _load(self) -> None:

@@ -71,6 +71,8 @@ class Recipe:
     span: range  # the rows of a row block, the columns of a column block
     #: How often its bytes are copied on the way from the chunks: 0 if it is a view of one.
     copies: int = 1
+    #: The bytes that stay in memory when its `X` goes to disk.
+    resident: int = 0
 
     @cached_property
     def nbytes(self) -> int:

@@ -149,7 +149,7 @@ def test_data_larger_than_the_workers_pauses_none_and_what_cannot_fit_is_refused
         pids = worker_pids(client)
         model = Ridge(solver=CoCoA(n_blocks=40), max_iter=3).fit(big, big[:, 0])
         assert model.coef_.argmax() == 0
-        with pytest.raises(MemoryError, match=r"memory_limit of at least 2,3\d0 MB"):
+        with pytest.raises(MemoryError, match=r"memory_limit of at least 2,8\d0 MB"):
             Ridge(solver=CoCoA(n_blocks=1)).fit(big, big[:, 0])
         (address,) = pids
         events = [event for _, event in client.get_events(address)]

@@ -18,7 +18,7 @@ from daskml_cocoa.runtime import _distributed
 from daskml_cocoa.runtime.blocks import Blocks
 from daskml_cocoa.runtime.collectives.fold import count_partials
 
-from .memory import CEILING, DATA_SHARE, PAUSE_SHARE, PROCESS_BYTES, SMALL_BYTES, WAVE_SHARE, Room
+from .memory import CEILING, DATA_SHARE, PROCESS_BYTES, SMALL_BYTES, WAVE_SHARE, Room
 
 # A state is packed, kept and sent to a peer, while the last snapshot's two copies are still there.
 _SNAPSHOT_COPIES = 5
@@ -26,6 +26,8 @@ _SNAPSHOT_COPIES = 5
 _SUMS_SHARE = 0.1
 # Freed memory that is kept for reuse, and the temporaries of reading a chunk.
 _ALLOCATOR_BYTES = 64 << 20
+# Under a lower limit, that would take much of the margin between the ceiling and Dask's pause.
+_ROOMY_BYTES = 2e9
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Charge:
         ahead = 2 * self.threads * (self.threads > 1)
         terms = min(waiting + ahead, count) + (count > 1) + 2 * self.sent
         return {
+            "targets and weights": sum(self.blocks.recipes[i].resident for i in self.indices),
             "the state of its blocks": own.spread * self.share,
             "the model": own.per_worker + (own.leader + own.asked) * (0 in self.indices),
             "temporary arrays": own.per_thread * self.threads,
@@ -92,7 +95,7 @@ class Charge:
 
     @property
     def fits(self) -> bool:
-        return PROCESS_BYTES + self.least <= PAUSE_SHARE * self.limit
+        return self.least <= self.usable
 
     @property
     def usable(self) -> float:
@@ -106,7 +109,8 @@ class Charge:
         spare = asked + max(ahead, self.usable - self.most, SMALL_BYTES / 2)
         for_state = CEILING - (reserved + ahead) / self.limit
         for_data = for_state - self.blocks.footprint.spillable * self.share / self.limit
-        return Room(self.threads, min(for_data, DATA_SHARE), for_state, buffers, spare)
+        reuse = self.most <= self.usable or self.limit >= _ROOMY_BYTES
+        return Room(self.threads, min(for_data, DATA_SHARE), for_state, buffers, spare, reuse)
 
     def waves(self) -> Iterator[tuple[int, ...]]:
         """Consecutive blocks whose chunks one task may take, or else one for each thread."""
@@ -182,7 +186,7 @@ def check_result(nbytes: int, n_rows: int) -> None:
         _, limit = _distributed.memory_use(get_worker())
     except ValueError:  # it runs on the client's threads
         return
-    if limit and PROCESS_BYTES + nbytes > PAUSE_SHARE * limit:
+    if limit and PROCESS_BYTES + nbytes > CEILING * limit:
         raise MemoryError(
             f"The result for a partition of {n_rows:,} rows takes {format_bytes(nbytes)}, and the "
             f"worker's memory limit is {limit / 1e6:,.0f} MB. Use {_larger_workers(nbytes)}, or "
@@ -213,10 +217,10 @@ def _charges(blocks: Blocks, homes: list[str], workers: Mapping[str, Worker]) ->
 
 def _on_fewer_threads(address: str, charge: Charge) -> Charge:
     """With as many of its threads as there is room for."""
-    while charge.threads > 1 and charge.least > charge.usable:
+    while not charge.fits:
+        if charge.threads == 1:
+            raise MemoryError(_refusal(address, charge))
         charge = replace(charge, threads=charge.threads - 1)
-    if not charge.fits:
-        raise MemoryError(_refusal(address, charge))
     return charge
 
 
@@ -233,7 +237,7 @@ def _refusal(address: str, charge: Charge) -> str:
     remedies = [_larger_workers(charge.least)]
     if replace(charge, indices=charge.indices[:1], sent=1).fits:
         remedies.append("more workers")
-    if PROCESS_BYTES + charge.state - items.get("temporary arrays", 0) < CEILING * charge.limit:
+    if charge.state - items.get("temporary arrays", 0) < charge.usable:
         remedies.append(
             "smaller blocks (a larger n_blocks, or more chunks along the axis that is split)"
         )
@@ -241,6 +245,6 @@ def _refusal(address: str, charge: Charge) -> str:
     return (
         f"Worker {address} must hold {format_bytes(int(charge.least))} at once ({listed}), beside "
         f"about {format_bytes(PROCESS_BYTES)} of Python and its libraries. Its memory limit is "
-        f"{charge.limit / 1e6:,.0f} MB, and Dask pauses it at {PAUSE_SHARE:.0%} of that. Use "
-        f"{', or '.join(remedies)}."
+        f"{charge.limit / 1e6:,.0f} MB, of which a fit uses at most {CEILING:.0%}, lest Dask pause "
+        f"it. Use {', or '.join(remedies)}."
     )

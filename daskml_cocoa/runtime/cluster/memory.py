@@ -9,9 +9,7 @@ from distributed import Worker
 
 from daskml_cocoa.runtime import _distributed
 
-# Where Dask pauses a worker, by default. A fit that would pass it is refused.
-PAUSE_SHARE = 0.8
-# What a fit plans for if it has the choice, since allocators waste a little.
+# What a fit plans for. Dask pauses a worker at 0.8, and allocators waste a little.
 CEILING = 0.72
 # Past this, chunks go to disk as they are computed. The fit has not yet said what it needs.
 CHUNK_SHARE = 0.4
@@ -38,6 +36,7 @@ class Room(NamedTuple):
     for_state: float  # and past this one, so does the state that can
     buffers: float  # in bytes
     spare: float  # bytes that a leader may ask for, without a new placement
+    reuse: bool  # whether the allocator may keep freed memory
 
 
 def has_room(worker: Worker, share: float) -> bool:

@@ -50,11 +50,9 @@ class TaskSpec(NamedTuple):
 class WorkerRun:
     """One placement's shards on one worker."""
 
-    def __init__(self, worker: Worker, session_id: str, room: Room) -> None:
-        self.session_id, self.threads = session_id, room.threads
-        self.pool = serial_pool(room.threads)
-        tests = (partial(has_room, worker, share) for share in (room.for_data, room.for_state))
-        self._spill = SpillFile(worker.local_directory, room.threads, *tests)
+    def __init__(self, session_id: str, room: Room, spill: SpillFile) -> None:
+        self.session_id, self.room, self.threads = session_id, room, room.threads
+        self.pool, self._spill = serial_pool(room.threads), spill
         self.mailbox = Mailbox()
         self.link: WorkerLink | None = None
         self.constants = Constants()
@@ -123,11 +121,13 @@ class ShardsPlugin(WorkerPlugin):
     def open(self, spec: TaskSpec) -> WorkerRun:
         with _lock:
             if spec.run_id not in self.runs:
-                self.runs[spec.run_id] = WorkerRun(self.worker, spec.session_id, spec.room)
+                tests = self._has_room_for_data, self._has_room_for_state
+                spill = SpillFile(self.worker.local_directory, spec.room.threads, *tests)
+                self.runs[spec.run_id] = WorkerRun(spec.session_id, spec.room, spill)
                 self._after(
                     lambda: self._holds([spec.anchor]), partial(self._close_run, spec.run_id)
                 )
-                reuse_freed_memory(True)
+                self._tune_allocator()
             return self.runs[spec.run_id]
 
     def chunk_file(self, session_id: str, key: Hashable) -> tuple[str, DiskBlocks[object]]:
@@ -149,6 +149,20 @@ class ShardsPlugin(WorkerPlugin):
                 self.chunk_files[name] = DiskBlocks([self.worker.local_directory], compress=False)
                 self._after(in_use, partial(self._close_file, session_id))
             return name, self.chunk_files[name]
+
+    @property
+    def _rooms(self) -> list[Room]:
+        """Each run keeps to them all, so validation rows leave the room that training needs."""
+        return [run.room for run in list(self.runs.values())]
+
+    def _has_room_for_data(self) -> bool:
+        return has_room(self.worker, min((room.for_data for room in self._rooms), default=1))
+
+    def _has_room_for_state(self) -> bool:
+        return has_room(self.worker, min((room.for_state for room in self._rooms), default=1))
+
+    def _tune_allocator(self) -> None:
+        reuse_freed_memory(min((room.reuse for room in self._rooms), default=False))
 
     def _deliver(self, run_id: str, rank: int, payload: object) -> None:
         if run_id in self.runs:
@@ -178,7 +192,7 @@ class ShardsPlugin(WorkerPlugin):
         if run := self.runs.pop(run_id, None):
             run.close()
         with _lock:
-            reuse_freed_memory(bool(self.runs))
+            self._tune_allocator()
 
     def _close_file(self, session_id: str) -> None:
         with _lock:

@@ -94,7 +94,7 @@ class SpillFile:
 
     def _request(self, position: int) -> Future[Matrix]:
         known = self._mapped.pop(position, None)
-        self._mapped[position] = known or self._reader.submit(self._disk.__getitem__, position)
-        if len(self._mapped) > self._most_mapped:
+        if len(self._mapped) == self._most_mapped:  # first, or the two would overlap in memory
             del self._mapped[next(iter(self._mapped))]
+        self._mapped[position] = known or self._reader.submit(self._disk.__getitem__, position)
         return self._mapped[position]
