@@ -7,10 +7,19 @@ import numpy as np
 
 from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
-from daskml_cocoa.linear.kernels.lines import Lines, extent, position, rows_of, writable
+from daskml_cocoa.linear.kernels.lines import (
+    AHEAD,
+    Lines,
+    extent,
+    fetch_place,
+    position,
+    rows_of,
+    writable,
+)
 from daskml_cocoa.linear.numerics.origin import first_row, origin_at
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.sizes import SIZES
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, record
 
@@ -46,10 +55,12 @@ def head_share(sums: Survey) -> float:
 @kernel(fastmath=REORDER)
 def _column_moments(rows: Lines, weights: Array) -> Array:
     sums = np.zeros((rows.length, 3))
+    counts = sums[:, 0]
     for i in range(rows.n_lines):
         start, stop = extent(rows, i)
         for k in range(start, stop):
             j, weighted = position(rows, k, start), weights[i] * rows.values[k]
+            fetch_place(rows, k + AHEAD, counts)
             sums[j, 0] += 1.0
             sums[j, 1] += weighted
             sums[j, 2] += weighted * rows.values[k]
@@ -83,6 +94,8 @@ class VectorLayout:
         per_row = 1 + np.cumsum(np.append(0, sums.stored[columns[1:reach]])) / shape.n_rows
         products = per_row[head - 1] * per_row[-1] / (1 if shape.sparse else TUNING.blas_speed)
         rows = max(TUNING.hessian_passes * shape.nnz / products, TUNING.rows_per_column * head)
+        if shape.sparse:
+            rows = min(rows, TUNING.most_sparse_rows)
 
         cuts = [0, len(columns)]
         if problem.n_outputs * (len(columns) - reach) >= TUNING.sliced:
@@ -126,7 +139,7 @@ def hessian_shape(problem: Problem, shape: Shape, size: int) -> tuple[int, int]:
     if problem.kinked:  # the head is factorised again whenever the support changes
         return head, head
     if shape.sparse:  # each block sends them, so they should be few beside its entries
-        entries = min(entries, shape.nnz // 8)
+        entries = min(entries, min(shape.nnz, SIZES.block) // 8)
     return head, min(max(entries // head, head), size)
 
 

@@ -20,6 +20,8 @@ class _Tuning:
     rows_per_column: int = 8
     #: A Hessian may cost about as much as so many passes, which is two steps.
     hessian_passes: int = 4
+    #: But a sparse one, whose products are scattered and slow, saves few steps with more rows.
+    most_sparse_rows: int = 1 << 18
     #: The products that BLAS makes in the time that a pass takes for one.
     blas_speed: int = 16
     #: A shorter model stays whole on block 0, since slices cost a message to every block.
