@@ -69,6 +69,10 @@ def attach(shard: Shard, problem: Problem, layout: VectorLayout, design: Design)
     shard.cache["quasi_newton"] = Workspace(problem, layout, design, rows, penalty)
 
 
+def is_attached(shard: Shard) -> bool:
+    return "quasi_newton" in shard.cache
+
+
 def _own(shard: Shard) -> Workspace:
     return shard.cache["quasi_newton"]
 

@@ -125,7 +125,7 @@ class QuasiNewton(Solver[QuasiNewtonState]):
 
     def iterate(self, run: Run, shards: TeamCalls, state: QuasiNewtonState) -> Iterator[Round]:
         problem = run.problem
-        if state.rounds:
+        if state.rounds and not all(shards.peek(local.is_attached)):  # they have been rebuilt
             _attach(run, shards, state.layout)
         while state.idle < TUNING.most_idle:
             if state.smoothing and state.smoothing.advance.any():
