@@ -253,9 +253,14 @@ class _LinearFit(Algorithm[Solution]):
         by_tasks = isinstance(solver, TaskSolver)
         overhead = SIZES.task if by_tasks else SIZES.message
         entries = run.shape.nnz * run.problem.n_outputs + overhead * len(self.shards)
-        launch = self.shards.lead_by_tasks if by_tasks else self.shards.lead
+        launch = self._lead_by_tasks if by_tasks else self.shards.lead
         lead, name = partial(_lead, plan, run), f"{solver.name}_rounds"
         return worker_loop(launch, lead, state, limit, entries, singly, name=name)
+
+    def _lead_by_tasks(
+        self, task: Callable[..., T], rounds: object, state: SolveState, count: int
+    ) -> T:
+        return self.shards.lead_by_tasks(task, rounds, state, count, likely_calls=count)
 
 
 def _lead(plan: Plan, run: Run, leader: Leader, state: SolveState) -> Iterator[Round]:

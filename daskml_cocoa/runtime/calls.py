@@ -23,6 +23,7 @@ class Call(Generic[Result]):
     round: int
     combine: Combine | None = None
     by_tasks: bool = False  # whether a leader's calls go out through Dask's scheduler
+    likely_calls: int | None = None  # how many of those it is expected to make
 
     @property
     def name(self) -> str:

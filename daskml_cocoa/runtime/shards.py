@@ -91,9 +91,15 @@ class Shards(TeamCalls):
         """
         return self._lead(Call("lead", function, args, self.round), logged=not peek)
 
-    def lead_by_tasks(self, function: Callable[[Leader, *Args], T], *args: *Args) -> T:
-        """Like `lead`, but each call goes out through `client.map`, and comes back in futures."""
-        return self._lead(Call("lead", function, args, self.round, by_tasks=True), logged=True)
+    def lead_by_tasks(
+        self, function: Callable[[Leader, *Args], T], *args: *Args, likely_calls: int | None = None
+    ) -> T:
+        """Like `lead`, but each call goes out through `client.map`, and comes back in futures.
+
+        A right guess at the number of calls saves the scheduler one call's tasks.
+        """
+        call = Call("lead", function, args, self.round, by_tasks=True, likely_calls=likely_calls)
+        return self._lead(call, logged=True)
 
     def visit(self, function: Callable[..., T], make_args: Callable[[], tuple[object, ...]]) -> T:
         """Like `together`, for a function whose state is kept elsewhere than in the shards.

@@ -1,12 +1,16 @@
 """What Dask's dashboard calls the tasks of a fit, and what a long wait says about them."""
 
 import time
+from collections import Counter
+from unittest import mock
 
 import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
 
 from daskml_cocoa import LogisticRegression, Ridge
+from daskml_cocoa.data import Dataset
+from daskml_cocoa.runtime import Shards
 from tests.disturbance import MODELS, lazy_data
 
 X, y = lazy_data()
@@ -41,3 +45,21 @@ def test_a_long_wait_with_nothing_wrong_is_not_silent(client, log, monkeypatch):
     Ridge().fit(X.map_blocks(slowly, meta=X._meta), y)
     assert "Still waiting after" in log.text
     assert "describe-chunk tasks" in log.text
+
+
+@pytest.mark.parametrize(("guess", "wasted"), [(3, 0), (2, 1), (4, 1)])
+def test_a_leader_whose_calls_are_foreseen_has_no_idle_solves(client, guess, wasted):
+    def lead(leader):
+        return [leader.map_reduce(lambda shard: len(shard.block.X)) for _ in range(3)]
+
+    solves = Counter()
+
+    def counting(function, *columns, key, **options):
+        solves.update(map(key_split, key))
+        return type(client).map(client, function, *columns, key=key, **options)
+
+    with Dataset(X) as data, Shards(data.row_blocks(2)) as shards:
+        shards.map(id)
+        with mock.patch.object(client, "map", counting):
+            assert shards.lead_by_tasks(lead, likely_calls=guess) == [len(X)] * 3
+    assert solves["local-solve"] == 2 * (3 + wasted)

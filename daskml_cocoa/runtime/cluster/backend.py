@@ -186,20 +186,17 @@ class ClusterBackend:
         """Submit each round's tasks while the one before still runs.
 
         They read their call from a future, so the client need not know it. Those that come after
-        the algorithm has ended find no call, and do nothing.
+        the algorithm has ended find no call, and do nothing. So where it is likely to end, the
+        client waits to hear first.
         """
         made.append(first := self._session.ship(payload, len(payload), self._addresses[0]))
         graph = PinnedGraph(self._addresses)
         step = graph.add(0, stepping.first_leader_step, self._spec((0,)), first)
         status, *sources = self._submit_step(graph, step, self._spec((0,)), call.name, made)
+        began = self._step
         while True:
-            earlier, graph = made[:], PinnedGraph(self._addresses)
-            solves = self._submit_solves("local-solve", sources, made)
-            replies = graph.reduce(solves, self._needs_tree(call.name))
-            spec = self._spec((0,))._replace(step=self._step + 1)
-            step = graph.add(0, stepping.leader_step, spec, sources[0], replies)
-            ahead = self._submit_step(graph, step, spec, call.name, made)
-
+            earlier, may_end = made[:], self._step - began == call.likely_calls
+            ahead = None if may_end else self._submit_round(call.name, sources, made)
             (heard,) = self._session.gather([status], self._watch)
             self.bytes += heard.call_bytes * len(self._addresses) + heard.moved
             if heard.result:
@@ -207,10 +204,19 @@ class ClusterBackend:
             if heard.reply_bytes:
                 known = self._largest_message.get(call.name, 0)
                 self._largest_message[call.name] = max(known, heard.call_bytes, heard.reply_bytes)
-            status, *sources = ahead
+            status, *sources = ahead or self._submit_round(call.name, sources, made)
             self._step += 1
             release(earlier)
             del made[: len(earlier)]
+
+    def _submit_round(self, name: str, sources: list[Source], made: list[Source]) -> list[Future]:
+        """The solves of the call in `sources`, their reduction, and the leader's next step."""
+        graph = PinnedGraph(self._addresses)
+        solves = self._submit_solves("local-solve", sources, made)
+        replies = graph.reduce(solves, self._needs_tree(name))
+        spec = self._spec((0,))._replace(step=self._step + 1)
+        step = graph.add(0, stepping.leader_step, spec, sources[0], replies)
+        return self._submit_step(graph, step, spec, name, made)
 
     def _submit_step(
         self, graph: PinnedGraph, step: Source, spec: TaskSpec, name: str, made: list[Source]
