@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import svm
+from sklearn import linear_model, svm
 from sklearn.base import clone
 
-from daskml_cocoa import ElasticNet, LinearSVC, LogisticRegression
+from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression
 from daskml_cocoa.linear.kernels.lines import combine, multiply
 from daskml_cocoa.linear.solvers.cocoa.own_columns import Scattered
 from daskml_cocoa.linear.solvers.cocoa.passes import shuffled
@@ -89,6 +89,20 @@ def test_large_blocks_of_rows_that_are_alike_converge():
     peer = svm.LinearSVC(loss="hinge", tol=1e-2, random_state=0).fit(X, y)
     reached = objective(model, X, y)
     assert reached - model.dual_gap_ <= objective(peer, X, y) == pytest.approx(reached, rel=1e-3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_counts_with_no_intercept_take_about_the_rounds_that_they_take_with_one(weighted):
+    rng = np.random.default_rng(0)
+    X = sp.csc_array(rng.poisson(0.3, (1500, 300)).astype(float))
+    y = X @ rng.standard_normal((300, 2)) + rng.standard_normal((1500, 2))
+    weight = rng.integers(0, 4, 1500) if weighted else None
+    model = Lasso(0.02, solver=CoCoA("primal", 3), random_state=0)
+    centred = clone(model).fit(X, y, weight)
+    model.set_params(fit_intercept=False).fit(X, y, weight)
+    assert np.max(model.n_iter_) < 2 * np.max(centred.n_iter_)
+    peer = linear_model.Lasso(0.02, fit_intercept=False, tol=1e-10).fit(X.toarray(), y, weight)
+    np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-3)
 
 
 @pytest.mark.parametrize("entries", [0, 5, 3000])

@@ -16,7 +16,9 @@ from daskml_cocoa.linear.problem import Problem, Rows
 from daskml_cocoa.linear.solver import Run
 from daskml_cocoa.runtime import ShardCalls, record
 
+from . import common_mean
 from .dual_local import ColumnSizes, set_curvature
+from .primal_local import PrimalUpdate
 from .settings import CoCoASettings
 from .tuning import TUNING
 
@@ -111,20 +113,25 @@ class PrimalDamping:
     interference: Array | float  # for each objective
     n_blocks: int
     detector: StallDetector
+    mean_share: Array | None  # for each output, the ρ of `common_mean` if that applies
     rounds: int = 0
     sigma: float = 1.0  # the paper's σ′ in the last round: the greatest of the outputs'
     fallback: int | None = None  # the round in which it gave way
 
     @classmethod
-    def start(cls, problem: Problem, margins: Array, n_blocks: int, damped: bool) -> Self:
+    def start(cls, run: Run, margins: Array, n_blocks: int, settings: CoCoASettings) -> Self:
+        problem = run.problem
         exact = n_blocks == 1 and problem.loss.quadratic  # the subproblem is then the problem
         bounded = bool(np.isfinite(problem.loss.smoothness))  # or a trust region sets σ′
+        active = settings.damped and bounded and not exact
+        loose = active and common_mean.applies(problem, run.shape, settings)
         return cls(
-            damped and bounded and not exact,
+            active,
             margins,
             max(n_blocks / 2, 1.0),
             n_blocks,
             StallDetector(TUNING.patience, TUNING.progress),
+            np.ones(problem.n_outputs) if loose else None,
         )
 
     @property
@@ -145,23 +152,23 @@ class PrimalDamping:
         rows: Rows,
         old: tuple[Array, Array],
         new: tuple[Array, Array],
-        modelled: Array,
+        update: PrimalUpdate,
         gap: float,
     ) -> None:
         """After a step from the `old` margins and duals to the `new`.
 
         Interference is the curvature that the blocks' changes met together, over what they
-        `modelled` apart. If it is underrated, the changes that this makes unstable grow, and so
+        modelled apart. If it is underrated, the changes that this makes unstable grow, and so
         soon show their own.
         """
         self.rounds += 1
         if self.active and self.detector.stalled(gap):
-            self.active, self.fallback = False, self.rounds
+            self.active, self.fallback, self.mean_share = False, self.rounds, None
         if not self.active:
             return
         (old_margins, old_duals), (margins, duals) = old, new
-        change = margins - old_margins
-        met = problem.weigh(rows, (old_duals - duals) * change)
+        change, modelled = margins - old_margins, update.curvature
+        met = problem.weigh(rows, (old_duals - duals) * self._felt(rows, change))
         shown = np.divide(met, modelled, out=np.zeros_like(met), where=modelled > 0)
         guessed = self.rounds == 1 and self.n_blocks > 1
         allowed = np.maximum(shown, 0 if guessed else TUNING.memory * self.interference)
@@ -169,10 +176,21 @@ class PrimalDamping:
             allowed, _least_interference(problem, rows, margins), self.n_blocks
         )
 
-        self.average = (self.average + self.tau * (margins + change)) / (1 + self.tau)
+        ahead = margins + change - self.average
+        self.average = self.average + self._felt(rows, ahead, self.tau) * self.tau / (1 + self.tau)
+        if self.mean_share is not None:
+            self.mean_share = common_mean.share_for(np.asarray(update.push), self.n_blocks)
         if not problem.loss.quadratic:  # with squared loss, the intercept is the best already
             zeros = np.zeros((problem.n_outputs, 1))
             self.average += best_intercepts(problem, rows, self.average, zeros)
+
+    def _felt(self, rows: Rows, change: Array, tau: float = 0.0) -> Array:
+        """With only the share ρ of its mean, or as much as makes a step `tau` on it one of ρτ."""
+        if self.mean_share is None:
+            return change
+        share = self.mean_share * (1 + tau) / (1 + self.mean_share * tau)
+        mean = np.vecdot(rows.cost, change) / rows.cost.sum(axis=1)
+        return change - ((1 - share) * mean)[:, None]
 
 
 def _least_interference(problem: Problem, rows: Rows, margins: Array) -> Array | float:

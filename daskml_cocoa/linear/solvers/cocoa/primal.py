@@ -60,8 +60,9 @@ def iterate(
         seen, sigma = damping.view(problem, rows, duals, settings)
         curvature = None if state.start is None else _greatest_curvature(run, rows)
         task = PrimalTask(
-            run.shape, len(shards), problem, settings, sigma, *state.schedule(), curvature
-        )
+            run.shape, len(shards), problem, settings, sigma, *state.schedule(), curvature,
+            mean_share=damping.mean_share,
+        )  # fmt: skip
 
         # for k in 1..K in parallel: solve subproblem k; α_k += γ Δα_k; return Δv_k = A Δα_k
         update = shards.map_reduce(cocoa_primal, task, rows.cost * seen, combine=PrimalUpdate.merge)
@@ -72,7 +73,7 @@ def iterate(
         old, margins = (margins, duals), state.shared.total()
         duals = duals_at(problem, rows, margins)
         found, gap = _certify(run, rows, state, margins, seen, update)
-        damping.adapt(problem, rows, old, (margins, duals), update.curvature, gap)
+        damping.adapt(problem, rows, old, (margins, duals), update, gap)
         yield found
 
 
@@ -113,7 +114,7 @@ def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) ->
     shared = Margins.start(run, shards, coef)
     penalty = problem.penalty_value(coef[:, problem.penalised])
     improved = best.update(problem.loss_value(rows, shared.total()) + penalty, shared.offsets)
-    damping = PrimalDamping.start(problem, shared.total(), len(shards), settings.damped)
+    damping = PrimalDamping.start(run, shared.total(), len(shards), settings)
     sigma = settings.sigma_prime(len(shards))
     region = TrustRegion(sigma, sigma) if np.isinf(problem.loss.smoothness) else None
     return PrimalState(shared, damping, best, improved, sp.csr_array(coef), region)

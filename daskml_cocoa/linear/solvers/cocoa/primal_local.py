@@ -20,6 +20,7 @@ from daskml_cocoa.linear.sizes import SIZES
 from daskml_cocoa.linear.solver import Shape
 from daskml_cocoa.runtime import Shard, add, record
 
+from . import common_mean
 from .settings import CoCoASettings
 from .subproblem import Subproblem, solved_by
 from .tuning import TUNING
@@ -46,6 +47,7 @@ class PrimalTask(NamedTuple):
     # For each output and row, or one column if all are alike. None: as in the last round.
     curvature: Array | None
     undo: bool = False  # whether the other outputs go back to their best
+    mean_share: Array | None = None  # for each output, the ρ of `common_mean` if that applies
 
     @property
     def scan_every(self) -> int:
@@ -62,12 +64,12 @@ class PrimalUpdate(NamedTuple):
     penalty: Array
     gain: float
     steps: int  # the most that were allowed, for the output with the most
+    push: Array | float  # on the margins' mean
     feasibility: Feasibility | None
 
     def merge(self, other: "PrimalUpdate") -> "PrimalUpdate":
         both = self.feasibility and other.feasibility and self.feasibility.merge(other.feasibility)
-        margins, curvature, penalty, gain, steps = add(self[:-1], other[:-1])
-        return PrimalUpdate(margins, curvature, penalty, gain, steps, both)
+        return self._make((*add(self[:-1], other[:-1]), both))
 
 
 class _OutputUpdate(NamedTuple):
@@ -107,8 +109,9 @@ def cocoa_primal(shard: Shard, task: PrimalTask, residuals: Array) -> PrimalUpda
     margins, curvature, steps = (np.array(field) for field in zip(*updates, strict=True))
     gain = np.inf if task.problem.has_gap else float(np.abs(np.vecdot(residuals, margins)).sum())
     penalty = problem.penalty_value(shard.state.coef)
+    push = 0.0 if task.mean_share is None else common_mean.push(shard)
     return PrimalUpdate(
-        margins, problem.total(curvature), penalty, gain, int(steps.max()), feasibility
+        margins, problem.total(curvature), penalty, gain, int(steps.max()), push, feasibility
     )
 
 
@@ -167,10 +170,13 @@ def _descent_steps(
         subproblem = Subproblem(
             block, coef[active], -residual, curvature, penalty, steps, shard.index, task.round
         )
-        new = _solve(task, subproblem, penalty, rng)
-        margins = combine(block, _move(coef, active, new, task.settings.gamma)[None])
-        centring = Centring(*measure(rows_of(margins), curvature, task.problem.free_intercept))
-        yield _OutputUpdate(margins[0], centring.norms[0] / sigma, steps)
+        centre = task.problem.free_intercept
+        if task.mean_share is not None and task.mean_share[output] < 1:
+            subproblem, centre = common_mean.loosened(subproblem, task.mean_share[output]), True
+        new = _solve(task.settings, subproblem, penalty, centre, rng)
+        margins = combine(subproblem.block, _move(coef, active, new, task.settings.gamma)[None])
+        centring = Centring(*measure(rows_of(margins), subproblem.curvature, centre))
+        yield _OutputUpdate(margins[0, : task.shape.n_rows], centring.norms[0] / sigma, steps)
 
 
 def _move(coef: Array, active: Array | slice, new: Array, gamma: float) -> Array:
@@ -216,8 +222,13 @@ def _passes(penalty: Penalty, block: Matrix) -> int:
     return TUNING.passes if penalty.kinked else min(max(cheap, 1), TUNING.passes)
 
 
-def _solve(task: PrimalTask, sub: Subproblem, penalty: Penalty, rng: np.random.Generator) -> Array:
-    settings, centre = task.settings, task.problem.free_intercept
+def _solve(
+    settings: CoCoASettings,
+    sub: Subproblem,
+    penalty: Penalty,
+    centre: bool,
+    rng: np.random.Generator,
+) -> Array:
     if settings.local_solver is None:
         decrease = 0.0 if settings.local_steps else TUNING.decrease
         return descend(

@@ -16,6 +16,10 @@ class _Tuning:
     column_stiffness: float = 0.1
     #: How much of the interference is still allowed for a round later, in case it returns.
     memory: float = 0.9
+    #: A block's columns must push the mean as hard as so many constant ones, or it does no harm.
+    least_push: float = 2.0
+    #: What damping leaves of that push. With more, the mean swings for longer.
+    push_left: float = 0.4
 
     #: A block with no more than this share of the columns sends less if it names them.
     few_columns: float = 0.5
