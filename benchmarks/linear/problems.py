@@ -22,6 +22,7 @@ class Problem:
     optimum: float
     alpha_share: float = 0.0  # of the least alpha that gives all zeros
     with_cocoa: bool = False  # whether CoCoA on two blocks is timed too
+    intercept: bool = True
 
     @property
     def name(self):
@@ -37,7 +38,7 @@ class Problem:
     @cached_property
     def alpha(self):
         X, y = self.data
-        largest = np.abs((y - y.mean()).astype(X.dtype) @ X).max() / len(y)
+        largest = np.abs((y - self.intercept * y.mean()).astype(X.dtype) @ X).max() / len(y)
         return float(self.alpha_share * largest)
 
     @property
@@ -52,6 +53,7 @@ class Problem:
         return X.tocsc() if sp.issparse(X) else np.asfortranarray(X)
 
     def ours(self, **settings):
+        settings |= {} if self.intercept else {"fit_intercept": False}
         if self.model == "lasso":
             return daskml_cocoa.Lasso(self.alpha, **settings)
         if self.model == "L1 logistic":

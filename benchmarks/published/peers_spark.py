@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from pyspark.ml.classification import GBTClassifier, LinearSVC, LogisticRegression
 from pyspark.ml.functions import array_to_vector
+from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import SparkSession
-from sklearn.datasets import dump_svmlight_file
+from pyspark.sql.types import StructType
 
 from benchmarks.harness import CORES, best_time
 from benchmarks.linear.trace import Trace
@@ -52,6 +53,14 @@ def session():
             yield spark
 
 
+def _sparse_vectors(X):
+    """As Spark stores them."""
+    kinds, sizes = np.zeros(X.shape[0], np.int8), np.full(X.shape[0], X.shape[1], np.int32)
+    lists = X.indices.astype(np.int32), X.data.astype(float)
+    fields = kinds, sizes, *(pa.ListArray.from_arrays(X.indptr, each) for each in lists)
+    return pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
+
+
 @contextmanager
 def cached(spark, X, y):
     """A frame of `features` and `label`, in memory, in one partition per core."""
@@ -60,8 +69,10 @@ def cached(spark, X, y):
     spark.conf.set("spark.sql.inMemoryColumnarStorage.batchSize", batch)
     with tempfile.TemporaryDirectory() as folder:
         if sp.issparse(X):
-            dump_svmlight_file(X, y, f"{folder}/data", zero_based=False)
-            frame = spark.read.option("numFeatures", X.shape[1]).format("libsvm").load(folder)
+            table = pa.table({"features": _sparse_vectors(X.tocsr()), "label": y.astype(float)})
+            pq.write_table(table, f"{folder}/data", row_group_size=8 * batch)
+            schema = StructType().add("features", VectorUDT()).add("label", "double")
+            frame = spark.read.schema(schema).parquet(folder)
         else:
             rows = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
             table = pa.table({"x": rows, "label": y.astype(float)})
@@ -76,7 +87,7 @@ def cached(spark, X, y):
 
 def estimator_for(problem):
     """MLlib's estimator of the same objective, or None: it has no squared hinge."""
-    same = {"standardization": False, "tol": 1e-6}
+    same = {"standardization": False, "tol": 1e-6, "fitIntercept": problem.intercept}
     if problem.model == "lasso":  # OWL-QN; on the normal equations if there are few features
         return partial(LinearRegression, regParam=problem.alpha, elasticNetParam=1.0, **same)
     kind = {"logistic": LogisticRegression, "hinge": LinearSVC}.get(problem.model)

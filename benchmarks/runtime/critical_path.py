@@ -7,25 +7,29 @@ about the CPU seconds of the busiest worker plus those of the client and the sch
 
 Dask's processes also use CPU time when idle, for heartbeats and monitors. Sharing two cores makes a
 fit last longer, and so adds idle time that a real cluster would not have. The second ratio measures
-that idle rate, and charges it only for as long as the critical path lasts.
+that idle rate, and charges it only for as long as the critical path lasts. Workers that share
+cores also share caches, and the control shows what that costs.
 """
 
 import sys
 import time
 import warnings
 from functools import partial
+from typing import NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 from distributed import wait
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from benchmarks import harness
 from benchmarks.harness import solver_of
 from benchmarks.pages import write_table
+from benchmarks.workloads import words
 from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, LogisticRegression
+from daskml_cocoa.linear.kernels.lines import combine, multiply
 
 CHUNKS = 16
 IDLE_SECONDS = 3
@@ -50,20 +54,9 @@ def generate(shape, label):
     return X, y
 
 
-def _chunk(seed, rows):
-    """Rows of about unit length, whose features are as unequal in frequency as words are."""
-    rng = np.random.default_rng([1, seed])
-    columns = (FEATURES ** rng.random(rows * PER_ROW)).astype(np.int32)
-    starts = np.arange(0, len(columns) + 1, PER_ROW, dtype=np.int32)
-    X = sp.csr_array((np.full(len(columns), PER_ROW**-0.5), columns, starts), (rows, FEATURES))
-    X.sum_duplicates()
-    score = X @ np.random.default_rng(0).normal(0, 3, FEATURES)
-    return X, (score - np.median(score) + rng.logistic(size=rows) > 0).astype(float)
-
-
 def tall_sparse():
     rows = ROWS // CHUNKS
-    pairs = [dask.delayed(_chunk, nout=2)(seed, rows) for seed in range(CHUNKS)]
+    pairs = [dask.delayed(words, nout=2)(rows, FEATURES, PER_ROW, seed) for seed in range(CHUNKS)]
     X = da.concatenate(
         [da.from_delayed(X, (rows, FEATURES), meta=sp.csr_array((0, 0))) for X, _ in pairs]
     )
@@ -73,56 +66,103 @@ def tall_sparse():
     return X, y
 
 
-PROBLEMS = {
-    "trees": (partial(generate, (4_000_000, 28), _events), GBDTClassifier()),
-    "logistic, dense": (partial(generate, (1_200_000, 1000), _linear), LogisticRegression()),
-    "logistic, sparse": (tall_sparse, LogisticRegression()),
-    "lasso, sparse": (tall_sparse, Lasso(alpha=2e-6)),
-    # It would take many minutes to certify, and its rounds are the same on any number of workers.
-    "hinge, sparse": (tall_sparse, LinearSVC(loss="hinge", max_iter=30)),
+def _passes(chunk, count):
+    vector = np.ones((1, chunk.shape[1]))
+    for _ in range(count):
+        combine(chunk, multiply(chunk, vector))
+
+
+class Control(BaseEstimator):
+    """A sparse fit's passes, in one task for each chunk. Its workers have nothing to exchange."""
+
+    def __init__(self, max_iter=20):
+        self.max_iter = max_iter
+
+    def fit(self, X, y):
+        dask.compute([dask.delayed(_passes)(chunk, self.max_iter) for chunk in X.to_delayed().flat])
+
+
+FITS = {
+    partial(generate, (4_000_000, 28), _events): {"trees": GBDTClassifier()},
+    partial(generate, (1_200_000, 1000), _linear): {"logistic, dense": LogisticRegression()},
+    tall_sparse: {
+        "control, sparse": Control(),
+        "logistic, sparse": LogisticRegression(),
+        "lasso, sparse": Lasso(alpha=2e-6),
+        # It would take minutes to certify, and its rounds are the same on any number of workers.
+        "hinge, sparse": LinearSVC(loss="hinge", max_iter=30),
+    },
 }
 
 
-def seconds(client, work):
-    """CPU time of the busiest worker and of this process, with the scheduler in it; wall time."""
-    before, began, began_wall = client.run(time.process_time), time.process_time(), time.time()
-    work()
-    here, wall = time.process_time() - began, time.time() - began_wall
-    worker = max(now - before[name] for name, now in client.run(time.process_time).items())
-    return worker, here, wall
+class Usage(NamedTuple):
+    """In CPU seconds, but for the last."""
+
+    busiest: float
+    workers: float
+    client: float  # with the scheduler, which is in its process
+    wall: float
+
+    @classmethod
+    def of(cls, client, work):
+        before, began, began_wall = client.run(time.process_time), time.process_time(), time.time()
+        work()
+        here, wall = time.process_time() - began, time.time() - began_wall
+        each = [now - before[name] for name, now in client.run(time.process_time).items()]
+        return cls(max(each), sum(each), here, wall)
+
+    @property
+    def path(self):
+        return self.busiest + self.client
+
+    def corrected(self, idle):
+        """The path without the idle time that sharing cores adds."""
+        rate = idle.path / idle.wall
+        return (self.path - rate * self.wall) / (1 - rate)
+
+    def workers_idle(self, idle):
+        return self.wall * idle.workers / idle.wall
 
 
-def critical_path(n_workers, make_data, model):
-    """A fit's `seconds`, the idle rate, and the path without the idle time that sharing adds."""
+def measure(n_workers, make_data, models):
+    """Each fit's usage by name, and that of the same cluster at rest."""
     with harness.cluster(n_workers, memory_limit="16GB") as client:
         X, y = make_data()
-        # One round on the same data loads every kernel on every worker.
-        first_round = {"n_estimators" if isinstance(model, GBDTClassifier) else "max_iter": 1}
-        clone(model).set_params(**first_round).fit(X, y)
-        worker, here, wall = seconds(client, lambda: model.fit(X, y))
-        *idle, waited = seconds(client, lambda: time.sleep(IDLE_SECONDS))
-    rate = sum(idle) / waited
-    return worker, here, wall, rate, (worker + here - rate * wall) / (1 - rate)
+        used = {}
+        for name, model in models.items():
+            # One round on the same data loads every kernel on every worker.
+            first_round = {"n_estimators" if isinstance(model, GBDTClassifier) else "max_iter": 1}
+            clone(model).set_params(**first_round).fit(X, y)
+            used[name] = Usage.of(client, partial(model.fit, X, y))
+        return used, Usage.of(client, partial(time.sleep, IDLE_SECONDS))
 
 
-def compare(name):
-    """A row for one worker, and one for eight."""
-    make_data, model = PROBLEMS[name]
-    runs = {count: critical_path(count, make_data, model) for count in (1, 8)}
-    paths = {count: (run[0] + run[1], run[-1]) for count, run in runs.items()}
-    solver = solver_of(model) if hasattr(model, "solver_") else ""
-    for count, (worker, here, *_) in runs.items():
-        ratios = [one / own for one, own in zip(paths[1], paths[count], strict=True)]
-        yield name, solver, count, worker, here, *(ratios if count > 1 else ("", ""))
+def compare(make_data, models):
+    """The rows of both tables."""
+    (ones, one_idle), (eights, idle) = (measure(count, make_data, models) for count in (1, 8))
+    paths, totals = [], []
+    for name, model in models.items():
+        one, eight = ones[name], eights[name]
+        solver = solver_of(model) if hasattr(model, "solver_") else ""
+        ratios = one.path / eight.path, one.corrected(one_idle) / eight.corrected(idle)
+        paths.append((name, solver, 1, one.busiest, one.client, "", ""))
+        paths.append((name, solver, 8, eight.busiest, eight.client, *ratios))
+        resting = eight.workers_idle(idle)
+        growth = (eight.workers - resting) / (one.workers - one.workers_idle(one_idle))
+        totals.append((name, one.workers, eight.workers, resting, growth))
+    return paths, totals
 
 
-def main(words):
+def main(wanted):
     warnings.simplefilter("ignore")
-    header = "fit", "solver", "workers", "busiest worker", "client and scheduler", "speed-up"
-    header += ("corrected for idle time",)
-    for number, name in enumerate(PROBLEMS):
-        if not words or any(word in name for word in words):
-            write_table("critical-path", header, compare(name), update=bool(words or number))
+    for make_data, fits in FITS.items():
+        if models := {n: m for n, m in fits.items() if not wanted or any(w in n for w in wanted)}:
+            paths, totals = compare(make_data, models)
+            header = "fit", "solver", "workers", "busiest worker", "client and scheduler"
+            header += "speed-up", "corrected for idle time"
+            write_table("critical-path", header, paths, update=True)
+            header = "fit", "one worker", "eight workers", "their idle time", "ratio without it"
+            write_table("workers-cpu", header, totals, update=True)
 
 
 if __name__ == "__main__":
