@@ -46,7 +46,7 @@ def main():
     X = np.random.default_rng(0).random((N_PAGES * PAGE_ROWS, N_FEATURES), np.float32)
     sketch = sketch_matrix(X[:PAGE_ROWS], None, np.nan, 2048)
     bins = Bins.of(sketch, np.zeros(N_FEATURES, np.int64), 256)
-    pages, rows = list(make_pages(X, bins, 0.0)), []
+    pages, rows = list(make_pages(X, bins, 0.0, {})), []
     hertz = 4e8 / cpu_time(_four_cycles_each, 10**8)
 
     def fill(chosen, histograms):

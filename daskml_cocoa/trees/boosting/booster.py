@@ -94,7 +94,8 @@ class Boosting(Algorithm[Boosted]):
         for batch in worker_loop(
             training.shards.together, rounds, state, limit, most=monitor.patience
         ):
-            more = as_forest([tree for trees in batch.reports for tree in trees], self.settings)
+            grown = [tree for trees in batch.reports for tree in trees]
+            more = as_forest(grown, self.settings, training.ranks)
             first, self.forest = self.forest.n_rounds, self.forest.extended([more])
             scored = monitor.score(self.forest.rounds(first, self.forest.n_rounds))
             yield map(self._report, scored)

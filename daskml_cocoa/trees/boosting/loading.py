@@ -24,6 +24,7 @@ from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
 from daskml_cocoa.trees.storage.binning import Bins
 from daskml_cocoa.trees.storage.holdout import held_out
+from daskml_cocoa.trees.storage.level_ranks import Ranks, level_ranks
 from daskml_cocoa.trees.storage.missing import blank_missing
 from daskml_cocoa.trees.storage.partition import Hold
 from daskml_cocoa.trees.storage.parts import BinnedPart, Part, SortedPart, Store, sketch_matrix
@@ -51,6 +52,7 @@ class Training:
     layout: type[Layout]
     weights: WeightBounds
     threads: int | None
+    ranks: Ranks
 
 
 def is_wide(data: Dataset) -> bool:
@@ -67,6 +69,7 @@ def row_blocks(data: Dataset, n_outputs: int = 1) -> Blocks:
 @contextmanager
 def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[Training]:
     layout: type[Layout]
+    ranks: Ranks = {}
     by_columns = settings.tree_method == "exact" or is_wide(data)
     size = min(settings.sketch_size, _SKETCH_ENTRIES // data.n_features)
     size = max(size, settings.sketch_size // 4)
@@ -90,14 +93,17 @@ def loaded(data: Dataset, settings: Settings, threads: int | None) -> Iterator[T
         else:
             whole = shards.together(merged_sketch, partial(sketch_rows, settings, size), size)
             bins = Bins.of(whole, settings.features().n_levels, settings.max_bin)
-            layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins)
-        totals, peaks = zip(*bounds, strict=True)
+            if not data.sparse:
+                ranks = level_ranks(shards, data.n_rows, settings)
+            layout, bounds = RowLayout, shards.prepare(load_rows, settings, bins, ranks)
+        totals, peaks, binary = zip(*bounds, strict=True)
         if not sum(totals) > 0:
             raise ValueError(
                 "No row with any weight is left to train on. Check class_weight and "
                 "scale_pos_weight, or lower validation_fraction."
             )
-        yield Training(shards, layout, WeightBounds(sum(totals), max(peaks)), threads)
+        weights = WeightBounds(sum(totals), max(peaks), all(binary))
+        yield Training(shards, layout, weights, threads, ranks)
 
 
 def start_from(forest: Forest, training: Training, data: Dataset) -> None:
@@ -178,11 +184,11 @@ def sketch_rows(settings: Settings, size: int, shard: Shard) -> Sketch:
     return sketch_matrix(X, weight, settings.missing, size)
 
 
-def load_rows(shard: Shard, settings: Settings, bins: Bins) -> WeightBounds:
+def load_rows(shard: Shard, settings: Settings, bins: Bins, ranks: Ranks) -> WeightBounds:
     block, features = shard.block, settings.features()
     X, store = _features_of(shard, features, settings), _store(shard, settings)
     y, weight = targets_of(block), training_weight(shard, settings)
-    shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store)]
+    shard.cache["parts"] = [BinnedPart(X, features, bins, settings, store, ranks)]
     shard.cache["rows"] = rows = TrainingRows(
         y, weight, block.start, settings, holder(shard, settings)
     )
@@ -206,7 +212,7 @@ def load_columns(shard: Shard, settings: Settings, y: Array, weight: Array | Non
         X, features = _subset(X, features, binned)
         sketch = sketch_matrix(X, weight, settings.missing, settings.sketch_size)
         bins = Bins.of(sketch, features.n_levels, settings.max_bin)
-        parts.append(BinnedPart(X, features, bins, settings, store))
+        parts.append(BinnedPart(X, features, bins, settings, store, {}))
     shard.cache["parts"] = parts
 
 

@@ -1,6 +1,7 @@
 """A round of boosting, as the workers run it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +29,10 @@ def boost_rounds(
     kind: type[Layout], settings: Settings, weights: WeightBounds, team: Team, state: BoostingState
 ) -> Iterator[list[Tree]]:
     """Each round grows one tree for each output, and adds it to the margins."""
+    if settings.loss.constant_hessian and weights.are_binary:
+        # The Hessians count the rows already, which lets the cells be packed.
+        least = max(settings.min_child_weight, settings.min_child_samples)
+        settings = replace(settings, min_child_weight=least, min_child_samples=0)
     layout = kind(team, settings)
     for shard in team.shards:
         shard.block = None  # only its bins are read from here on, so Dask may spill the chunks

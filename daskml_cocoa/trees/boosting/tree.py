@@ -14,6 +14,7 @@ from daskml_cocoa.trees.layouts.grower import Grower
 from daskml_cocoa.trees.layouts.layout import Layout
 from daskml_cocoa.trees.model.forest import Forest
 from daskml_cocoa.trees.settings import Settings
+from daskml_cocoa.trees.storage.level_ranks import Ranks, levels_of
 from daskml_cocoa.trees.storage.rows import TrainingRows
 
 _ROWS, _FEATURES, _ROUNDING, _CUTS = range(4)  # labels of a tree's random choices
@@ -57,13 +58,14 @@ def plant(layout: Layout, grower: Grower, scale: Scale, labels: tuple[int, ...])
         cut_key=int(seed(_CUTS)) >> 1 if settings.random_cuts else 0,
     )
     rule, grad, hess = exact, totals.grad, totals.hess
+    grower.widens = False
     if settings.tree_method != "exact" and not count_mask and totals.n_rows >= packing.LEAST_ROWS:
-        how = packing.Packing.of(totals)
-        packed = layout.total(each(TrainingRows.pack, how, seed(_ROUNDING)))
-        if packing.is_faithful(packed, totals):
-            rule, grad, hess = how.applied_to(exact), packed.grad, packed.hess
-            for rows in grower.rows:
-                rows.is_packed = True
+        for widens, how in enumerate(packing.Packing.choices(totals, layout.can_widen)):
+            packed = layout.total(each(TrainingRows.pack, how, seed(_ROUNDING)))
+            if packing.is_faithful(packed, totals):
+                rule, grad, hess = how.applied_to(exact), packed.grad, packed.hess
+                grower.use_packed(bool(widens))
+                break
     grower.plant(rule, grad, hess, settings.category_guard * noise.at_root(scale, totals))
     if grower.filter.samples:
         grower.filter.key[0] = seed(_FEATURES)
@@ -94,7 +96,7 @@ def _by_sets(nodes: Array) -> Array:
     return np.isnan(nodes["threshold"]) & (nodes["left"] > 0)
 
 
-def as_forest(trees: Sequence[Tree], settings: Settings) -> Forest:
+def as_forest(trees: Sequence[Tree], settings: Settings, ranks: Ranks) -> Forest:
     """They are converted together, because a small tree takes less time to grow than to convert."""
     grown = np.frombuffer(b"".join(tree.nodes for tree in trees), NODE)
     sizes = np.array([len(tree.nodes) // NODE.itemsize for tree in trees])
@@ -105,7 +107,9 @@ def as_forest(trees: Sequence[Tree], settings: Settings) -> Forest:
     counts, categories = np.zeros(len(nodes) + 1, np.int64), np.zeros(0, np.int32)
     if by_sets.any():
         sets = np.frombuffer(b"".join(tree.sets for tree in trees), np.uint8)
-        counts[1:][by_sets], categories = _levels(sets, nodes["feature"][by_sets], settings)
+        counts[1:][by_sets], categories = levels_of(
+            sets, nodes["feature"][by_sets], settings.features().n_levels, ranks
+        )
     return Forest(
         n_features=settings.n_features,
         missing=settings.missing,
@@ -121,13 +125,3 @@ def as_forest(trees: Sequence[Tree], settings: Settings) -> Forest:
         category_starts=counts.cumsum(),
         categories=categories,
     )
-
-
-def _levels(sets: Array, features: Array, settings: Settings) -> tuple[Array, Array]:
-    """How many levels go right in each of these features' sets, and those levels end to end."""
-    sets = sets.reshape(len(features), -1)
-    split, byte = sets.nonzero()
-    which, bit = np.unpackbits(sets[split, byte, None], axis=1, bitorder="little").nonzero()
-    split, level = split[which], 8 * byte[which] + bit
-    is_level = level < settings.features().n_levels[features][split]  # and not the missing bin
-    return np.bincount(split[is_level], minlength=len(sets)), level[is_level].astype(np.int32)

@@ -31,6 +31,7 @@ class WeightBounds(NamedTuple):
 
     total: float
     peak_importance: float
+    are_binary: bool  # whether every weight is one or zero
 
 
 class Totals(NamedTuple):

@@ -11,8 +11,8 @@ from daskml_cocoa._typing import Array
 from daskml_cocoa.data.quantiles.sketch import Sketch
 from daskml_cocoa.runtime import Shard, Team
 from daskml_cocoa.runtime.collectives.fold import add
-from daskml_cocoa.trees.growing import histogram, noise
-from daskml_cocoa.trees.growing.cells import WIDE
+from daskml_cocoa.trees.growing import histogram, noise, packing
+from daskml_cocoa.trees.growing.cells import PACKED, WIDE
 from daskml_cocoa.trees.growing.histogram import as_lines, carve
 from daskml_cocoa.trees.growing.sapling import MOST_BUILT
 from daskml_cocoa.trees.settings import Settings
@@ -52,7 +52,7 @@ class _Buffers:
         widest, half = int(np.diff(self.cells).max()), histogram.budget(team.shards[0]) // 2
         n_threads = min(team.threads, len(team.shards), histogram.capacity(half // 2, n_cells))
         in_transit = (n_cells + 2 * team.size * widest) * (team.size > 1)
-        copies = max(team.allgather(n_threads)) * n_cells + in_transit
+        copies = max(team.allgather(n_threads)) * n_cells * (WIDE + PACKED) // WIDE + in_transit
         self.n_slots = histogram.capacity(half // n_trees, widest)
         self.n_built = min(histogram.capacity(half // n_trees, copies), MOST_BUILT)
         absent = None if part.absent is None else part.absent[first:stop] - bins.offsets[first]
@@ -61,6 +61,7 @@ class _Buffers:
         self.rooms = [PageBuffers() for _ in range(n_threads)]
         self._own, words = len(own[1].upper), WIDE * self.n_built
         self._built = np.empty((n_trees, n_threads * words * n_cells), np.int64)
+        self.to_widen = np.empty((n_trees, n_threads, self.n_built, n_cells, PACKED), np.int64)
         self._summed = np.empty((n_trees, words * self._own * (team.size > 1)), np.int64)
         # The threads' moments of each tree, and then the team's.
         self.moments = np.empty((n_trees, n_threads + 1, MOST_BUILT, noise.N_MOMENTS), np.int64)
@@ -86,6 +87,8 @@ class _Buffers:
 
 class RowLayout(Layout):
     """Rows descend during the next pass over the pages, so that a level reads each page once."""
+
+    can_widen = True
 
     def __init__(self, team: Team, settings: Settings) -> None:
         super().__init__(team, settings)
@@ -156,7 +159,7 @@ class RowLayout(Layout):
     def _grow_alone(self, grower: Grower) -> None:
         """With no message to wait for, one call repeats a batch's steps until the tree is grown."""
         while True:
-            if (key := ("tree", grower.n_words)) not in self._steps:
+            if (key := ("tree", grower.kind)) not in self._steps:
                 own = [grower]
                 steps = self._plan(own), self._fill(own, 0), self._sum(own), self._search(own, 0)
                 program = Program(chain(grower.open_level(), *steps))
@@ -168,7 +171,7 @@ class RowLayout(Layout):
 
     def _search_batch(self, growers: list[Grower]) -> None:
         """The next batch of each tree. That of a tree that is grown has no nodes."""
-        buffers, kinds = self._buffers, tuple(grower.n_words for grower in growers)
+        buffers, kinds = self._buffers, tuple(grower.kind for grower in growers)
         threads = range(len(buffers.rooms))
         self._step(("plan", kinds), partial(self._plan, growers))()
         self._on_threads(
@@ -200,19 +203,31 @@ class RowLayout(Layout):
     def _fill(self, growers: list[Grower], k: int) -> Iterator[Call]:
         """Sum the k-th thread's rows into its histograms."""
         buffers, room = self._buffers, self._buffers.rooms[k]
-        outs = [(each, buffers.built(each)[k], buffers.moments[each.place, k]) for each in growers]
-        for grower, built, moments in outs:
+        outs = []
+        for grower in growers:
+            built, moments = buffers.built(grower)[k], buffers.moments[grower.place, k]
+            first = buffers.to_widen[grower.place, k] if grower.widens else built
+            widen = partial(packing.widen, grower.tree.level, np.zeros(1, np.int64), first, built)
+            outs.append((grower, first, moments, widen))
             yield partial(histogram.clear, grower.tree.level, as_lines(built))
+            if grower.widens:
+                yield partial(histogram.clear, grower.tree.level, as_lines(first))
             if self._has_moments:
                 yield partial(histogram.clear, grower.tree.level, moments)
         for page, block in self._pages(k):
-            for grower, built, moments in outs:
-                tree, rows, chosen = grower.tree, grower.rows[block], room.selection(grower.n_words)
+            for grower, first, moments, widen in outs:
+                tree, rows = grower.tree, grower.rows[block]
+                chosen = room.selection(rows.n_words)
                 yield from self._route(grower, page, block, room)
                 yield rows.select(tree, page.number, chosen)
-                yield page.accumulate(tree, chosen, built)
+                if grower.widens:
+                    yield partial(widen, rows.loads[page.number :])
+                yield page.accumulate(tree, chosen, first)
                 if self._has_moments:
                     yield rows.sum_moments(tree, page.number, chosen, grower.units, moments)
+        for grower, *_, widen in outs:
+            if grower.widens:
+                yield partial(widen, np.array([packing.FULL]))
 
     def _sums(self, growers: list[Grower]) -> list[Sums]:
         buffers, sums = self._buffers, []

@@ -8,6 +8,7 @@ import numpy as np
 from daskml_cocoa._program import Call
 from daskml_cocoa._typing import Array
 from daskml_cocoa.trees.growing import branching, noise
+from daskml_cocoa.trees.growing.cells import WIDE
 from daskml_cocoa.trees.growing.feature_filter import FeatureFilter
 from daskml_cocoa.trees.growing.sapling import Sapling, SplitRule
 from daskml_cocoa.trees.settings import Settings
@@ -23,6 +24,8 @@ class Grower:
     ----------
     place : int
         Among the trees that grow together.
+    widens : bool
+        Whether the rows are packed, but the histograms wide.
     units : ndarray
         The tree's `noise.Units`, as a record.
     """
@@ -30,6 +33,7 @@ class Grower:
     def __init__(self, settings: Settings, rows: list[TrainingRows], place: int = 0) -> None:
         self.rows, self.place, self._settings = rows, place, settings
         self.filter, self.units = FeatureFilter(settings), np.zeros(1, noise.UNITS)
+        self.widens = False
         self._monotone = settings.features().monotone
         self._allocate(_FIRST_NODES)
 
@@ -49,12 +53,23 @@ class Grower:
 
     @property
     def n_words(self) -> int:
-        """In each cell of this tree."""
-        return self.rows[0].n_words
+        """In each cell of this tree's histograms."""
+        return WIDE if self.widens else self.rows[0].n_words
+
+    @property
+    def kind(self) -> tuple[int, bool]:
+        """All that this tree's calls depend on."""
+        return self.n_words, self.widens
 
     @property
     def is_grown(self) -> bool:
         return bool(self.tree.level["is_last"][0])
+
+    def use_packed(self, widens: bool) -> None:
+        """Choose this tree's splits by the rows' packed cells."""
+        self.widens = widens
+        for rows in self.rows:
+            rows.is_packed = True
 
     def plant(self, rule: SplitRule, grad: int, hess: int, root_noise: float) -> None:
         self.tree.rule[0], self.tree.level[0] = rule, 0

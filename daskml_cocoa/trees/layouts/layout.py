@@ -9,7 +9,7 @@ grow the same tree.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Layout(ABC):
     """One worker's share of the training data, for the length of one call."""
 
     rows: list[TrainingRows]
+    can_widen: ClassVar[bool] = False
 
     def __init__(self, team: Team, settings: Settings) -> None:
         self.team, self.settings = team, settings

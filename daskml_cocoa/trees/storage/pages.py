@@ -18,6 +18,7 @@ from daskml_cocoa.trees.growing.cells import PACKED, add_to
 from daskml_cocoa.trees.growing.sapling import Sapling
 
 from .binning import GROUP, Bins
+from .level_ranks import Ranks
 from .partition import AHEAD, PageOrder, Selection, page_slices
 
 _SPARSEST_STREAM = 32  # a page is prefetched whole if one row in so many is read
@@ -64,7 +65,7 @@ def absent_cells(bins: Bins, absent: float) -> Array:
     return bins.cells(np.arange(n_features), np.full(n_features, absent))
 
 
-def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
+def make_pages(X: Matrix, bins: Bins, absent: float, ranks: Ranks) -> Iterator[Page]:
     shared = absent_cells(bins, absent) if sparse.issparse(X) else _describe_groups(bins)
     for number, rows in enumerate(page_slices(X.shape[0])):
         part = X[rows]
@@ -72,7 +73,18 @@ def make_pages(X: Matrix, bins: Bins, absent: float) -> Iterator[Page]:
             cells = bins.cells(part.indices, part.data)
             yield SparsePage(number, readonly(part.indptr, np.int64), cells, shared)
         else:
-            yield DensePage(number, bins.encode_dense(part), shared)
+            yield DensePage(number, _ranked(bins.encode_dense(part), bins, ranks), shared)
+
+
+def _ranked(codes: Array, bins: Bins, ranks: Ranks) -> Array:
+    """With the levels' ranks in place of their numbers, which take two bytes."""
+    codes = codes.copy() if ranks else codes
+    for j, rank in ranks.items():
+        group, byte = divmod(int(bins.place[j]), GROUP)
+        level = codes[group] >> 8 * byte & 0xFFFF
+        with_missing = np.append(rank, len(rank)).astype(np.uint32)
+        codes[group] ^= (level ^ with_missing.take(level)) << 8 * byte
+    return readonly(codes)
 
 
 def _describe_groups(bins: Bins) -> Array:

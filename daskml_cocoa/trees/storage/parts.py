@@ -15,6 +15,7 @@ from daskml_cocoa.trees.growing.split import Features
 from daskml_cocoa.trees.settings import Settings
 
 from .binning import Bins
+from .level_ranks import Ranks
 from .pages import Page, absent_cells, make_pages
 from .rows import TrainingRows
 
@@ -42,10 +43,16 @@ class BinnedPart:
     """Pages of bins. In the row layout, the parts of all blocks fill the same histograms."""
 
     def __init__(
-        self, X: Matrix, features: Features, bins: Bins, settings: Settings, store: Store
+        self,
+        X: Matrix,
+        features: Features,
+        bins: Bins,
+        settings: Settings,
+        store: Store,
+        ranks: Ranks,
     ) -> None:
         self.features, self.on_disk = features, store is not list
-        self._settings, self._store = settings, store
+        self._settings, self._store, self._ranks = settings, store, ranks
         if settings.resketches:
             self._source = store([X])
             self._strips = store(sort_columns(X, settings.missing))
@@ -62,7 +69,7 @@ class BinnedPart:
         absent = absent_value(self._settings.missing)
         self.bins = bins = bins.readonly()
         self.absent = absent_cells(bins, absent) if sparse.issparse(X) else None
-        self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent))
+        self.pages: Iterable[Page] = self._store(make_pages(X, bins, absent, self._ranks))
 
 
 class SortedPart:

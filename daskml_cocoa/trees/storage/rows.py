@@ -59,6 +59,8 @@ class TrainingRows:
         The rows of each of its leaves.
     node : ndarray of shape (n_rows,)
         Each row's leaf, as of the last `label`.
+    loads : ndarray
+        For each page, a bound on any sum of its packed gradients or Hessians.
     some_excluded : bool
         Whether any row may have been left out of that tree, with a pair of zeros.
     """
@@ -85,6 +87,7 @@ class TrainingRows:
         self.weight_bounds = fixed_point.WeightBounds(
             float(len(y) if weight is None else weight.sum()),
             1.0 if importance is None else float(importance.max(initial=0)),
+            weight is None or bool(((weight == 0) | (weight == 1)).all()),
         )
         self.margin = hold(np.zeros((settings.loss.n_outputs, len(y))))
         self._state = TreeMargins(vars(self)["margin"])
@@ -101,6 +104,7 @@ class TrainingRows:
         self._packed = hold(np.zeros((n_rows, 1), np.int64))
         self.node = hold(np.zeros(n_rows, np.uint32))
         self.partition = NodePartition(n_rows, hold)
+        self.loads = np.zeros(len(self.partition.pages), np.int64)
 
     @property
     def tree_bytes(self) -> float:
@@ -162,8 +166,13 @@ class TrainingRows:
         return fixed_point.Totals(*sums)
 
     def pack(self, how: packing.Packing, key: np.uint64) -> packing.PackedTotals:
-        pairs, out = self.pairs.reshape(-1), self._packed.reshape(-1)
-        return packing.PackedTotals(*packing.pack_rows(pairs, how, key, self.start, out))
+        sums = np.empty((len(self.loads), 4), np.int64)
+        for own, span in zip(sums, self.partition.pages, strict=True):
+            pairs, out = self.pairs[span].reshape(-1), self._packed[span].reshape(-1)
+            own[:] = packing.pack_rows(pairs, how, key, self.start + span.start, out)
+        np.maximum(sums[:, 1], sums[:, 2], out=self.loads)
+        grad, _, hess, n_coarse = sums.sum(axis=0).tolist()
+        return packing.PackedTotals(grad, hess, n_coarse, int(self.loads.max() >= packing.FULL))
 
     @property
     def cells(self) -> Array:

@@ -90,8 +90,9 @@ def test_counted_rows_give_one_model_in_every_storage(monkeypatch):
 
 def test_more_rows_than_can_be_counted_are_refused(monkeypatch):
     monkeypatch.setattr(fixed_point, "_MOST_COUNTED_ROWS", 1000)
+    X, y = table()
     with pytest.raises(ValueError, match="min_child_samples works on up to 1,000 rows, not 1,500"):
-        fit(GBDTRegressor(), *table(), min_child_samples=2)
+        fit(GBDTClassifier(), X, labels(y), min_child_samples=2)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

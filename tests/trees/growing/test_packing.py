@@ -30,6 +30,7 @@ def verdicts(monkeypatch):
 
     monkeypatch.setattr(packing, "is_faithful", recorded)
     monkeypatch.setattr(packing, "_SUM_BITS", 23)
+    monkeypatch.setattr(packing, "_MEAN_BITS", 0)
     return found
 
 
@@ -44,7 +45,7 @@ def test_quantising_is_plain_rounding(seed, exponent):
     rng = np.random.default_rng(seed)
     floats = rng.normal(size=(101, 2)) * 10.0 ** rng.integers(-9, 1, (101, 2)) * 2.0**exponent
     weight = 10 ** rng.uniform(-6, 6, 101) * (rng.random(101) < 0.8)
-    scale = Scale.of(*abs(floats).max(axis=0), WeightBounds(weight.sum(), weight.max()))
+    scale = Scale.of(*abs(floats).max(axis=0), WeightBounds(weight.sum(), weight.max(), False))
     grad, hess = np.rint(floats * [scale.grad, scale.hess]).T
     expected = np.rint(np.c_[grad, hess.clip(1)] * (weight * scale.weight)[:, None]).astype(int)
     expected[:, 1] = expected[:, 1].clip(weight > 0)
@@ -123,3 +124,28 @@ def test_every_storage_and_chunking_gives_one_model(verdicts, monkeypatch):
             for given_X in (da.from_array(X, (9001, -1)), sparse.csr_array(X)):
                 assert_same_forest(model.fit(given_X, labels(y)), expected)
     assert verdicts == [True] * 15
+
+
+def test_rows_too_many_for_one_word_are_packed_by_pages(verdicts, monkeypatch):
+    """The steps are those of a billion rows, and three pages' sums overflow half a word."""
+    X, y = table(N_ROWS, 9)
+    model = GBDTClassifier(n_estimators=3, n_jobs=1)
+    expected = unpacked(model, X, labels(y))
+    monkeypatch.setattr(packing, "_SUM_BITS", 15)
+    monkeypatch.setattr(packing, "_MEAN_BITS", 18)
+    monkeypatch.setattr(partition, "PAGE_ROWS", 2000)
+    first = clone(model).fit(X, labels(y))
+    assert verdicts == [False, True] * 3
+    np.testing.assert_array_equal(first._forest.cover[:15], expected._forest.cover[:15])
+    losses = [log_loss(labels(y), each.predict_proba(X)) for each in (first, expected)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    model.set_params(n_jobs=2)
+    assert_same_forest(model.fit(da.from_array(X, (9001, -1)), labels(y)), first)
+
+
+def test_rows_are_counted_by_their_packed_hessians_if_those_are_all_one(verdicts):
+    X, y = table(N_ROWS)
+    model = GBDTRegressor(n_estimators=2, min_child_samples=700, max_depth=8).fit(X, y)
+    assert verdicts == [True, True]
+    sizes = np.bincount(model.apply(X)[:, 1])
+    assert 700 <= sizes[sizes > 0].min() < 720

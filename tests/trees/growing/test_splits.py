@@ -14,7 +14,8 @@ from sklearn.metrics import log_loss
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
 from daskml_cocoa.data.quantiles import sorting
 from daskml_cocoa.trees.growing import histogram
-from daskml_cocoa.trees.storage import partition
+from daskml_cocoa.trees.growing.sorting import COUNTERS, item, sort
+from daskml_cocoa.trees.storage import level_ranks, pages, partition
 from tests.thresholds import trees_split_by_columns
 from tests.trees.helpers import assert_same_forest, frame, labels, table
 
@@ -168,3 +169,25 @@ def test_many_rare_categories_that_matter_are_learned():
     df = pd.DataFrame({"id": pd.Categorical(ids)})
     model = GBDTRegressor(n_estimators=40).fit(df, effect[ids] + 0.5 * rng.normal(size=8000))
     assert model.score(df, effect[ids]) > 0.9
+
+
+def test_ordering_many_levels_by_frequency_changes_no_split(monkeypatch):
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(5000)[(5000 ** rng.random((2, 70_000))).astype(int)]
+    y = rng.normal(size=5000)[ids].sum(axis=0) + rng.normal(size=70_000)
+    df = pd.DataFrame({"a": ids[0], "b": ids[1]}).astype("category").mask(ids[0, 0] == ids.T)
+    model, ranked = GBDTRegressor(n_estimators=2, max_depth=3), []
+    rank = pages._ranked
+    monkeypatch.setattr(pages, "_ranked", lambda *args: ranked.append(args[2]) or rank(*args))
+    found = model.fit(df, y).predict(df)
+    assert ranked[0].keys() == {0, 1}
+    monkeypatch.setattr(level_ranks, "_MANY_LEVELS", np.inf)
+    np.testing.assert_allclose(found, model.fit(df, y).predict(df), atol=1e-9)
+
+
+@given(st.lists(st.floats(allow_nan=False, width=16), max_size=40), st.integers(1, 5))
+def test_items_are_sorted_as_numpy_would(keys, copies):
+    keys = np.tile(np.array(keys) + 0.0, copies)
+    items = np.array([item(key, i) for i, key in enumerate(keys)], np.int64)
+    sort(items, len(items), np.empty(len(items) + COUNTERS, np.int64))
+    np.testing.assert_array_equal(items & 0xFFFFFFFF, keys.argsort(kind="stable"))
