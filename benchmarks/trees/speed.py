@@ -24,11 +24,12 @@ from benchmarks.harness import (
     CORES,
     best_time,
     cluster,
+    interleaved,
     peak_memory,
     persist,
     run_sections,
 )
-from benchmarks.pages import cell, write_table
+from benchmarks.pages import cell, ratio, write_table
 from benchmarks.runtime.network import isolate
 from benchmarks.workloads import binary, load
 from daskml_cocoa import GBDTClassifier
@@ -57,7 +58,7 @@ def on_workers(client, X, y):
 
 
 def ours(n_trees, X, y, **options):
-    return GBDTClassifier(n_estimators=n_trees, **options).fit(X, y)
+    return GBDTClassifier(n_estimators=n_trees, learning_rate=0.1, **options).fit(X, y)
 
 
 def xgboost_dask(n_trees, X, y):
@@ -90,23 +91,20 @@ def timed(seconds, loss):
 def training(name):
     """Whole fits, sketching and binning included, from data already on the workers."""
     X, y, X_test, y_test = two_classes(name)
-    rows = []
-
-    def measure(fit, *data):
-        seconds, model = best_time(lambda: fit(N_TREES[name], *data), repeats=1)
-        if seconds < 5:  # short fits are the noisiest
-            seconds = min(seconds, best_time(lambda: fit(N_TREES[name], *data), repeats=2)[0])
-        print(f"{name}: {fit.__name__} took {seconds:.3g} s", file=sys.stderr)
-        loss = log_loss(y_test, model.predict_proba(X_test))
-        rows.append((seconds, loss))
-
+    fits = ours, lightgbm_dask, xgboost_dask
     with cluster() as client:
-        fits = ours, lightgbm_dask, xgboost_dask
         warm_up(client, fits, X, y)
         data = on_workers(client, X, y)
-        for fit in fits:
-            measure(fit, *data)
-    row = name, N_TREES[name], *(timed(*each) for each in rows), min(rows[1:])[0] / rows[0][0]
+        jobs = {fit: partial(fit, N_TREES[name], *data) for fit in fits}
+        times, models = interleaved(jobs, repeats=1)
+        peer = min(fits[1:], key=lambda fit: times[fit][0])
+        more, _ = interleaved({fit: jobs[fit] for fit in (ours, peer)}, repeats=2)
+    times |= {fit: np.append(times[fit], more[fit]) for fit in more}
+    cells = [
+        timed(np.median(times[fit]), log_loss(y_test, models[fit].predict_proba(X_test)))
+        for fit in fits
+    ]
+    row = name, N_TREES[name], *cells, ratio(times[peer], times[ours])
     header = "data", "trees", "ours", "`lightgbm.dask`", "`xgboost.dask`", "speed-up"
     first = name == next(iter(N_TREES)) and not sys.argv[1:]
     write_table("trees", header, [row], update=not first)
@@ -173,12 +171,22 @@ def paging():
     )
 
 
+KERNELS = {
+    **dict.fromkeys(["_select", "_accumulate_dense", "clear", "_complete"], "histograms"),
+    **dict.fromkeys(["_mark_dense", "_split", "_label"], "routing"),
+    **dict.fromkeys(["search_numeric", "search_categorical"], "splits"),
+    **dict.fromkeys(["_write", "_add"], "messages"),
+}
+
+
 def _install_clocks(dask_worker):
     """Wrap a worker's kernels and messages in timers."""
+    from daskml_cocoa import _program
     from daskml_cocoa.runtime.collectives import team
     from daskml_cocoa.trees.boosting import rounds
-    from daskml_cocoa.trees.growing import exact, histogram
-    from daskml_cocoa.trees.storage import pages, partition, rows
+    from daskml_cocoa.trees.growing import exact
+    from daskml_cocoa.trees.layouts import by_columns, by_rows
+    from daskml_cocoa.trees.storage import rows
 
     clocks = dask_worker.extensions["clocks"] = Counter()
     event_loop = threading.current_thread()
@@ -196,18 +204,26 @@ def _install_clocks(dask_worker):
 
         setattr(owner, attribute, timed)
 
+    def run(program, repeat=False):
+        """A program's calls one at a time, which workers of a team never repeat."""
+        for i, call in enumerate(program._calls):
+            began = time.perf_counter()
+            outcome = _program._run(program._frames[i : i + 1], False)
+            clocks[KERNELS.get(call.func.__name__, "other")] += time.perf_counter() - began
+            if outcome:
+                return True
+        return False
+
+    _program.Program.run = run
     for label, owner, attributes in [
-        ("histograms", pages, ["_accumulate_dense"]),
-        ("histograms", partition, ["_select"]),
-        ("routing", pages, ["_mark_dense"]),
-        ("routing", partition, ["_split", "_label"]),
-        ("splits", histogram, ["search_numeric", "search_categorical", "_subtract"]),
         ("splits", exact, ["scan"]),
         ("gradients", rows.TrainingRows, ["differentiate", "quantise", "pack"]),
         ("gradients", rows.TrainingRows, ["sum_by_node", "add_tree"]),
         ("waiting", selectors.PollSelector, ["select"]),
-        ("messages", team.Team, ["allreduce", "allreduce_into", "reduce_scatter"]),
-        ("all", rounds, ["_together"]),
+        ("messages", team.Team, ["swap"]),
+        ("all", rounds, ["_plant", "_add"]),
+        ("all", by_rows.RowLayout, ["grow"]),
+        ("all", by_columns.ColumnLayout, ["grow"]),
     ]:
         for attribute in attributes:
             clocked(owner, attribute, label)
