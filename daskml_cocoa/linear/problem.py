@@ -105,7 +105,9 @@ class Problem:
             targets = np.array(y.reshape(len(y), -1).T, order="C")
         else:
             own = y == np.array(self.classes)[:, None]
-            targets = np.where(own, 1.0, float(self.loss.negative or 0))
+            targets = own.astype(float)  # `np.where` would mispredict a branch in every other row
+            if negative := self.loss.negative:
+                targets += negative * (1 - targets)
             if self.class_weight is not None:
                 factor = self.class_weight[y]
                 cost = cost * (factor if self.weigh_rest else np.where(own, factor, 1))

@@ -1,8 +1,9 @@
-"""Newton's method in the span of the rows, against scikit-learn in the features."""
+"""Newton's method in the span of the rows, and with no search, against scikit-learn."""
 
 import numpy as np
 import pytest
 
+from daskml_cocoa.linear.solvers.newton import solver
 from daskml_cocoa.linear.solvers.newton.solver import Newton
 from tests.linear.reference import make_data, objective, optimum, ours
 
@@ -34,3 +35,19 @@ def test_a_distant_origin_and_a_warm_start_carry_into_the_span():
     model = ours("LogisticRegression", parameters).fit(X + 1e6, y)
     np.testing.assert_allclose(model.predict_proba(X + 1e6), expected, atol=1e-4)
     assert len(model.fit(X + 1e6, y).history_["primal"]) == 1
+
+
+def test_a_step_without_a_search_is_taken_back_if_it_overshoots(monkeypatch):
+    X, y, _ = make_data("binary", 300, 8)
+    best = objective(optimum("LogisticRegression", {}, X, y), X, y)
+    directions, needs_no_search, skipped = solver.directions, solver._needs_no_search, []
+
+    def noted(*arguments):
+        skipped.append(needs_no_search(*arguments))
+        return skipped[-1]
+
+    monkeypatch.setattr(solver, "directions", lambda *arguments: 3 * directions(*arguments))
+    monkeypatch.setattr(solver, "_needs_no_search", noted)
+    model = ours("LogisticRegression", {"solver": "newton", "tol": 1e-9}).fit(X, y)
+    assert sum(skipped) == 1
+    assert objective(model, X, y) == pytest.approx(best, rel=1e-8)

@@ -1,4 +1,4 @@
-"""Newton's method on narrow data: a round for the Hessian, and another for the step's length.
+"""Newton's method on narrow data: a pass for the Hessian, and often another for the step's length.
 
 Gradients are always exact. Hessians may be inexact (from a sample of rows, in float32, or without
 the blocks that couple many classes), and get more exact whenever a step shows the need. A loss with
@@ -54,6 +54,8 @@ class NewtonState:
     idle: int = 0  # steps in a row that gained nothing
     gain: float = 0.0  # of the last step
     brisk: bool = False  # whether the steps are small, about whole, and shrinking fast
+    unchecked: bool = False  # whether the last step was taken whole, without a search
+    wary: bool = False  # whether such a step has ever raised the objective
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         coef = CentredProblem.of(run.problem, self.means).uncentred(self.best.model)
@@ -131,14 +133,17 @@ class Newton(Solver[NewtonState]):
 
             # Both bounds are those of the point that the step leaves, whose duals the blocks have.
             primal = terms.loss + problem.penalty_value(coef[:, problem.penalised])
-            state.best.update(primal, coef)
+            improved = state.best.update(primal, coef)
+            if state.unchecked and not improved.all():
+                state.coef, state.wary = state.best.model, True
+                state.unchecked = state.brisk = False
+                continue
             correction = DualCorrection.of(problem, state.means, terms.correlations)
             at = at._replace(smoothing=state.smoothing)
             gap = _expected_gap(run, at, terms, correction)
             if (gap <= run.tol * primal).all() and not run.keep_duals:  # no step may be needed
-                dual_loss = shards.map_reduce(newton_dual_loss, at, correction)
-                dual = problem.dual_objective(dual_loss, correction.feasibility)
-                if (found := run.certify(state.best.primal, dual)).converged:
+                found = run.certify(state.best.primal, _bound(shards, at, correction))
+                if found.converged:
                     yield found
 
             # d minimises  -g·d + d·H·d / 2 + penalty(w + d)
@@ -148,10 +153,13 @@ class Newton(Solver[NewtonState]):
 
             # w += t · d, where the objective's slope along d is zero
             hopeless = not problem.kinked and (gap > 2 * primal).all()  # the bound is below zero
-            search = _search_for(problem, state)
-            lengths, gain, dual = _search(
-                shards, at, direction, search, None if hopeless else correction
-            )
+            wanted, gain = None if hopeless else correction, _promise(at, terms, direction)
+            state.unchecked = _needs_no_search(problem, state, primal, gain)
+            if state.unchecked:
+                lengths, dual = np.ones(len(gain)), _bound(shards, at, wanted)
+            else:
+                search = _search_for(problem, state)
+                lengths, gain, dual = _search(shards, at, direction, search, wanted)
             state.coef = coef + lengths[:, None] * direction
             _adapt(run, state, primal, gain, lengths, terms.kink_gap)
             yield run.certify(state.best.primal, dual, gain)
@@ -191,6 +199,32 @@ def _expected_gap(run: Run, at: Point, terms: NewtonTerms, correction: DualCorre
     coef, conjugate = at.coef[:, part], correction.feasibility.conjugate
     slack = problem.total(conjugate - np.vecdot(coef, terms.correlations[:, part]))
     return terms.kink_gap + problem.penalty_value(coef) + slack
+
+
+def _bound(shards: ShardCalls, at: Point, correction: DualCorrection | None) -> Array:
+    if correction is None:
+        return np.zeros(1)
+    dual_loss = shards.map_reduce(newton_dual_loss, at, correction)
+    return at.centred.problem.dual_objective(dual_loss, correction.feasibility)
+
+
+def _promise(at: Point, terms: NewtonTerms, direction: Array) -> Array:
+    """What a whole step gains for each objective, if that is quadratic."""
+    problem, part = at.centred.problem, at.centred.problem.penalised
+    slopes = [g.slope(coef) for g, coef in zip(problem.penalties, at.coef[:, part], strict=True)]
+    fall = np.vecdot(terms.correlations, direction) - np.vecdot(slopes, direction[:, part])
+    return 0.5 * problem.total(fall)
+
+
+def _needs_no_search(problem: Problem, state: NewtonState, primal: Array, gain: Array) -> bool:
+    """Once the gains shrink fast, a step is about whole, and a search would only cost a pass."""
+    safe = problem.has_gap and np.isfinite(problem.loss.smoothness) and not problem.kinked
+    return bool(safe and not state.wary and (gain >= 0).all() and _small(state, primal, gain))
+
+
+def _small(state: NewtonState, primal: Array, gain: Array) -> bool:
+    """Beside both the objective and the last step's gain."""
+    return bool(gain.sum() < min(TUNING.far * primal.sum(), TUNING.brisk * state.gain))
 
 
 def _search_for(problem: Problem, state: NewtonState) -> Search:
@@ -246,7 +280,7 @@ def _adapt(
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:
         state.sample_size *= 4
-    small = gain.sum() < min(TUNING.far * primal.sum(), TUNING.brisk * state.gain)
+    small = _small(state, primal, gain)
     whole = moving.any() and (lengths >= TUNING.short_step)[moving].all()
     state.gain, state.brisk = float(gain.sum()), bool(small and whole and not smoothing)
     if run.problem.kinked:
