@@ -45,7 +45,8 @@ def setup():
 
 
 def _span(texts):
-    """From the least to the greatest of cells such as "1.3" and "over 60"."""
+    """From the least to the greatest of cells such as "1.3 (1.2 to 1.5)" and "over 60"."""
+    texts = (text.partition(" (")[0] for text in texts)
     texts = sorted(texts, key=lambda text: float(text.removeprefix("over ").replace(",", "")))
     return " to ".join(dict.fromkeys([texts[0], texts[-1]]))
 
@@ -63,7 +64,9 @@ def headline():
         return [row for row in read_table(table) if row[column].startswith(words)]
 
     def linear(work, against, *words):
-        return work, against, starting("linear-speed", *words), "speed-up, two workers"
+        column = "speed-up, two workers"
+        finished = [row for row in starting("linear-speed", *words) if "over" not in row[column]]
+        return work, against, finished, column
 
     def published(peer):
         rows = starting("published-linear", peer, column="peer")

@@ -2,8 +2,8 @@
 
     python -m benchmarks.linear.speed [WORD ...]      # the problems whose names contain a word
 
-Each time is that of a warm fit which ends within 1e-4 of the optimal objective. Every contestant,
-this library included, gets the loosest tolerance that does so and the memory layout it likes best.
+Our fits have default settings. A peer gets the loosest tolerance that ends within 1e-4 of the
+optimal objective, and every library gets the memory layout that it likes best.
 """
 
 import sys
@@ -19,16 +19,15 @@ from benchmarks import harness
 from benchmarks.harness import solver_of
 from benchmarks.linear.problems import WEAK_L1, problems
 from benchmarks.linear.trace import short_by
-from benchmarks.pages import cell, write_table
-from daskml_cocoa.solvers import CoCoA
+from benchmarks.pages import cell, ratio, write_table
 
 ACCURACY = 1e-4
 TOLERANCES = [10 ** (-k / 2) for k in range(19)]
-# A peer is dropped at a fit that is still inaccurate and already this much slower than another,
-# or half as slow and two digits short.
+# A peer is stopped at a fit that is still inaccurate and already this much slower than another.
 PATIENCE = 1.2
-# The same holds for a fit of this many seconds. A whole search may take three times as long.
-LONGEST = 60
+# In seconds: a shorter fit never stops a peer, and a longer one always does. A whole search may
+# take three times the second.
+SHORTEST, LONGEST = 5, 60
 
 
 def peers(problem):
@@ -66,8 +65,11 @@ def peers(problem):
 
 
 def race(problem, make, X, y, limit=LONGEST, accuracy=ACCURACY, rung=0):
-    """The time at the loosest tolerance that is accurate enough, and that fit."""
-    spent = 0.0
+    """The fit at the loosest tolerance that is accurate enough, its time, and a way to repeat it.
+
+    The first tolerance tried never ends the search, as a peer may hardly have begun at it.
+    """
+    spent, first = 0.0, rung
     while rung < len(TOLERANCES):
         fit = partial(_fit, make, TOLERANCES[rung], X, y)
         seconds, model = harness.best_time(fit, 1)
@@ -77,9 +79,9 @@ def race(problem, make, X, y, limit=LONGEST, accuracy=ACCURACY, rung=0):
         if error <= accuracy:
             if seconds < 10:
                 seconds = min(seconds, harness.best_time(fit, 1 if seconds > 2 else 3)[0])
-            return SimpleNamespace(seconds=seconds, model=model)
+            return SimpleNamespace(seconds=seconds, model=model, fit=fit)
         spent += seconds
-        if seconds > limit / (1 if error < 100 * accuracy else 2) or spent > 3 * LONGEST:
+        if rung > first and (seconds > limit or spent > 3 * LONGEST):
             break
         # A rung gains about a digit, so a slow fit that is many digits off can skip some.
         rung += max(1, int(np.log10(error / accuracy)) - 1) if seconds > 2 else 1
@@ -91,41 +93,32 @@ def _fit(make, tol, X, y):
 
 
 def race_peers(problem):
-    """The fastest peer's seconds, "over " if those are only a bound, and how each peer did."""
-    reached, stopped, rows = {}, {}, []
+    """The fastest peer's result, or if all were stopped the soonest's, and how each peer did."""
+    results = {}
     for name, make, X in peers(problem):
         if name == "skglm":  # so that its compiling is not timed
             _fit(make, 1e-2, X[:200, :50], problem.data[1][:200])
-        limit = min([LONGEST, *(PATIENCE * seconds for seconds in reached.values())])
-        result = race(problem, make, X, problem.data[1], limit)
-        if result.model is None:
-            stopped[name] = result.spent
-            rows.append(f"{name}: {short_by(result.error, result.spent)}")
-        else:
-            reached[name] = result.seconds
-            rows.append(f"{name}: {cell(result.seconds)}")
-    seconds = min((reached or stopped).values())
-    return seconds, "" if reached else "over ", "; ".join(rows)
+        fastest = min((each.seconds for each in results.values()), default=np.inf)
+        limit = np.clip(PATIENCE * fastest, SHORTEST, LONGEST)
+        results[name] = race(problem, make, X, problem.data[1], limit)
+    notes = (
+        f"{name}: {short_by(each.error, each.spent) if each.model is None else cell(each.seconds)}"
+        for name, each in results.items()
+    )
+    best = min(results.values(), key=lambda each: (each.seconds, getattr(each, "spent", 0)))
+    return best, "; ".join(notes)
 
 
 def ours(problem, X, y, solver, accuracy=ACCURACY):
-    """A first fit loads the kernels, and its history tells which tolerances are worth trying.
-
-    It is at the default `tol`, and so also gives the time to certify.
-    """
-    fit = partial(_fit, partial(_ours, problem, solver), accuracy, X, y)
-    certified, model = harness.best_time(fit, 1)
-    history = model.history_
+    """Our own `race`. A first fit loads the kernels, and tells which tolerances are worth a try."""
+    make = partial(_ours, problem, solver)
+    history = _fit(make, accuracy, X, y).history_
     near = np.argmax(history["primal"] <= problem.optimum * (1 + accuracy))
     gap = 1 - history["dual"][near - 1] / history["primal"][near - 1] if near else 1.0
     rung = min(sum(tol > gap for tol in TOLERANCES), len(TOLERANCES) - 1)
-    found = race(problem, partial(_ours, problem, solver), X, y, accuracy=accuracy, rung=rung)
+    found = race(problem, make, X, y, accuracy=accuracy, rung=rung)
     if found.model is None:
         raise RuntimeError(f"{problem.name}: our fit ended {found.error:.1e} above the optimum.")
-    # The first fit may have had to compile.
-    found.certified = min(certified, harness.best_time(fit, 1)[0])
-    if model.dual_gap_ > accuracy * history["primal"][-1]:
-        found.certified = np.inf
     return found
 
 
@@ -139,39 +132,46 @@ def on_workers(client, problem):
     return harness.persist(client, X, by_columns), harness.persist(client, problem.data[1])
 
 
-def compare(problem):
-    """The problem's rows in the main table, in that of the peers' times, and in CoCoA's."""
-    peer, over, notes = race_peers(problem)
+def _through(client, function, *arguments):
+    with client.as_current():
+        return function(*arguments)
 
-    def speed_up(found):
-        return over + cell(peer / found.seconds)
 
-    X = problem.by_columns() if problem.wide_lasso else problem.data[0]
-    alone, cocoa = ours(problem, X, problem.data[1], "auto"), []
-    with harness.cluster() as client:
-        X, y = on_workers(client, problem)
-        spread = ours(problem, X, y, "auto")
-        if problem.with_cocoa:
-            found = ours(problem, X, y, CoCoA(n_blocks=2))
-            sent = found.model.history_["bytes"]
-            figures = found.seconds, speed_up(found), len(sent), sent.sum() / 1e6
-            cocoa = [(problem.name, solver_of(found.model), *figures)]
-    main = problem.name, solver_of(spread.model), spread.seconds, speed_up(spread), spread.certified
-    local = problem.name, solver_of(alone.model), alone.seconds, speed_up(alone), alone.certified
-    return [main], [local], [(problem.name, notes)], cocoa
+def compare(problem, peer):
+    """The problem's row: on two workers, and then with no client."""
+    X, y = problem.by_columns() if problem.wide_lasso else problem.data[0], problem.data[1]
+    with harness.cluster(current=False) as client:
+        held = _through(client, on_workers, client, problem)
+        fits = {
+            "workers": partial(_through, client, problem.ours().fit, *held),
+            "threads": partial(problem.ours().fit, X, y),
+        }
+        harness.interleaved(fits, repeats=1)  # to load the kernels
+        times, models = harness.interleaved(fits | ({"peer": peer.fit} if peer.model else {}))
+    row = [problem.name, solver_of(models["workers"])]
+    for name in fits:
+        if (error := problem.error(models[name])) > ACCURACY:
+            raise RuntimeError(f"{problem.name}: our fit ended {error:.1e} above the optimum.")
+        seconds = float(np.median(times[name]))
+        row.append(seconds)
+        row.append(
+            ratio(times["peer"], times[name])
+            if peer.model
+            else f"over {cell(peer.spent / seconds)}"
+        )
+    return row
 
 
 def main(words):
     warnings.simplefilter("ignore")
-    start = "problem", "solver", "seconds"
-    end = "seconds to certify"
-    for number, problem in enumerate(problems(*words, hard=True)):
-        spread, alone, notes, cocoa = compare(problem)
-        update = bool(words or number)
-        write_table("linear-speed", (*start, "speed-up, two workers", end), spread, update)
-        write_table("linear-no-client", (*start, "speed-up, no client", end), alone, update)
-        write_table("linear-peers", ("problem", "the peers' seconds"), notes, update)
-        write_table("linear-cocoa", (*start, "speed-up", "rounds", "MB sent"), cocoa, update)
+    header = "problem", "solver", "seconds, two workers", "speed-up, two workers"
+    header += "seconds, no client", "speed-up, no client"
+    for problem in problems(*words, hard=True):
+        peer, notes = race_peers(problem)
+        write_table("linear-speed", header, [compare(problem, peer)], update=True)
+        write_table(
+            "linear-peers", ("problem", "the peers' seconds"), [(problem.name, notes)], update=True
+        )
 
 
 if __name__ == "__main__":
