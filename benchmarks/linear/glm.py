@@ -1,6 +1,6 @@
 """Poisson and Tweedie elastic nets against glum, and LogisticRegressionCV against scikit-learn.
 
-    python -m benchmarks.linear.glm [glum] [clicks]
+    python -m benchmarks.linear.glm [poisson] [tweedie] [errors] [clicks]
 
 Every contestant gets the loosest tolerance at which one fit is accurate enough.
 """
@@ -11,18 +11,21 @@ from types import SimpleNamespace
 import glum
 import numpy as np
 import pandas as pd
+from scipy.interpolate import BSpline
 from sklearn import linear_model
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
 
 import daskml_cocoa
 from benchmarks import harness, workloads
 from benchmarks.harness import run_sections, solver_of
 from benchmarks.linear.speed import race
-from benchmarks.pages import write_table
+from benchmarks.pages import ratio, write_table
 
 LEVELS = {"region": 22, "brand": 11, "model": 300, "job": 60, "area": 6, "cover": 3, "age": 15}
-POWERS = {"Poisson": 1.0, "Tweedie": 1.5}
+SPLINES, N_GROUPS = {"power": 6, "bonus": 6}, 100_000
+HEADER = "work", "seconds", "glum", "speed-up", "largest relative difference"
 # Most of a deviance is noise that no model explains, so 1e-4 of it would be a poor fit.
 ACCURACY, L1_RATIO, FOLDS = 1e-6, 0.5, KFold(3)
 ALPHAS = np.geomspace(1e-2, 1e-5, 10)
@@ -41,7 +44,9 @@ def policies(n_rows=1_000_000):
     for name in ("power", "density", "bonus", "value"):
         raw = 0.5 * latent + rng.normal(size=n_rows)
         table[name] = (raw - raw.mean()) / raw.std()
-        score += rng.normal(0, 0.15) * table[name]
+        score += rng.normal(0, 0.15) * table[name] + 0.2 * np.sin(2 * table[name]) * (
+            name in SPLINES
+        )
     exposure = rng.uniform(0.05, 1, n_rows)
     counts = rng.poisson(exposure * np.exp(score))
     amounts = rng.gamma(2 * counts, 0.5 * np.exp(0.1 * table["value"]))
@@ -51,11 +56,10 @@ def policies(n_rows=1_000_000):
 class Ours:
     """From the raw table, so that encoding is timed, as glum's own conversion is."""
 
-    def __init__(self, power, offset, alpha, tol):
-        self.offset, self.encoder = offset, daskml_cocoa.TableEncoder(min_frequency=1)
-        self.model = daskml_cocoa.TweedieRegressor(
-            power=power, alpha=alpha, l1_ratio=L1_RATIO, tol=tol, warm_start=True
-        )
+    def __init__(self, power, offset, alpha, tol, drop=None):
+        self.offset, self.settings = offset, {"power": power, "l1_ratio": L1_RATIO, "tol": tol}
+        self.encoder = daskml_cocoa.TableEncoder(min_frequency=1, splines=SPLINES, drop=drop)
+        self.model = daskml_cocoa.TweedieRegressor(alpha=alpha, **self.settings)
 
     def fit(self, table, y):
         self.model.fit(self.encoder.fit_transform(table), y, offset=self.offset)
@@ -65,66 +69,98 @@ class Ours:
         return self.model.predict(self.encoder.transform(table), self.offset)
 
     def cross_validate(self, table, y):
-        """Each fit on a fold starts from the last. The best alpha is then fitted on all rows."""
-        X, errors = self.encoder.fit_transform(table), np.zeros(len(ALPHAS))
-        for train, test in FOLDS.split(y):
-            (A, a, o), (B, b, p) = ((X[rows], y[rows], self.offset[rows]) for rows in (train, test))
-            for point, alpha in enumerate(ALPHAS):
-                mean = self.model.set_params(alpha=alpha).fit(A, a, offset=o).predict(B, p)
-                errors[point] += mean_tweedie_deviance(b, mean, power=self.model.power)
-        self.model.set_params(alpha=ALPHAS[errors.argmin()]).fit(X, y, offset=self.offset)
-        return self.model.alpha
+        search = daskml_cocoa.TweedieRegressorCV(alphas=ALPHAS, cv=FOLDS, **self.settings)
+        return search.fit(self.encoder.fit_transform(table), y, offset=self.offset)
+
+    def errors(self, table, y, groups):
+        steps, options = make_pipeline(self.encoder, self.model), {"offset": self.offset}
+        return daskml_cocoa.coef_table(steps, table, y, cov="cluster", groups=groups, **options).se
 
 
 class Glum:
-    def __init__(self, power, offset, alpha, tol):
+    """It gets our knots for nothing, and its splines from SciPy, which is faster than a formula."""
+
+    def __init__(self, knots, power, offset, alpha, tol, drop=None):
         family = "poisson" if power == 1 else glum.TweedieDistribution(power)
         self.settings = {"family": family, "l1_ratio": L1_RATIO, "gradient_tol": tol}
-        self.offset, self.model = (
-            offset,
-            glum.GeneralizedLinearRegressor(alpha=alpha, **self.settings),
+        self.knots, self.offset = knots, offset
+        self.model = glum.GeneralizedLinearRegressor(
+            alpha=alpha, drop_first=bool(drop), **self.settings
         )
 
+    def expanded(self, table):
+        bases = [
+            pd.DataFrame(
+                BSpline.design_matrix(table[name], np.pad(knots, 3, "edge"), 3).toarray()[:, 1:]
+            ).add_prefix(name)
+            for name, knots in self.knots.items()
+        ]
+        return pd.concat([table.drop(columns=list(self.knots)), *bases], axis=1)
+
     def fit(self, table, y):
-        self.model.fit(table, y, offset=self.offset)
+        self.model.fit(self.expanded(table), y, offset=self.offset)
         return self
 
     def predict(self, table):
-        return self.model.predict(table, offset=self.offset)
+        return self.model.predict(self.expanded(table), offset=self.offset)
 
     def cross_validate(self, table, y):
         search = glum.GeneralizedLinearRegressorCV(alphas=ALPHAS, cv=FOLDS, **self.settings)
-        return search.fit(table, y, offset=self.offset).alpha_
+        return search.fit(self.expanded(table), y, offset=self.offset)
+
+    def errors(self, table, y, groups):
+        options = {"offset": self.offset, "clusters": pd.factorize(groups)[0]}
+        return self.model.coef_table(self.expanded(table), y, **options).se
 
 
-def compare_glms():
+def knots_of(table):
+    layout = daskml_cocoa.TableEncoder(splines=SPLINES).fit(table)._layout()
+    return {source.name: source.knots for source in layout.sources if source.name in SPLINES}
+
+
+def timed(work, contestants, method, *arguments):
+    """A row of the table, and each one's result."""
+    calls = {kind: partial(getattr(each, method), *arguments) for kind, each in contestants.items()}
+    times, results = harness.interleaved(calls)
+    theirs, ours = times["glum"], times["ours"]
+    row = work, np.median(ours), np.median(theirs), ratio(theirs, ours)
+    return row, results["glum"], results["ours"]
+
+
+def compare_glms(name, power):
     table, targets, offset = policies()
-    rows, alpha = [], 1e-4
-    for name, power in POWERS.items():
-        y = targets[power]
+    y, alpha = targets[power], 1e-4
 
-        def objective(fitted, y=y, power=power):
-            coef = fitted.model.coef_
-            penalty = L1_RATIO * np.abs(coef).sum() + (1 - L1_RATIO) * coef @ coef / 2
-            return (
-                mean_tweedie_deviance(y, fitted.predict(table), power=power) / 2 + alpha * penalty
-            )
+    def objective(fitted):
+        coef = fitted.model.coef_
+        penalty = L1_RATIO * np.abs(coef).sum() + (1 - L1_RATIO) * coef @ coef / 2
+        return mean_tweedie_deviance(y, fitted.predict(table), power=power) / 2 + alpha * penalty
 
-        best = objective(Ours(power, offset, alpha, 1e-10).fit(table, y))
-        problem = SimpleNamespace(name=name, error=lambda m, best=best: objective(m) / best - 1)
-        makers = [partial(kind, power, offset, alpha) for kind in (Glum, Ours)]
-        found = [race(problem, make, table, y, accuracy=ACCURACY, rung=5) for make in makers]
-        theirs, ours = (each.seconds for each in found)
-        solver = solver_of(found[1].model.model)
-        rows.append((f"{name}, one fit", solver, ours, theirs, theirs / ours, ""))
-        tols = found[0].model.settings["gradient_tol"], found[1].model.model.tol
-        searches = [make(tol) for make, tol in zip(makers, tols, strict=True)]
-        (theirs, chosen), (ours, own) = (
-            harness.best_time(partial(search.cross_validate, table, y), 1) for search in searches
-        )
-        solver, same = solver_of(searches[1].model), bool(np.isclose(chosen, own))
-        rows.append((f"{name}, path", solver, ours, theirs, theirs / ours, same))
-    write_table("glm", ("work", "solver", "seconds", "glum", "speed-up", "same alpha"), rows)
+    best = objective(Ours(power, offset, alpha, 1e-10).fit(table, y))
+    problem = SimpleNamespace(name=name, error=lambda fitted: objective(fitted) / best - 1)
+    kinds = {"glum": partial(Glum, knots_of(table)), "ours": Ours}
+    contestants = {
+        key: race(
+            problem, partial(kind, power, offset, alpha), table, y, accuracy=ACCURACY, rung=5
+        ).model
+        for key, kind in kinds.items()
+    }
+    fit, *_ = timed(f"{name}, one fit", contestants, "fit", table, y)
+    path, theirs, ours = timed(
+        f"{name}, cross-validated path", contestants, "cross_validate", table, y
+    )
+    difference = np.abs(ours.deviance_path_ / theirs.deviance_path_[:, 0].T - 1).max()
+    write_table("glm", HEADER, [(*fit, None), (*path, difference)], update=True)
+
+
+def compare_errors():
+    table, targets, offset = policies()
+    y, groups = targets[1.0], np.random.default_rng(0).integers(N_GROUPS, size=len(table))
+    kinds = {"glum": partial(Glum, knots_of(table)), "ours": Ours}
+    fitted = {key: kind(1.0, offset, 0, 1e-8, "first").fit(table, y) for key, kind in kinds.items()}
+    row, theirs, ours = timed("Poisson, clustered errors", fitted, "errors", table, y, groups)
+    difference = np.abs(np.sort(ours) / np.sort(theirs) - 1).max()  # the features' orders differ
+    write_table("glm", HEADER, [(*row, difference)], update=True)
 
 
 def compare_logistic():
@@ -158,4 +194,9 @@ def compare_logistic():
 
 
 if __name__ == "__main__":
-    run_sections(glum=compare_glms, clicks=compare_logistic)
+    run_sections(
+        poisson=partial(compare_glms, "Poisson", 1.0),
+        tweedie=partial(compare_glms, "Tweedie", 1.5),
+        errors=compare_errors,
+        clicks=compare_logistic,
+    )
