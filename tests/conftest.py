@@ -36,6 +36,7 @@ TWINS = {
 
 def pytest_configure():
     gc.set_threshold(50_000)  # compiling makes millions of objects, and few are garbage
+    logging.getLogger("daskml_cocoa.compiling").disabled = True  # whichever test comes first
 
 
 @pytest.hookimpl(tryfirst=True)

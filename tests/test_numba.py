@@ -1,8 +1,10 @@
 """The disk cache of kernels: never stale, and never needed."""
 
 import gc
+import json
 import os
 import pickle
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import daskml_cocoa
+from daskml_cocoa._compiling.variants import Variant, listed
 from daskml_cocoa._jit import kernel
 from daskml_cocoa.linear.kernels.lines import sum_squares
 
@@ -41,15 +44,25 @@ def value():
 def half(x):
     return x / 2
 """
+LIST = [
+    ["a fit"],
+    ["package.callee:half", ["i8"], [0]],
+    ["package.callee:half", ["f8"], [0]],
+    ["package.callee:value", [], [0]],
+]
 
 
 @pytest.fixture
 def run(tmp_path):
     """Runs a kernel that calls another file's, in a package with only our way to compile."""
     (package := tmp_path / "package").mkdir()
-    for name in ("_files.py", "_jit.py", "_lazy.py", "_numba.py", "_typing.py"):
-        source = Path(daskml_cocoa.__file__).with_name(name).read_text()
-        (package / name).write_text(source)
+    (package / "_compiling").mkdir()
+    ours = Path(daskml_cocoa.__file__).parent
+    names = ("_files.py", "_jit.py", "_lazy.py", "_numba.py", "_typing.py", "warm.py")
+    for path in [*map(ours.joinpath, names), *ours.glob("_compiling/*.py")]:
+        source = path.read_text().replace("from daskml_cocoa", "from package")
+        (package / path.relative_to(ours)).write_text(source)
+    (package / "_compiling/variants.jsonl").write_text("".join(f"{json.dumps(v)}\n" for v in LIST))
     (package / "caller.py").write_text(CALLER)
 
     def run(value, first="pass", constant=0.0, then="import package.caller"):
@@ -57,6 +70,7 @@ def run(tmp_path):
         (package / "callee.py").write_text(CALLEE.format(value))
         command = [sys.executable, "-B", "-c", f"{first}; {then}"]
         environment = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PATH": os.environ["PATH"]}
+        environment["HOME"] = str(tmp_path / "home")
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 
     return run
@@ -88,8 +102,51 @@ def test_a_file_that_is_empty_or_holds_another_signature_is_a_miss(run, tmp_path
     assert run(1.0, then=both) == ["1.5", "0.25", "2"]
 
 
+SAY = "import logging, sys; logging.basicConfig(stream=sys.stdout)"
+HALVES = "from package.callee import half as h; h(3), h(0.5)"
+# As another process leaves it while it compiles half(3).
+CLAIM = (
+    "from package.callee import half as h; import numba;"
+    "claim = h.dispatcher._cache.claiming((numba.int64,)); claim.__enter__()"
+)
+
+
+def test_compiling_is_announced_once_and_only_what_is_called_is_compiled(run, tmp_path):
+    assert run(1.0, first=SAY, then=HALVES).count("compiling") == 1
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+    assert run(1.0, first=SAY, then=HALVES) == []
+
+
+def test_the_command_fills_a_cache_that_is_read_where_nothing_can_be_written(run, tmp_path):
+    assert "3" in run(1.0, then="from package.warm import main; main()")
+    read_only = f"{SAY}; import os; os.access = lambda *_: False"  # modes do not bind root
+    assert run(1.0, first=read_only, then=HALVES) == []
+
+
+def test_a_process_compiles_ahead_while_it_waits_and_outlives_a_dead_ones_claim(run, tmp_path):
+    impatient = "from package._compiling import cache; cache.CLAIM_SECONDS = 3"
+    assert run(1.0, first=f"{impatient}; {CLAIM}", then="print(h(3))") == ["1.5"]
+    assert len(list(tmp_path.rglob("*.nbc"))) == 3
+    assert not list(tmp_path.rglob("*.claim"))
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(900)
+def test_the_list_of_variants_is_current(tmp_path):
+    """If not, run `python -m tests.variants`."""
+    command = [sys.executable, "-m", "tests.variants", tmp_path / "list"]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    _, *lines = map(json.loads, (tmp_path / "list").read_text().splitlines())
+    assert {Variant(name, json.dumps(kinds)) for name, kinds, _ in lines} == set(listed())
+
+
+def test_a_listed_signature_reads_back_as_it_was_spelt():
+    for variant in listed():
+        assert Variant.of(pkgutil.resolve_name(variant.kernel), variant.signature) == variant
+
+
 def test_an_inlined_kernel_is_not_compiled_by_itself(monkeypatch):
-    monkeypatch.setattr("daskml_cocoa._numba.cached", lambda dispatcher, _: dispatcher)
+    monkeypatch.setattr("daskml_cocoa._numba._keep_on_disk", lambda *_: None)
     inlined, called = kernel(inline="always")(lambda x: x + 1), kernel(lambda x: 2 * x)
     assert kernel(lambda x: inlined(called(x)))(3) == 7
     assert [len(each._numba_type_.dispatcher.signatures) for each in (inlined, called)] == [0, 1]
@@ -109,7 +166,7 @@ def test_every_process_gives_our_kernels_the_same_stamps():
     """A constant that prints an address, or a set, would make each process compile again."""
     script = """
 import importlib, pkgutil, daskml_cocoa
-from daskml_cocoa._numba import _compiles, _stamp
+from daskml_cocoa._compiling.cache import _compiles, _stamp
 for each in pkgutil.walk_packages(daskml_cocoa.__path__, "daskml_cocoa."):
     if _compiles(importlib.import_module(each.name)):
         print(_stamp(each.name))

@@ -47,6 +47,8 @@ class Dataset:
         "offset". Blocks hold them as float64, but "qid" in its own type. None is left out. All
         but "qid" and "groups" are offsets, which may be -inf in rows of weight 0. A single number
         stands for every row's offset or weight.
+    estimator : str
+        The class that is to be fitted, whose kernels the workers compile while the data loads.
 
     Attributes
     ----------
@@ -89,7 +91,9 @@ class Dataset:
         raw: bool = False,
         like: "Dataset | Schema | None" = None,
         extra: Mapping[str, Data] | None = None,
+        estimator: str = "",
     ) -> None:
+        self._estimator = estimator
         self._given = {"X": checks.as_features(X)}
         self._constants: dict[str, float] = {}
         for name, values in {"y": y, "sample_weight": weight, **(extra or {})}.items():
@@ -106,7 +110,7 @@ class Dataset:
         from daskml_cocoa.runtime.cluster.session import Session  # imports distributed
 
         with ExitStack() as stack:
-            self._session = stack.enter_context(Session())
+            self._session = stack.enter_context(Session(estimator=self._estimator))
             self._load()
             self._exit = stack.pop_all()
         return self

@@ -140,7 +140,14 @@ class Estimator(CallbackSupportMixin, ColumnReader):
         layout, X, before = origins.layout_of(X), as_pandas(X), dict(vars(self))
         try:
             with Dataset(
-                X, y, sample_weight, task=task, raw=self._raw, like=like, extra=extra
+                X,
+                y,
+                sample_weight,
+                task=task,
+                raw=self._raw,
+                like=like,
+                extra=extra,
+                estimator=type(self).__name__,
             ) as data:
                 origins.remember(data, layout)
                 self._check_columns(X, reset=True)

@@ -24,7 +24,7 @@ _NUMBER, _VECTOR = types.float64, types.CPointer(types.float64)
 def _compiled(function: Callable[..., float]) -> CFunc:
     kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
     arguments = [{float: _NUMBER, int: types.int64}.get(kind, _VECTOR) for kind in kinds]
-    return c_function(function, _NUMBER(*arguments), error_model="numpy")
+    return c_function(function, _NUMBER(*arguments))
 
 
 def address(function: Callable[..., float]) -> int:

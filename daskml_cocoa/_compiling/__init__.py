@@ -1,0 +1,1 @@
+"""Keeping compiled kernels on disk, and sharing the work of compiling them."""
