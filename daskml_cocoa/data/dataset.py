@@ -246,8 +246,7 @@ class Dataset:
             # Columns are cut out of chunks of rows and sent, and sparse ones are then transposed.
             joined = shapes[0] != (1,)
             copies = (is_table or joined) + by_columns * (joined + self.sparse)
-            beside_X = pieces[sum(shapes[0]) :] if not by_columns else []
-            resident = sum(piece.nbytes for piece in beside_X)
+            resident = sum(piece.nbytes for piece in pieces[sum(shapes[0]) :])  # all but X
             builder = partial(build, form, shapes, span.start)
             recipes.append(Recipe(builder, pieces, span, copies, resident))
         return Blocks(self._session, recipes)
