@@ -18,8 +18,9 @@ from numba.np.numpy_support import as_dtype
 
 LIST = Path(__file__).with_name("variants.jsonl")
 
-# "f8" is a number, "f8 2 C" an array and "f8 2 C r" a read-only one. A tuple starts with its class.
-Spelling: TypeAlias = "str | list[Spelling] | None"
+# "f8" is a number, "f8 2 C" an array and "f8 2 C r" a read-only one. A tuple starts with its class,
+# and a vector of records is a dict of their fields.
+Spelling: TypeAlias = "str | list[Spelling] | dict[str, Spelling] | None"
 
 
 class Variant(NamedTuple):
@@ -70,6 +71,8 @@ def _name(thing: object) -> str:
 
 def _spell(kind: types.Type) -> Spelling:
     match kind:
+        case types.Array(dtype=types.Record()):
+            return {name: _spell(field) for name, field in kind.dtype.members}
         case types.Array():
             return f"{_spell(kind.dtype)} {kind.ndim} {kind.layout}{'' if kind.mutable else ' r'}"
         case types.BaseTuple():
@@ -89,6 +92,8 @@ def _read(spelling: Spelling) -> types.Type:
         return types.BaseTuple.from_types(
             tuple(map(_read, members)), pkgutil.resolve_name(str(name))
         )
+    if isinstance(spelling, dict):
+        return types.Array(numba.from_dtype(np.dtype([*spelling.items()])), 1, "C")
     dtype, *rest = spelling.split()
     number = numba.from_dtype(np.dtype(dtype))
     if len(rest) < 2:
