@@ -27,11 +27,11 @@ from .estimators.linear.least_squares import Lasso as Lasso
 from .estimators.linear.least_squares import Ridge as Ridge
 from .estimators.linear.logistic import LogisticRegression as LogisticRegression
 from .estimators.linear.ordinary import LinearRegression as LinearRegression
-from .estimators.linear.pipeline_table import coef_table as coef_table
 from .estimators.linear.svm import LinearSVC as LinearSVC
 from .estimators.linear.svm import LinearSVR as LinearSVR
 from .estimators.persistence import load_model as load_model
 from .estimators.persistence import save_model as save_model
+from .estimators.pipeline_table import coef_table as coef_table
 from .estimators.table_encoder import TableEncoder as TableEncoder
 from .export.models import to_onnx as to_onnx
 from .io.svmlight import read_svmlight as read_svmlight

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 numba = deferred("numba")
 
 # A kernel with its arguments, which are arrays, integers, None, or tuples of those.
-Call: TypeAlias = "partial[bool | None]"
+Call: TypeAlias = "partial[bool] | partial[None]"
 
 _WORDS = 160  # that every kernel is passed. As in C, it ignores those that it does not expect.
 _addresses: dict[Hashable, int] = {}
@@ -63,7 +63,7 @@ def _flatten(value: object, words: list[int]) -> Hashable:
     if not (value is None or isinstance(value, int)):
         raise TypeError(f"A program cannot pass a {type(value).__name__}.")
     words.append(int(value or 0))
-    return type(value)
+    return type(value).__name__
 
 
 def _compile(function: Any, args: tuple[object, ...]) -> int:

@@ -28,7 +28,7 @@ def group_hashes(chunk: Shaped) -> Array:
 
 
 def _word(identifier: object) -> int:
-    if isinstance(identifier, int | float | np.number) and identifier % 1 == 0:
+    if isinstance(identifier, int | float | np.integer | np.floating) and identifier % 1 == 0:
         return int(identifier) % 2**64
     text = str(identifier).encode(errors="surrogatepass")
     return int.from_bytes(blake2b(text, digest_size=8).digest())

@@ -221,6 +221,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         if self.knots_ is not None and self.levels_ is not None:
             p = np.column_stack(list(map(np.interp, scores.T, self.knots_, self.levels_)))
         else:
+            assert self.slopes_ is not None
             p = special.expit(np.where(self.slopes_, scores, 0) * self.slopes_ + self.intercepts_)
         if self._n_outputs == 1:
             return np.hstack([1 - p, p])
@@ -248,7 +249,8 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         lines, curves = (self.slopes_, self.intercepts_), (self.knots_, self.levels_)
         if self.method_ == "sigmoid" and curves == (None, None):
             sound = all(
-                np.shape(each) == (n_outputs,) and np.isfinite(each).all() for each in lines
+                each is not None and np.shape(each) == (n_outputs,) and np.isfinite(each).all()
+                for each in lines
             )
         else:
             sound = self.method_ == "isotonic" and all(each is None for each in lines)
@@ -289,7 +291,7 @@ def _check_classes(tables: list[RankTable], classes: Array) -> None:
     present = [table.positive.any() for table in tables]
     present = [tables[0].negative.any(), *present] if len(tables) == 1 else present
     if not all(present):
-        absent = classes.tolist()[present.index(False)]
+        absent = classes.tolist()[np.argmin(present)]
         only = "only one class, and " if sum(present) == 1 else ""
         raise ValueError(
             f"y has {only}no row of the class {absent!r} with any weight. Calibrate on rows of "

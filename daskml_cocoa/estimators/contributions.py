@@ -65,7 +65,7 @@ def predict_contributions(
         forest = model._trees()
         explain: Explain = partial(_of_trees, Explainer(forest), forest, shares)
         centre, start = np.zeros((forest.n_outputs, shares.shape[1])), model._margin(offset)
-        map_rows = model._map_features
+        map_rows: Callable[..., Data] = model._map_features
     else:
         coef = model._coef_rows()
         weights = [sp.csr_array(shares * row[:, None]) for row in coef]
@@ -78,7 +78,7 @@ def predict_contributions(
         return chain.encoder.transform(rows) if chain.encoder else rows
 
     if baseline is not None:
-        centre = np.asarray(map_rows(explain, features(baseline)).mean(axis=0))[:, :-1]
+        centre = np.asarray(np.mean(map_rows(explain, features(baseline)), axis=0))[:, :-1]
         if np.isnan(centre).any():
             raise ValueError("baseline has no rows.")
     shift = np.column_stack([-centre, centre.sum(axis=1)])
@@ -100,7 +100,7 @@ def _shares(chain: Chain) -> sp.csr_array:
 
 def _means(model: LinearModel, coef: Array) -> Array:
     """The means in `fit` of the features that have a coefficient."""
-    means, known = np.zeros(coef.shape[1]), ~coef.any(axis=0)
+    means, known = np.zeros(coef.shape[1]), np.count_nonzero(coef, axis=0) == 0
     if hasattr(model, "_column_means") and len(means) == model.n_features_in_:
         columns, _ = model._column_scales
         means[columns], known[columns] = model._column_means, True

@@ -155,7 +155,8 @@ class TableEncoder(TransformerMixin, ColumnReader, auto_wrap_output_keys=None): 
                 )
         drop, bases = self.drop, {}
         if isinstance(drop, Mapping):
-            drop, bases = "first", {find("drop", column): base for column, base in drop.items()}
+            bases = {find("drop", column): base for column, base in drop.items()}
+            drop = "first"
         if both := text & {*splines, *bases}:
             raise ValueError(
                 f"text names column {schema.label(min(both))}, so neither splines nor drop can."

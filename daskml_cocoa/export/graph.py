@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -61,7 +61,7 @@ class Tensor:
         self, operator: str, *others: Operand, dtype: DTypeLike | None = None, **attributes: object
     ) -> "Tensor":
         operands = [self, *(self.graph.tensor(other, self.dtype) for other in others)]
-        return self.graph.node(operator, operands, [dtype or self.dtype], **attributes)[0]
+        return self.graph.node(operator, operands, [dtype or self.dtype], "", **attributes)[0]
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
         return self if self.dtype == dtype else self.apply("Cast", dtype=dtype, to=_code(dtype))
@@ -146,7 +146,8 @@ class Graph:
 
     def output(self, name: str, value: Tensor, width: int | None, meaning: str = "") -> None:
         """With no `width`, the shape is (n,)."""
-        name, shape = self.free_name(name), ["n"] if width is None else ["n", width]
+        name = self.free_name(name)
+        shape: Shape = ["n"] if width is None else ["n", width]
         value = value.reshape(-1) if width is None else value
         self._nodes.append(onnx.helper.make_node("Identity", [value.name], [name]))
         self._outputs.append(_described(Tensor(self, name, value.dtype), shape, meaning))
@@ -177,11 +178,12 @@ class Graph:
         **attributes: object,
     ) -> list[Tensor]:
         results = [self._new(dtype) for dtype in dtypes]
-        for key, value in attributes.items():
-            if isinstance(value, np.ndarray):
-                attributes[key] = onnx.numpy_helper.from_array(value)
-        names = [[each.name if each else "" for each in side] for side in (operands, results)]
-        self._nodes.append(onnx.helper.make_node(operator, *names, domain=domain, **attributes))
+        fields: dict[str, Any] = {
+            key: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for key, value in attributes.items()
+        }
+        reads, writes = ([each.name if each else "" for each in s] for s in (operands, results))
+        self._nodes.append(onnx.helper.make_node(operator, reads, writes, domain=domain, **fields))
         self._domains.add(domain)
         return results
 
@@ -202,9 +204,10 @@ class Graph:
         needed = {each.name for each in self._outputs}
         nodes = _needed_nodes(self._nodes, needed)
         constants = [each for each in self._constants.values() if each.name in needed]
-        check_size(sum(each.ByteSize() for each in (*nodes, *constants)))
+        check_size(sum(each.ByteSize() for part in (nodes, constants) for each in part))
+        inputs = list(filter(None, self._inputs.values()))
         return onnx.helper.make_model(
-            onnx.helper.make_graph(nodes, name, [*self._inputs.values()], self._outputs, constants),
+            onnx.helper.make_graph(nodes, name, inputs, self._outputs, constants),
             opset_imports=[onnx.helper.make_opsetid(d, _OPSETS[d]) for d in sorted(self._domains)],
             ir_version=_IR_VERSION,
             producer_name="daskml-cocoa",

@@ -148,6 +148,8 @@ def _calibrate(calibration: CalibratedClassifier, margins: _Margins) -> None:
     if width == 2:  # a softmax of two classes, whose decision function is their difference
         scores, width = scores.columns([1]) - scores.columns([0]), 1
     if calibration.knots_ is None or calibration.levels_ is None:
+        assert calibration.slopes_ is not None
+        assert calibration.intercepts_ is not None
         # Not `Sigmoid`, which rounds small probabilities to zero: their ratios matter below.
         odds = (-(scores * calibration.slopes_ + calibration.intercepts_)).apply("Exp")
         p = (odds + 1).apply("Reciprocal")

@@ -97,8 +97,9 @@ def _by_threshold(table: RankTable) -> tuple[RocCurve, PrecisionRecallCurve]:
     steps = np.diff(np.floor(rates * _POINTS), prepend=-1).any(axis=0)
     kept = np.flatnonzero(steps | np.append(steps[1:], True))
     thresholds, precision = table.scores[kept], hits[kept] / (hits + false_alarms)[kept]
+    false_rate, true_rate = np.pad(rates[:, kept], ((0, 0), (1, 0)))
     return (
-        RocCurve(*np.pad(rates[:, kept], ((0, 0), (1, 0))), np.append(np.inf, thresholds)),
+        RocCurve(false_rate, true_rate, np.append(np.inf, thresholds)),
         PrecisionRecallCurve(rates[1, kept], precision, thresholds),
     )
 

@@ -47,7 +47,7 @@ class Tallies:
         if y.ndim == 2:
             return Tally(*((each.T * weight).sum(axis=1) for each in (y * label, y, label)))
         pairs = (y, weight * (y == label)), (y, weight), (label, weight)
-        return Tally(*(np.bincount(*pair, minlength=self.n_classes) for pair in pairs))
+        return Tally(*(np.bincount(of, by, self.n_classes) for of, by in pairs))
 
 
 def _ratio(part: Array, whole: Array) -> Array:

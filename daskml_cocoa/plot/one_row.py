@@ -98,7 +98,7 @@ def waterfall(
 def _cell(cells: Cells, at: int) -> str:
     (code,), values = cells.values(at)
     if isinstance(value := values[code], float | np.floating):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
+        return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e15 else f"{value:.5g}"
     return str(value).removesuffix(" 00:00:00")
 
 

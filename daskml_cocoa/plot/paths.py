@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 from sklearn.base import BaseEstimator
@@ -86,10 +87,12 @@ def regularization_path(
     marks = [ax.axvline(value, **GUIDE) for value in np.unique(path.chosen)]
     choice = f"= {path.chosen[0]:.3g}" if len(marks) == 1 else "of each target"
     banded = not np.isnan(errors).all()
-    handles += [marks[0], (band, line) if banded else line]
+    keys: list[Artist | tuple[Artist, ...]] = [*handles, marks[0], (band, line) if banded else line]
     labels += [f"{path.parameter} {choice}", "Held out" + " ± standard error" * banded]
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "fontsize": "small"}
-    ax.legend(handles, labels, ncols=3 if max(map(len, labels)) < 26 else 2, **place)
+    ncols = 3 if max(map(len, labels)) < 26 else 2
+    ax.legend(
+        keys, labels, ncols=ncols, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small"
+    )
     _scale_axis(ax, path.parameter, grid)
     return ax
 

@@ -150,8 +150,10 @@ def _confusion(ax: Axes, report: Report) -> None:
     places: Sequence[int] = range(0, n_classes, -(-n_classes // _MOST_TICKS))
     names = [text(report.classes[place], 18) for place in places]
     size = min(10, 170 / len(names))
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(places, names, size=size, **slanted if len("".join(names)) > 36 else {})
+    ax.set_xticks(places, names, size=size)
+    if len("".join(names)) > 36:
+        for tick in ax.get_xticklabels():
+            tick.set(rotation=40, ha="right", rotation_mode="anchor")
     ax.set_yticks(places, names, size=size)
     for (row, column), count in np.ndenumerate(counts if n_classes <= _MOST_COUNTED else []):
         label = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"

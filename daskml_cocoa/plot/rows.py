@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Real
+from typing import cast
 
 import dask
 import numpy as np
@@ -35,8 +36,8 @@ def take(values: Data, rows: Array) -> Data:
     """Those rows, in memory. One number stands for all rows."""
     if values is None or isinstance(values, Real):
         return values
-    values = np.asarray(values) if isinstance(values, Sequence) else values
-    return dask.compute(getattr(values, "iloc", values)[rows])[0]
+    shaped = cast(Shaped, np.asarray(values) if isinstance(values, Sequence) else values)
+    return dask.compute(getattr(shaped, "iloc", shaped)[rows])[0]
 
 
 def chosen_output(output: int | None, n_outputs: int) -> int:

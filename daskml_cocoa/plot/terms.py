@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
@@ -153,11 +153,11 @@ def _of_levels(layout: Layout, at: int, sums: Array, total: float) -> list[Term]
     """`sums` are those of the column's features as read, which end as the encoder's own do."""
     source, column = layout.sources[at], layout.encoding.columns[at]
     own = {feature: layout.features[feature].level for feature in source.features}
+    sets: list[tuple[str, dict[int, object], object]] = []
     if isinstance(column, encoding.Dated):
-        sets = []
-        for part, features in column.parts.items():
+        for part, numbers in column.parts.items():
             named = {f: level[1] for f, level in own.items() if _is_of(level, part)}
-            unused = (v for v, f in zip(CALENDAR[part], features, strict=False) if f == -1)
+            unused = (v for v, f in zip(CALENDAR[part], numbers, strict=False) if f == -1)
             sets.append((f"{source.name}: {part}", named, next(unused, None)))
     else:
         sets = [(source.name, own, source.base)]
@@ -188,5 +188,5 @@ def _of_levels(layout: Layout, at: int, sums: Array, total: float) -> list[Term]
     return terms
 
 
-def _is_of(level: object, part: str) -> bool:
+def _is_of(level: object, part: str) -> TypeGuard[tuple[str, object]]:
     return isinstance(level, tuple) and level[0] == part

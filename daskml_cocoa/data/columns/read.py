@@ -143,6 +143,8 @@ def declared_levels(column: Column) -> "pd.Index | None":
 
 def declared_orders(column: Column) -> frozenset[tuple[Any, ...]]:
     """The categories of an ordered column, from first to last. Each Arrow chunk lists its own."""
+    if isinstance(column, np.ndarray):
+        return frozenset()
     if getattr(column.dtype, "ordered", False):
         return frozenset({tuple(column.dtype.categories.tolist())})
     if getattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered", False):

@@ -280,9 +280,8 @@ def _instants(lines: str) -> Times:
     }
     del pieces[2::3]
     dates = _local_dates("".join([*filter(None, pieces), rest]))
-    offsets = {
-        suffix: at.utcoffset() // datetime.timedelta(minutes=1) for suffix, at in zones.items()
-    }
+    minute, none = datetime.timedelta(minutes=1), datetime.timedelta()
+    offsets = {suffix: (at.utcoffset() or none) // minute for suffix, at in zones.items()}
     dates[~np.isnat(dates)] -= np.array(list(map(offsets.get, suffixes)), "m8[m]")
     return Times(dates, common_zone(frozenset(str(at.tzinfo) for at in zones.values())))
 

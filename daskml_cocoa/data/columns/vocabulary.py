@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -143,9 +143,12 @@ def _are_levels(levels: Array, kind: str | None) -> bool:
     return typed and len(set(values)) == len(values)
 
 
+_in_one_form = partial(unicodedata.normalize, "NFKC")
+
+
 def fold(texts: Sequence[str]) -> Iterator[str]:
     """What is left of each without its letter case, its Unicode form and the spaces around it."""
-    return map(str.strip, map(str.casefold, map(unicodedata.normalize, repeat("NFKC"), texts)))
+    return map(str.strip, map(str.casefold, map(_in_one_form, texts)))
 
 
 def count_levels(column: ColumnSummary, label: str) -> tuple[Counter[Any], str]:

@@ -75,7 +75,7 @@ def sum_by_band(function: Callable[..., T], inputs: Mapping[str, Shaped]) -> T |
         for name, length in zip(inputs, lengths, strict=True):
             checks.check_values([], name, lengths[0], length)
 
-    values = [v.rechunk({1: -1}) if _is_cut_across(v) else v for v in inputs.values()]
+    values = list(map(_in_whole_rows, inputs.values()))
     if (bands := unprobed_bands(plan(list(inputs), values), check_lengths)) is None:
         return None
     name = f"summarise-{uuid.uuid4().hex}"
@@ -98,8 +98,10 @@ def sum_by_band(function: Callable[..., T], inputs: Mapping[str, Shaped]) -> T |
         return session.compute(graph, whole.key)
 
 
-def _is_cut_across(values: Shaped) -> bool:
-    return isinstance(values, da.Array) and values.npartitions > values.numblocks[0]
+def _in_whole_rows(values: Shaped) -> Shaped:
+    if isinstance(values, da.Array) and values.npartitions > values.numblocks[0]:
+        return da.rechunk(values, {1: -1})
+    return values
 
 
 def _named(names: Sequence[str], count: int) -> Sequence[str]:

@@ -1,5 +1,7 @@
 """The pieces that a table's columns contribute to its matrix, and how they are put together."""
 
+from typing import Literal, overload
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -12,12 +14,18 @@ Entry = tuple[Array | int, Matrix]
 _TILE_ROWS = 2048  # whose entries stay in the cache while one column after another is written
 
 
+@overload
+def assemble(
+    entries: list[Entry], shape: tuple[int, int], dtype: str, dense: Literal[False]
+) -> Sparse: ...
+@overload
+def assemble(entries: list[Entry], shape: tuple[int, int], dtype: str, dense: bool) -> Matrix: ...
 def assemble(entries: list[Entry], shape: tuple[int, int], dtype: str, dense: bool) -> Matrix:
     """The matrix of these entries, which are in the order of their features."""
     single = [entry for entry in entries if entry[1].ndim == 1]
     matrix = (_dense if dense else _sparse)(single, shape, dtype)
     for first, block in entries:
-        if block.ndim == 2:
+        if sp.issparse(block):
             placed = (block.data, block.indices + first, block.indptr)
             matrix = matrix + sp.csr_array(placed, shape, dtype)
     return matrix

@@ -30,7 +30,7 @@ def hash_texts(
     for row in range(len(ends)):
         previous, first, written, length = -1, 0, 0, 0
         while read < ends[row]:
-            code = np.int64(codes[read])
+            code: Integer = np.int64(codes[read])
             read += 1
             if roles[code] == LETTER or (roles[code] == MARK and length):
                 more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)  # bytes in UTF-8
@@ -56,7 +56,7 @@ def _murmur3(text: Array, start: Integer, stop: Integer) -> Integer:
     """The magnitude of Appleby's 32-bit MurmurHash3, with the seed 0, as a signed number."""
     state = 0
     for at in range(start, stop, 4):
-        block = 0
+        block: Integer = 0
         for byte in range(min(4, stop - at)):
             block |= np.int64(text[at + byte]) << 8 * byte
         block = block * 0xCC9E2D51 & _BITS

@@ -90,15 +90,15 @@ class Interaction:
         n_rows = left[0][1].shape[0]
         if n_rows > 2 * _SAMPLE_ROWS and self.width <= _MOST_SAMPLED:
             rows = slice(None, None, n_rows // _SAMPLE_ROWS)
-            sample = (
+            one, other = (
                 [(f if isinstance(f, int) else f[rows], values[rows]) for f, values in entries]
                 for entries in (left, right)
             )
-            gram = self.evidence(*sample, aliasing)
+            gram = self.evidence(one, other, aliasing)
             if self._are_needed(gram, aliasing)[1:].all():
                 return gram
         widths = [1, *self.widths, self.width]
-        terms = [[(0, np.ones(n_rows))], left, right, self.entries(left, right)]
+        terms: list[list[Entry]] = [[(0, np.ones(n_rows))], left, right, self.entries(left, right)]
         matrix = sp.hstack(
             [
                 assemble(entries, (n_rows, width), "float64", dense=False)

@@ -141,7 +141,9 @@ def _source(column: ColumnEncoding, name: str, span: range) -> Source:
         case Dated():
             return _source(column.trend, name, span)._replace(kind="dates")
         case Standardised() | Spline():
-            kind = "durations" if column.content == DURATIONS else "numbers"
+            kind: Literal["durations", "numbers"] = (
+                "durations" if column.content == DURATIONS else "numbers"
+            )
             knots = column.knots if isinstance(column, Spline) else None
             return Source(name, kind, span, (), None, knots, column.lowest, column.highest)
         case OneHot():

@@ -51,7 +51,7 @@ def _learn_columns(X: Data, rules: Rules) -> Encoding:
     return graph.compute(rules.learn, total)
 
 
-def _narrow_interactions(X: Data, rules: Rules, encoding: Encoding) -> Encoding:
+def _narrow_interactions(X: Shaped, rules: Rules, encoding: Encoding) -> Encoding:
     """Which products the rows have is known only once their factors are, so this reads those."""
     used = sorted({at for each in encoding.interactions for at in each.columns})
     X = X.iloc[:, used] if is_frame(X) else X[:, used]

@@ -3,7 +3,6 @@
 import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
-from itertools import repeat
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +18,7 @@ def hash_words(
     """The counts of each text's hashed words, scaled to unit length, as by `HashingVectorizer`."""
     lines = [(text.decode() if isinstance(text, bytes) else text).lower() for text in texts]
     if marks:
-        lines = list(map(unicodedata.normalize, repeat("NFC"), lines))
+        lines = [unicodedata.normalize("NFC", line) for line in lines]
     codes = np.frombuffer(" ".join([*lines, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
     lengths = np.fromiter(map(len, lines), np.int64, len(lines)) + 1
     words = np.empty(4 * lengths.max(), np.uint8)

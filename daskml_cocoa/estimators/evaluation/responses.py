@@ -33,6 +33,7 @@ def map_chunks(
     function: OnRows, X: Data, offset: Offset | None, example: Array, prune: bool = True
 ) -> Predicted:
     """`function` of X's chunks as the user gave them. `example` is one row of its result."""
+    constant = cast(float, offset.values) if offset and offset.constant else None
     if is_lazy(X):
         from daskml_cocoa.data.lazy.rowwise import lazily  # imports dask.array
 
@@ -40,10 +41,9 @@ def map_chunks(
         inputs, form = {"X": X}, None
         if offset and not offset.constant:
             inputs[offset.name], form = offset.checked(), OffsetFormat(offset.name, offset.width)
-        constant = offset.values if offset and offset.constant else None
         return lazily(_OnBand(function, form, constant, example), inputs, prune)
     if not offset or offset.constant:
-        return function(X, offset.values if offset else None)
+        return function(X, constant)
     from daskml_cocoa.data.lazy.evaluation import collect
 
     _, values = collect(X, offset.checked(), names=["X", offset.name])
@@ -100,7 +100,7 @@ class Responder:
     widths: Mapping[str, int]
 
     def __call__(self, X: Data, offset: Array | float | None) -> Array:
-        options = {}
+        options: dict[str, object] = {}
         if offset is not None:
             one_column = isinstance(offset, np.ndarray) and offset.shape[1] == 1
             options[self.model.offset_name()] = np.ravel(offset) if one_column else offset

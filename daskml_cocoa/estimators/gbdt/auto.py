@@ -160,7 +160,7 @@ def _constraints_for(
     return {name: each for name, each in plain._parameter_constraints.items() if name in own}
 
 
-class AutoGBDTClassifier(AutoTrees, GBDTClassifier):  # type: ignore[misc]
+class AutoGBDTClassifier(AutoTrees, GBDTClassifier):
     __doc__ = f"""A `GBDTClassifier` that chooses the size and number of its trees.
 
     Parameters
@@ -202,7 +202,7 @@ class AutoGBDTClassifier(AutoTrees, GBDTClassifier):  # type: ignore[misc]
     _parameter_constraints: ClassVar = _constraints_for(__init__, GBDTClassifier)
 
 
-class AutoGBDTRegressor(AutoTrees, GBDTRegressor):  # type: ignore[misc]
+class AutoGBDTRegressor(AutoTrees, GBDTRegressor):
     __doc__ = f"""A `GBDTRegressor` that chooses the size and number of its trees.
 
     Parameters

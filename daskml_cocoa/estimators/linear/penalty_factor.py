@@ -1,7 +1,6 @@
 """The `penalty_factor` and `standardize` parameters."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,8 +58,8 @@ def _features(keys: list[Hashable], data: Dataset) -> list[Sequence[int]]:
         known = {label: [position] for position, label in enumerate(labels)}
         remedy = "Use the labels of its columns"
     else:
-        numbers = [k for k in keys if isinstance(k, Integral) and 0 <= int(k) < schema.n_features]
-        known = {key: [int(key)] for key in numbers}
+        numbers = [int(key) for key in keys if isinstance(key, int | np.integer)]
+        known = {number: [number] for number in numbers if 0 <= number < schema.n_features}
         remedy = "It has no column names, so use numbers from 0, or pass a frame"
     if layout := layout_of(data):
         known |= layout.features_by_name()

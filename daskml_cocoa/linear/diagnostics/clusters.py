@@ -25,7 +25,7 @@ BUCKET_ENTRIES = 1 << 23
 
 class Clusters(NamedTuple):
     meat: Array  # about the origin, with the intercept last
-    count: int
+    n_groups: int
     confined: Array  # whether each coefficient rests on one group, which says nothing of its error
 
 

@@ -63,7 +63,9 @@ def estimate(
         if groups is None:
             meat = meat_of_rows(leader, problem, coef, at, pearson, repeats)
         else:  # with the correction for small samples of Stata and statsmodels
-            meat = groups.meat * (groups.count / max(groups.count - 1, 1) * (size - 1) / spare)
+            meat = groups.meat * (
+                groups.n_groups / max(groups.n_groups - 1, 1) * (size - 1) / spare
+            )
         return bread @ meat @ bread.T, dispersion
 
     repeats = weight_type == "frequency" if weight_type else not fractions
@@ -83,7 +85,7 @@ def estimate(
     if groups is not None:
         variances[abs(contrasts) @ groups.confined > 0] = np.nan
     found = statistics(leader, problem, coef, at.parameters, dispersion, repeats)
-    return Estimates(at.singular, None, variances, found, groups and groups.count, bool(far))
+    return Estimates(at.singular, None, variances, found, groups and groups.n_groups, bool(far))
 
 
 def count_weights(shard: Shard, counts: bool) -> Array:

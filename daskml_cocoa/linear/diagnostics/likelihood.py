@@ -98,8 +98,8 @@ def _log_density_at_mean(y: Array, power: float, dispersion: Array) -> Array:
     if power == 1:
         return xlogy(y, y) - y - gammaln(y + 1)
     if power == 2:
-        shape = 1 / dispersion
-        return xlogy(shape, shape) - shape - gammaln(shape) - np.log(y)
+        shapes = 1 / dispersion
+        return xlogy(shapes, shapes) - shapes - gammaln(shapes) - np.log(y)
     if power in (0, 3):
         return -np.log(2 * np.pi * dispersion * y**power) / 2
     if not 1 < power < 2:

@@ -51,9 +51,11 @@ def with_holdout(
     data: Dataset, settings: Settings, share: float, by_features: bool, threads: int | None
 ) -> Settings | None:
     """Settings that hold out about this share of the rows, or None if its groups forbid that."""
-    by = "groups" if GROUPS in data.extra_shapes else "features" if by_features else "position"
-    settings = replace(settings, validation_fraction=share, held_out_by=by)
-    if by == "groups":
+    settings = replace(
+        settings, validation_fraction=share, held_out_by="features" if by_features else "position"
+    )
+    if GROUPS in data.extra_shapes:
+        settings = replace(settings, held_out_by="groups")
         bound = _bound_for_groups(data, settings, threads)
         return replace(settings, validation_fraction=bound) if bound else None
     if data.classes is None:

@@ -7,7 +7,7 @@ at a time, from integer histograms of the next byte among the rows that match so
 import numpy as np
 
 from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.trees.layouts.layout import Layout
 from daskml_cocoa.trees.losses import target_of
 from daskml_cocoa.trees.storage.rows import TrainingRows
@@ -85,7 +85,7 @@ def _count_bytes(
     shift: int,
     live: Array,
     weights: Array,
-) -> int:
+) -> Integer:
     """Add up the weight at each value of the residuals' next byte, in each group.
 
     `live` keeps the rows that match so far, from call to call. Returns how many are left.
@@ -98,7 +98,7 @@ def _count_bytes(
             live[n], group = row, np.uint64(group_of_node[node[row]])
             n += np.uint64((_ordered(y[row] - margin[row]) ^ found[group]) >> down < np.uint64(256))
     for k in range(n):
-        row = np.uint64(live[k]) if shift < _FIRST else k
+        row = np.uint64(live[k] if shift < _FIRST else k)
         byte = np.uint8(_ordered(y[row] - margin[row]) >> down)
         weights[np.uint64(group_of_node[node[row]]), byte] += pairs[row, 1]
     return np.int64(n)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
+from daskml_cocoa._typing import Array
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.metrics.metric import Metric, Scored
 from daskml_cocoa.runtime import Blocks, Footprint, Shard, Shards
@@ -139,7 +141,8 @@ def score_rounds(
         start = None if start is None else start[rows]
         by_class = with_class_weight(y, weight, settings)
     if not shard.state:
-        shard.state = TreeMargins(holder(shard, settings)(trees.margin(X, range(0), start)))
+        held = holder(shard, settings)(trees.margin(X, range(0), start))
+        shard.state = TreeMargins(cast(Array, held))  # which maps it, if it is on disk
     margin, summaries = shard.state.values, []
     for number in range(trees.n_rounds):
         trees.add_rounds(X, range(number, number + 1), margin)

@@ -69,7 +69,8 @@ def ration(tree: Sapling, max_leaves: int, by_gain: bool, heap: Array) -> None:
         return
     for i in range(level.stop):
         nodes[i].wanted = False
-    heap[0], n = 0, np.int64(_is_worth_splitting(rule, nodes[0]))
+    heap[0] = 0
+    n: Integer = np.int64(_is_worth_splitting(rule, nodes[0]))
     for _ in range(max_leaves - 1):
         if not n:
             return
@@ -95,8 +96,8 @@ def ration(tree: Sapling, max_leaves: int, by_gain: bool, heap: Array) -> None:
 
 @kernel
 def _precedes(nodes: Array, a: Integer, b: Integer, by_gain: bool) -> bool:
-    if by_gain and nodes[a].gain != nodes[b].gain:
-        return nodes[a].gain > nodes[b].gain
+    if by_gain and nodes[a]["gain"] != nodes[b]["gain"]:
+        return bool(nodes[a]["gain"] > nodes[b]["gain"])
     return a < b
 
 

@@ -12,7 +12,7 @@ A feature with a monotone constraint has an order of its own, and is only cut al
 import numpy as np
 
 from daskml_cocoa._jit import kernel
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.trees.storage.binning import Bins
 
 from .cells import read
@@ -96,7 +96,7 @@ def search_in_order(
 
 
 @kernel(inline="always")
-def _rank_levels(rule: SplitRule, node: Node, cells: Array, order: Array) -> tuple[int, float]:
+def _rank_levels(rule: SplitRule, node: Node, cells: Array, order: Array) -> tuple[Integer, float]:
     """List the levels that have rows, as items to sort. Returns how many, and the shrinkage."""
     n = np.uint64(0)
     for cell in range(len(cells)):

@@ -64,7 +64,7 @@ class FeatureFilter:
 def _sample(
     levels: Array,
     allowed: Array,
-    counts: tuple[int, int, int, int],
+    counts: tuple[int, ...],
     key: Array,
     deck: Array,
     weights: Array | None,

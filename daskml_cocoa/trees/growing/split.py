@@ -224,7 +224,7 @@ def _random_cut(
     while first < last and not read(cells, last)[1]:
         last -= 1
     grad = hess = np.int64(0)
-    cut = min(first + np.int64(draw * (last - first + (missing[1] != 0))), last)
+    cut: Integer = min(first + np.int64(draw * (last - first + (missing[1] != 0))), last)
     for cell in range(first, cut + 1):
         own_grad, own_hess = read(cells, cell)
         grad += own_grad

@@ -96,7 +96,9 @@ class RowLayout(Layout):
         self._parts: list[BinnedPart] = [shard.cache["parts"][0] for shard in team.shards]
         for rows, shard in zip(self.rows, team.shards, strict=True):
             shard.state = rows.adopt(shard.state)
-        self._in_memory = not any(each.on_disk for each in (*self.rows, *self._parts))
+        self._in_memory = not any(
+            each.on_disk for held in (self.rows, self._parts) for each in held
+        )
         self._alone = team.size == 1 and min(team.threads, len(self.rows)) == 1
         self._has_moments = noise.differs_by_node(settings)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskml_cocoa._jit import kernel
 from daskml_cocoa._program import Call
-from daskml_cocoa._typing import Array
+from daskml_cocoa._typing import Array, Integer
 from daskml_cocoa.runtime import Team
 from daskml_cocoa.trees.growing.histogram import clear
 
@@ -74,7 +74,8 @@ def _write(levels: Array, built: Array, first: int, stop: int, out: Array, ends:
     n = np.uint64(max(ends[0], ends[1]))
     for k in range(levels[0].n_built):
         for start in range(first, stop, _RUN):
-            width, mask = min(_RUN, stop - start), 0
+            width = min(_RUN, stop - start)
+            mask: Integer = 0
             run, own = out[n + np.uint64(1) :][:width], built[0, k, start:]
             for i in range(width):
                 run[i] = own[i]

@@ -35,7 +35,7 @@ def draws(settings: Settings, block: RowBlock) -> Array:
 
 def cells(X: Matrix, ignored: list[int] | None = None) -> Array:
     """A number for each row, which rows share if they have the same features."""
-    factors = np.random.default_rng(0).uniform(1, 2, X.shape[1])
+    factors = np.random.default_rng(0).uniform(1, 2, int(X.shape[1]))
     factors[ignored or []] = 0
     if sparse.issparse(X):
         return sparse.csr_array((_finite(X.data), X.indices, X.indptr), X.shape) @ factors

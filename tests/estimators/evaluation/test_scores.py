@@ -205,7 +205,8 @@ def test_naming_the_first_class_equals_fitting_its_flag(model):
     y, names = np.where(signal > 1, "left", "stayed"), dict.fromkeys(TWO + RATIOS).keys()
     expected = evaluate(model.fit(X, y == "left"), X, y == "left", scoring=names)
     found = evaluate(model.fit(X, y), *lazy(X, y), scoring=names, pos_label="left")
-    assert found.scores == pytest.approx(expected.scores) and found.pos_label == "left"
+    assert found.scores == pytest.approx(expected.scores)
+    assert found.pos_label == "left"
     for curve in ("roc", "precision_recall", "calibration", "lift"):
         assert_allclose(getattr(found, curve), getattr(expected, curve), atol=1e-9)
     f1 = metrics.f1_score(y, model.predict(X), pos_label="left")

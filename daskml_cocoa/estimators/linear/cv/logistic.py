@@ -161,7 +161,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     @coefs_paths_.setter
     def coefs_paths_(self, paths: Array | dict[object, Array]) -> None:
-        vars(self)["coefs_paths_"] = paths
+        self.__dict__["coefs_paths_"] = paths
 
     def score(
         self, X: Data, y: Data, sample_weight: Data | None = None, offset: Data | None = None
@@ -216,7 +216,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         """From arrays by fold, C and ratio. `places` are those of the coefficients in `coefs`."""
         if not self.use_legacy_attributes:
             scores, places, rounds = (np.swapaxes(each, 1, 2) for each in (scores, places, rounds))
-        vars(self).pop("coefs_paths_", None)
+        self.__dict__.pop("coefs_paths_", None)
         self._coefs_paths = _stacked([coefs[at] for at in places.flat], bias)
         if not self.use_legacy_attributes:
             self.scores_, self.n_iter_ = scores, rounds

@@ -47,7 +47,7 @@ def loosened(sub: Subproblem, share: float) -> Subproblem:
     """With empty rows that tie an intercept to zero. Minimised over that, the mean has `share`."""
     greatest, total = sub.curvature.max(), sub.curvature.sum()
     count = int(np.ceil(total / greatest * share / (1 - share)))
-    block = sub.block
+    block = sp.csr_array(sub.block)
     return replace(
         sub,
         block=sp.csr_array(

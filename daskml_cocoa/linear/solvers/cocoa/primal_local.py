@@ -69,7 +69,8 @@ class PrimalUpdate(NamedTuple):
 
     def merge(self, other: "PrimalUpdate") -> "PrimalUpdate":
         both = self.feasibility and other.feasibility and self.feasibility.merge(other.feasibility)
-        return self._make((*add(self[:-1], other[:-1]), both))
+        margins, curvature, penalty, gain, steps, push = add(self[:-1], other[:-1])
+        return PrimalUpdate(margins, curvature, penalty, gain, steps, push, both)
 
 
 class _OutputUpdate(NamedTuple):

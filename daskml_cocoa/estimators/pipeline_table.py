@@ -9,11 +9,11 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, Stan
 from sklearn.utils.validation import check_is_fitted
 
 from daskml_cocoa._typing import Data, Sparse
-from daskml_cocoa.estimators.chain import steps_of
-from daskml_cocoa.estimators.table_encoder import TableEncoder
 from daskml_cocoa.linear.diagnostics.inference import Covariance, WeightType
 
-from .coef_table import WithCoefTable
+from .chain import steps_of
+from .linear.coef_table import WithCoefTable
+from .table_encoder import TableEncoder
 
 if TYPE_CHECKING:
     import pandas as pd
