@@ -25,7 +25,13 @@ from daskml_cocoa.data._dask import shuffles
 from daskml_cocoa.data.checks import as_features, check_collection
 from daskml_cocoa.data.indexing.indexable import indexable
 from daskml_cocoa.graph.adjacency import opened
-from daskml_cocoa.graph.algorithms.induction import Vote, digests, in_memory, vote_on_workers
+from daskml_cocoa.graph.algorithms.induction import (
+    Vote,
+    digests,
+    in_memory,
+    likeliest,
+    vote_on_workers,
+)
 from daskml_cocoa.graph.algorithms.neighbours import BLOCK_BYTES, knn_graph
 from daskml_cocoa.graph.algorithms.spreading import Spreading, fill_closed_groups, is_advancing
 from daskml_cocoa.graph.engine import Result, run
@@ -76,7 +82,7 @@ class LabelSpreading(Classifier):
     ----------
     classes_ : ndarray of shape (n_classes,)
     transduction_ : ndarray of shape (n_samples,)
-        The class given to each training row.
+        The class given to each training row. One with no path to a label keeps its -1.
     label_distributions_ : ndarray of shape (n_samples, n_classes)
         A row with no path to a label is all zero.
     X_ : matrix or Dask collection
@@ -117,6 +123,7 @@ class LabelSpreading(Classifier):
     tol: float
     external_memory: Folder | Sequence[Folder] | None
     _digests: list[bytes] | None = None  # of a lazy `X_`, as `fit` read it
+    _unlabelled: np.ndarray | None = None  # the -1 of y in its own type, if y had any
 
     def __init__(
         self,
@@ -155,9 +162,9 @@ class LabelSpreading(Classifier):
         return self
 
     def predict(self, X: Data) -> Predicted:
-        """The likeliest class of each row: a lazy dask array for Dask input, else NumPy."""
+        """The likeliest class of each row, or -1 if no label reaches it. Lazy for Dask input."""
         check_is_fitted(self)
-        return self._vote(X, self.classes_)
+        return self._vote(X, self._labels())
 
     def predict_proba(self, X: Data) -> Predicted:
         """Class probabilities, of shape (n_samples, n_classes). Equal where no label reaches."""
@@ -176,7 +183,7 @@ class LabelSpreading(Classifier):
     def _read_labels(self, data: Dataset) -> Array:
         """Set `classes_`, and return each row's position in it, or -1."""
         known = np.array([label not in (-1, "-1") for label in self.classes_.tolist()])
-        self.classes_ = self.classes_[known]
+        self.classes_, self._unlabelled = self.classes_[known], self.classes_[~known][:1]
         if len(self.classes_) < 2:
             raise ValueError(
                 f"y has only one class, {self.classes_.tolist()}, beside the -1 that marks rows "
@@ -189,6 +196,11 @@ class LabelSpreading(Classifier):
                 "classes, or fit on fewer rows and predict the rest."
             )
         return np.where(known, np.cumsum(known) - 1, -1).astype(np.int32)[data.targets()[0]]
+
+    def _labels(self) -> Array:
+        if self._unlabelled is None:
+            return self.classes_
+        return np.append(self.classes_, self._unlabelled)
 
     def _keep_rows(self, X: Shaped, data: Dataset) -> None:
         self.X_ = self._digests = None
@@ -270,7 +282,7 @@ class LabelSpreading(Classifier):
             fill_closed_groups(scores, neighbours)
         return {
             "label_distributions_": scores,
-            "transduction_": self.classes_[scores.argmax(axis=1)],
+            "transduction_": likeliest(scores, self._labels()),
             "n_iter_": result.n_supersteps - 1,
         }
 

@@ -37,7 +37,8 @@ def reference(kernel="knn", **params):
 
 def assert_same_fit(model, expected):
     assert_array_equal(model.classes_, expected.classes_)
-    assert_array_equal(model.transduction_, expected.transduction_)
+    reached = expected.label_distributions_.any(axis=1)  # scikit-learn gives the others a class
+    assert_array_equal(model.transduction_, np.where(reached, expected.transduction_, -1))
     assert_allclose(model.label_distributions_, expected.label_distributions_, atol=1e-10)
     assert model.n_iter_ == expected.n_iter_
 
@@ -107,10 +108,14 @@ def test_a_table_with_string_labels():
         model.predict(table[list("dcba")])
 
 
-def test_rows_that_no_label_reaches():
-    X, y = np.array([[0], [1], [10], [11], [50], [51]]), [0, -1, 1, -1, -1, -1]
-    model = LabelSpreading(n_neighbors=2).fit(X, y)
-    assert_same_fit(model, reference(n_neighbors=2).fit(X, y))
+@pytest.mark.parametrize("kind", [int, str])
+def test_rows_that_no_label_reaches_stay_without_one(kind, tmp_path):
+    X, y = np.array([[0], [1], [10], [11], [50], [51]]), np.array([0, -1, 1, -1, -1, -1])
+    LabelSpreading(n_neighbors=2).fit(X, y.astype(kind)).save_model(tmp_path / "model")
+    model, theirs = load_model(tmp_path / "model"), reference(n_neighbors=2).fit(X, y)
+    assert_allclose(model.label_distributions_, theirs.label_distributions_)
+    assert model.transduction_.tolist() == list(map(kind, [0, 0, 1, 1, -1, -1]))
+    assert model.predict([[12], [52]]).tolist() == [kind(1), kind(-1)]
     assert_array_equal(model.predict_proba([[52]]), [[0.5, 0.5]])
 
 

@@ -27,7 +27,7 @@ _QUERIES_PER_CALL = 1024  # bounds the size of a dense kernel's matrix
 class Vote:
     """Adds up training rows' distributions, by `kernel` or else over the k nearest.
 
-    It returns class probabilities, or with `classes` the likeliest class.
+    It returns class probabilities, or with `classes` what `likeliest` makes of them.
     """
 
     distributions: Array
@@ -64,9 +64,17 @@ class Vote:
 
     def _decide(self, scores: Array) -> Array:
         if self.classes is not None:
-            return self.classes[scores.argmax(axis=1)]
+            return likeliest(scores, self.classes)
         scores[~scores.any(axis=1)] = 1  # no label reaches these, so no class is favoured
         return scores / scores.sum(axis=1, keepdims=True)
+
+
+def likeliest(scores: Array, classes: Array) -> Array:
+    """Each row's class. One more entry in `classes` is for the rows that no label reaches."""
+    best = scores.argmax(axis=1)
+    if len(classes) > scores.shape[1]:
+        best[~scores.any(axis=1)] = -1
+    return classes[best]
 
 
 def digests(data: Dataset) -> list[bytes]:
