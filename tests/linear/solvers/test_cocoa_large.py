@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import linear_model, svm
 from sklearn.base import clone
+from sklearn.metrics import mean_poisson_deviance
+from sklearn.model_selection import KFold
 
-from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression
+from daskml_cocoa import ElasticNet, Lasso, LinearSVC, LogisticRegression, TweedieRegressorCV
 from daskml_cocoa.linear.kernels.lines import combine, multiply
 from daskml_cocoa.linear.solvers.cocoa.own_columns import Scattered
 from daskml_cocoa.linear.solvers.cocoa.passes import shuffled
@@ -101,7 +103,8 @@ def test_counts_with_no_intercept_take_about_the_rounds_that_they_take_with_one(
     centred = clone(model).fit(X, y, weight)
     model.set_params(fit_intercept=False).fit(X, y, weight)
     assert np.max(model.n_iter_) < 2 * np.max(centred.n_iter_)
-    peer = linear_model.Lasso(0.02, fit_intercept=False, tol=1e-10).fit(X.toarray(), y, weight)
+    peer = linear_model.Lasso(0.02, fit_intercept=False, precompute=True, max_iter=100_000)
+    peer.set_params(tol=1e-10).fit(X.toarray(), y, weight)
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-3)
 
 
@@ -112,3 +115,17 @@ def test_products_with_long_vectors_which_are_fetched_ahead(entries):
     w, weights = rng.standard_normal((1, WIDTH)), rng.standard_normal((1, 30))
     np.testing.assert_allclose(multiply(X, w), w @ X.T)
     np.testing.assert_allclose(combine(X, weights), weights @ X)
+
+
+def test_one_fold_goes_back_while_another_goes_on():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((90, 6)) + rng.standard_normal((90, 1))
+    y, folds = rng.poisson(np.exp(X[:, 0])), list(KFold(3).split(X))
+    settings = {"power": 1, "tol": 1e-10, "max_iter": 2000}
+    search = TweedieRegressorCV(alphas=[0.3], cv=folds, solver=CoCoA("primal", 3), **settings)
+    peer, expected = linear_model.PoissonRegressor(alpha=0.3, tol=1e-10, max_iter=999), []
+    for train, test in folds:
+        expected.append(
+            mean_poisson_deviance(y[test], peer.fit(X[train], y[train]).predict(X[test]))
+        )
+    np.testing.assert_allclose(search.fit(X, y).deviance_path_.ravel(), expected, rtol=1e-3)

@@ -80,7 +80,7 @@ def iterate(
 def _iterate_in_region(
     run: Run, shards: ShardCalls, state: PrimalState, region: TrustRegion, settings: CoCoASettings
 ) -> Iterator[Round]:
-    """The same rounds with the curvature at v. One that raises the objective is undone."""
+    """The same rounds with the curvature at v. An output whose objective rises goes back."""
     problem, rows = run.problem, run.rows()
     while True:
         margins = state.shared.total()
@@ -97,10 +97,10 @@ def _iterate_in_region(
         state.note(task, update)
         state.damping.rounds += 1
         found, _ = _certify(run, rows, state, state.shared.total(), duals, update)
-        region.adapt(problem, rows, margins, state.shared.total(), update.curvature)
-        if not state.improved.all():
-            state.shared = before
-            region.shrink()
+        kept = state.improved
+        region.adapt(problem, rows, margins, state.shared.total(), update.curvature, kept[:, 0])
+        state.shared.products = np.where(kept, state.shared.products, before.products)
+        state.shared.offsets = np.where(kept, state.shared.offsets, before.offsets)
         yield found
 
 
@@ -115,8 +115,8 @@ def start(run: Run, shards: ShardCalls, coef: Array, settings: CoCoASettings) ->
     penalty = problem.penalty_value(coef[:, problem.penalised])
     improved = best.update(problem.loss_value(rows, shared.total()) + penalty, shared.offsets)
     damping = PrimalDamping.start(run, shared.total(), len(shards), settings)
-    sigma = settings.sigma_prime(len(shards))
-    region = TrustRegion(sigma, sigma) if np.isinf(problem.loss.smoothness) else None
+    sigma = np.full(problem.n_outputs, settings.sigma_prime(len(shards)), float)
+    region = TrustRegion(sigma) if np.isinf(problem.loss.smoothness) else None
     return PrimalState(shared, damping, best, improved, sp.csr_array(coef), region)
 
 

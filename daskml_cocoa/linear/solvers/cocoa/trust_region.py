@@ -11,19 +11,16 @@ from .tuning import TUNING
 
 @record
 class TrustRegion:
-    """σ′ is the curvature that the last step met, over what the blocks modelled apart."""
+    """Each output's σ′ is the curvature that its last step met, over what the blocks modelled."""
 
-    sigma: float
-    last_sigma: float
+    sigma: Array
 
-    def adapt(self, problem: Problem, rows: Rows, old: Array, new: Array, modelled: Array) -> None:
-        """After a step from the `old` margins to the `new`."""
+    def adapt(
+        self, problem: Problem, rows: Rows, old: Array, new: Array, modelled: Array, kept: Array
+    ) -> None:
+        """After a step from the `old` margins to the `new`, which some outputs have not `kept`."""
         fall = problem.loss.dual(rows.y, old) - problem.loss.dual(rows.y, new)
-        met, self.last_sigma = problem.weigh(rows, fall * (new - old)).sum(), self.sigma
-        if modelled.sum() > 0:
-            limits = max(self.sigma / TUNING.most_change, 0.5), self.sigma * TUNING.most_change
-            self.sigma = float(np.clip(met / modelled.sum(), *limits))
-
-    def shrink(self) -> None:
-        """After a step that was undone."""
-        self.sigma = min(max(self.sigma, 2 * self.last_sigma), TUNING.most_caution)
+        met, last = problem.weigh(rows, fall * (new - old)), self.sigma
+        shown = np.divide(met, modelled, out=last.copy(), where=modelled > 0)
+        sigma = shown.clip(np.maximum(last / TUNING.most_change, 0.5), last * TUNING.most_change)
+        self.sigma = np.where(kept, sigma, sigma.clip(2 * last, TUNING.most_caution))
