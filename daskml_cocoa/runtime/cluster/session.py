@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Container, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -145,7 +146,7 @@ class Session(Dispatcher):
         """Compute again the chunks that Dask has given up on, or that were on a lost disk."""
         self.check_inputs()
         # With few `allowed-failures`, Dask fails a task whose worker has died.
-        if failed := [chunk for chunk in self._inputs if chunk.future.status == "error"]:
+        if failed := self._with_status("error", "cancelled"):
             self._start_again(failed)
         if chunks := [chunk for chunk in self._inputs if chunk.may_spill]:
             names = {worker["name"] for worker in self.connection.describe_workers().values()}
@@ -215,14 +216,27 @@ class Session(Dispatcher):
                 self.recover_input()
         return attempt()
 
+    def gather(self, futures: list[Future], watch: Callable[[], object] | None = None) -> list[Any]:
+        try:
+            return super().gather(futures, watch)
+        except CancelledError as error:
+            # As when another fit lets go of the same chunks, just as this one asks for them.
+            if self._with_status("cancelled"):
+                raise StateLost("Dask cancelled part of the input") from error
+            raise
+
+    def _with_status(self, *statuses: str) -> list[RemoteChunk]:
+        return [chunk for chunk in self._inputs if chunk.future.status in statuses]
+
     def check_inputs(self) -> None:
         super().check_inputs()
-        if any(chunk.future.status == "cancelled" for chunk in self._inputs):
-            if self.was_restarted:
-                raise RuntimeError(
-                    "The Dask cluster was restarted by a client while it was in use, which drops "
-                    "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
-                )
+        cancelled = self._with_status("cancelled")
+        if cancelled and self.was_restarted:
+            raise RuntimeError(
+                "The Dask cluster was restarted by a client while it was in use, which drops "
+                "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
+            )
+        if any(map(holds_futures, {id(chunk.graph): chunk.graph for chunk in cancelled}.values())):
             raise RuntimeError(
                 "Part of the input is gone and cannot be rebuilt: it was cancelled, or was "
                 "scattered to a worker that has died. Build the input from a lazy graph "
