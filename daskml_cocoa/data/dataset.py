@@ -151,7 +151,7 @@ class Dataset:
         first, *others = columns.recipes
         (rows,) = self._rows([range(self.n_rows)], ("y", "sample_weight", *self._extra)).recipes
         build = partial(build_with_targets, first.build, rows.build, len(first.pieces))
-        first = replace(first, build=build, pieces=first.pieces + rows.pieces)
+        first = replace(first, build=build, pieces=first.pieces + rows.pieces, resident=rows.nbytes)
         return replace(columns, recipes=[first, *others])
 
     def target_blocks(self) -> Blocks:

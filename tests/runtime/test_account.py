@@ -11,6 +11,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,11 +27,12 @@ from daskml_cocoa import (
 )
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Footprint, Shards
+from daskml_cocoa.runtime.cluster.memory import PROCESS_BYTES
 from daskml_cocoa.solvers import CoCoA
 from tests.clusters import eventually, start_cluster, worker_pids
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-LIMIT = 810_000_000
+LIMIT = 900_000_000
 FEW_TREES = {"n_estimators": 1, "max_depth": 1}
 
 
@@ -56,6 +58,19 @@ def small(small_cluster):
     with unharmed(small_cluster):
         yield small_cluster
     eventually(lambda: not small_cluster.who_has())
+
+
+@pytest.fixture
+def grown(small):
+    """Workers as large as those that have compiled the kernels. Forked ones are much smaller."""
+
+    def grow(dask_worker):
+        missing = PROCESS_BYTES + 40_000_000 - psutil.Process().memory_info().rss
+        dask_worker.ballast = np.ones(max(missing, 0), np.uint8)
+
+    small.run(grow)
+    yield small
+    small.run(lambda dask_worker: delattr(dask_worker, "ballast"))
 
 
 def uniform(n_rows, n_features, height):
@@ -102,7 +117,7 @@ def test_a_worker_with_no_room_for_two_calls_makes_one_at_a_time(small):
             assert shards.map_reduce(greedy) == 8 * 20_000_000
 
 
-def test_a_later_phase_moves_the_data_to_disk_and_keeps_the_state(small):
+def test_a_later_phase_moves_the_data_to_disk_and_keeps_the_state(grown):
     def remember(shard):
         shard.state = shard.block.X.sum(axis=0)
         return shard.block.on_disk
@@ -125,7 +140,7 @@ def test_blocks_that_are_too_large_are_refused_with_a_remedy_that_works(small):
     assert Ridge(solver=CoCoA(n_blocks=24), max_iter=2).fit(X, X[:, 3]).coef_.argmax() == 3
 
 
-def test_a_leader_gets_the_room_that_it_asks_for_or_a_refusal(small):
+def test_a_leader_gets_the_room_that_it_asks_for_or_a_refusal(grown):
     def asking(leader, nbytes):
         leader.ask_for(nbytes)
         return leader.block.on_disk, np.ones(int(nbytes) // 8).sum()

@@ -132,10 +132,8 @@ def test_each_round_of_cocoa_and_of_no_other_solver_maps_local_solves(path, clie
     by_stage = np.split(np.diff(totals, prepend=0), np.cumsum(model.solver_info_["rounds"])[:-1])
     for stage, maps in zip(stages, by_stage, strict=True):
         if stage == "cocoa":
-            # A callback makes each round a batch, which submits one map ahead in vain. The first
-            # round also has the calls that start the stage.
-            assert maps[0] >= 2
-            assert set(maps[1:]) == {2}
+            assert maps[0] >= 1  # the first round also has the calls that start the stage
+            assert set(maps[1:]) == {1}
         else:
             assert not maps.any()
 

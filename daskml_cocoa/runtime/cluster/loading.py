@@ -67,7 +67,7 @@ class Loader:
         self._session, self._recipes = blocks.session, blocks.recipes
         self.workers = self._session.wait_for_workers()
         self._find_chunks()
-        sizes = [recipe.nbytes for recipe in self._recipes]
+        sizes = [recipe.nbytes - recipe.resident for recipe in self._recipes]  # X is the work
         held = [self._held(recipe.pieces) for recipe in self._recipes]
         workers = self._with_limits(blocks)
         self.homes = place(sizes, held, self.workers)
