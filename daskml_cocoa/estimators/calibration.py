@@ -82,7 +82,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         "estimator": [BaseEstimator],
         "method": [StrOptions({"sigmoid", "isotonic"})],
         "threshold": [Interval(Real, 0, 1, closed="both"), str, None],
-        "pos_label": "no_validation",
+        "pos_label": [Real, str, "boolean", None],
     }
     estimator_: BaseEstimator
     classes_: Array

@@ -58,10 +58,15 @@ class Tensor:
         return self.apply("Not")
 
     def apply(
-        self, operator: str, *others: Operand, dtype: DTypeLike | None = None, **attributes: object
+        self,
+        operator: str,
+        *others: Operand,
+        dtype: DTypeLike | None = None,
+        domain: str = "",
+        **attributes: object,
     ) -> "Tensor":
         operands = [self, *(self.graph.tensor(other, self.dtype) for other in others)]
-        return self.graph.node(operator, operands, [dtype or self.dtype], "", **attributes)[0]
+        return self.graph.node(operator, operands, [dtype or self.dtype], domain, **attributes)[0]
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
         return self if self.dtype == dtype else self.apply("Cast", dtype=dtype, to=_code(dtype))

@@ -12,6 +12,8 @@ import scipy.sparse as sp
 from sklearn.pipeline import make_pipeline
 
 from daskml_cocoa import (
+    AutoGBDTClassifier,
+    AutoGBDTRegressor,
     CalibratedClassifier,
     GBDTClassifier,
     GBDTRanker,
@@ -83,6 +85,8 @@ MODELS = {
         )
         for method in ("sigmoid", "isotonic")
     },
+    "auto": lambda: plain_fit(AutoGBDTRegressor(), "GBDTRegressor"),
+    "auto classes": lambda: plain_fit(AutoGBDTClassifier(), "GBDTClassifier"),
     "quantiles": lambda: raw_fit(GBDTRegressor(**TREES, **QUANTILES)),
     "sparse": lambda: (
         GBDTRegressor(objective="reg:pseudohubererror", **TREES).fit(sp.csr_array(ROWS), TARGET),

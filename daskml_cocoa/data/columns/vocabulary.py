@@ -62,7 +62,9 @@ class Vocabulary:
         if self._text and type(value) is str:
             if (place := self._places.get(value)) is not None:
                 return place
-            return None if self._may_spell_other_kind else self._loosely([value])[0]
+            if self._may_spell_other_kind and may_spell_other_kind(value):
+                return None
+            return self._loosely([value])[0]
         if self._integers and isinstance(value, _INTEGERS) and type(value) is not np.timedelta64:
             return self._places.get(int(value), -1)
         return None
