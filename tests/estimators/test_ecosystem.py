@@ -286,6 +286,6 @@ def test_tasks_have_readable_names(name, client):
         output = response(make(name).fit(lazy(X), y), lazy(X)).compute()
     assert_same(name, output, response(clean_fit(name), X))
     names = {dask.utils.key_split(task["key"]) for task in stream.data}
-    assert {"describe", "model"} <= names
+    assert {"describe-chunk", "model"} <= names
     assert any("predict" in n for n in names)
     assert not {n for n in names if n.startswith(("_", "lambda", "partial", "call", "Other"))}

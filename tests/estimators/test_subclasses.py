@@ -12,7 +12,8 @@ from daskml_cocoa.estimators.stored import ESTIMATORS
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_subclass_adds_one_parameter_and_drops_the_rest(name):
     parent = getattr(daskml_cocoa, name)
-    kept = {"drop": "first"} if name == "TableEncoder" else {"verbose": True}
+    others = {"TableEncoder": {"drop": "first"}, "CalibratedClassifier": {"estimator": None}}
+    kept = others.get(name, {"verbose": True})
 
     class Child(parent):
         def __init__(self, extra=1):

@@ -110,7 +110,8 @@ def test_a_parameter_gives_xgboosts_model(name, value):
 
 def test_values_that_are_accepted_or_change_nothing():
     plain = GBDTClassifier(**SMALL).fit(X, labels(y))
-    assert GBDTClassifier(**SMALL, **ACCEPTED).fit(X, labels(y)).score(X, labels(y)) > 0.6
+    sampled = GBDTClassifier(**SMALL | {"n_estimators": 30}, **ACCEPTED)  # of one feature each
+    assert sampled.fit(X, labels(y)).score(X, labels(y)) > 0.7
     for name, value in NO_EFFECT.items():
         assert_same_forest(clone(GBDTClassifier(**SMALL, **{name: value})).fit(X, labels(y)), plain)
 

@@ -94,13 +94,17 @@ def test_a_fit_goes_on_from_a_released_checkpoint(folder, tmp_path):
 
     cold, counter = INTERRUPTED[name]().fit(X, y), AtRound({})
     resumed = INTERRUPTED[name]().set_params(checkpoint_dir=tmp_path).set_callbacks(counter)
-    assert_allclose(scores(resumed.fit(X, y)), scores(cold), atol=0.01)
+    resumed.fit(X, y)
     assert not list(tmp_path.iterdir())
     if name in TREES:
         with np.load(next(folder.iterdir())) as saved:
             n_saved = len(saved["model/tree_starts"]) - 1
+            leaves = saved["model/tree_starts"][:-1] + resumed[:n_saved].apply(X).astype(int)
+            margins = saved["model/base"] + saved["model/value"][leaves].sum(axis=1)
+        assert_allclose(resumed[:n_saved].predict(X, output_margin=True), margins)
         assert counter.rounds == cold.n_estimators - n_saved + 1  # the fit's end is reported too
     else:
+        assert_allclose(scores(resumed), scores(cold), atol=0.01)
         assert resumed.history_["primal"][0] < 0.9 * cold.history_["primal"][0]
 
 

@@ -153,10 +153,10 @@ def test_so_it_does_for_the_other_losses(name, **case):
     check("auto", name, **case)
 
 
-@pytest.mark.parametrize("digits", [6, 7])
+@pytest.mark.parametrize("digits", [6, 7, 8])
 def test_large_columns_give_a_softmax_no_curvature_along_all_classes(digits):
     model = check("auto", "softmax", "large twins", digits, 1e-3, [1, 1, 1], float, np.asarray, 622)
-    assert model.solver_ == "refinement"
+    assert model.solver_ == "refinement" or digits == 6  # which Newton's method can just finish
 
 
 @pytest.mark.thorough
