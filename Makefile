@@ -51,7 +51,8 @@ docs: .venv/.docs  ## the site, from build/site/index.html; a warning or a dead 
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
 
 # The most important come first. A colon stands for a space.
-BENCHMARKS ?= summary:setup linear.speed trees.speed trees.in_memory tables.pipeline \
+BENCHMARKS ?= summary:setup linear.large linear.speed trees.speed trees.clicks trees.in_memory \
+	tables.pipeline \
 	tables.reading tables.encoding tables.one_row runtime.startup published.peers \
 	summary:headline linear.sweep published.experiments runtime.critical_path linear.scaling \
 	linear.costs linear.glm trees.objectives runtime.scale runtime.memory runtime.traffic runtime.links \

@@ -127,6 +127,10 @@ def timed(work, contestants, method, *arguments):
     return row, results["glum"], results["ours"]
 
 
+def report(*rows):
+    write_table("glm", HEADER, rows, update=True)
+
+
 def compare_glms(name, power):
     table, targets, offset = policies()
     y, alpha = targets[power], 1e-4
@@ -150,7 +154,7 @@ def compare_glms(name, power):
         f"{name}, cross-validated path", contestants, "cross_validate", table, y
     )
     difference = np.abs(ours.deviance_path_ / theirs.deviance_path_[:, 0].T - 1).max()
-    write_table("glm", HEADER, [(*fit, None), (*path, difference)], update=True)
+    report((*fit, None), (*path, difference))
 
 
 def compare_errors():
@@ -160,7 +164,7 @@ def compare_errors():
     fitted = {key: kind(1.0, offset, 0, 1e-8, "first").fit(table, y) for key, kind in kinds.items()}
     row, theirs, ours = timed("Poisson, clustered errors", fitted, "errors", table, y, groups)
     difference = np.abs(np.sort(ours) / np.sort(theirs) - 1).max()  # the features' orders differ
-    write_table("glm", HEADER, [(*row, difference)], update=True)
+    report((*row, difference))
 
 
 def compare_logistic():

@@ -3,7 +3,6 @@
 python -m benchmarks.runtime.startup [serve] [fit]
 """
 
-import argparse
 import compileall
 import os
 import resource
@@ -17,25 +16,30 @@ import numpy as np
 import xgboost
 
 import daskml_cocoa
-from benchmarks.pages import write_table
+from benchmarks.harness import run_sections
+from benchmarks.pages import ROOT, ratio, write_table
 from benchmarks.tables.one_row import TREES, events
+from benchmarks.workloads import click_log
 
+RELEASE = "a632e5a"  # 0.3.0, in which each worker compiled every kernel when it was first called
 FIT = """
-import numpy as np, scipy.sparse as sp
-from daskml_cocoa import *
-rng = np.random.default_rng(0)
-X = {data}
-y = X @ rng.standard_normal(X.shape[1])
-model = {model}.fit(X, (y > 0) * 1.0)
-with open("solver", "w") as file:
-    if hasattr(model, "solver_"):
-        file.write(f"`{{model.solver_}}`, {{model.n_blocks_}} block" + "s" * (model.n_blocks_ > 1))
+import time, dask.dataframe as dd
+from distributed import Client
+from sklearn.pipeline import make_pipeline
+from daskml_cocoa import GBDTClassifier, LogisticRegression, TableEncoder
+
+if __name__ == "__main__":
+    local = dict(host="127.0.0.1", dashboard_address=None, worker_dashboard_address="127.0.0.1:0")
+    local["scheduler_kwargs"] = dict(dashboard=False, dashboard_address="127.0.0.1:0")
+    with Client(n_workers=2, threads_per_worker=1, **local):
+        table, began = dd.read_parquet({files!r}), time.perf_counter()
+        {model}.fit(table.drop(columns="click"), table.click)
+        print(time.perf_counter() - began)
 """
-DATA = {
-    "dense": "rng.standard_normal((2000, 50))",
-    "sparse": "sp.random_array((2000, 5000), density=0.01, format='csr', rng=rng)",
+MODELS = {
+    "100 trees": "GBDTClassifier()",
+    "a logistic pipeline": "make_pipeline(TableEncoder(), LogisticRegression())",
 }
-MODELS = ["Lasso(alpha=0.001)", "LogisticRegression()", "LinearSVC()", "GBDTClassifier()"]
 
 
 def seconds(script, folder):
@@ -73,29 +77,44 @@ def serve():
     )
 
 
-def first_fit(model, data):
-    script, turns = FIT.format(model=model, data=DATA[data]), []
-    for _ in range(2):
-        with tempfile.TemporaryDirectory() as folder:
-            turns.append([seconds(script, folder) for _ in ("first", "later")])
-            solver = Path(folder, "solver").read_text()
-    first, later = np.min(turns, 0)
-    return f"`{model.partition('(')[0]}`", data, solver, first[0], later[0], first[1], later[1]
+def python(source, cache, *arguments):
+    """What a new process prints, with the package from `source` and its kernels in `cache`."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(source)}
+    command = [sys.executable, *arguments]
+    return subprocess.check_output(command, cwd=source, env=environment, text=True)
+
+
+def count_kernels(cache):
+    return len(list(Path(cache).rglob("*.nbc")))
+
+
+def first_and_later(source, script):
+    with tempfile.TemporaryDirectory() as cache:
+        return [float(python(source, cache, script)) for _ in range(2)]
 
 
 def fit():
-    """Import and fit 2,000 rows, with an empty cache of kernels and then with a full one."""
-    write_table(
-        "first-fit",
-        ["model", "data", "solver", "first process", "later ones", "first, CPU", "later, CPU"],
-        (first_fit(model, data) for model in MODELS for data in DATA),
-    )
+    """A million rows of Parquet on two new workers. The wait is what an empty cache adds."""
+    files, rows = sorted(map(str, click_log(10).glob("*.parquet")))[:2], []
+    with tempfile.TemporaryDirectory() as folder:
+        release, warm, script = (Path(folder, name) for name in ("release", "warm", "fit.py"))
+        release.mkdir()
+        archive = subprocess.check_output(["git", "archive", RELEASE, "daskml_cocoa"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], cwd=release, input=archive, check=True)
+        compileall.compile_dir(release, quiet=1)
+        print(python(ROOT, warm, "-m", "daskml_cocoa.warm"))
+        for name, model in MODELS.items():
+            script.write_text(FIT.format(files=files, model=model))
+            turns = [[first_and_later(each, script) for each in (ROOT, release)] for _ in range(3)]
+            (first, earlier), (later, earlier_later) = np.transpose(turns, (2, 1, 0))
+            waits = first - later, earlier - earlier_later
+            before, warmed = count_kernels(warm), float(python(ROOT, warm, script))
+            medians = map(np.median, (first, *waits))
+            rows.append([name, *medians, ratio(*waits[::-1]), warmed, count_kernels(warm) - before])
+    header = ["model", "first fit", "its wait", "the wait in 0.3.0", "speed-up"]
+    write_table("first-fit", [*header, "first fit after `warm`", "kernels that it compiled"], rows)
 
 
 if __name__ == "__main__":
-    groups = {"serve": serve, "fit": fit}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {list(groups)}; all by default")
     compileall.compile_dir(daskml_cocoa.__path__[0], quiet=1)  # as pip does when it installs
-    for name in parser.parse_args().groups or groups:
-        groups[name]()
+    run_sections(serve, fit)

@@ -23,7 +23,6 @@ from benchmarks.workloads import load
 from daskml_cocoa import GBDTClassifier, GBDTRegressor
 
 SAME_LOSS = 1.005  # a peer counts if its test loss is within this factor of ours or the best peer's
-TABLE = "trees-in-memory"
 
 
 class Work(NamedTuple):
@@ -191,9 +190,11 @@ def compare(name, earlier=None):
 
 def main(words):
     warnings.simplefilter("ignore")
-    earlier = {row["work"]: row for row in read_table(TABLE) if "again" in words}
+    earlier = {row["work"]: row for row in read_table("trees-in-memory") if "again" in words}
     for number, name in enumerate([word for word in words if word != "again"] or ROWS):
-        write_table(TABLE, HEADER, [compare(name, earlier.get(name))], bool(words or number))
+        write_table(
+            "trees-in-memory", HEADER, [compare(name, earlier.get(name))], bool(words or number)
+        )
 
 
 if __name__ == "__main__":
