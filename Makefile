@@ -51,14 +51,13 @@ docs: .venv/.docs  ## the site, from build/site/index.html; a warning or a dead 
 	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
 
 # The most important come first. A colon stands for a space.
-BENCHMARKS ?= summary:setup linear.large linear.speed trees.speed trees.clicks trees.in_memory \
-	tables.pipeline \
-	tables.reading tables.encoding tables.one_row runtime.startup published.peers \
-	summary:headline linear.sweep published.experiments runtime.critical_path linear.scaling \
-	linear.costs linear.glm trees.objectives runtime.scale runtime.memory runtime.traffic runtime.links \
-	linear.out_of_core trees.out_of_core trees.histogram_loop tables.evaluation io.svmlight \
-	graph.speed graph.spreading linear.strads linear.paramserver \
-	trees.prediction trees.small_tables trees.exported linear.everyday linear.sweep:--large
+BENCHMARKS ?= summary:setup linear.large trees.speed trees.clicks linear.glm tables.evaluation \
+	linear.speed summary:headline trees.in_memory trees.small_tables linear.everyday \
+	tables.pipeline tables.reading tables.encoding runtime.startup runtime.critical_path \
+	runtime.memory trees.prediction tables.one_row trees.exported trees.objectives \
+	linear.sweep linear.sweep:--large linear.path published.peers published.experiments \
+	runtime.traffic runtime.links runtime.readiness linear.out_of_core trees.out_of_core \
+	io.svmlight graph.speed graph.spreading linear.strads linear.paramserver
 bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md
 	@failed=; for each in $(BENCHMARKS); do \
 		echo "$$(date +%T) $$each"; \

@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 import warnings
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -35,8 +35,8 @@ get_mp_context().set_forkserver_preload(["benchmarks.preload"])
 
 
 @contextmanager
-def cluster(n_workers=CORES, memory_limit="9GB", **options):
-    """A current client on single-threaded worker processes, on loopback."""
+def cluster(n_workers=CORES, memory_limit="9GB", current=True, **options):
+    """A client on single-threaded worker processes, on loopback."""
     with (
         LocalCluster(
             n_workers=n_workers,
@@ -49,9 +49,15 @@ def cluster(n_workers=CORES, memory_limit="9GB", **options):
             silence_logs=logging.ERROR,
             **options,
         ) as local,
-        Client(local) as client,
+        closing(Client(local, set_as_default=current)) as client,
     ):
         yield client
+
+
+def through(client, function, *arguments):
+    """Call the function with a client that is not otherwise the current one."""
+    with client.as_current(), dask.config.set(scheduler=client):
+        return function(*arguments)
 
 
 def spans(size, parts):

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def all_pages():
-    return [ROOT / "README.md", *sorted((ROOT / "docs/benchmarks").glob("*.md"))]
+    return sorted((ROOT / "docs/benchmarks").glob("*.md"))
 
 
 def cell(value):

@@ -1,4 +1,4 @@
-"""What the benchmarks ran on, and the README's table, which is derived from the pages' tables.
+"""What the benchmarks ran on, and the README's chart, which is derived from the pages' tables.
 
 python -m benchmarks.summary [setup] [headline]
 """
@@ -9,6 +9,8 @@ import re
 import subprocess
 from importlib import metadata
 from pathlib import Path
+
+import matplotlib.pyplot as plt
 
 from benchmarks import pages
 from benchmarks.harness import ADELIE_PYTHON, run_sections
@@ -44,62 +46,42 @@ def setup():
     write_table("setup", ("item", "value"), rows)
 
 
-def _span(texts):
-    """From the least to the greatest of cells such as "1.3 (1.2 to 1.5)" and "over 60"."""
-    texts = (text.partition(" (")[0] for text in texts)
-    texts = sorted(texts, key=lambda text: float(text.removeprefix("over ").replace(",", "")))
-    return " to ".join(dict.fromkeys([texts[0], texts[-1]]))
+#: The largest job of each kind: its label, its peer if the row does not say, its table and its row.
+HEADLINE = [
+    ("Hinge SVM, 1.5M × 1M, sparse", None, "large-default", "hinge, posts"),
+    ("Logistic regression, 1.5M × 1M, sparse", None, "large-default", "logistic, posts"),
+    ("Hinge SVM, 100,000 × 2,000", None, "large-default", "hinge, factors"),
+    ("Lasso, 300,000 × 3M, sparse", None, "large-default", "lasso, pages"),
+    ("Ten classes, logistic, 60,000 × 784", "scikit-learn", "linear-speed", "multinomial, fashion"),
+    ("Cross-validated Poisson GLM, 1M rows", "glum", "glm", "Poisson, cross-validated path"),
+    ("100 trees, 2M × 28", "the faster of xgboost.dask and lightgbm.dask", "trees", "events"),
+    ("50 trees, 5M rows of Parquet with strings", "lightgbm.dask", "trees-clicks", ""),
+    ("Six metrics of 100 trees, 20M rows", "scikit-learn", "evaluate", "100 trees"),
+]
 
 
-def _solvers(rows):
-    blocks = {}
-    for row in rows:
-        if found := re.fullmatch(r"(.*), ([\d,]+) blocks?", row.get("solver", "")):
-            blocks.setdefault(found[1], []).append(found[2])
-    return ", ".join(f"{solver} ({_span(counts)})" for solver, counts in blocks.items())
+def _bars():
+    """Each job's label, and the median, least and greatest of its speed-ups."""
+    for label, peer, table, start in HEADLINE:
+        (row,) = (row for row in read_table(table) if next(iter(row.values())).startswith(start))
+        text = row.get("speed-up") or row["speed-up, two workers"]
+        if found := re.fullmatch(r"(\S+) \((\S+) to (\S+)\)", text):  # and not a mere bound
+            yield f"{label}\nagainst {peer or row['peer']}", *map(float, found.groups())
 
 
 def headline():
-    def starting(table, *words, column="problem"):
-        return [row for row in read_table(table) if row[column].startswith(words)]
-
-    def linear(work, against, *words):
-        column = "speed-up, two workers"
-        finished = [row for row in starting("linear-speed", *words) if "over" not in row[column]]
-        return work, against, finished, column
-
-    def published(peer):
-        rows = starting("published-linear", peer, column="peer")
-        fastest = {}  # of a peer's methods, on each problem
-        for row in rows:
-            fastest.setdefault(row["problem"], []).append(row)
-        least = {name: _span(r["speed-up"] for r in own) for name, own in fastest.items()}
-        return [row for row in rows if row["speed-up"] == least[row["problem"]].split(" to ")[0]]
-
-    pipeline = starting("pipeline", "ours, from Dask on two", column="pipeline")
-    lines = [
-        ("Parquet to a fitted logistic pipeline", "scikit-learn", pipeline, "speed-up"),
-        linear("logistic regression", "scikit-learn", "logistic"),
-        linear("the same with a weak L1 penalty", "scikit-learn", "L1 logistic"),
-        linear("the same with many classes", "scikit-learn", "multinomial"),
-        linear("Lasso", "scikit-learn, celer, skglm", "lasso"),
-        linear("linear SVM", "scikit-learn, Snap ML", "hinge", "squared hinge"),
-        ("linear models, to 1e-3", "Spark MLlib", published("MLlib"), "speed-up"),
-        ("linear models, to 1e-3", "dask-ml", published("dask-ml"), "speed-up"),
-        ("boosted trees", "`xgboost.dask`, `lightgbm.dask`", read_table("trees"), "speed-up"),
-        (
-            "boosted trees, with no cluster",
-            "LightGBM, XGBoost, CatBoost, scikit-learn",
-            read_table("trees-in-memory"),
-            "speed-up",
-        ),
-    ]
-    table = []
-    for work, against, rows, column in lines:
-        if rows:
-            count = len({next(iter(row.values())) for row in rows})
-            table.append((work, count, against, _span(r[column] for r in rows), _solvers(rows)))
-    write_table("headline", ("work", "problems", "against", "speed-up", "solver (blocks)"), table)
+    labels, medians, least, greatest = zip(*_bars(), strict=True)
+    figure, ax = plt.subplots(figsize=(8, 0.8 + 0.48 * len(labels)), layout="constrained")
+    ax.barh(labels, medians, height=0.6, color="#8c5a3c")
+    ax.hlines(labels, least, greatest, color="black")
+    for label, median, end in zip(labels, medians, greatest, strict=True):
+        ax.annotate(f"{median:g}×", (end, label), (6, 0), textcoords="offset points", va="center")
+    ax.axvline(1, color="grey", linestyle=":")
+    ax.set(xlabel="times as fast, on the same two cores", xlim=(0, 1.12 * max(greatest)))
+    ax.invert_yaxis()
+    ax.tick_params(axis="y", length=0, labelsize=9)
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(pages.ROOT / "docs/benchmarks/figures/headline.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from benchmarks.graph.workloads import load
-from benchmarks.harness import best_time, cluster, peak_memory, persist, run_sections
-from benchmarks.pages import write_table
+from benchmarks.harness import best_time, cluster, interleaved, peak_memory, persist, run_sections
+from benchmarks.pages import ratio, write_table
 from daskml_cocoa import graph
 from daskml_cocoa.graph.algorithms.paths import ShortestPaths
 from daskml_cocoa.graph.algorithms.ranking import PageRank
 
-REPEATS = {"wordnet": 5, "power_law": 2}
+GRAPHS = "wordnet", "power_law"
 ALPHA, TOL = 0.85, 1e-8  # the defaults of pagerank
 
 
@@ -53,60 +53,57 @@ def exact_pagerank(A):
     raise RuntimeError("power iteration did not converge")
 
 
-def time_peers(name, A, exact, error):
-    """Each peer takes just the steps that it needs to be as accurate as we are."""
+def pagerank_peers(name, A, exact, error):
+    """Each takes just the steps that it needs to be as accurate as we are."""
     previous, steps = 0, 0
     for rank in power_iteration(A, 1000):
         steps, change, previous = steps + 1, distance(rank, previous), rank
         if distance(rank, exact) <= error:
             break
-    for transpose in (False, True):
-        seconds, rank = best_time(
-            lambda t=transpose: last(power_iteration(A, steps, t)), REPEATS[name]
-        )
-        yield f"SciPy, {'transposed' if transpose else 'as given'}", seconds, rank
+    peers = {
+        "SciPy, as given": lambda: last(power_iteration(A, steps)),
+        "SciPy, transposed": lambda: last(power_iteration(A, steps, transpose=True)),
+    }
     if name == "wordnet":
         G = nx.from_scipy_sparse_array(A, create_using=nx.DiGraph)
-        tol = 1.001 * change / len(G)
-        seconds, ranks = best_time(
-            lambda: nx.pagerank(G, ALPHA, max_iter=1000, tol=tol), REPEATS[name]
-        )
-        yield "networkx", seconds, np.array(list(ranks.values()))
+        run = partial(nx.pagerank, G, ALPHA, max_iter=1000, tol=1.001 * change / len(G))
+        peers["networkx"] = lambda: np.array(list(run().values()))
+    return peers
 
 
 def speed(client):
     rows = []
-    for name in REPEATS:
+    for name in GRAPHS:
         A = load(name)
-        placed, exact = persist(client, A), exact_pagerank(A)
-        ours, rank = best_time(lambda placed=placed: graph.pagerank(placed), REPEATS[name])
-        error = distance(rank, exact)
-        rows.append([name, "daskml-cocoa", ours, error, ""])
-        for peer, seconds, rank in time_peers(name, A, exact, error):
-            rows.append([name, peer, seconds, distance(rank, exact), seconds / ours])
+        ours, exact = partial(graph.pagerank, persist(client, A)), exact_pagerank(A)
+        peers = pagerank_peers(name, A, exact, distance(ours(), exact))
+        times, ranks = interleaved({"ours": ours} | peers)
+        for library, each in times.items():
+            speed_up = ratio(each, times["ours"]) if library in peers else ""
+            rows.append([name, library, np.median(each), distance(ranks[library], exact), speed_up])
     write_table("pagerank", ["graph", "library", "seconds", "summed error", "our speed-up"], rows)
 
 
 def others(client):
     rows = []
-    for name in REPEATS:
+    for name in GRAPHS:
         A = load(name)
         placed, source = persist(client, A), int(np.diff(A.indptr).argmax())
         jobs = {
             "connected_components": (
-                lambda placed=placed: graph.connected_components(placed),
+                partial(graph.connected_components, placed),
                 lambda A=A: csgraph.connected_components(A, connection="weak")[1],
             ),
             "shortest_paths": (
-                lambda placed=placed, source=source: graph.shortest_paths(placed, source),
-                lambda A=A, source=source: csgraph.dijkstra(A, indices=source),
+                partial(graph.shortest_paths, placed, source),
+                partial(csgraph.dijkstra, A, indices=source),
             ),
         }
-        for job, functions in jobs.items():
-            (ours, found), (theirs, expected) = (best_time(f, REPEATS[name]) for f in functions)
-            rows.append(
-                [name, f"`{job}`", ours, theirs, theirs / ours, np.array_equal(found, expected)]
-            )
+        for job, (ours, theirs) in jobs.items():
+            ours()  # which loads the kernels
+            times, results = interleaved({ours: ours, theirs: theirs})
+            figures = *map(np.median, times.values()), ratio(times[theirs], times[ours])
+            rows.append([name, f"`{job}`", *figures, np.array_equal(*results.values())])
     write_table(
         "graph-others", ["graph", "function", "seconds", "SciPy", "speed-up", "equal"], rows
     )
@@ -114,7 +111,7 @@ def others(client):
 
 def scheduling(client):
     rows = []
-    for name in REPEATS:
+    for name in GRAPHS:
         A = load(name)
         n, source = A.shape[0], int(np.diff(A.indptr).argmax())
         run = partial(graph.run, A=persist(client, A))
@@ -125,7 +122,7 @@ def scheduling(client):
             }
             if isinstance(program, PageRank):
                 jobs["accelerated supersteps"] = partial(run, PageRank(n, ALPHA, TOL, True))
-            results = {label: best_time(job, REPEATS[name] // 2) for label, job in jobs.items()}
+            results = {label: best_time(job, 2) for label, job in jobs.items()}
             baseline = results["supersteps"][1].n_updates
             for label, (seconds, result) in results.items():
                 updates = result.n_updates / n, result.n_updates / baseline
@@ -133,40 +130,6 @@ def scheduling(client):
                 rows.append([name, type(program).__name__, label, *updates, visits, seconds])
     header = ["graph", "program", "schedule", "updates per vertex", "share", "visits per edge"]
     write_table("graph-scheduling", [*header, "seconds"], rows)
-
-
-class Broadcast(graph.VertexProgram):
-    """Every vertex sends in every superstep, as in PageRank."""
-
-    def apply(self, v, inbox):
-        return np.ones(len(v), bool)
-
-    def scatter(self, v, change):
-        return np.ones(len(v))
-
-
-def partitioning(client, n_partitions=8):
-    """Hashing is charged for its values alone, and vertex cuts for their addresses too."""
-    rows = []
-    for name in REPEATS:
-        A = load(name)
-        n = A.shape[0]
-        cut = graph.run(
-            Broadcast(), persist(client, A), max_supersteps=1, n_partitions=n_partitions
-        )
-        owner = np.random.default_rng(0).integers(n_partitions, size=n, dtype=np.uint8)
-        sender = np.repeat(owner, np.diff(A.indptr))
-        crossing = sender != owner[A.indices]
-        reached = np.zeros((n_partitions, n), bool)
-        reached[sender[crossing], A.indices[crossing]] = True
-        rows += [
-            [name, "vertex cuts", cut.bytes / 1e6, cut.replication],
-            [name, "hashed, with combiners", 8 * reached.sum() / 1e6, 1 + reached.sum() / n],
-            [name, "hashed, a message per edge", 8 * crossing.sum() / 1e6, ""],
-        ]
-    write_table(
-        "graph-cuts", ["graph", "placement", "MB per superstep", "replication factor"], rows
-    )
 
 
 def memory(client):
@@ -208,6 +171,6 @@ def recovery(client):
 
 
 if __name__ == "__main__":
-    sections = (speed, others, scheduling, partitioning, memory, recovery)
+    sections = (speed, others, scheduling, memory, recovery)
     with cluster() as client:
         run_sections(**{section.__name__: partial(section, client) for section in sections})

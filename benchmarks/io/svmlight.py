@@ -15,7 +15,7 @@ from distributed import wait
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from benchmarks import harness, workloads
-from benchmarks.pages import cell, write_table
+from benchmarks.pages import ratio, write_table
 from daskml_cocoa import read_svmlight
 
 FILE_BYTES = 100_000_000
@@ -38,18 +38,20 @@ def read_onto_workers(path):
     wait(dask.persist(*read_svmlight(path)))
 
 
-def compare(path):
-    theirs, (X, y) = harness.best_time(partial(load_svmlight_file, path), repeats=2)
-    serial, _ = harness.best_time(partial(read_here, path, "sync"))
-    threads, (X_ours, y_ours) = harness.best_time(partial(read_here, path, "threads"))
+def compare(client, path):
+    readers = {
+        "peer": partial(load_svmlight_file, path),
+        "sync": partial(read_here, path, "sync"),
+        "threads": partial(read_here, path, "threads"),
+        "workers": partial(harness.through, client, read_onto_workers, path),
+    }
+    readers["workers"](), readers["sync"]()  # which loads the kernels
+    times, found = harness.interleaved(readers)
+    (X, y), (X_ours, y_ours) = found["peer"], found["threads"]
     if (X_ours != X).nnz or not np.array_equal(y_ours, y):
         raise AssertionError(f"the readers disagree on {path.name}")
-    with harness.cluster():
-        workers, _ = harness.best_time(partial(read_onto_workers, path), repeats=4)
-    return [
-        theirs,
-        *(f"{cell(ours)} ({cell(theirs / ours)}×)" for ours in (serial, threads, workers)),
-    ]
+    theirs = times.pop("peer")
+    return [np.median(theirs), *(ratio(theirs, ours) for ours in times.values())]
 
 
 def main():
@@ -61,12 +63,12 @@ def main():
         "pixels, 0 to 255": (np.rint(255 * pixels[:3000]).astype(np.int64), garments[:3000]),
     }
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, harness.cluster(current=False) as client:
         for number, (name, (X, y)) in enumerate(files.items()):
             path = Path(folder, f"{number}.svm")
             write(path, X, y)
-            rows.append([name, *compare(path)])
-    header = ["values", "scikit-learn", "one thread", "two threads", "two workers"]
+            rows.append([name, *compare(client, path)])
+    header = ["values", "scikit-learn's seconds", "one thread", "two threads", "two workers"]
     write_table("svmlight", header, rows)
 
 

@@ -191,7 +191,9 @@ def compare_logistic():
     ]:
         fits[name] = race(problem, make, X, y, limit=np.inf, rung=rung)
     theirs, ours = fits["theirs"], fits["ours"]
-    row = solver_of(ours.model), ours.seconds, theirs.seconds, theirs.seconds / ours.seconds
+    times, _ = harness.interleaved({"ours": ours.fit, "theirs": theirs.fit})
+    row = solver_of(ours.model), *map(np.median, times.values())
+    row += (ratio(times["theirs"], times["ours"]),)
     same = bool(np.isclose(theirs.model.C_, ours.model.C_))
     header = "solver", "seconds", "scikit-learn", "speed-up", "same `C`"
     write_table("logistic-cv", header, [(*row, same)])

@@ -22,7 +22,6 @@ from daskml_cocoa import LogisticRegression
 from daskml_cocoa.solvers import CoCoA
 
 LOOSE, DEFAULT_TOL = 1e-3, 1e-4
-ONCE_SECONDS = 10  # a peer that takes longer is timed only once
 MLLIB_SECONDS = 20
 
 
@@ -72,17 +71,12 @@ def race(problem, accuracy):
             near = history["primal"] <= problem.optimum * (1 + accuracy)
             ours.set_params(max_iter=1 + int(near.argmax()))
         fits = {"ours": partial(ours.fit, *data), "peer": partial(peer.fit, X, y)}
-        times, _ = harness.interleaved(fits, repeats=1)
-        speed_up = times["peer"][0] / times["ours"][0]
-        if times["peer"][0] < ONCE_SECONDS:
-            more, _ = harness.interleaved(fits, repeats=2)
-            times = {name: np.append(times[name], more[name]) for name in fits}
-            speed_up = ratio(times["peer"], times["ours"])
+        times, _ = harness.interleaved(fits)
     for model in (ours, peer):
         if (error := problem.error(model)) > accuracy:
             raise RuntimeError(f"{problem.name}: {model} ended {error:.1e} above the optimum.")
     rounds, seconds = len(ours.history_["primal"]), np.median(times["ours"])
-    peers = problem.peer_name, np.median(times["peer"]), speed_up
+    peers = problem.peer_name, np.median(times["peer"]), ratio(times["peer"], times["ours"])
     return problem.name, solver_of(ours), rounds, seconds, *peers
 
 

@@ -132,18 +132,13 @@ def on_workers(client, problem):
     return harness.persist(client, X, by_columns), harness.persist(client, problem.data[1])
 
 
-def _through(client, function, *arguments):
-    with client.as_current():
-        return function(*arguments)
-
-
 def compare(problem, peer):
     """The problem's row: on two workers, and then with no client."""
     X, y = problem.by_columns() if problem.wide_lasso else problem.data[0], problem.data[1]
     with harness.cluster(current=False) as client:
-        held = _through(client, on_workers, client, problem)
+        held = harness.through(client, on_workers, client, problem)
         fits = {
-            "workers": partial(_through, client, problem.ours().fit, *held),
+            "workers": partial(harness.through, client, problem.ours().fit, *held),
             "threads": partial(problem.ours().fit, X, y),
         }
         harness.interleaved(fits, repeats=1)  # to load the kernels

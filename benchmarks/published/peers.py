@@ -17,7 +17,6 @@ from benchmarks.linear.speed import on_workers, ours
 from benchmarks.pages import cell, write_table
 from benchmarks.published import peers_dask_ml, peers_spark
 from daskml_cocoa import GBDTClassifier
-from daskml_cocoa.solvers import CoCoA
 
 ACCURACY = 1e-3
 CAP_RATIO, LEAST_CAP = 55, 20
@@ -31,9 +30,7 @@ def _ratio(trace, seconds):
 def linear(spark, problem):
     with harness.cluster() as client:
         data = on_workers(client, problem)
-        auto, cocoa = ours(problem, *data, "auto", ACCURACY), None
-        if problem.model != "logistic":
-            cocoa = ours(problem, *data, CoCoA(n_blocks=2), ACCURACY)
+        auto = ours(problem, *data, "auto", ACCURACY)
         cap = max(CAP_RATIO * auto.seconds, LEAST_CAP)
         peers = {
             f"dask-ml, {name}": trace
@@ -41,14 +38,10 @@ def linear(spark, problem):
         }
     peers["MLlib"] = peers_spark.linear(spark, problem, ACCURACY, cap)
     mine = problem.name, solver_of(auto.model), auto.seconds
-    rows = [
+    return [
         (*mine, name, trace.outcome(ACCURACY), _ratio(trace, auto.seconds))
         for name, trace in peers.items()
     ]
-    if not cocoa:
-        return rows, []
-    ratio = _ratio(peers["MLlib"], cocoa.seconds)
-    return rows, [(problem.name, solver_of(cocoa.model), cocoa.seconds, ratio)]
 
 
 def trees(spark, n_trees=5):
@@ -63,14 +56,12 @@ def trees(spark, n_trees=5):
 
 def main(words):
     warnings.simplefilter("ignore")
-    start = "problem", "solver", "seconds"
+    header = "problem", "solver", "seconds", "peer", "its seconds", "speed-up"
     with peers_spark.session() as spark:
         for number, problem in enumerate(problems(*words)):
             if peers_spark.estimator_for(problem):
-                (rows, cocoa), update = linear(spark, problem), bool(words or number)
-                header = *start, "peer", "its seconds", "speed-up"
+                rows, update = linear(spark, problem), bool(words or number)
                 write_table("published-linear", header, rows, update)
-                write_table("published-cocoa", (*start, "speed-up over MLlib"), cocoa, update)
         if not words or "events" in words:
             trees(spark)
 

@@ -56,7 +56,7 @@ def seconds(script, folder):
 
 
 def serve():
-    """Import the library, load 100 trees and predict one NumPy row. The least of seven turns."""
+    """Import the library, load 100 trees and predict one row. The first turn fills the cache."""
     X, y, _ = events()
     scripts = [
         "import daskml_cocoa; model = daskml_cocoa.load_model('model.cocoa')",
@@ -66,13 +66,13 @@ def serve():
     with tempfile.TemporaryDirectory() as folder:
         daskml_cocoa.GBDTClassifier(**TREES).fit(X, y).save_model(f"{folder}/model.cocoa")
         xgboost.XGBClassifier(**TREES, n_jobs=1).fit(X, y).save_model(f"{folder}/model.ubj")
-        turns = [[seconds(f"{each}; {predict}", folder) for each in scripts] for _ in range(7)]
+        turns = [[seconds(f"{each}; {predict}", folder) for each in scripts] for _ in range(6)]
     write_table(
         "serve",
         ["time", "seconds", "XGBoost", "speed-up"],
         [
-            (name, ours, theirs, theirs / ours)
-            for name, (ours, theirs) in zip(["clock", "CPU"], np.min(turns, 0).T, strict=True)
+            (name, np.median(ours), np.median(theirs), ratio(theirs, ours))
+            for name, (ours, theirs) in zip(["clock", "CPU"], np.transpose(turns[1:]), strict=True)
         ],
     )
 

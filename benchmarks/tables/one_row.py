@@ -5,9 +5,7 @@ python -m benchmarks.tables.one_row [trees] [linear] [pipeline]
 
 import argparse
 import tempfile
-import time
 from functools import partial
-from itertools import cycle
 
 import lightgbm
 import numpy as np
@@ -16,7 +14,8 @@ import xgboost
 from sklearn import linear_model
 
 import daskml_cocoa
-from benchmarks.pages import write_table
+from benchmarks.harness import best_time
+from benchmarks.pages import ratio, write_table
 from benchmarks.tables import pipeline
 from benchmarks.workloads import binary, load
 
@@ -26,14 +25,12 @@ TREES = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1}
 
 def compare(work, peer, ours, theirs, rows):
     """Median microseconds over different rows. Short turns share any noise between the two."""
-    seconds = {ours: [], theirs: []}
-    for predict, _ in zip(cycle(seconds), range(6)):
-        for row in rows:
-            began = time.perf_counter()
-            predict(row)
-            seconds[predict].append(time.perf_counter() - began)
-    mine, others = (1e6 * float(np.median(each)) for each in seconds.values())
-    return work, peer, mine, others, others / mine
+
+    def turn(predict):
+        return np.median([best_time(partial(predict, row), 1)[0] for row in rows])
+
+    mine, others = 1e6 * np.transpose([(turn(ours), turn(theirs)) for _ in range(3)])
+    return work, peer, np.median(mine), np.median(others), ratio(others, mine)
 
 
 def loaded(model):

@@ -17,13 +17,21 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from benchmarks.harness import best_time, cluster, peak_memory, run_sections, solver_of
-from benchmarks.pages import write_table
+from benchmarks.harness import (
+    best_time,
+    cluster,
+    interleaved,
+    peak_memory,
+    run_sections,
+    solver_of,
+    through,
+)
+from benchmarks.pages import ratio, write_table
 from benchmarks.workloads import binary, load
 from daskml_cocoa import LogisticRegression, TableEncoder
 
 C, ACCURACY, N_FILES = 0.1, 1e-4, 4
-SOLVERS = ["newton-cg", "lbfgs", "liblinear"]
+PEER, SOLVERS = "scikit-learn", ["newton-cg", "lbfgs", "liblinear"]
 
 
 def flights():
@@ -86,24 +94,30 @@ def compare_fits():
     optimum = LogisticRegression(C=C, tol=1e-8).fit(X, train.late)  # as its gap certifies
     best = objective(optimum, X, train.late)
     options = fastest_setting(X, train.late, best * (1 + ACCURACY))
-    found = []
-
-    def measure(name, steps, read):
-        seconds, steps = best_time(lambda: fit(steps, read(folder)))
+    with tempfile.TemporaryDirectory() as folder, cluster(current=False) as client:
+        write(train, folder)
+        on_dask = partial(_read_and_fit, ours, dd.read_parquet, folder)
+        fits = {
+            PEER: partial(_read_and_fit, partial(theirs, **options), pd.read_parquet, folder),
+            "ours, from pandas": partial(_read_and_fit, ours, pd.read_parquet, folder),
+            "ours, from Dask on threads": on_dask,
+            "ours, from Dask on two workers": partial(through, client, on_dask),
+        }
+        interleaved(fits, repeats=1)  # to load code
+        times, models = interleaved(fits)
+    rows = []
+    for name, steps in models.items():
         excess = objective(steps[-1], steps[0].transform(features), train.late) / best - 1
         loss = log_loss(test.late, steps.predict_proba(test.drop(columns="late")))
-        solver = solver_of(steps[-1]) if name.startswith("ours") else f"`{options['solver']}`"
-        found.append([name, solver, seconds, float(excess), f"{loss:.4f}"])
-
-    with tempfile.TemporaryDirectory() as folder:
-        write(train, folder)
-        measure("scikit-learn", theirs(**options), pd.read_parquet)
-        measure("ours, from pandas", ours(), pd.read_parquet)
-        measure("ours, from Dask on threads", ours(), dd.read_parquet)
-        with cluster():
-            measure("ours, from Dask on two workers", ours(), dd.read_parquet)
+        solver = f"`{options['solver']}`" if name == PEER else solver_of(steps[-1])
+        speed_up = "" if name == PEER else ratio(times[PEER], times[name])
+        rows.append([name, solver, np.median(times[name]), float(excess), f"{loss:.4f}", speed_up])
     header = ["pipeline", "solver", "seconds", "above the optimum", "test log-loss", "speed-up"]
-    write_table("pipeline", header, [[*row, found[0][2] / row[2]] for row in found])
+    write_table("pipeline", header, rows)
+
+
+def _read_and_fit(make, read, folder):
+    return fit(make(), read(folder))
 
 
 def scale():

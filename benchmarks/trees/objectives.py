@@ -10,8 +10,9 @@ import xgboost
 import xgboost.dask
 from sklearn.metrics import mean_tweedie_deviance, ndcg_score
 
-from benchmarks.harness import CORES, best_time, cluster, persist, run_sections
-from benchmarks.pages import write_table
+from benchmarks.harness import CORES, cluster, interleaved, persist, run_sections
+from benchmarks.pages import ratio, write_table
+from benchmarks.trees.speed import timed
 from benchmarks.workloads import binary, load
 from daskml_cocoa import GBDTClassifier, GBDTRanker, GBDTRegressor
 
@@ -26,9 +27,15 @@ def contributions(n_rows=10_000):
     booster = model.get_booster()
     booster.set_param({"nthread": CORES})
     matrix = xgboost.DMatrix(rows, enable_categorical=True)
-    ours, found = best_time(partial(model.predict_contributions, rows))
-    theirs, expected = best_time(partial(booster.predict, matrix, pred_contribs=True), repeats=1)
-    row = [f"flights, {n_rows:,} rows", ours, theirs, theirs / ours, abs(found - expected).max()]
+    model.predict_contributions(rows[:100])  # which loads the kernels
+    times, values = interleaved(
+        {
+            "ours": partial(model.predict_contributions, rows),
+            "theirs": partial(booster.predict, matrix, pred_contribs=True),
+        }
+    )
+    row = [f"flights, {n_rows:,} rows", *map(np.median, times.values())]
+    row += ratio(times["theirs"], times["ours"]), abs(values["ours"] - values["theirs"]).max()
     write_table("shap", ["data", "seconds", "XGBoost", "speed-up", "largest difference"], [row])
 
 
@@ -41,18 +48,20 @@ def signal():
     return X, (score - score.mean()) / score.std(), rng
 
 
-def compare(fits, data, measure, quality):
+def compare(objective, ours, theirs, data, quality):
     """Whole fits, from rows that are already on two workers."""
-    rows = []
     with cluster() as client:
         small, whole = ([persist(client, a[:n]) for a in data] for n in (N_ROWS // 10, N_ROWS))
-        for label, fit in fits.items():
+        for fit in (ours, theirs):
             fit(*small, **TREES | {"n_estimators": 1})
-            seconds, model = best_time(partial(fit, *whole, **TREES), repeats=1)
-            predict = model.predict if label == "ours" else model.get_booster().inplace_predict
-            found = quality(data[1][N_ROWS:], predict(data[0][N_ROWS:]))
-            rows.append([label, seconds, seconds / rows[0][1] if rows else "", f"{found:.4f}"])
-    return ["library", "seconds", "our speed-up", measure], rows
+        times, models = interleaved({fit: partial(fit, *whole, **TREES) for fit in (ours, theirs)})
+        methods = {ours: models[ours].predict, theirs: models[theirs].get_booster().inplace_predict}
+        cells = [
+            timed(np.median(times[fit]), quality(data[1][N_ROWS:], predict(data[0][N_ROWS:])))
+            for fit, predict in methods.items()
+        ]
+    row = f"`{objective}`", *cells, ratio(times[theirs], times[ours])
+    write_table("objectives", ("objective", "ours", "`xgboost.dask`", "speed-up"), [row], True)
 
 
 def loopback():
@@ -75,8 +84,7 @@ def ranking():
         return ndcg_score(2 ** y.reshape(-1, QUERY_SIZE) - 1, scores.reshape(-1, QUERY_SIZE), k=10)
 
     data = X, grades, np.arange(len(X)) // QUERY_SIZE
-    fits = {"ours": ours, "`xgboost.dask`": theirs}
-    write_table("ranking", *compare(fits, data, "test NDCG@10", ndcg))
+    compare("rank:ndcg", ours, theirs, data, ndcg)
 
 
 def tweedie():
@@ -90,11 +98,7 @@ def tweedie():
         model = xgboost.dask.DaskXGBRegressor(objective="reg:tweedie", coll_cfg=loopback())
         return model.set_params(**options).fit(X, y, verbose=False)
 
-    fits, deviance = (
-        {"ours": ours, "`xgboost.dask`": theirs},
-        partial(mean_tweedie_deviance, power=1.5),
-    )
-    write_table("tweedie", *compare(fits, (X, claims), "test deviance", deviance))
+    compare("reg:tweedie", ours, theirs, (X, claims), partial(mean_tweedie_deviance, power=1.5))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,7 @@
 lightgbm.dask listens on every interface, so this runs in a network namespace with only loopback.
 """
 
-import selectors
 import sys
-import tempfile
-import threading
-import time
-from collections import Counter
 from functools import partial
 
 import dask.dataframe as dd
@@ -22,7 +17,6 @@ from sklearn.metrics import log_loss
 
 from benchmarks.harness import (
     CORES,
-    best_time,
     cluster,
     interleaved,
     peak_memory,
@@ -57,8 +51,8 @@ def on_workers(client, X, y):
     return parts
 
 
-def ours(n_trees, X, y, **options):
-    return GBDTClassifier(n_estimators=n_trees, learning_rate=0.1, **options).fit(X, y)
+def ours(n_trees, X, y):
+    return GBDTClassifier(n_estimators=n_trees, learning_rate=0.1).fit(X, y)
 
 
 def xgboost_dask(n_trees, X, y):
@@ -71,10 +65,6 @@ def xgboost_dask(n_trees, X, y):
 
 def lightgbm_dask(n_trees, X, y):
     return lightgbm.DaskLGBMClassifier(n_estimators=n_trees, **LIGHTGBM).fit(X, y).to_local()
-
-
-def xgboost_threads(n_trees, X, y):
-    return xgboost.XGBClassifier(n_estimators=n_trees, n_jobs=CORES, **XGBOOST).fit(X, y)
 
 
 def warm_up(client, fits, X, y):
@@ -110,36 +100,6 @@ def training(name):
     write_table("trees", header, [row], update=not first)
 
 
-def prediction():
-    """Both predict with 100 trees of their own, for a NumPy array, on two threads."""
-    X, y, _, _ = two_classes("events")
-    seconds = []
-    for fit in (ours, xgboost_threads):
-        model = fit(100, X[:200_000], y[:200_000])
-        seconds.append(best_time(partial(model.predict_proba, X))[0])
-    write_table(
-        "trees-prediction",
-        ["seconds", "XGBoost", "speed-up"],
-        [[*seconds, seconds[1] / seconds[0]]],
-    )
-
-
-def sparsity(n_rows=4000):
-    """The first rows of glosses, with every column, as CSR and as a dense float32 array."""
-    X, y, _, _ = two_classes("glosses")
-    X, y = X[:n_rows].astype(np.float32), y[:n_rows]
-    seconds, predictions = [], []
-    with cluster() as client:
-        for given in (X, X.toarray()):
-            ours(1, persist(client, given[:, :5000], axis=1), y)
-            placed = persist(client, given, axis=1)
-            elapsed, model = best_time(partial(ours, 30, placed, y), repeats=1)
-            seconds.append(elapsed)
-            predictions.append(model.decision_function(X))
-    row = [*seconds, seconds[1] / seconds[0], np.array_equal(*predictions)]
-    write_table("trees-sparse", ["seconds, sparse", "dense", "ratio", "same predictions"], [row])
-
-
 def memory():
     X, y, _, _ = two_classes("events")
     extra = []
@@ -154,111 +114,7 @@ def memory():
     )
 
 
-def paging():
-    """Events with its bins in memory and in files, which the operating system may cache."""
-    X, y, X_test, _ = two_classes("events")
-    seconds, margins = [], []
-    with cluster() as client, tempfile.TemporaryDirectory() as folder:
-        warm_up(client, [ours], X, y)
-        data = on_workers(client, X, y)
-        for folders in (None, [f"{folder}/a", f"{folder}/b"]):
-            elapsed, model = best_time(partial(ours, 30, *data, external_memory=folders), repeats=1)
-            seconds.append(elapsed)
-            margins.append(model.decision_function(X_test))
-    row = [*seconds, seconds[1] / seconds[0], np.array_equal(*margins)]
-    write_table(
-        "trees-paging", ["seconds, in memory", "external", "ratio", "same predictions"], [row]
-    )
-
-
-KERNELS = {
-    **dict.fromkeys(["_select", "_accumulate_dense", "clear", "_complete"], "histograms"),
-    **dict.fromkeys(["_mark_dense", "_split", "_label"], "routing"),
-    **dict.fromkeys(["search_numeric", "search_categorical"], "splits"),
-    **dict.fromkeys(["_write", "_add"], "messages"),
-}
-
-
-def _install_clocks(dask_worker):
-    """Wrap a worker's kernels and messages in timers."""
-    from daskml_cocoa import _program
-    from daskml_cocoa.runtime.collectives import team
-    from daskml_cocoa.trees.boosting import rounds
-    from daskml_cocoa.trees.growing import exact
-    from daskml_cocoa.trees.layouts import by_columns, by_rows
-    from daskml_cocoa.trees.storage import rows
-
-    clocks = dask_worker.extensions["clocks"] = Counter()
-    event_loop = threading.current_thread()
-
-    def clocked(owner, attribute, label):
-        function = getattr(owner, attribute)
-
-        def timed(*args, **kwargs):
-            began = time.perf_counter()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                if threading.current_thread() is not event_loop:
-                    clocks[label] += time.perf_counter() - began
-
-        setattr(owner, attribute, timed)
-
-    def run(program, repeat=False):
-        """A program's calls one at a time, which workers of a team never repeat."""
-        for i, call in enumerate(program._calls):
-            began = time.perf_counter()
-            outcome = _program._run(program._frames[i : i + 1], False)
-            clocks[KERNELS.get(call.func.__name__, "other")] += time.perf_counter() - began
-            if outcome:
-                return True
-        return False
-
-    _program.Program.run = run
-    for label, owner, attributes in [
-        ("splits", exact, ["scan"]),
-        ("gradients", rows.TrainingRows, ["differentiate", "quantise", "pack"]),
-        ("gradients", rows.TrainingRows, ["sum_by_node", "add_tree"]),
-        ("waiting", selectors.PollSelector, ["select"]),
-        ("messages", team.Team, ["swap"]),
-        ("all", rounds, ["_plant", "_add"]),
-        ("all", by_rows.RowLayout, ["grow"]),
-        ("all", by_columns.ColumnLayout, ["grow"]),
-    ]:
-        for attribute in attributes:
-            clocked(owner, attribute, label)
-
-
-def _read_clocks(dask_worker):
-    clocks = dask_worker.extensions["clocks"]
-    read = Counter(clocks)
-    clocks.clear()
-    return read
-
-
-def breakdown():
-    """Milliseconds a tree on the average worker. Waiting covers delivery and the slower worker."""
-    parts = ["histograms", "routing", "splits", "gradients", "messages", "waiting"]
-    rows = []
-    with cluster() as client:
-        client.run(_install_clocks)
-        for name in N_TREES:
-            X, y, _, _ = two_classes(name)
-            warm_up(client, [ours], X, y)
-            data, n_trees = on_workers(client, X, y), 20
-            client.run(_read_clocks)
-            seconds, _ = best_time(partial(ours, n_trees, *data), repeats=1)
-            clocks = sum(client.run(_read_clocks).values(), Counter())
-            clocks["messages"] -= clocks["waiting"]
-            each = [1000 * clocks[part] / CORES / n_trees for part in (*parts, "all")]
-            rest = each[-1] - sum(each[:-1])
-            rows.append([name, *each[:-1], rest, each[-1], seconds - clocks["all"] / CORES])
-    write_table(
-        "trees-breakdown", ["data", *parts, "other", "all", "seconds outside the trees"], rows
-    )
-
-
 if __name__ == "__main__":
     isolate()
     fits = {name: partial(training, name) for name in N_TREES}
-    run_sections(prediction, sparsity, memory, paging, breakdown, **fits)
+    run_sections(memory, **fits)
