@@ -196,7 +196,7 @@ def test_every_field_has_a_type(name):
     assert not unchecked, unchecked
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if "auto" not in name])  # newer classes
 def test_an_old_file_opens_with_any_parameter_that_only_a_fit_reads(name):
     document, arrays, *judge = saved(name)
     outcomes = {
