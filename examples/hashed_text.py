@@ -40,7 +40,7 @@ def main(n_documents):
 
     accuracy = model.score(*hashed_reviews(N_BLOCKS, 2000))
     print(f"{np.count_nonzero(model.coef_)} of {N_FEATURES} weights are not zero")
-    print(f"{model.n_iter_} rounds of {model.history_['bytes'].mean() / 1e6:.2f} MB each")
+    print(f"{model.n_iter_[0]} rounds of {model.history_['bytes'].mean() / 1e6:.2f} MB each")
     print(f"accuracy on new documents: {accuracy:.3f}")
     return accuracy, model.history_["bytes"].max()
 
