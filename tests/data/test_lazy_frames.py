@@ -1,5 +1,6 @@
 """Rows of a lazy frame stay with their own targets, weights and predictions."""
 
+import gc
 import pickle
 import threading
 
@@ -14,7 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
-from daskml_cocoa import LabelSpreading, LogisticRegression, Ridge, TableEncoder
+from daskml_cocoa import LabelSpreading, LogisticRegression, Ridge, TableEncoder, indexable
 from tests.catalogue import ALL, CLASSIFIERS, GLMS, make
 
 rng = np.random.default_rng(0)
@@ -292,3 +293,14 @@ def test_label_spreading_finds_its_shuffled_rows_again(stored, backend):
     found = df.assign(p=model.predict_proba(df[AB])[:, 1])[["id", "p"]].compute()
     assert_allclose(found.p, expected.predict_proba(TABLE[AB])[found.id, 1], atol=1e-6)
     assert model.score(df[AB], df.y > 0) == expected.score(TABLE[AB], TABLE.y > 0)
+
+
+@pytest.mark.parametrize("hold", [lambda X: X.persist(), lambda X: indexable(X)[0]])
+@pytest.mark.parametrize("form", [da.from_array, lambda X, _: dd.from_pandas(pd.DataFrame(X), 3)])
+def test_lazy_predictions_keep_their_persisted_rows_alive(form, hold, client):
+    X = np.random.default_rng().random((60, 2))
+    model = Ridge().fit(X, X[:, 0])
+    predicted = model.predict(hold(form(X, (25, 2))))
+    gc.collect()
+    client.submit(int, pure=False).result()  # by when the scheduler has heard of any release
+    assert_allclose(predicted.compute(), model.predict(X))

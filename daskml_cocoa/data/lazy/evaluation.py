@@ -14,9 +14,10 @@ from dask.typing import Key
 
 from daskml_cocoa._typing import Array, Data, Shaped
 from daskml_cocoa.data import checks
+from daskml_cocoa.data._dask.persisted import holds_futures
 from daskml_cocoa.data.convert import unmask
 from daskml_cocoa.runtime.cluster.memory import SMALL_BYTES
-from daskml_cocoa.runtime.cluster.session import Session, holds_futures
+from daskml_cocoa.runtime.cluster.session import Session
 
 from .pairing import compute_paired, unprobed_bands
 from .plan import Input, plan

@@ -174,7 +174,8 @@ def _as_source(operand: Any) -> Any:
     if isinstance(operand, Predictions):
         return operand.source
     if isinstance(operand, da.Array):  # one number, such as a mean
-        return Source.constant(dask.delayed(np.asarray)(operand.to_delayed().item()))
+        (number,) = operand.to_delayed(optimize_graph=False).flat  # which keeps any futures
+        return Source.constant(dask.delayed(np.asarray)(number))
     return operand
 
 

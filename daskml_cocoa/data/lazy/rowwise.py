@@ -20,6 +20,7 @@ from dask.task_spec import List, Task, TaskRef
 from daskml_cocoa._typing import Array, Data, Frame, Lazy, Matrix, Predicted, Shaped
 from daskml_cocoa.data import checks
 from daskml_cocoa.data._dask import shuffles
+from daskml_cocoa.data._dask.persisted import holds_futures
 from daskml_cocoa.data.blocks import read_rows
 from daskml_cocoa.data.grid import BLOCK_BYTES
 from daskml_cocoa.data.schema import Schema
@@ -173,6 +174,8 @@ def bands_of(X: Lazy, prune: bool) -> list[list[Delayed]]:
     """
     if not isinstance(X, da.Array):
         return [[part] for part in shuffles.unoptimised(_pruned([X])[0] if prune else X)]
+    # Dask's optimiser leaves out a persisted array's futures, and they would then be released.
+    prune &= not holds_futures(X.dask)
     return plain(X).to_delayed(optimize_graph=prune).reshape(X.numblocks[0], -1).tolist()
 
 

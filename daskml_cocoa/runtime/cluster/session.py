@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Container, Sequence
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import dask
 import dask.threaded
 import numpy as np
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Graph, Key
 from distributed import Future
@@ -146,7 +144,7 @@ class Session(Dispatcher):
         """Compute again the chunks that Dask has given up on, or that were on a lost disk."""
         self.check_inputs()
         # With few `allowed-failures`, Dask fails a task whose worker has died.
-        if failed := self._with_status("error", "cancelled"):
+        if failed := [chunk for chunk in self._inputs if chunk.future.status == "error"]:
             self._start_again(failed)
         if chunks := [chunk for chunk in self._inputs if chunk.may_spill]:
             names = {worker["name"] for worker in self.connection.describe_workers().values()}
@@ -216,37 +214,19 @@ class Session(Dispatcher):
                 self.recover_input()
         return attempt()
 
-    def gather(self, futures: list[Future], watch: Callable[[], object] | None = None) -> list[Any]:
-        try:
-            return super().gather(futures, watch)
-        except CancelledError as error:
-            # As when another fit lets go of the same chunks, just as this one asks for them.
-            if self._with_status("cancelled"):
-                raise StateLost("Dask cancelled part of the input") from error
-            raise
-
-    def _with_status(self, *statuses: str) -> list[RemoteChunk]:
-        return [chunk for chunk in self._inputs if chunk.future.status in statuses]
-
     def check_inputs(self) -> None:
         super().check_inputs()
-        cancelled = self._with_status("cancelled")
-        if cancelled and self.was_restarted:
-            raise RuntimeError(
-                "The Dask cluster was restarted by a client while it was in use, which drops "
-                "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
-            )
-        if any(map(holds_futures, {id(chunk.graph): chunk.graph for chunk in cancelled}.values())):
+        if any(chunk.future.status == "cancelled" for chunk in self._inputs):
+            if self.was_restarted:
+                raise RuntimeError(
+                    "The Dask cluster was restarted by a client while it was in use, which drops "
+                    "all its data. Run the call again. With `checkpoint_dir`, a fit resumes."
+                )
             raise RuntimeError(
                 "Part of the input is gone and cannot be rebuilt: it was cancelled, or was "
                 "scattered to a worker that has died. Build the input from a lazy graph "
                 "(read_parquet, from_array, read_svmlight) so that lost chunks can be recomputed."
             )
-
-
-def holds_futures(graph: HighLevelGraph) -> bool:
-    layers = (layer for layer in graph.layers.values() if layer.is_materialized())
-    return any(isinstance(task, Future) for layer in layers for task in layer.values())
 
 
 def name_chunks(argument: str, chunks: Array) -> None:

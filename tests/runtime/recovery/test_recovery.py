@@ -162,13 +162,6 @@ def test_a_peer_that_freezes_in_a_collective_is_replaced(tmp_path):
     assert (tmp_path / "frozen").exists()
 
 
-def test_lazy_chunks_that_dask_cancels_are_computed_again(client):
-    with Session() as session:
-        chunks = session.evaluate(X.dask, [key for (key,) in X.__dask_keys__()])
-        client.cancel([chunk.future for chunk in chunks])
-        assert sum(session.apply([(len, chunk) for chunk in chunks])) == len(X)
-
-
 def test_scattered_data_that_is_lost_gives_a_clear_error(mortal):
     rows, labels = dask.compute(X, y)
     (future,) = mortal.scatter([rows], hash=False)
