@@ -3,9 +3,10 @@
 import copy
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import ClassVar, Literal, Self, cast
+from typing import ClassVar, Literal, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import special
@@ -18,6 +19,7 @@ from daskml_cocoa._typing import Array, Data, Predicted
 from daskml_cocoa.metrics import calibration, scorer_names
 from daskml_cocoa.metrics.distribution import COARSE
 from daskml_cocoa.metrics.labels import Tally
+from daskml_cocoa.metrics.metric import Scored
 from daskml_cocoa.metrics.ranks import Ranking, Rankings, RankTable
 from daskml_cocoa.metrics.scorer_names import Task
 
@@ -121,9 +123,9 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         model, rows = _classifier(self.estimator), Rows.of(X, y, sample_weight, offset)
         model.check_offset(rows.offset)
         task = model.task(n_targets=1, grouped=False).about(self.pos_label, model.classes)
-        goal, rankings = self._goal(task), Rankings("margin", COARSE)
-        _, sums = summarise(model, task, rows, [rankings], ["margin"])
-        tables = [each.table() for each in cast(tuple[Ranking, ...], sums[rankings])]
+        goal, scale = self._goal(task), _Scale(_response_method(model), self.method)
+        _, sums = summarise(model, task, rows, [scale], [scale.reads])
+        tables = [each.table() for each in cast(tuple[Ranking, ...], sums[scale])]
         _check_classes(tables, model.classes)
 
         slopes = intercepts = knots = levels = None
@@ -138,7 +140,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
             levels,
         )
         self.estimator_, self.classes_ = copy.deepcopy(self.estimator), model.classes
-        self.method_, self.response_method_ = self.method, model.score_method
+        self.response_method_, self.method_ = scale
         if self.threshold is None:
             self.threshold_ = None
         elif goal is None:
@@ -209,9 +211,10 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         model, offset = Model.of(self.estimator_), as_offset(given)
         model.check_offset(offset)
         model.check_lazy(X)
-        scores = Responder(model, model.task(1, grouped=False), {"margin": self._n_outputs})
+        scale = _Scale(self.response_method_, self.method_)
+        scores = Responder(model, model.task(1, grouped=False), {scale.reads: self._n_outputs})
         fixed = partial(finish, copy.copy(self))  # which a later fit leaves as it is
-        return map_chunks(partial(_through, scores, fixed), X, offset, fixed(scores.example))
+        return map_chunks(partial(_through, scores, scale, fixed), X, offset, fixed(scores.example))
 
     @property
     def _n_outputs(self) -> int:
@@ -242,7 +245,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         model, n_outputs = _classifier(self.estimator_), self._n_outputs
         if not np.array_equal(self.classes_, model.classes):
             raise ValueError("classes_ does not match the classifier")
-        if self.response_method_ != model.score_method:
+        if self.response_method_ != _response_method(model):
             raise ValueError("response_method_ does not match the classifier")
         if self.threshold_ is not None and not (n_outputs == 1 and 0 <= self.threshold_ <= 1):
             raise ValueError("threshold_ is not a probability of one of two classes")
@@ -274,6 +277,31 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         return tags
 
 
+class _Scale(NamedTuple):
+    """The scores that are calibrated, and their summary. A sigmoid suits log-odds."""
+
+    response_method: str
+    method: str
+
+    @property
+    def reads(self) -> Literal["margin", "prediction"]:
+        return "prediction" if self.response_method == "predict_proba" else "margin"
+
+    def of(self, responses: Array) -> Array:
+        as_odds = self.reads == "prediction" and self.method == "sigmoid"
+        return calibration.log_odds(responses) if as_odds else responses
+
+    def __call__(self, rows: Scored) -> tuple[Ranking, ...]:
+        scores = self.of(getattr(rows, self.reads))
+        return Rankings("margin", COARSE)(replace(rows, margin=scores))
+
+
+def _response_method(model: Model) -> str:
+    """With many classes, a margin says little until it is set against the other margins."""
+    many = len(model.classes) > 2 and "prediction" in model.responses
+    return "predict_proba" if many else model.score_method
+
+
 def _classifier(estimator: BaseEstimator) -> Model:
     if not is_classifier(estimator):
         raise ValueError(
@@ -300,9 +328,13 @@ def _check_classes(tables: list[RankTable], classes: Array) -> None:
 
 
 def _through(
-    scores: OnRows, finish: Callable[[Array], Array], X: Data, offset: Array | float | None
+    scores: OnRows,
+    scale: _Scale,
+    finish: Callable[[Array], Array],
+    X: Data,
+    offset: Array | float | None,
 ) -> Array:
-    return finish(scores(X, offset))
+    return finish(scale.of(scores(X, offset).T).T)
 
 
 def _is_curve(knots: Array, levels: Array) -> bool:

@@ -14,6 +14,7 @@ from daskml_cocoa.estimators.chain import Chain
 from daskml_cocoa.estimators.gbdt.fitted import FittedTrees
 from daskml_cocoa.estimators.linear.glm import TweedieModel
 from daskml_cocoa.linear.objectives.tweedie import Tweedie
+from daskml_cocoa.metrics.calibration import LEAST_PROBABILITY
 from daskml_cocoa.trees import losses
 
 from .columns import Columns, holds_numbers
@@ -147,6 +148,9 @@ def _calibrate(calibration: CalibratedClassifier, margins: _Margins) -> None:
     (scores, width), classes = margins, np.asarray(calibration.classes_)
     if width == 2:  # a softmax of two classes, whose decision function is their difference
         scores, width = scores.columns([1]) - scores.columns([0]), 1
+    elif calibration.response_method_ == "predict_proba":
+        scores = scores.apply("Softmax")
+        scores = _log_odds(scores) if calibration.method_ == "sigmoid" else scores
     if calibration.knots_ is None or calibration.levels_ is None:
         assert calibration.slopes_ is not None
         assert calibration.intercepts_ is not None
@@ -166,6 +170,12 @@ def _calibrate(calibration: CalibratedClassifier, margins: _Margins) -> None:
     else:
         _output_label((p >= calibration.threshold_).astype(np.int64), classes)
     _output_probabilities(probabilities, classes)
+
+
+def _log_odds(p: Tensor) -> Tensor:
+    """As `metrics.calibration.log_odds`."""
+    rest = (-p + 1).replace(p > 0.5, p.replace(p > 0.5, 0).apply("ReduceSum", np.array([1])))
+    return (p.apply("Max", LEAST_PROBABILITY) / rest.apply("Max", LEAST_PROBABILITY)).apply("Log")
 
 
 def _interpolated(x: Tensor, knots: Array, levels: Array) -> Tensor:

@@ -13,8 +13,17 @@ from .ranks import RankTable
 
 optimize = deferred("scipy.optimize")
 
+LEAST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn, lest log-odds be infinite
 _MOST_STEPS = 200  # Newton takes about 7, and one more for each factor of e in an outlier's pull
 _CONVERGED = 1e-14  # the fall in the mean log-loss that a further step promises
+
+
+def log_odds(p: Array) -> Array:
+    """Of probabilities of shape (n_outputs, n_rows), where two classes have one output."""
+    rest = 1 - p
+    if len(p) > 1:  # the others' sum keeps the digits that a probability near 1 has lost
+        rest = np.where(p > 0.5, np.where(p > 0.5, 0, p).sum(axis=0), rest)
+    return np.log(np.maximum(p, LEAST_PROBABILITY) / np.maximum(rest, LEAST_PROBABILITY))
 
 
 def fit_sigmoid(table: RankTable) -> tuple[float, float]:

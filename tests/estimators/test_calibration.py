@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logit
 from sklearn import ensemble, linear_model, metrics, svm
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -34,15 +35,41 @@ weight = np.random.default_rng(1).uniform(0, 2, len(y))
 model = svm.LinearSVC().fit(*rows(300, seed=1))
 
 
+class AsIn110(ClassifierMixin, BaseEstimator):
+    """Gives any release of scikit-learn the scores that its release 1.10 calibrates."""
+
+    def __init__(self, inner, method):
+        self.inner, self.method = inner, method
+
+    def fit(self, X, y):
+        self.classes_ = self.inner.classes_
+        return self
+
+    def predict(self, X):
+        return self.inner.predict(X)
+
+    def decision_function(self, X):
+        if not hasattr(self.inner, "predict_proba"):
+            return self.inner.decision_function(X)
+        p, eps = self.inner.predict_proba(X), np.finfo(float).eps
+        p = p[:, 1] if p.shape[1] == 2 else p
+        return logit(p.clip(eps, 1 - eps)) if self.method == "sigmoid" else p
+
+
 @pytest.mark.filterwarnings("ignore:Since FrozenEstimator")
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize(
-    "inner", [svm.LinearSVC(), ensemble.RandomForestClassifier(5, max_depth=3)]
+    ("inner", "n_classes"),
+    [
+        *((svm.LinearSVC(), n) for n in (2, 3)),
+        *((ensemble.RandomForestClassifier(5, max_depth=3), n) for n in (2, 3)),
+        (dc.LogisticRegression(), 3),
+    ],
 )
 def test_it_equals_scikit_learns(inner, n_classes, method):
     inner, (X, y) = clone(inner).fit(*rows(300, n_classes, seed=1)), rows(1000, n_classes)
-    theirs = CalibratedClassifierCV(FrozenEstimator(inner), method=method).fit(X, y, weight)
+    frozen = FrozenEstimator(AsIn110(inner, method).fit(X, y))
+    theirs = CalibratedClassifierCV(frozen, method=method).fit(X, y, weight)
     ours = CalibratedClassifier(inner, method).fit(da.from_array(X, (300, -1)), y, weight)
     new, _ = rows(500, seed=2)
     assert_allclose(ours.predict_proba(new), theirs.predict_proba(new), atol=2e-5)
