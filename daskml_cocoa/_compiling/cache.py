@@ -71,8 +71,9 @@ def _stamp(module_name: str) -> str:
 
 
 def _folders(source: str) -> list[Path]:
-    """Those that numba would try."""
-    name = caching.UserProvidedCacheLocator.get_suitable_cache_subpath(source)
+    """Where numba too would look."""
+    package = Path(source).absolute().parent
+    name = f"{package.name}_{_digest(str(package))}"
     chosen, home = numba.config.CACHE_DIR, AppDirs("numba", appauthor=False).user_cache_dir
     return [
         Path(chosen, name) if chosen else Path(source).with_name("__pycache__"),
