@@ -309,6 +309,10 @@ class LabelSpreading(Classifier):
             raise ValueError("label_distributions_ does not match the rows and the classes")
         if self.X_ is not None and self.X_.shape[1:] != (self.n_features_in_,):
             raise ValueError("X_ does not match n_features_in_")
+        if self._unlabelled is not None and self._unlabelled.tolist() not in ([], [-1], ["-1"]):
+            raise ValueError("the mark of unlabelled rows is not -1")
+        if self._unlabelled is not None and self._unlabelled.dtype != self.classes_.dtype:
+            raise ValueError("the mark of unlabelled rows does not match classes_")
         if self.transduction_.shape != (n_rows,):
             raise ValueError("transduction_ does not match the rows")
         if (self.X_ is None) != (self.kernel == "precomputed"):
