@@ -29,6 +29,8 @@ def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch)
     source, scope = text(page), {"__name__": "__main__"}
     try:
         for block in CODE.finditer(source):
+            if "import onnxruntime" in block[1]:
+                pytest.importorskip("onnxruntime")  # which has no wheels for the newest Python
             padding = "\n" * source.count("\n", 0, block.start(1))  # for true line numbers
             exec(compile(padding + block[1], str(page), "exec"), scope)
     finally:

@@ -1,14 +1,12 @@
 """Running an exported model in onnxruntime, and comparing it with the estimator."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskml_cocoa import to_onnx
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def session_of(model):

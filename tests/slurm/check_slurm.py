@@ -88,4 +88,4 @@ def test_the_example(tmp_path):
         [sys.executable, script, *options.split()], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "GBDTClassifier: accuracy 0.9" in done.stdout
+    assert float(done.stdout.partition("GBDTClassifier: accuracy ")[2]) > 0.9
