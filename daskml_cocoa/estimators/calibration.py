@@ -3,10 +3,10 @@
 import copy
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import ClassVar, Literal, NamedTuple, Self, cast
+from typing import ClassVar, Literal, Self, cast
 
 import numpy as np
 from scipy import special
@@ -140,7 +140,7 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
             levels,
         )
         self.estimator_, self.classes_ = copy.deepcopy(self.estimator), model.classes
-        self.response_method_, self.method_ = scale
+        self.method_, self.response_method_ = scale.method, scale.response_method
         if self.threshold is None:
             self.threshold_ = None
         elif goal is None:
@@ -277,7 +277,8 @@ class CalibratedClassifier(ClassifierMixin, SavableEstimator):
         return tags
 
 
-class _Scale(NamedTuple):
+@dataclass(frozen=True)
+class _Scale:
     """The scores that are calibrated, and their summary. A sigmoid suits log-odds."""
 
     response_method: str
