@@ -52,10 +52,10 @@ class Large(Problem):
 
 def problems():
     """One at a time, so that their data is freed."""
-    yield Large("hinge", "posts", 733_700, iterations={LOOSE: 15, DEFAULT_TOL: 35})
+    yield Large("hinge", "posts", 733_667.5, iterations={LOOSE: 16, DEFAULT_TOL: 36})
     yield Large("logistic", "posts", 727_849, iterations={LOOSE: 3, DEFAULT_TOL: 4})
-    yield Large("hinge", "factors", 41_085, iterations={LOOSE: 12, DEFAULT_TOL: 25})
-    yield Large("lasso", "pages", 0.4007, 1 / 1000, iterations={LOOSE: 10, DEFAULT_TOL: 12})
+    yield Large("hinge", "factors", 41_084.6, iterations={LOOSE: 12, DEFAULT_TOL: 42})
+    yield Large("lasso", "pages", 0.4007238, 1 / 1000, iterations={LOOSE: 9, DEFAULT_TOL: 10})
 
 
 def race(problem, accuracy):
@@ -84,11 +84,13 @@ HEADER = "problem", "solver", "rounds", "seconds", "peer", "its seconds", "speed
 
 
 def default():
-    write_table("large-default", HEADER, [race(each, DEFAULT_TOL) for each in problems()])
+    for problem in problems():
+        write_table("large-default", HEADER, [race(problem, DEFAULT_TOL)], update=True)
 
 
 def loose():
-    write_table("large-loose", HEADER, [race(each, LOOSE) for each in problems()])
+    for problem in problems():
+        write_table("large-loose", HEADER, [race(problem, LOOSE)], update=True)
 
 
 def blocks(few=2, many=8):
