@@ -29,7 +29,7 @@ from daskml_cocoa import (
 )
 from daskml_cocoa.solvers import CoCoA
 
-LIMIT = 800_000_000  # of each of two workers
+LIMIT = 1_200_000_000  # of each of two workers
 CHUNK_BYTES = 16_000_000
 PER_ROW = 100  # entries of the wide data
 #: Features and classes. Only the wide data is sparse.
