@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import scipy.sparse as sp
 
 from daskml_cocoa._typing import Matrix, Shaped
@@ -45,7 +46,9 @@ class Cut:
             if self.rows and not self.columns:  # SciPy would look at every entry
                 starts = chunk.indptr[self.rows[0] : self.rows[1] + 1]
                 own = slice(starts[0], starts[-1])
-                parts = chunk.data[own], chunk.indices[own], starts - starts[0]
+                # SciPy copies a slice of a much larger array, unless a memoryview hides that.
+                views = (np.asarray(each[own].data) for each in (chunk.data, chunk.indices))
+                parts = *views, starts - starts[0]
                 return type(chunk)(parts, (len(starts) - 1, chunk.shape[1]))
         index = tuple(slice(*(axis or (None,))) for axis in (self.rows, self.columns))
         return getattr(chunk, "iloc", chunk)[index if self.columns else index[0]]

@@ -48,6 +48,15 @@ def test_sparse_chunks_are_regrouped_both_ways(backend, form):
     np.testing.assert_allclose(sums.compute(), dense.sum(axis=1))
 
 
+def test_the_rows_of_a_sparse_matrix_are_split_without_a_copy():
+    X = sp.csr_array(np.arange(1.0, 4097).reshape(512, 8))
+    with Dataset(X) as data:
+        blocks = [block.X for block in gathered(data.row_blocks(4))]
+    assert (sp.vstack(blocks) != X).nnz == 0
+    assert all(np.shares_memory(each.data, X.data) for each in blocks)
+    assert all(np.shares_memory(each.indices, X.indices) for each in blocks)
+
+
 def test_blocks_merge_and_split_by_size_and_copy_nothing_needlessly():
     X = np.zeros((4096, 32), np.float32)
     with Dataset(da.from_array(X, (8, 32))) as data:
