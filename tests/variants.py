@@ -111,7 +111,7 @@ def data(kind, n_rows):
         for size in (5, n_rows // 30)[: 1 + (kind == "wide table")]:
             table[f"level{size}"] = (rng.random(n_rows) ** 3 * size).astype(int)
             table[f"level{size}"] = "L" + table[f"level{size}"].astype(str)
-        return table, score
+        return table.assign(short=rng.integers(9, size=n_rows, dtype=np.int16)), score
     if kind.startswith("sparse"):
         rest = sp.random(n_rows, 2000, 0.005, random_state=rng)
         X = sp.hstack([X[:, :1], rest], "csr")
@@ -121,7 +121,7 @@ def data(kind, n_rows):
 def target(name, model, score):
     if "classes" in name:
         return np.digitize(score, [-1, 1])
-    return (score > 0).astype(int) if is_classifier(model) else np.round(np.exp(score / 2))
+    return score > 0 if is_classifier(model) else np.round(np.exp(score / 2))
 
 
 def lazy(values):
