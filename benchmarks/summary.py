@@ -75,7 +75,9 @@ def headline():
     ax.barh(labels, medians, height=0.6, color="#8c5a3c")
     ax.hlines(labels, least, greatest, color="black")
     for label, median, end in zip(labels, medians, greatest, strict=True):
-        ax.annotate(f"{median:g}×", (end, label), (6, 0), textcoords="offset points", va="center")
+        ax.annotate(
+            f"{pages.cell(median)}×", (end, label), (6, 0), textcoords="offset points", va="center"
+        )
     ax.axvline(1, color="grey", linestyle=":")
     ax.set(xlabel="times as fast, on the same two cores", xlim=(0, 1.12 * max(greatest)))
     ax.invert_yaxis()
