@@ -49,6 +49,7 @@ def cluster(n_workers=CORES, memory_limit="9GB", current=True, **options):
             silence_logs=logging.ERROR,
             **options,
         ) as local,
+        # Entering a client would make it the current one.
         closing(Client(local, set_as_default=current)) as client,
     ):
         yield client

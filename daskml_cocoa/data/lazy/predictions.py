@@ -174,7 +174,7 @@ def _as_source(operand: Any) -> Any:
     if isinstance(operand, Predictions):
         return operand.source
     if isinstance(operand, da.Array):  # one number, such as a mean
-        (number,) = operand.to_delayed(optimize_graph=False).flat  # which keeps any futures
+        (number,) = np.ravel(shuffles.unoptimised(operand))  # which keeps any futures
         return Source.constant(dask.delayed(np.asarray)(number))
     return operand
 

@@ -175,7 +175,7 @@ def bands_of(X: Lazy, prune: bool) -> list[list[Delayed]]:
     if not isinstance(X, da.Array):
         return [[part] for part in shuffles.unoptimised(_pruned([X])[0] if prune else X)]
     # Dask's optimiser leaves out a persisted array's futures, and they would then be released.
-    prune &= not holds_futures(X.dask)
+    prune = prune and not holds_futures(X.dask)
     return plain(X).to_delayed(optimize_graph=prune).reshape(X.numblocks[0], -1).tolist()
 
 
