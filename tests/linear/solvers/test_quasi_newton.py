@@ -72,6 +72,20 @@ def test_a_raw_table_is_certified_in_tens_of_rounds(model):
     assert objective(model, X, y) - exact <= model.dual_gap_ <= 1e-4 * objective(model, X, y)
 
 
+@pytest.mark.parametrize("model", [LogisticRegression(), LinearSVC(C=0.1)], ids=repr)
+@certifies
+def test_a_column_of_timestamps_does_not_hold_up_the_proof(model):
+    X, y = raw_table(20_000)
+    seconds = np.random.default_rng(1).uniform(8e8, 1.4e9, (len(y), 1))
+    X = sp.hstack([X, seconds], "csr")
+    sampled = replace(layout.TUNING, most_sparse_rows=4000)  # so that the head's Hessian is rough
+    with patched_everywhere(None, f"{layout.__name__}.TUNING", sampled):
+        model.set_params(solver="quasi_newton").fit(X, y)
+    assert len(model.history_["primal"]) < 60
+    exact = objective(type(model)(**model.get_params() | {"solver": "newton"}).fit(X, y), X, y)
+    assert objective(model, X, y) - exact <= model.dual_gap_ <= 1e-4 * objective(model, X, y)
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 @certifies
 def test_penalty_factors_follow_their_columns_into_the_slices(l1_ratio):

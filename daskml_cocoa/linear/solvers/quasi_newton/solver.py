@@ -57,9 +57,15 @@ class QuasiNewtonState:
     rounds: int = 0
     idle: int = 0  # steps in a row that gained nothing
     head_steps: int = 0  # in a row
+    gain: float = np.inf  # of the last step
+    brisk: bool = False  # whether that was a small share of the gain before
     refreshed_round: int | None = None  # of the preconditioner; None if it must be made anew
     refreshed_objective: float = np.inf
     advanced_round: int = 0  # of the multipliers
+
+    @property
+    def head_is_stuck(self) -> bool:
+        return self.head_steps >= TUNING.head_steps and not self.brisk
 
     def coefficients(self, run: Run, shards: ShardCalls) -> Array:
         parts = [
@@ -191,7 +197,7 @@ def _first_point(
 
 def _stale(problem: Problem, state: QuasiNewtonState) -> bool:
     """The preconditioner is made in rounds 0, 2, 6, 14 and so on, while the curvature moves."""
-    if state.refreshed_round is None:
+    if state.refreshed_round is None or (state.head_is_stuck and not problem.loss.quadratic):
         return True
     moved = state.refreshed_objective > (1 + TUNING.moved) * state.now.primal.sum()
     due = state.rounds >= 2 * state.refreshed_round + 2
@@ -203,7 +209,7 @@ def _head_holds_up_gap(run: Run, state: QuasiNewtonState) -> bool:
 
     Newton steps on the head alone remove their part. Coupled classes have no exact Hessian for it.
     """
-    if run.problem.loss.coupled or state.head_steps >= TUNING.most_head_steps:
+    if run.problem.loss.coupled or state.head_is_stuck:
         return False
     now = state.now
     room = TUNING.rest_share * (run.tol * now.primal - now.kink_gap)
@@ -281,6 +287,7 @@ def _adapt(run: Run, state: QuasiNewtonState, gain: Array) -> None:
         smoothing.decide(_caught_up(now, gain), now.kink_gap, now.primal, run.tol)
         moving |= smoothing.advance
     state.rounds += 1
+    state.gain, state.brisk = float(gain.sum()), bool(gain.sum() < TUNING.brisk * state.gain)
     state.idle = 0 if moving.any() else state.idle + 1
     if state.idle:
         state.memory.clear()

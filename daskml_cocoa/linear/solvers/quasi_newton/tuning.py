@@ -44,8 +44,10 @@ class _Tuning:
 
     #: Steps in a row that may gain nothing. Each makes the sample four times as large.
     most_idle: int = 4
-    #: Steps in a row on the head alone. Newton's method needs no more from so near.
-    most_head_steps: int = 4
+    #: Steps in a row on the head alone. A column of timestamps needs more, and any other step
+    #: would undo them, so they go on while each gains under this share of the one before.
+    head_steps: int = 4
+    brisk: float = 0.5
     #: The share of the allowed gap that the other columns may take. A head step disturbs them.
     rest_share: float = 0.7
     #: Rounds from one bound to the next while the gap is far off. A bound costs half a step.
