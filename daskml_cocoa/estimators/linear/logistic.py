@@ -20,7 +20,7 @@ from daskml_cocoa.linear.objectives import Logistic, OffsetLogistic, Softmax, el
 from daskml_cocoa.linear.problem import Problem
 from daskml_cocoa.linear.solver import Solver
 
-from .base import LINEAR_CONSTRAINTS, POSITIVE, RATIO
+from .base import LINEAR_CONSTRAINTS, NON_NEGATIVE, POSITIVE, RATIO
 from .classifier import CLASS_WEIGHT, ClassWeight, LinearClassifier
 from .coef_table import WithCoefTable
 from .penalty_factor import Factors, read_factors
@@ -146,6 +146,8 @@ class LogisticRegression(LogisticModel):
     ----------
     C : float, default=1.0
         Infinity means no penalty.
+    alpha : float, default=1.0
+        scikit-learn's newer way to set `C`, which is 1 / alpha. Set only one of them.
     l1_ratio : float in [0, 1], default=0.0
     penalty : {"l2", "l1", "elasticnet", None}, optional
         scikit-learn's older way to say the same. It must not contradict `l1_ratio`.
@@ -173,9 +175,11 @@ class LogisticRegression(LogisticModel):
     _parameter_constraints: ClassVar[Constraints] = {
         **LOGISTIC_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="right")],
+        "alpha": [NON_NEGATIVE],
         "l1_ratio": [RATIO, None],
     }
     C: float
+    alpha: float
     l1_ratio: float | None
 
     def __init__(
@@ -183,6 +187,7 @@ class LogisticRegression(LogisticModel):
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -202,7 +207,10 @@ class LogisticRegression(LogisticModel):
         self._store_parameters(locals())
 
     def _setting(self) -> tuple[float, float]:
-        return np.inf if self.penalty is None else self.C, self._effective_l1_ratio(self.l1_ratio)
+        if self.C != 1 and self.alpha != 1:
+            raise ValueError(f"C={self.C} and alpha={self.alpha} both set the penalty. Give one.")
+        C = np.inf if self.penalty is None or self.alpha == 0 else self.C / self.alpha
+        return C, self._effective_l1_ratio(self.l1_ratio)
 
     def _fit(self, data: Dataset, *given: Data) -> None:
         super()._fit(data, *given)

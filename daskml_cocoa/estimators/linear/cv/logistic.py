@@ -29,6 +29,9 @@ from daskml_cocoa.linear.solver import Solver
 from .base import CrossValidated, best_of, widest_problem
 from .scoring import SCORING, Classified, Scoring, own_metric, scorer_of
 
+_GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
+_N_POINTS = 10
+
 
 class LogisticRegressionCV(CrossValidated, LogisticModel):
     """`LogisticRegression`, with the penalty that has the best cross-validated score.
@@ -39,6 +42,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     ----------
     Cs : int or array-like, default=10
         The values, or how many to spread from 1e-4 to 1e4 on a logarithmic scale.
+    alphas : int or array-like, default=10
+        scikit-learn's newer way to set `Cs`, which are 1 / alphas. Set only one of them.
     l1_ratios : array-like, default=None
         None is 0, or 1 with `penalty="l1"`.
     cv : int, splitter or list of (train, test), default=None
@@ -56,7 +61,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     Attributes
     ----------
-    classes_, Cs_, l1_ratios_ : ndarray
+    classes_, Cs_, alphas_, l1_ratios_ : ndarray
+    alpha_ : float
     C_, l1_ratio_, scores_, coefs_paths_
         Shaped as in scikit-learn, and so is `n_iter_`, which counts the rounds on the folds.
         `coefs_paths_` is kept sparse, and made dense each time that you read it.
@@ -73,7 +79,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **LOGISTIC_CONSTRAINTS,
-        "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "Cs": _GRID,
+        "alphas": _GRID,
         "l1_ratios": ["array-like", None],
         "cv": ["cv_object"],
         "scoring": SCORING,
@@ -81,6 +88,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         "use_legacy_attributes": ["boolean"],
     }
     Cs: int | ArrayLike
+    alphas: int | ArrayLike
     l1_ratios: ArrayLike | None
     scoring: Scoring
     refit: bool
@@ -93,7 +101,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
     def __init__(
         self,
         *,
-        Cs: int | ArrayLike = 10,
+        Cs: int | ArrayLike = _N_POINTS,
+        alphas: int | ArrayLike = _N_POINTS,
         l1_ratios: ArrayLike | None = None,
         fit_intercept: bool = True,
         cv: CV = None,
@@ -118,7 +127,8 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self._store_parameters(locals())
 
     def _cross_validate(self, data: Dataset, groups: Data, reporter: Reporter) -> None:
-        Cs, ratios = self.Cs_, self.l1_ratios_ = self._grid()
+        (Cs, self.alphas_), ratios = self._strengths(), self._ratios()
+        self.Cs_, self.l1_ratios_ = Cs, ratios
         folds, order = make_folds(self.cv, data, groups), np.argsort(Cs)
         check_size(len(Cs) * len(ratios), folds, "Cs, l1_ratios")
         folds.check_classes(data)
@@ -179,28 +189,40 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
             return float(get_scorer(self.scoring)(model, margins, y, **weights))
         return float(get_scorer(self.scoring)(self, X, y, **weights))
 
-    def _grid(self) -> tuple[Array, Array]:
-        if isinstance(self.Cs, Integral):
-            check_length(int(self.Cs), "Cs")
-            Cs = np.logspace(-4, 4, int(self.Cs))
-        else:
-            Cs = read_grid(self.Cs, "Cs")
+    def _strengths(self) -> tuple[Array, Array]:
+        """The Cs, and the alphas."""
+        by_alphas = not np.array_equal(self.alphas, _N_POINTS)
+        if by_alphas and not np.array_equal(self.Cs, _N_POINTS):
+            raise ValueError("Cs and alphas both set the penalties to try. Give only one.")
+        name, given = ("alphas", self.alphas) if by_alphas else ("Cs", self.Cs)
+        if isinstance(given, Integral):
+            check_length(int(given), name)
+            Cs = np.logspace(-4, 4, int(given))
+            return Cs, 1 / Cs
+        values = read_grid(given, name)
+        with np.errstate(divide="ignore"):
+            Cs, alphas = (1 / values, values) if by_alphas else (values, 1 / values)
         if not (Cs > 0).all():
-            raise ValueError(f"Cs must be numbers above 0. Got {self.Cs!r}.")
+            allowed = "finite and at least 0" if by_alphas else "numbers above 0"
+            raise ValueError(f"{name} must be {allowed}. Got {given!r}.")
+        return Cs, alphas
+
+    def _ratios(self) -> Array:
         if self.penalty is None:
             raise ValueError("penalty=None leaves nothing to choose. Use LogisticRegression.")
         given = [None] if self.l1_ratios is None else read_grid(self.l1_ratios, "l1_ratios")
         ratios = np.array([self._effective_l1_ratio(ratio) for ratio in given])
         if not ((ratios >= 0) & (ratios <= 1)).all():
             raise ValueError(f"l1_ratios must be numbers in [0, 1]. Got {self.l1_ratios!r}.")
-        return Cs, ratios
+        return ratios
 
     def _choose(self, scores: Array, places: Array) -> Array:
-        """Set `C_` and `l1_ratio_`, and return the place of each fold's chosen coefficients."""
+        """Set the chosen penalty, and return the place of each fold's chosen coefficients."""
         chosen = [best_of(scores.sum(axis=0) if self.refit else own) for own in scores]
         C, ratio = np.transpose(chosen)
         mean = np.median if self.refit else np.mean  # of equal values, without rounding
         self.C_, self.l1_ratio_ = float(mean(self.Cs_[C])), float(mean(self.l1_ratios_[ratio]))
+        self.alpha_ = float(mean(self.alphas_[C]))
         return places[np.arange(len(places)), C, ratio]
 
     def _keep_average(self, data: Dataset, problem: Problem, coef: Array) -> None:
