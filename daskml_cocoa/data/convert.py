@@ -16,6 +16,8 @@ from .schema import Schema
 if TYPE_CHECKING:
     import pandas as pd
 
+_TILE_ROWS = 4096  # which stay in the cache while they turn from columns into rows
+
 
 def _is_na(value: object) -> bool:
     """Whether this is pandas.NA, known by name because pandas is optional."""
@@ -132,7 +134,11 @@ def read_table(
         schema.read(at, column) if schema else read_numbers(column, str(at))
         for at, column in enumerate(column_arrays(table), first)
     ]
-    return np.array(columns, dtype or float_type(column.dtype for column in columns)).T
+    matrix = np.empty(table.shape, dtype or float_type(column.dtype for column in columns))
+    for start in range(0, len(matrix), _TILE_ROWS):
+        rows = slice(start, start + _TILE_ROWS)
+        matrix[rows] = np.array([column[rows] for column in columns], matrix.dtype).T
+    return matrix
 
 
 def factorize(labels: Any) -> tuple[Array, Array]:

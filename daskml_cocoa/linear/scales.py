@@ -11,11 +11,10 @@ from daskml_cocoa.runtime import Leader, Shard, Shards
 
 from .kernels.descent import measure
 from .kernels.lines import (
-    combine,
+    column_moments,
     has_contiguous_rows,
     rows_of,
     shift_for,
-    stored_counts,
     sum_squares,
     writable,
 )
@@ -102,11 +101,11 @@ def _of_all_rows(X: Matrix, columns: Array, weight: Array) -> tuple[Array, Array
         chosen = slice(None) if len(columns) == X.shape[1] else columns
         return (shifts + means)[chosen], squares[chosen]
     rows, total = rows_of(X), weight.sum()
-    means = combine(X, weight[None])[0] / total
-    shift = 0 * means if sp.issparse(X) else means
-    squares = sum_squares(rows, shift_for(rows, shift), weight) - total * (means - shift) ** 2
-    if (squares < 1e-4 * total * (means - shift) ** 2).any():  # digits were lost
-        shift = means * (stored_counts(X) == X.shape[0])
+    stored, sums, squares = column_moments(rows, weight).T
+    means, shift = sums / total, np.zeros(len(sums))
+    squares = squares - sums * means
+    if not (squares >= 1e-4 * sums * means).all():  # digits were lost
+        shift = means * (stored == X.shape[0])
         squares = sum_squares(rows, shift_for(rows, shift), weight) - total * (means - shift) ** 2
     # A column that is constant where rows have weight may still lack entries where they have none.
     squares[squares <= 1e-13 * total * (means - shift) ** 2] = 0

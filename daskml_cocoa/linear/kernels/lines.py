@@ -187,3 +187,19 @@ def dot_squares(lines: Lines, shift: Array | None, weights: Array) -> Array:
             total += weights[j] * entry(lines, k, j, shift) ** 2
         out[i] = total
     return out
+
+
+@kernel(fastmath=REORDER)
+def column_moments(rows: Lines, weights: Array) -> Array:
+    """For each column: its stored entries, Σ weight · x and Σ weight · x², in one pass."""
+    sums = np.zeros((rows.length, 3))
+    counts = sums[:, 0]
+    for i in range(rows.n_lines):
+        start, stop = extent(rows, i)
+        for k in range(start, stop):
+            j, weighted = position(rows, k, start), weights[i] * rows.values[k]
+            fetch_place(rows, k + AHEAD, counts)
+            sums[j, 0] += 1.0
+            sums[j, 1] += weighted
+            sums[j, 2] += weighted * rows.values[k]
+    return sums

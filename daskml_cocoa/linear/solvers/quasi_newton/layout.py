@@ -5,17 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskml_cocoa._jit import REORDER, kernel
 from daskml_cocoa._typing import Array
-from daskml_cocoa.linear.kernels.lines import (
-    AHEAD,
-    Lines,
-    extent,
-    fetch_place,
-    position,
-    rows_of,
-    writable,
-)
+from daskml_cocoa.linear.kernels.lines import column_moments, rows_of, writable
 from daskml_cocoa.linear.numerics.origin import first_row, origin_at
 from daskml_cocoa.linear.partition.rows import CentredProblem
 from daskml_cocoa.linear.problem import Problem
@@ -41,7 +32,7 @@ def survey(shard: Shard, problem: Problem) -> Survey:
     block = shard.block
     rows = CentredProblem(problem).rows(block)
     cost = rows.cost.mean(axis=0)
-    stored, x, squares = _column_moments(rows_of(block.X), writable(cost)).T
+    stored, x, squares = column_moments(rows_of(block.X), writable(cost)).T
     y, first = np.vecdot(rows.cost, problem.loss.response(rows.y)), first_row(block.X, shard.index)
     return Survey(stored, x, squares, y, rows.cost.sum(axis=1), first)
 
@@ -50,21 +41,6 @@ def head_share(sums: Survey) -> float:
     """The share of Σ x² that the heaviest columns hold."""
     rest = max(len(sums.squares) - TUNING.head, 0)
     return float(np.partition(sums.squares, rest)[rest:].sum() / (sums.squares.sum() or 1))
-
-
-@kernel(fastmath=REORDER)
-def _column_moments(rows: Lines, weights: Array) -> Array:
-    sums = np.zeros((rows.length, 3))
-    counts = sums[:, 0]
-    for i in range(rows.n_lines):
-        start, stop = extent(rows, i)
-        for k in range(start, stop):
-            j, weighted = position(rows, k, start), weights[i] * rows.values[k]
-            fetch_place(rows, k + AHEAD, counts)
-            sums[j, 0] += 1.0
-            sums[j, 1] += weighted
-            sums[j, 2] += weighted * rows.values[k]
-    return sums
 
 
 @record
