@@ -96,7 +96,9 @@ def _obtain(variant: Variant, job: Job) -> None:
     if job.is_done:
         return
     later = jobs_ahead(each for each in forecast(variant, asked) if each != variant)
-    done = job.attempt()
+    if not (done := job.attempt()):
+        with global_compiler_lock:  # the half second with which a process's first compiling starts
+            cpu_target.target_context.refresh()
     while later := [each for each in later if not each.is_done]:
         free = [each for each in later if not each.is_claimed]
         if not free or (len(free) == len(later) and not job.is_claimed):

@@ -141,7 +141,7 @@ def fits(models, kinds, n_rows, wrap=lambda values: values):
                 options = {"eval_set": [(X, y)]}
             if name not in TREES and kind.endswith("table"):
                 model = make_pipeline(TableEncoder(), model)
-            where = f"on {n_rows} rows, {kind}"
+            where = f"on {n_rows} rows, {kind}" + ", on workers" * (wrap is lazy)
             yield f"{name} {where}", partial(model.fit, wrap(X), wrap(y), **options)
             if name in ("GBDTClassifier", "LogisticRegression", "Lasso"):
                 yield f"predict {name} {where}", partial(model.predict, X)

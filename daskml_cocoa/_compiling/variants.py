@@ -53,9 +53,11 @@ def needed_by(calls: Collection[str]) -> list[Variant]:
     return [variant for variant, users in listed().items() if calls and users.issuperset(calls)]
 
 
-def calls_of(estimator: str) -> set[str]:
-    """Its fits with default settings."""
-    return {call for users in listed().values() for call in users if call.split()[0] == estimator}
+def calls_of(estimator: str, has_levels: bool) -> set[str]:
+    """Its fits with default settings: those on workers and on such data, as far as it has any."""
+    calls = {call for users in listed().values() for call in users if call.split()[0] == estimator}
+    calls = {call for call in calls if call.endswith("on workers")} or calls
+    return {call for call in calls if "table" in call or not has_levels}
 
 
 def forecast(latest: Variant, earlier: Iterable[Variant]) -> list[Variant]:

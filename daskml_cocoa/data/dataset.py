@@ -21,6 +21,7 @@ from daskml_cocoa.runtime.shards import Shards
 from . import checks, describe, inference, queries
 from .blocks import GROUPS, QUERY_IDS, BlockFormat, build_columns, build_rows, build_with_targets
 from .columns.levels import is_text
+from .convert import is_frame
 from .grid import BLOCK_BYTES, Grid
 from .lazy.offsets import describe_offsets
 from .schema import Schema
@@ -108,9 +109,12 @@ class Dataset:
 
     def __enter__(self) -> Self:
         from daskml_cocoa.runtime.cluster.session import Session  # imports distributed
+        from daskml_cocoa.runtime.cluster.warming import Coming
 
+        X = self._given["X"]
+        has_levels = self._raw and is_frame(X) and any(each.kind in "OU" for each in X.dtypes)
         with ExitStack() as stack:
-            self._session = stack.enter_context(Session(estimator=self._estimator))
+            self._session = stack.enter_context(Session(fit=Coming(self._estimator, has_levels)))
             self._load()
             self._exit = stack.pop_all()
         return self

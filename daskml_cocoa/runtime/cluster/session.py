@@ -23,7 +23,7 @@ from .chunks import digest_of, hold_chunk, is_readable, is_spilled, read_chunk
 from .connection import Losses, logger
 from .dispatcher import Dispatcher, local_scheduler, release
 from .memory import CHUNK_SHARE
-from .warming import warm_up
+from .warming import Coming, warm_up
 
 T = TypeVar("T")
 
@@ -65,9 +65,9 @@ def _compute_here(graph: Graph, keys: list[Key]) -> Sequence[Any]:
 class Session(Dispatcher):
     """Owns futures, and releases them on exit: a traceback would otherwise keep them alive."""
 
-    def __init__(self, limit_blas: bool = True, estimator: str = "") -> None:
+    def __init__(self, limit_blas: bool = True, fit: Coming | None = None) -> None:
         super().__init__(limit_blas)
-        self._estimator = estimator
+        self._fit = fit or Coming()
         self._inputs: list[RemoteChunk] = []
         self._unread: _UnreadInput | None = None
         self._chunk_share = CHUNK_SHARE
@@ -82,7 +82,7 @@ class Session(Dispatcher):
         if self.client is None:
             return list(_compute_here(graph, keys))
         self._read([])
-        warm_up(self.connection, self.wait_for_workers(), self._estimator)
+        warm_up(self.connection, self.wait_for_workers(), self._fit)
         with self.connection.explaining():
             losses = Losses(self.connection)
         chunks = [RemoteChunk(None, f"chunk {key}", graph, key, key in may_spill) for key in keys]
