@@ -221,8 +221,8 @@ def test_the_moments_of_many_folds_are_summed_a_few_at_a_time(small):
 
 @pytest.mark.parametrize("kept", [0, 1 << 30], ids=["a pass for each fold", "all kept"])
 def test_folds_score_alike_whether_or_not_their_moments_are_kept(monkeypatch, kept):
-    monkeypatch.setattr("daskml_cocoa.linear.selection.fitters._KEPT_BYTES", kept)
-    monkeypatch.setattr("daskml_cocoa.linear.selection.fitters._PASS_BYTES", 2000)
+    monkeypatch.setattr("daskml_cocoa.linear.selection.choice._KEPT_BYTES", kept)
+    monkeypatch.setattr("daskml_cocoa.linear.selection.by_moments._PASS_BYTES", 2000)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(70, 9))
     y = X[:, 0] + rng.normal(size=70)

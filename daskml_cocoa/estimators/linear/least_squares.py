@@ -16,7 +16,7 @@ from daskml_cocoa.estimators.base import Constraints, Regressor, Seed, Task
 from daskml_cocoa.estimators.progress import reporting
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, Squared, elastic_net
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.choice import path_fitter
 from daskml_cocoa.linear.selection.folds import ALL
 from daskml_cocoa.linear.selection.grids import alpha_grids, elastic_path, path_problem, read_alphas
 from daskml_cocoa.linear.solver import Solver
@@ -175,7 +175,7 @@ class ElasticNet(MultiOutputMixin, LeastSquares):
                 model._training(data, problem) as (trainer, factors),
                 reporting(model, None) as report,
             ):
-                fitter = PathFitter.of(trainer, problem, factors, averaged=True, together=False)
+                fitter = path_fitter(trainer, problem, factors, averaged=True, together=False)
                 (grid,) = alpha_grids(fitter, wanted, eps, [l1_ratio], model.positive)
                 path, fits = elastic_path(problem, grid, l1_ratio, model.positive), []
                 for alpha, fit in zip(grid, fitter.trace(path, [ALL], start), strict=True):

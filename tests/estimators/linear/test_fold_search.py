@@ -19,7 +19,7 @@ from daskml_cocoa.linear.auto import choose
 from daskml_cocoa.linear.objectives import elastic_net
 from daskml_cocoa.linear.objectives.tweedie import Poisson
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.choice import path_fitter
 from daskml_cocoa.linear.selection.folds import make_folds
 from daskml_cocoa.linear.selection.scorers import by_loss
 from daskml_cocoa.linear.selection.search import Search
@@ -283,7 +283,7 @@ def test_folds_of_a_mean_deviance_with_an_offset_can_share_their_passes():
         plan = choose("newton", path[0], Shape.of(data))
         with Trainer(data, path[0], plan, tol=1e-10, max_iter=100, seed=0) as trainer:
             folds = make_folds(splits, data)
-            fitter = PathFitter.of(trainer, path[0], None, folds, averaged=True, together=True)
+            fitter = path_fitter(trainer, path[0], None, folds, averaged=True, together=True)
             scores = drive(Search(fitter, by_loss(fitter), [path])).scores[0]
     assert fitter.at_once == 4
     for alpha, own in zip(alphas, scores, strict=True):

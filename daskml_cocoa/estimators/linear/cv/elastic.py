@@ -15,6 +15,7 @@ from daskml_cocoa.estimators.base import Constraints
 from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import Loss, elastic_net
 from daskml_cocoa.linear.problem import Problem
+from daskml_cocoa.linear.selection.choice import path_fitter
 from daskml_cocoa.linear.selection.fitters import PathFitter
 from daskml_cocoa.linear.selection.folds import make_folds
 from daskml_cocoa.linear.selection.grids import (
@@ -62,7 +63,7 @@ class ElasticSearch(CrossValidated):
         together = not loss.quadratic  # whose fitters have better ways to save passes
         widest = widest_problem([kind], folds) if together else kind
         with self._training(data, widest) as (trainer, factors):
-            fitter = PathFitter.of(trainer, kind, factors, folds, averaged=True, together=together)
+            fitter = path_fitter(trainer, kind, factors, folds, averaged=True, together=together)
             if not loss.quadratic:
                 fitter.check_events()
             if isinstance(alphas, int):

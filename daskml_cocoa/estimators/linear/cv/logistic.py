@@ -19,7 +19,7 @@ from daskml_cocoa.estimators.linear.logistic import LOGISTIC_CONSTRAINTS, Logist
 from daskml_cocoa.estimators.linear.penalty_factor import Factors
 from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.choice import path_fitter
 from daskml_cocoa.linear.selection.folds import CV, make_folds
 from daskml_cocoa.linear.selection.grids import check_length, check_size, read_grid
 from daskml_cocoa.linear.selection.scorers import by_loss
@@ -136,7 +136,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         kinds = [self._problem_at(data, *corner) for corner in sorted(corners)]
         paths = [[self._problem_at(data, C, ratio) for C in Cs[order]] for ratio in ratios]
         with self._training(data, widest_problem(kinds, folds)) as (trainer, factors):
-            fitter = PathFitter.of(trainer, kinds[0], factors, folds, averaged=False, together=True)
+            fitter = path_fitter(trainer, kinds[0], factors, folds, averaged=False, together=True)
             scorer = scorer_of(self.scoring, data, fitter) if self.scoring else by_loss(fitter)
             search = Search(fitter, scorer, paths, keep="coefs")
             found = self._search(search, data, folds, reporter)

@@ -19,7 +19,7 @@ from daskml_cocoa.estimators.linear.penalty_factor import Factors
 from daskml_cocoa.estimators.progress import Reporter
 from daskml_cocoa.linear.objectives import ElasticNetPenalty, PenaltyFactors
 from daskml_cocoa.linear.problem import Problem
-from daskml_cocoa.linear.selection.fitters import PathFitter
+from daskml_cocoa.linear.selection.choice import path_fitter
 from daskml_cocoa.linear.selection.folds import CV, Folds, make_folds
 from daskml_cocoa.linear.selection.grids import check_size, read_grid
 from daskml_cocoa.linear.selection.leave_one_out import leave_one_out
@@ -149,7 +149,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LeastSquares):
         check_size(len(alphas), folds, "alphas")
         order = np.argsort(-alphas, kind="stable")
         path = [self._problem_at(data, alpha) for alpha in alphas[order]]
-        fitter = PathFitter.of(trainer, path[0], factors, folds, averaged=False, together=True)
+        fitter = path_fitter(trainer, path[0], factors, folds, averaged=False, together=True)
         # The fitter knows only the variance of y minus the offset.
         scoring = self.scoring or ("r2" if "offset" in data.extra_shapes else None)
         scorer = scorer_of(scoring, data, fitter) if scoring else by_r2(fitter)
