@@ -55,7 +55,7 @@ def glum_case(model, factors):
     name, parameters, family, _ = MODELS[model]
     (X, y, weight), given, estimator = data_of(family), FACTORS[factors], ours(name, parameters)
     unit = estimator.C * weight.sum() if family == "binomial" else 1
-    alpha, ratio = getattr(estimator, "alpha", 1 / unit), estimator.l1_ratio
+    alpha, ratio = 1 / unit if hasattr(estimator, "C") else estimator.alpha, estimator.l1_ratio
     glum = pytest.importorskip("glum")
     theirs = glum.GeneralizedLinearRegressor(
         family=family, alpha=alpha, l1_ratio=ratio, P1=given, P2=given, gradient_tol=1e-11,
