@@ -56,7 +56,7 @@ BENCHMARKS ?= summary:setup linear.large trees.speed trees.clicks linear.glm tab
 	tables.pipeline tables.reading tables.encoding runtime.startup runtime.critical_path \
 	runtime.memory trees.prediction tables.one_row trees.exported trees.objectives \
 	linear.sweep linear.sweep:--large linear.path published.peers published.experiments \
-	runtime.traffic runtime.links runtime.readiness linear.out_of_core trees.out_of_core \
+	runtime.traffic runtime.links linear.out_of_core trees.out_of_core \
 	io.svmlight graph.speed graph.spreading linear.strads linear.paramserver
 bench: .venv/.bench .venv/adelie/.ready  ## rewrites the tables; see docs/benchmarks/README.md
 	@failed=; for each in $(BENCHMARKS); do \

@@ -1,9 +1,5 @@
 """Vertex programs against networkx and SciPy: python -m benchmarks.graph.speed [section ...]"""
 
-import os
-import signal
-import tempfile
-import time
 from functools import partial
 
 import networkx as nx
@@ -11,11 +7,9 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from benchmarks.graph.workloads import load
-from benchmarks.harness import best_time, cluster, interleaved, peak_memory, persist, run_sections
+from benchmarks.harness import cluster, interleaved, persist, run_sections
 from benchmarks.pages import ratio, write_table
 from daskml_cocoa import graph
-from daskml_cocoa.graph.algorithms.paths import ShortestPaths
-from daskml_cocoa.graph.algorithms.ranking import PageRank
 
 GRAPHS = "wordnet", "power_law"
 ALPHA, TOL = 0.85, 1e-8  # the defaults of pagerank
@@ -109,68 +103,7 @@ def others(client):
     )
 
 
-def scheduling(client):
-    rows = []
-    for name in GRAPHS:
-        A = load(name)
-        n, source = A.shape[0], int(np.diff(A.indptr).argmax())
-        run = partial(graph.run, A=persist(client, A))
-        for program in (PageRank(n, ALPHA, TOL), ShortestPaths(source)):
-            jobs = {
-                consistency or "supersteps": partial(run, program, consistency=consistency)
-                for consistency in (None, "vertex", "edge")
-            }
-            if isinstance(program, PageRank):
-                jobs["accelerated supersteps"] = partial(run, PageRank(n, ALPHA, TOL, True))
-            results = {label: best_time(job, 2) for label, job in jobs.items()}
-            baseline = results["supersteps"][1].n_updates
-            for label, (seconds, result) in results.items():
-                updates = result.n_updates / n, result.n_updates / baseline
-                visits = result.n_edge_visits / A.nnz
-                rows.append([name, type(program).__name__, label, *updates, visits, seconds])
-    header = ["graph", "program", "schedule", "updates per vertex", "share", "visits per edge"]
-    write_table("graph-scheduling", [*header, "seconds"], rows)
-
-
-def memory(client):
-    A = load("power_law")
-    size = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
-    placed = persist(client, A)
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        for label, where in (("in memory", None), ("external_memory", folder)):
-            graph.pagerank(persist(client, load("wordnet")), n_partitions=2, external_memory=where)
-            began = time.perf_counter()
-            peak = peak_memory(partial(graph.pagerank, placed, external_memory=where), client)
-            seconds = time.perf_counter() - began
-            rows.append([label, size / 1e6, peak / 1e6, peak / size, seconds])
-    write_table(
-        "graph-memory", ["edges", "input MB", "added MB", "added over input", "seconds"], rows
-    )
-
-
-def recovery(client):
-    """The graph goes in as a SciPy matrix: scattered chunks would die with their worker."""
-    A = load("power_law")
-    program = PageRank(A.shape[0], ALPHA, TOL, accelerate=True)
-    victim, steps = min(client.run(os.getpid).values()), []
-
-    def kill_at_tenth(figures):
-        steps.append(figures)
-        if len(steps) == 10:
-            os.kill(victim, signal.SIGKILL)
-
-    calm, expected = best_time(lambda: graph.run(program, A, callback=lambda _: None), 1)
-    killed, found = best_time(lambda: graph.run(program, A, callback=kill_at_tenth), 1)
-    identical = np.array_equal(found.data["rank"], expected.data["rank"])
-    write_table(
-        "graph-recovery",
-        ["seconds", "with a worker killed", "identical"],
-        [[calm, killed, identical]],
-    )
-
-
 if __name__ == "__main__":
-    sections = (speed, others, scheduling, memory, recovery)
+    sections = (speed, others)
     with cluster() as client:
         run_sections(**{section.__name__: partial(section, client) for section in sections})

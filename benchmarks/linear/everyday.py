@@ -45,6 +45,7 @@ CASES = [
     Case(f"`LogisticRegression`, {OUTPUTS} classes", "LogisticRegression", "classes"),
     Case("`LogisticRegressionCV`", "LogisticRegressionCV", "binary", quicker=(_PARALLEL,)),
     Case("`GridSearchCV` of `LogisticRegression`", "LogisticRegression", "binary", search=True),
+    Case("`PoissonRegressor`", "PoissonRegressor", "counts", (("alpha", 1e-4),)),
     Case("`LinearSVC`", "LinearSVC", "binary"),
     Case("`LinearSVR`", "LinearSVR", "real", large=False),  # liblinear does not converge there
 ]
@@ -62,6 +63,7 @@ def simulate(n, p):
         "targets": targets,
         "binary": (margins[:, 0] + rng.logistic(size=n) > 0).astype(int),
         "classes": (margins + rng.gumbel(size=margins.shape)).argmax(axis=1),
+        "counts": rng.poisson(np.exp(margins[:, 0] / 4)),
     }
 
 

@@ -5,12 +5,15 @@
 Every contestant gets the loosest tolerance at which one fit is accurate enough.
 """
 
+from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
 
+import dask.dataframe as dd
 import glum
 import numpy as np
 import pandas as pd
+from distributed import wait
 from scipy.interpolate import BSpline
 from sklearn import linear_model
 from sklearn.metrics import log_loss, mean_tweedie_deviance
@@ -127,6 +130,25 @@ def timed(work, contestants, method, *arguments):
     return row, results["glum"], results["ours"]
 
 
+def on_workers(work, contestants, method, table, *columns):
+    """A row as `timed` gives it, for which two workers hold our table. glum has no such way."""
+    ours, theirs = deepcopy(contestants["ours"]), contestants["glum"]
+    further = {f"further{at}": each for at, each in enumerate([ours.offset, *columns])}
+    with harness.cluster(current=False) as client:
+        held = client.persist(dd.from_pandas(table.assign(**further), harness.CORES))
+        harness.through(client, wait, held)
+        client.rebalance([held])
+        ours.offset, *lazy = (held[name] for name in further)
+        calls = {
+            "ours": partial(harness.through, client, getattr(ours, method), held[[*table]], *lazy),
+            "glum": partial(getattr(theirs, method), table, *columns),
+        }
+        calls["ours"]()  # which loads the kernels
+        times, _ = harness.interleaved(calls)
+    seconds = map(np.median, times.values())
+    return f"{work}, on two workers", *seconds, ratio(times["glum"], times["ours"]), None
+
+
 def report(*rows):
     write_table("glm", HEADER, rows, update=True)
 
@@ -154,17 +176,26 @@ def compare_glms(name, power):
         f"{name}, cross-validated path", contestants, "cross_validate", table, y
     )
     difference = np.abs(ours.deviance_path_ / theirs.deviance_path_[:, 0].T - 1).max()
-    report((*fit, None), (*path, difference))
+    report((*fit, None), on_workers(fit[0], contestants, "fit", table, y), (*path, difference))
 
 
-def compare_errors():
-    table, targets, offset = policies()
-    y, groups = targets[1.0], np.random.default_rng(0).integers(N_GROUPS, size=len(table))
+def _errors(work, table, y, offset, n_groups):
+    """The table's row, and the arguments of its contest."""
+    groups = np.random.default_rng(0).integers(n_groups, size=len(table))
     kinds = {"glum": partial(Glum, knots_of(table)), "ours": Ours}
     fitted = {key: kind(1.0, offset, 0, 1e-8, "first").fit(table, y) for key, kind in kinds.items()}
-    row, theirs, ours = timed("Poisson, clustered errors", fitted, "errors", table, y, groups)
+    contest = work, fitted, "errors", table, y, groups
+    row, theirs, ours = timed(*contest)
     difference = np.abs(np.sort(ours) / np.sort(theirs) - 1).max()  # the features' orders differ
-    report((*row, difference))
+    return (*row, difference), contest
+
+
+def compare_errors(n_few=2000):
+    table, targets, offset = policies()
+    large, contest = _errors("Poisson, clustered errors", table, targets[1.0], offset, N_GROUPS)
+    few = table[["area", "cover", *SPLINES]][:n_few], targets[1.0][:n_few], offset[:n_few]
+    small, _ = _errors(f"Poisson, clustered errors, {n_few:,} rows", *few, n_few // 10)
+    report(large, on_workers(*contest), small)
 
 
 def compare_logistic():

@@ -16,7 +16,7 @@ from sklearn import linear_model, svm
 from benchmarks import harness, workloads
 from benchmarks.harness import solver_of
 from benchmarks.linear.problems import Problem
-from benchmarks.pages import cell, ratio, read_table, write_table
+from benchmarks.pages import ratio, read_table, write_table
 from benchmarks.runtime.network import isolate
 from daskml_cocoa import LogisticRegression
 from daskml_cocoa.solvers import CoCoA
@@ -105,9 +105,13 @@ def blocks(few=2, many=8):
     with harness.cluster() as client:
         data = [harness.persist(client, each) for each in workloads.words(1_500_000, 8_000_000, 40)]
         cpu_seconds(2, 1)  # loads the kernels
-        each = {n: (cpu_seconds(n, many) - cpu_seconds(n, few)) / (many - few) for n in (2, 64)}
-    rows = [(n, seconds, seconds / each[2]) for n, seconds in each.items()]
-    write_table("large-blocks", ("blocks", "CPU seconds in a round", "ratio"), rows)
+        turns = [
+            [(cpu_seconds(n, many) - cpu_seconds(n, few)) / (many - few) for n in (2, 64)]
+            for _ in range(3)
+        ]
+    on_few, on_many = np.transpose(turns)
+    row = np.median(on_few), np.median(on_many), ratio(on_many, on_few)
+    write_table("large-blocks", ("2 blocks", "64 blocks", "ratio"), [row])
 
 
 def mllib():
@@ -115,13 +119,11 @@ def mllib():
     from benchmarks.published import peers_spark
 
     ours = {row["problem"]: float(row["seconds"]) for row in read_table("large-loose")}
-    header = "problem", "seconds", "MLlib's seconds", "speed-up"
+    header = "problem", "seconds", "MLlib's seconds"
     with peers_spark.session() as spark:
         for problem in problems():
             trace = peers_spark.linear(spark, problem, LOOSE, MLLIB_SECONDS)
-            seconds = ours[problem.name]
-            speed_up = "over " * (not trace.rounds_to(LOOSE)) + cell(trace.seconds[-1] / seconds)
-            row = problem.name, seconds, trace.outcome(LOOSE), speed_up
+            row = problem.name, ours[problem.name], trace.outcome(LOOSE)
             write_table("large-mllib", header, [row], update=True)
 
 

@@ -1,12 +1,9 @@
-"""The parameter server on L1 logistic regression: traffic, stragglers, and the loss of a server.
+"""The parameter server on L1 logistic regression: its traffic, and stragglers.
 
-python -m benchmarks.linear.paramserver [traffic] [stragglers] [loss]
+python -m benchmarks.linear.paramserver [traffic] [stragglers]
 """
 
-import os
-import signal
 import tempfile
-import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -102,42 +99,14 @@ def stragglers(client, X, y, target):
         with tempfile.TemporaryDirectory() as folder:
             seconds(0, n_ranges, log := StepLog(folder))
             step = np.median(np.diff(log.read()[0]))
-        means = []
         for staleness in delays:
             runs = [seconds(staleness, n_ranges, Straggler(10 * step, seed)) for seed in range(2)]
-            means.append(np.mean(runs))
             times = " and ".join(cell(run) for run in runs)
             rows.append(
                 [solver_of(model), n_ranges, 1e3 * step, staleness, model.n_iter_[0], times]
             )
-            rows[-1].append(means[0] / means[-1])
-    header = ["solver", "ranges", "ms per step", "staleness", "rounds", "seconds", "speed-up"]
+    header = ["solver", "ranges", "ms per step", "staleness", "rounds", "seconds"]
     write_table("stragglers", header, rows)
-
-
-def loss(client, X, y, target):
-    """Kill a worker, with its server and its block of rows, in the second round."""
-    victim, pid = max(client.run(os.getpid).items())
-    reported = []
-
-    def kill():
-        while len(log.read()[0]) < 30:
-            time.sleep(0.01)
-        os.kill(pid, signal.SIGKILL)
-        while victim in client.cluster.scheduler.workers:
-            time.sleep(0.001)
-        reported.append(time.time())
-
-    with tempfile.TemporaryDirectory() as folder:
-        log = StepLog(folder)
-        threading.Thread(target=kill, daemon=True).start()
-        solver = ParameterServer(n_blocks=WORKERS, filters=[log])
-        seconds, _ = race(model := LogisticRegression(l1_ratio=1), solver, X, y, target)
-        times, steps = log.read()
-    # With no staleness, step 1 is pushed only once step 0 is applied and replicated.
-    pause = times[(times > reported[0]) & (steps == 1)][0] - reported[0]
-    header = "solver", "seconds until the next step", "seconds for the whole fit"
-    write_table("server-loss", header, [(solver_of(model), pause, seconds)])
 
 
 if __name__ == "__main__":
@@ -150,6 +119,4 @@ if __name__ == "__main__":
         run_sections(
             traffic=partial(traffic, client, rows, y, target),
             stragglers=partial(stragglers, client, rows, y, target),
-            # Scattered chunks would die with their worker, so this fit is given the matrix itself.
-            loss=partial(loss, client, X, y, target),
         )

@@ -1,6 +1,6 @@
-"""STRADS against Shotgun, and both against the other solvers, on Lasso.
+"""STRADS against Shotgun, and it and the parameter server against their peers.
 
-python -m benchmarks.linear.strads [policies] [solvers] [recommended]
+python -m benchmarks.linear.strads [policies] [recommended]
 """
 
 import warnings
@@ -76,39 +76,6 @@ def policies(client):
     write_table("strads-policies", [*header, "above the optimum"], rows)
 
 
-def problems():
-    X, y, *_ = load("genotype")
-    yield "Lasso, genotype", lasso(X, y, 1 / 20), X, y
-    X, y, *_ = load("glosses")
-    y = binary("glosses", y)
-    yield "Lasso, glosses", lasso(X, y, 1 / 100), X, y
-
-
-def solvers(client):
-    """Default settings, each solver with the data cut the way that it wants."""
-    rows = []
-    for title, model, X, y in problems():
-        cuts = {axis: persist(client, X, axis) for axis in (0, 1)}
-        target = optimum(clone(model), cuts[1], y) * (1 + 1e-4)
-        for name in "cocoa", "working_set", "strads", "parameter_server":
-            data = cuts[name != "parameter_server"]
-            # On dense, wide data the parameter server's rounds take seconds each.
-            hopeless = name == "parameter_server" and isinstance(X, np.ndarray)
-            with warnings.catch_warnings(action="ignore"):
-                if not hopeless:
-                    model.set_params(solver=name, max_iter=1).fit(data, y)  # loads the kernels
-                model.set_params(solver=name, max_iter=1 if hopeless else 1000)
-                seconds, _ = best_time(partial(model.fit, data, y), repeats=1)
-            history = model.history_
-            clock = history["seconds"] + seconds - history["seconds"][-1]
-            close = next(iter(clock[history["primal"] <= target]), "not reached")
-            gap = model.dual_gap_ / history["primal"][-1]
-            sent = history["bytes"].sum() / 1e6
-            rows.append([title, solver_of(model), close, seconds, gap, model.n_iter_, sent])
-    header = ["problem", "solver", "seconds to 1e-4", "seconds in all", "gap", "rounds", "MB sent"]
-    write_table("solvers", header, rows)
-
-
 def _recommendations():
     """Each solver, with the data that the manual gives it, its axis, our model and a peer."""
     import skglm
@@ -128,7 +95,7 @@ def _recommendations():
 
 def _objective(model, X, y):
     margins, size = X @ np.ravel(model.coef_) + model.intercept_, np.abs(model.coef_).sum()
-    if hasattr(model, "alpha"):
+    if not hasattr(model, "classes_"):
         return np.mean((y - margins) ** 2) / 2 + model.alpha * size
     return np.logaddexp(0, (1 - 2 * y) * margins).sum() + size
 
@@ -154,5 +121,5 @@ def recommended(client):
 
 if __name__ == "__main__":
     with cluster() as client:
-        sections = policies, solvers, recommended
+        sections = policies, recommended
         run_sections(**{each.__name__: partial(each, client) for each in sections})

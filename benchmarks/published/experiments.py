@@ -18,7 +18,6 @@ from benchmarks.linear.problems import problems
 from benchmarks.linear.trace import StopAt, Trace
 from benchmarks.pages import write_table
 from benchmarks.published.baselines import BASELINES
-from daskml_cocoa import ElasticNet
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.runtime import Shards
 from daskml_cocoa.solvers import CoCoA
@@ -40,13 +39,11 @@ class Bench:
         self.title = "Lasso" if self.lasso else "hinge SVM"
         self.trace(self.problem.ours(max_iter=2))  # loads the kernels
 
-    def trace(self, model, optimum=None, **settings):
-        settings = {"form": "primal" if self.lasso else "dual", **settings}
-        optimum = optimum or self.problem.optimum
-        model.set_params(solver=CoCoA(n_blocks=BLOCKS, **settings))
+    def trace(self, model, **settings):
+        form, optimum = "primal" if self.lasso else "dual", self.problem.optimum
+        model.set_params(solver=CoCoA(form, BLOCKS, **settings))
         model.set_callbacks(StopAt(optimum * (1 + FLOOR)))  # where the plots end
-        X = self.X[settings["form"] == "primal"]
-        return Trace.of_fit(model, X, self.y, optimum)
+        return Trace.of_fit(model, self.X[self.lasso], self.y, optimum)
 
     def cocoa(self, **settings):
         return self.trace(self.problem.ours(tol=FLOOR, max_iter=CAP_ROUNDS), **settings)
@@ -86,28 +83,12 @@ def baselines(bench):
     return traces
 
 
-def forms(bench):
-    if not bench.lasso:
-        return None
-    model = ElasticNet(2 * bench.problem.alpha, l1_ratio=0.5, tol=1e-9)
-    optimum = model.fit(bench.X[1], bench.y).history_["primal"][-1]
-    model.set_params(tol=FLOOR, max_iter=CAP_ROUNDS)
-    bench.trace(ElasticNet(model.alpha, max_iter=2), form="dual")  # loads the kernels
-    return {form: bench.trace(model, optimum, form=form) for form in ("primal", "dual")}
-
-
 def aggregation(bench):
     return {
         "damped (the default)": bench.cocoa(),
         "as published, adding": bench.cocoa(damping=None),
         "as published, averaging": bench.cocoa(gamma=1 / BLOCKS),
     }
-
-
-def local_steps(bench):
-    choices = (100, 1000, 10_000, 100_000)
-    traces = {f"H = {steps:,}": bench.cocoa(local_steps=steps) for steps in choices}
-    return {"H = auto": bench.cocoa(), **traces}
 
 
 def draw(name, panels):
@@ -129,19 +110,15 @@ def draw(name, panels):
 
 def report_on(experiment, benches):
     """Draw the experiment's figure, and return its table."""
-    panels = {
-        "elastic net" if experiment is forms else bench.title: traces
-        for bench in benches
-        if (traces := experiment(bench))
-    }
+    panels = {bench.title: experiment(bench) for bench in benches}
     draw(experiment.__name__, panels)
     rows = [
-        (title, label, BLOCKS, trace.outcome(ACCURACY), trace.rounds_to(ACCURACY))
+        (title, label, trace.outcome(ACCURACY), trace.rounds_to(ACCURACY))
         for title, traces in panels.items()
         for label, trace in traces.items()
     ]
     method = "method" if experiment is baselines else "CoCoA"
-    return ("model", method, "blocks", "seconds to 1e-3", "rounds"), rows
+    return ("model", method, "seconds to 1e-3", "rounds"), rows
 
 
 def main():
@@ -151,8 +128,6 @@ def main():
         run_sections(
             aggregation=lambda: write_table("aggregation", *report_on(aggregation, benches)),
             baselines=lambda: write_table("baselines", *report_on(baselines, benches)),
-            forms=lambda: write_table("forms", *report_on(forms, benches)),
-            local_steps=lambda: write_table("local-steps", *report_on(local_steps, benches)),
         )
 
 

@@ -8,23 +8,16 @@ import sys
 import warnings
 from functools import partial
 
-import numpy as np
-
 from benchmarks import harness, workloads
 from benchmarks.harness import solver_of
 from benchmarks.linear.problems import problems
 from benchmarks.linear.speed import on_workers, ours
-from benchmarks.pages import cell, write_table
+from benchmarks.pages import write_table
 from benchmarks.published import peers_dask_ml, peers_spark
 from daskml_cocoa import GBDTClassifier
 
 ACCURACY = 1e-3
 CAP_RATIO, LEAST_CAP = 55, 20
-
-
-def _ratio(trace, seconds):
-    reached = trace.seconds_to(ACCURACY)
-    return reached / seconds if reached < np.inf else f"over {cell(trace.seconds[-1] / seconds)}"
 
 
 def linear(spark, problem):
@@ -38,10 +31,7 @@ def linear(spark, problem):
         }
     peers["MLlib"] = peers_spark.linear(spark, problem, ACCURACY, cap)
     mine = problem.name, solver_of(auto.model), auto.seconds
-    return [
-        (*mine, name, trace.outcome(ACCURACY), _ratio(trace, auto.seconds))
-        for name, trace in peers.items()
-    ]
+    return [(*mine, name, trace.outcome(ACCURACY)) for name, trace in peers.items()]
 
 
 def trees(spark, n_trees=5):
@@ -50,13 +40,13 @@ def trees(spark, n_trees=5):
         data = harness.persist(client, X), harness.persist(client, y)
         seconds, _ = harness.best_time(partial(GBDTClassifier(n_estimators=n_trees).fit, *data))
     peer = peers_spark.trees(spark, X, y, n_trees)
-    header = "trees", "seconds", "MLlib", "speed-up"
-    write_table("published-trees", header, [(n_trees, seconds, peer, peer / seconds)])
+    header = "trees", "seconds", "MLlib"
+    write_table("published-trees", header, [(n_trees, seconds, peer)])
 
 
 def main(words):
     warnings.simplefilter("ignore")
-    header = "problem", "solver", "seconds", "peer", "its seconds", "speed-up"
+    header = "problem", "solver", "seconds", "peer", "its seconds"
     with peers_spark.session() as spark:
         for number, problem in enumerate(problems(*words)):
             if peers_spark.estimator_for(problem):

@@ -26,13 +26,13 @@ from sklearn.base import BaseEstimator, clone
 
 from benchmarks import harness
 from benchmarks.harness import solver_of
-from benchmarks.pages import write_table
+from benchmarks.pages import ratio, write_table
 from benchmarks.workloads import words
 from daskml_cocoa import GBDTClassifier, Lasso, LinearSVC, LogisticRegression
 from daskml_cocoa.linear.kernels.lines import combine, multiply
 
 CHUNKS = 16
-IDLE_SECONDS = 3
+IDLE_SECONDS, RUNS = 3, 3
 ROWS, FEATURES, PER_ROW = 2_400_000, 500_000, 30
 
 
@@ -125,7 +125,7 @@ class Usage(NamedTuple):
 
 
 def measure(n_workers, make_data, models):
-    """Each fit's usage by name, and that of the same cluster at rest."""
+    """Each fit's usage by name, in arrays over its runs, and that of the same cluster at rest."""
     with harness.cluster(n_workers, memory_limit="16GB") as client:
         X, y = make_data()
         used = {}
@@ -133,7 +133,8 @@ def measure(n_workers, make_data, models):
             # One round on the same data loads every kernel on every worker.
             first_round = {"n_estimators" if isinstance(model, GBDTClassifier) else "max_iter": 1}
             clone(model).set_params(**first_round).fit(X, y)
-            used[name] = Usage.of(client, partial(model.fit, X, y))
+            runs = [Usage.of(client, partial(model.fit, X, y)) for _ in range(RUNS)]
+            used[name] = Usage(*np.transpose(runs))
         return used, Usage.of(client, partial(time.sleep, IDLE_SECONDS))
 
 
@@ -144,12 +145,12 @@ def compare(make_data, models):
     for name, model in models.items():
         one, eight = ones[name], eights[name]
         solver = solver_of(model) if hasattr(model, "solver_") else ""
-        ratios = one.path / eight.path, one.corrected(one_idle) / eight.corrected(idle)
-        paths.append((name, solver, 1, one.busiest, one.client, "", ""))
-        paths.append((name, solver, 8, eight.busiest, eight.client, *ratios))
+        ratios = ratio(one.path, eight.path), ratio(one.corrected(one_idle), eight.corrected(idle))
+        seconds = np.median([one.path, eight.busiest, eight.client], axis=1)
+        paths.append((name, solver, *seconds, *ratios))
         resting = eight.workers_idle(idle)
-        growth = (eight.workers - resting) / (one.workers - one.workers_idle(one_idle))
-        totals.append((name, one.workers, eight.workers, resting, growth))
+        growth = ratio(eight.workers - resting, one.workers - one.workers_idle(one_idle))
+        totals.append((name, *np.median([one.workers, eight.workers, resting], axis=1), growth))
     return paths, totals
 
 
@@ -158,8 +159,8 @@ def main(wanted):
     for make_data, fits in FITS.items():
         if models := {n: m for n, m in fits.items() if not wanted or any(w in n for w in wanted)}:
             paths, totals = compare(make_data, models)
-            header = "fit", "solver", "workers", "busiest worker", "client and scheduler"
-            header += "speed-up", "corrected for idle time"
+            header = "fit", "solver", "path on one", "busiest of eight"
+            header += "client and scheduler", "speed-up", "corrected for idle time"
             write_table("critical-path", header, paths, update=True)
             header = "fit", "one worker", "eight workers", "their idle time", "ratio without it"
             write_table("workers-cpu", header, totals, update=True)

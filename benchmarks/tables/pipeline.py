@@ -1,6 +1,6 @@
-"""From raw flights in Parquet to a fitted logistic pipeline, and the same at ten times the rows.
+"""From raw flights in Parquet to a fitted logistic pipeline.
 
-python -m benchmarks.tables.pipeline [fit] [scale]
+python -m benchmarks.tables.pipeline
 """
 
 import tempfile
@@ -21,7 +21,6 @@ from benchmarks.harness import (
     best_time,
     cluster,
     interleaved,
-    peak_memory,
     run_sections,
     solver_of,
     through,
@@ -42,8 +41,8 @@ def flights():
     return [rows.astype(strings).assign(late=binary("flights", delay)) for rows, delay in pairs]
 
 
-def write(table, folder, first=0):
-    for part, rows in enumerate(np.array_split(np.arange(len(table)), N_FILES), first):
+def write(table, folder):
+    for part, rows in enumerate(np.array_split(np.arange(len(table)), N_FILES)):
         table.iloc[rows].to_parquet(Path(folder, f"{part:03}.parquet"), index=False)
 
 
@@ -120,33 +119,5 @@ def _read_and_fit(make, read, folder):
     return fit(make(), read(folder))
 
 
-def scale():
-    """Each copy of the table has other numbers, and every row a string that no other has."""
-    train, _ = flights()
-    rng, rows = np.random.default_rng(0), []
-    with tempfile.TemporaryDirectory() as folder, cluster() as client:
-
-        def run():
-            return fit(ours(), dd.read_parquet(folder))
-
-        for copy in range(10):
-            noisy = train.temp + rng.normal(size=len(train))
-            write(
-                train.assign(temp=noisy, ticket=f"{copy}-" + train.index.astype(str)),
-                folder,
-                copy * N_FILES,
-            )
-            if copy in (0, 9):
-                seconds, steps = best_time(run, 1 if copy else 3)  # the first run is cold
-                on_client = []
-                on_workers = peak_memory(lambda: on_client.append(peak_memory(run)), client)  # noqa: B023
-                shape = f"{(copy + 1) * len(train):,}", f"{steps[-1].n_features_in_:,}"
-                rows.append(
-                    [*shape, solver_of(steps[-1]), seconds, on_client[0] / 1e6, on_workers / 1e6]
-                )
-    header = ["rows", "features", "solver", "seconds", "client's MB", "workers' MB"]
-    write_table("pipeline-scale", header, rows)
-
-
 if __name__ == "__main__":
-    run_sections(fit=compare_fits, scale=scale)
+    run_sections(compare_fits)

@@ -63,11 +63,8 @@ def scale(sizes=(N_FILES, 10 * N_FILES), n_trees=N_TREES):
         ours(folders[0], 1)
         for n_files, folder in zip(sizes, folders, strict=True):
             seconds, model = best_time(partial(ours, folder, n_trees), repeats=1)
-            first = rows[0][1] if rows else seconds
-            rows.append(
-                [n_files * 500_000, seconds, seconds / first, f"{held_out_loss(model):.4f}"]
-            )
-    write_table("trees-clicks-scale", ["rows", "seconds", "ratio", "test log-loss"], rows)
+            rows.append([n_files * 500_000, seconds, f"{held_out_loss(model):.4f}"])
+    write_table("trees-clicks-scale", ["rows", "seconds", "test log-loss"], rows)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
 """Accuracy with no tuning, on real tables: python -m benchmarks.trees.small_tables [section ...]
 
-The sections are accuracy and rate. Every fit has one thread, and is timed by its CPU. The peers
-take most of the time, so their results are kept beside the workloads, for each version of the peer.
+The sections are accuracy and rate. Every fit has one thread, and is timed by its CPU. Each core
+takes a table at a time, and fits it with every library.
 """
 
-import hashlib
-import json
 import time
 from functools import partial
+from multiprocessing import get_context
 from typing import NamedTuple
 
 import catboost
@@ -17,9 +16,8 @@ import xgboost
 from sklearn.metrics import log_loss, mean_squared_error
 
 import daskml_cocoa
-from benchmarks.harness import run_sections
+from benchmarks.harness import CORES, run_sections
 from benchmarks.pages import write_table
-from benchmarks.workloads import CACHE
 
 from .real_tables import KEPT_ASIDE, LARGE, OPEN, folds, load
 
@@ -72,17 +70,6 @@ def measure(make, table):
     return np.mean(found, axis=0).tolist()
 
 
-def of_peer(name, table):
-    """`measure`, once for each version of the peer and definition of the table."""
-    library, make = PEERS[name]
-    digest = hashlib.sha256(repr(table).encode()).hexdigest()[:8]
-    path = CACHE / "accuracy" / f"{name}-{library.__version__}-{table.name}-{digest}.json"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(measure(make, table)))
-    return json.loads(path.read_text())
-
-
 class Result(NamedTuple):
     losses: dict[str, np.ndarray]  # ours for each seed, over each peer's
     seconds: float
@@ -92,13 +79,16 @@ class Result(NamedTuple):
 def compare(table):
     losses, seconds = np.transpose([measure(partial(ours, "AutoGBDT", s), table) for s in SEEDS])
     print(f"{table.name}: {seconds.mean():.2f} s for a fit", flush=True)
-    ratios = {name: losses / of_peer(name, table)[0] for name in PEERS}
-    return Result(ratios, seconds.mean(), of_peer("CatBoost", table)[1])
+    peers = {name: measure(make, table) for name, (_, make) in PEERS.items()}
+    ratios = {name: losses / loss for name, (loss, _) in peers.items()}
+    return Result(ratios, seconds.mean(), peers["CatBoost"][1])
 
 
 def accuracy():
-    warm_up()
-    found = {table: compare(table) for table in OPEN + KEPT_ASIDE}
+    tables = sorted(OPEN + KEPT_ASIDE, key=lambda table: -table.most_rows)
+    with get_context("spawn").Pool(CORES, warm_up) as pool:
+        results = dict(zip(tables, pool.map(compare, tables, chunksize=1), strict=True))
+    found = {table: results[table] for table in OPEN + KEPT_ASIDE}
     rows = []
     for table, (losses, *seconds) in found.items():
         X, _, n_classes = load(table)
@@ -144,7 +134,7 @@ def rate():
     for table in OPEN + KEPT_ASIDE:
         if table.most_rows == LARGE:
             loss = measure(partial(ours, "GBDT", 0), table)[0]
-            rows.append([table.name, f"{loss / of_peer('XGBoost', table)[0]:.3f}"])
+            rows.append([table.name, f"{loss / measure(with_xgboost, table)[0]:.3f}"])
     write_table("default-rate", ["table", "our loss over XGBoost's"], rows)
 
 
