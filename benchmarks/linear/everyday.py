@@ -10,6 +10,7 @@ import numpy as np
 from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
 import daskml_cocoa
 from benchmarks import harness
@@ -100,7 +101,8 @@ def _race(shape, cases):
 
 
 def small():
-    write_table("everyday-small", *_race(SMALL, CASES))
+    with threadpool_limits(1):  # waking BLAS's threads makes one of the peers 30 times slower
+        write_table("everyday-small", *_race(SMALL, CASES))
 
 
 def large():
