@@ -54,7 +54,8 @@ def session():
 
 
 def _sparse_vectors(X):
-    """As Spark stores them."""
+    """As Spark stores them, with each row's indices in order."""
+    X = X.tocsr().sorted_indices()
     kinds, sizes = np.zeros(X.shape[0], np.int8), np.full(X.shape[0], X.shape[1], np.int32)
     lists = X.indices.astype(np.int32), X.data.astype(float)
     fields = kinds, sizes, *(pa.ListArray.from_arrays(X.indptr, each) for each in lists)
@@ -69,7 +70,7 @@ def cached(spark, X, y):
     spark.conf.set("spark.sql.inMemoryColumnarStorage.batchSize", batch)
     with tempfile.TemporaryDirectory() as folder:
         if sp.issparse(X):
-            table = pa.table({"features": _sparse_vectors(X.tocsr()), "label": y.astype(float)})
+            table = pa.table({"features": _sparse_vectors(X), "label": y.astype(float)})
             pq.write_table(table, f"{folder}/data", row_group_size=8 * batch)
             schema = StructType().add("features", VectorUDT()).add("label", "double")
             frame = spark.read.schema(schema).parquet(folder)
