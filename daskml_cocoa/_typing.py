@@ -1,4 +1,8 @@
-"""Names for the kinds of data that this package takes, passes around and returns."""
+"""Names for the kinds of data that this package takes, passes around and returns.
+
+Only type checkers see their definitions. SciPy, pandas and Dask are unannotated or skipped, so mypy
+checks only the NumPy side of each, and `stubs/` tells it what `issparse` proves.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias

@@ -168,13 +168,15 @@ def measure(name, kind, parameters, X, y, with_peers):
 
 
 def large(words):
-    """Only the fits that stall most. Their rounds and gaps do not depend on the machine."""
-    rows = []
+    """Only the fits that stall most. With words, they are only printed."""
+    outcomes = []
     for case in cases(["|".join(HARD), "C=1", *words], LARGE_TABLES):
-        found = measure(*case, with_peers=False)
-        print(*found, file=sys.stderr)
-        rows.append((*found[:3], *found[4:6]))
-        write_table("sweep-large", ("fit", "solver", "rounds", "gap", "certified"), rows, True)
+        outcomes.append(measure(*case, with_peers=False))
+        print(*outcomes[-1], file=sys.stderr)
+    if not words:
+        seconds = np.quantile([each.seconds for each in outcomes], [0.5, 1])
+        row = len(outcomes), sum(not each.certified for each in outcomes), *seconds
+        write_table("sweep-large", ("fits", "not certified", "median seconds", "slowest"), [row])
 
 
 def main(arguments):

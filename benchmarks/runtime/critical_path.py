@@ -120,8 +120,9 @@ class Usage(NamedTuple):
         rate = idle.path / idle.wall
         return (self.path - rate * self.wall) / (1 - rate)
 
-    def workers_idle(self, idle):
-        return self.wall * idle.workers / idle.wall
+    def working(self, idle):
+        """The CPU time of all the workers, without what they would have used at rest."""
+        return self.workers - self.wall * idle.workers / idle.wall
 
 
 def measure(n_workers, make_data, models):
@@ -139,31 +140,25 @@ def measure(n_workers, make_data, models):
 
 
 def compare(make_data, models):
-    """The rows of both tables."""
     (ones, one_idle), (eights, idle) = (measure(count, make_data, models) for count in (1, 8))
-    paths, totals = [], []
+    rows = []
     for name, model in models.items():
         one, eight = ones[name], eights[name]
         solver = solver_of(model) if hasattr(model, "solver_") else ""
         ratios = ratio(one.path, eight.path), ratio(one.corrected(one_idle), eight.corrected(idle))
         seconds = np.median([one.path, eight.busiest, eight.client], axis=1)
-        paths.append((name, solver, *seconds, *ratios))
-        resting = eight.workers_idle(idle)
-        growth = ratio(eight.workers - resting, one.workers - one.workers_idle(one_idle))
-        totals.append((name, *np.median([one.workers, eight.workers, resting], axis=1), growth))
-    return paths, totals
+        growth = ratio(eight.working(idle), one.working(one_idle))
+        rows.append((name, solver, *seconds, *ratios, growth))
+    return rows
 
 
 def main(wanted):
     warnings.simplefilter("ignore")
     for make_data, fits in FITS.items():
         if models := {n: m for n, m in fits.items() if not wanted or any(w in n for w in wanted)}:
-            paths, totals = compare(make_data, models)
             header = "fit", "solver", "path on one", "busiest of eight"
-            header += "client and scheduler", "speed-up", "corrected for idle time"
-            write_table("critical-path", header, paths, update=True)
-            header = "fit", "one worker", "eight workers", "their idle time", "ratio without it"
-            write_table("workers-cpu", header, totals, update=True)
+            header += "client and scheduler", "speed-up", "corrected for idle time", "work"
+            write_table("critical-path", header, compare(make_data, models), update=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from benchmarks import harness
-from benchmarks.pages import write_table
+from benchmarks.pages import print_table, write_table
 from daskml_cocoa import (
     GBDTClassifier,
     Lasso,
@@ -125,7 +125,9 @@ def stated():
     cases = [(s, name) for each in (CASES, FURTHER) for s, names in each.items() for name in names]
     with harness.cluster() as client:
         rows = [_stated_row(client, *case) for case in sorted(cases)]
-    write_table("memory-stated", ("fit", "stated, MB", "measured, MB", "ratio"), rows)
+    print_table(("fit", "stated, MB", "measured, MB", "ratio"), rows)
+    ratios = np.quantile([row[-1] for row in rows], [0, 0.5, 1])
+    write_table("memory-stated", ("fits", "least", "median", "greatest"), [(len(rows), *ratios)])
 
 
 def _outcome(client, shape, name, times):

@@ -1,4 +1,8 @@
-"""Edges in shards of consecutive sources, in memory or streamed from disk."""
+"""Edges in shards of consecutive sources, in memory or streamed from disk.
+
+As in GraphChi, they are compressed on disk, and a step reads only the shards in which some vertex
+sends.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise

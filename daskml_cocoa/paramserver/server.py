@@ -1,6 +1,9 @@
 """The Actor that holds ranges, as the primary of some and a replica of others.
 
 Every method runs on its worker's event loop, so state changes only between `await`s.
+
+A primary sums a step's pushes, applies the update, and sends the result and the clock to the
+replicas. Only then does it acknowledge the pushes.
 """
 
 import asyncio

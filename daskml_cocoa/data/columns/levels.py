@@ -1,6 +1,10 @@
 """When two values are the same category, though a file or Dask has changed the type of one.
 
 A column's levels are kept as numbers if all are, and otherwise as text, which sorts and saves.
+
+Two integers are compared exactly, however large they are, and two floats in the narrower type.
+Decimals match with any trailing zeros, strings match their UTF-8 bytes, and dates match if both or
+neither have a time zone. Any other object matches its text.
 """
 
 import datetime

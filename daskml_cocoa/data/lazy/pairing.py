@@ -2,6 +2,10 @@
 
 Columns of one lazy frame do, because they are computed in one graph. Any other inputs are probed
 while they are computed, and refused if a shuffle may have left them in different orders.
+
+Beside a shuffled frame, a pandas object is put in order by its unique index, and a dask array made
+from that frame is paired if its shuffle cuts the rows at the same places. Anything is paired by
+position if the frame is sorted by keys without ties.
 """
 
 import uuid

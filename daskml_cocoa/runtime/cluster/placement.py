@@ -1,4 +1,9 @@
-"""Which worker holds which block."""
+"""Which worker holds which block.
+
+A worker can combine its blocks' results before sending only if they form a whole subtree of the
+fixed sum. So when the vectors of a whole fit would outweigh the data, CoCoA has the data moved
+once, to give each worker consecutive blocks.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Where boosting starts: from earlier trees, or from the best constant."""
+"""Where boosting starts: from earlier trees, or from the best constant.
+
+Without a base margin, that constant is the weighted mean of y, or its quantile for the objectives
+that resist outliers. On top of one, those objectives take the quantile of the residuals, and the
+others take Newton steps until the gradients add up to zero.
+"""
 
 from dataclasses import replace
 
