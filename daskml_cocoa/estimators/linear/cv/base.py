@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Self
 
 import dask
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, get_routing_for_object
 
-from daskml_cocoa._sklearn import own_request
+from daskml_cocoa._sklearn import Interval, own_request
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.data.containers import as_pandas
@@ -21,6 +21,9 @@ from daskml_cocoa.linear.selection.fitters import folds_at_once
 from daskml_cocoa.linear.selection.folds import CV, Folds
 from daskml_cocoa.linear.selection.search import Search, SearchResults
 from daskml_cocoa.runtime import Observer, drive
+
+#: The values of a parameter to try, or how many.
+GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
 
 
 class CrossValidated(WithOffset):

@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints
@@ -28,10 +27,10 @@ from daskml_cocoa.linear.selection.grids import (
 from daskml_cocoa.linear.selection.scorers import by_loss
 from daskml_cocoa.linear.selection.search import Search
 
-from .base import CrossValidated, best_of, widest_problem
+from .base import GRID, CrossValidated, best_of, widest_problem
 
 SEARCH_CONSTRAINTS: Constraints = {
-    "alphas": [Interval(Integral, 1, None, closed="left"), "array-like"],
+    "alphas": GRID,
     "cv": ["cv_object"],
     "n_jobs": [Integral, None],
 }

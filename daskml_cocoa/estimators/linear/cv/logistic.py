@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
 from daskml_cocoa._files import Location
-from daskml_cocoa._sklearn import Interval
 from daskml_cocoa._typing import Array, Data
 from daskml_cocoa.data import Dataset
 from daskml_cocoa.estimators.base import Constraints, Seed
@@ -26,10 +25,9 @@ from daskml_cocoa.linear.selection.scorers import by_loss
 from daskml_cocoa.linear.selection.search import Search
 from daskml_cocoa.linear.solver import Solver
 
-from .base import CrossValidated, best_of, widest_problem
+from .base import GRID, CrossValidated, best_of, widest_problem
 from .scoring import SCORING, Classified, Scoring, own_metric, scorer_of
 
-_GRID = [Interval(Integral, 1, None, closed="left"), "array-like"]
 _N_POINTS = 10
 
 
@@ -79,8 +77,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
 
     _parameter_constraints: ClassVar[Constraints] = {
         **LOGISTIC_CONSTRAINTS,
-        "Cs": _GRID,
-        "alphas": _GRID,
+        **dict.fromkeys(("Cs", "alphas"), GRID),
         "l1_ratios": ["array-like", None],
         "cv": ["cv_object"],
         "scoring": SCORING,
