@@ -27,7 +27,7 @@ def _label(X):
     return np.sin(6 * X[:, 0] * X[:, 1]) + X[:, 2] + X[:, 3:13].sum(axis=1) / 2 > 3.3 + X[:, -1]
 
 
-def main(limit=800_000_000, n_features=500, n_trees=3):
+def main(limit=1_100_000_000, n_features=500, n_trees=3):
     """The bins of X, at one byte a value, are 1.5 times the two workers' memory limits."""
     X, y = generate(3 * limit // n_features, n_features)
     margins, rows = [], []
