@@ -20,6 +20,7 @@ from sklearn import linear_model
 from daskml_cocoa import (
     GBDTClassifier,
     GBDTRegressor,
+    Lasso,
     LogisticRegression,
     LogisticRegressionCV,
     Ridge,
@@ -104,6 +105,18 @@ def test_large_sums_of_scattered_blocks_do_not_pile_up(small):
 def test_products_of_many_features_on_short_chunks(small):
     X = uniform(20_000, 1100, 200)
     assert_allclose(Ridge(1e-6).fit(X, X[:, 7]).coef_, np.arange(1100) == 7, atol=1e-6)
+
+
+def test_a_fit_by_columns_is_audited_in_row_blocks_that_fit(small):
+    """A timestamp's rounding has the rows inspected, which in one block would not fit."""
+    rng, n = np.random.default_rng(0), 4000
+    stamps = 1.7e12 + 1e10 * rng.random((n, 1))
+    X = da.hstack([stamps, da.random.default_rng(0).random((n, 6000), chunks=(-1, 500))])
+    y = (X[:, 0] * 1e-10 + X[:, 1]).compute()
+    model = Lasso(0.01, solver="working_set", tol=1e-8).fit(X, y)
+    peer = linear_model.Lasso(0.01, tol=1e-12).fit(X[:, :2].compute(), y)
+    assert np.flatnonzero(model.coef_).tolist() == [0, 1]
+    assert_allclose(model.coef_[:2], peer.coef_, rtol=1e-5)
 
 
 def test_a_worker_with_no_room_for_two_calls_makes_one_at_a_time(small):

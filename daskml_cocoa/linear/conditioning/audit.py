@@ -80,7 +80,9 @@ class Audit:
         """Lower the certificate's bounds by what rounding may hide. Do they still meet `tol`?"""
         certificate, errors = run.certificate, self._errors(run, coef)
         hidden = errors.hidden(run, coef)
-        if (hidden > _SLIGHT * run.tol * certificate.sizes()).any():
+        # An inspection costs passes, and cannot help a gap that is wide open anyway.
+        gap = np.maximum(certificate.primal - certificate.dual, run.tol * certificate.sizes())
+        if (hidden > _SLIGHT * gap).any():
             hidden = np.minimum(hidden, self._hidden_on_inspection(run, coef, errors))
         certificate.dual = np.maximum(np.minimum(certificate.dual, certificate.primal) - hidden, 0)
         return certificate.relative_gap() <= (1 + _SLIGHT) * run.tol
@@ -202,7 +204,7 @@ class Audit:
     @contextmanager
     def _row_shards(self, side: int, kept: int = 0) -> Iterator[Shards]:
         """With room for the products of so many columns, and `kept` copies on the leader."""
-        blocks = blocks_for_products(self._data) if self._by_columns else self._shards.blocks
+        blocks = blocks_for_products(self._data, side) if self._by_columns else self._shards.blocks
         products = products_footprint(side, blocks, kept)
         if not self._by_columns:
             self._shards.require(products)

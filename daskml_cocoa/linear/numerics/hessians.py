@@ -36,9 +36,9 @@ def too_wide(unknowns: int, matrices: int = 1) -> str | None:
     )
 
 
-def blocks_for_products(data: Dataset, n_outputs: int = 1) -> Blocks:
-    """Row blocks that are eight times their products, which must all meet in a reduce."""
-    return data.row_blocks(None, max(BLOCK_BYTES, 8 * 8 * data.n_features**2), n_outputs)
+def blocks_for_products(data: Dataset, side: int, n_outputs: int = 1) -> Blocks:
+    """Row blocks that are eight times the products of so many columns, which meet in a reduce."""
+    return data.row_blocks(None, max(BLOCK_BYTES, 8 * 8 * side**2), n_outputs)
 
 
 def products_bytes(side: int, blocks: Blocks) -> float:

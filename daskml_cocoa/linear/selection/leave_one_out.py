@@ -46,7 +46,7 @@ def leave_one_out(
             f"{(data.n_rows, data.n_features)}. Pass folds, such as cv=5."
         )
     if data.n_rows > data.n_features:
-        method, blocks = errors_by_columns, blocks_for_products(data)
+        method, blocks = errors_by_columns, blocks_for_products(data, data.n_features)
     else:
         method = errors_by_rows
         blocks = data.with_targets(data.column_blocks(Shape.of(data).few_blocks(axis=1)))

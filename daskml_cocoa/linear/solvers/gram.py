@@ -47,7 +47,7 @@ class Gram(Solver[GramState]):
         return too_wide(shape.n_features + problem.n_outputs)
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
-        return blocks_for_products(data)
+        return blocks_for_products(data, data.n_features)
 
     def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
         side = shape.n_features + problem.n_outputs + 1

@@ -7,6 +7,7 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 import daskml_cocoa as ours
+from daskml_cocoa.linear.conditioning.audit import Audit
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -86,3 +87,14 @@ def test_a_search_follows_the_same_rule():
     with pytest.warns(ConvergenceWarning, match="the worst of . fits that fell short") as caught:
         ours.LassoCV(alphas=[0.1], penalty_factor=[0, 0, 1], max_iter=20).fit(X, y)
     assert len(caught) == 1
+
+
+def test_a_fit_that_ends_far_from_tol_has_a_true_gap_with_no_inspection(monkeypatch):
+    monkeypatch.delattr(Audit, "_hidden_on_inspection")
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 400)), rng.normal(size=60)
+    with pytest.warns(ConvergenceWarning):
+        model = ours.Lasso(0.02, solver="cocoa", tol=0, max_iter=2).fit(X, y)
+    best = linear_model.Lasso(0.02, tol=1e-12, max_iter=10**5).fit(X, y)
+    optimum = np.mean((y - best.predict(X)) ** 2) / 2 + 0.02 * np.abs(best.coef_).sum()
+    assert 0 < model.history_["primal"][-1] - optimum <= model.dual_gap_

@@ -88,9 +88,9 @@ class Newton(Solver[NewtonState]):
         return too_wide(self._seen(shape).n_features + 1, problem.n_outputs)
 
     def blocks(self, problem: Problem, data: Dataset) -> Blocks:
-        return (
-            data.row_blocks(1) if self.row_space else blocks_for_products(data, problem.n_outputs)
-        )
+        if self.row_space:
+            return data.row_blocks(1)
+        return blocks_for_products(data, data.n_features, problem.n_outputs)
 
     def footprint(self, problem: Problem, shape: Shape, blocks: Blocks) -> Footprint:
         margins, model, block = Units.of(problem, shape, blocks)
