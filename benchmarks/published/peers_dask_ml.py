@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import sparse
 from dask_glm import algorithms, families, regularizers
+from scipy.optimize import fmin_l_bfgs_b
 
 from benchmarks.harness import persist
 from benchmarks.linear.trace import Trace
@@ -78,12 +79,14 @@ def _local_update(deadline, *args, **options):
         if time.time() > deadline:
             raise StopIteration
 
-    solver = partial(algorithms.fmin_l_bfgs_b, callback=heed)
+    solver = partial(fmin_l_bfgs_b, callback=heed)
     return algorithms.local_update(*args, solver=solver, **options)
 
 
 def _lbfgs(X, y, on_round, **options):
-    watched = partial(algorithms.fmin_l_bfgs_b, callback=on_round, factr=10)
+    def watched(*args, iprint, **settings):  # dask-glm passes `iprint`, which SciPy has removed
+        return fmin_l_bfgs_b(*args, callback=on_round, factr=10, **settings)
+
     with mock.patch.object(algorithms, "fmin_l_bfgs_b", watched):
         algorithms.lbfgs(X, y, regularizer="l2", tol=0, **options)
 
