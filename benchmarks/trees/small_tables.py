@@ -90,14 +90,13 @@ def accuracy():
         results = dict(zip(tables, pool.map(compare, tables, chunksize=1), strict=True))
     found = {table: results[table] for table in OPEN + KEPT_ASIDE}
     rows = []
-    for table, (losses, *seconds) in found.items():
+    for table, (losses, *_) in found.items():
         X, _, n_classes = load(table)
         name = table.name + " (kept aside)" * (table in KEPT_ASIDE)
         means = (f"{each.mean():.3f}" for each in losses.values())
         shape = "{:,} × {}".format(*X.shape)
-        rows.append([name, shape, n_classes or "", *means, f"{_spread(losses):.1%}", *seconds])
-    header = ["table", "shape", "classes", *PEERS, "spread", "our seconds", "CatBoost's"]
-    write_table("auto-tables", header, rows)
+        rows.append([name, shape, n_classes or "", *means])
+    write_table("auto-tables", ["table", "shape", "classes", *PEERS], rows)
 
     parts = {"all": OPEN + KEPT_ASIDE, "tuned on": OPEN, "kept aside": KEPT_ASIDE}
     rows, costs = [], []
