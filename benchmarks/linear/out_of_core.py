@@ -17,7 +17,7 @@ import psutil
 from sklearn.callback import FitCallback
 
 from benchmarks.harness import best_time, cluster, solver_of
-from benchmarks.pages import write_table
+from benchmarks.pages import ratio, write_table
 from benchmarks.trees.out_of_core import generate
 from daskml_cocoa import ElasticNet, LinearSVC, LogisticRegression
 from daskml_cocoa.solvers import CoCoA
@@ -97,20 +97,14 @@ def main():
     }
     rows = []
     for name, (model, X, y) in fits.items():
-        streamed, reading, written = measure(model.set_params(tol=1e-12), X, y, LIMIT)
-        solver = solver_of(model)
-        in_memory, _, _ = measure(model, X, y, "16GB")
-        rows.append(
-            (
-                name,
-                solver,
-                streamed,
-                reading,
-                in_memory,
-                streamed / max(reading, in_memory),
-                written,
-            )
-        )
+        turns = []
+        for _ in range(3):
+            in_memory, _, _ = measure(model.set_params(tol=1e-12), X, y, "16GB")
+            streamed, reading, written = measure(model, X, y, LIMIT)
+            turns.append((streamed, reading, in_memory))
+        streamed, *bounds = np.transpose(turns)
+        overlap = ratio(streamed, np.maximum(*bounds))
+        rows.append((name, solver_of(model), *np.median(turns, axis=0), overlap, written))
     seconds = "a round from disk", "one read", "a round in memory"
     header = "model", "solver", *seconds, "ratio", "bytes written per byte of `X`"
     write_table("linear-out-of-core", header, rows)

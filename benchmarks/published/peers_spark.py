@@ -1,5 +1,6 @@
 """Spark MLlib on two local cores, with its data cached and its JVM warm. It needs Java 17."""
 
+import math
 import os
 import tempfile
 from contextlib import contextmanager
@@ -107,17 +108,15 @@ def linear(spark, problem, accuracy, cap):
         return seconds, history * (objective / history[-1]) / problem.optimum - 1
 
     with cached(spark, *problem.data) as frame:
-        fit(_WARM_ITERATIONS)
-        (once, _), (seconds, _) = fit(1), fit(_WARM_ITERATIONS)
-        each = max(seconds - once, seconds / 20) / (_WARM_ITERATIONS - 1)
-        iterations = max(int((cap - once) / each), _WARM_ITERATIONS)
+        fit(iterations := _WARM_ITERATIONS)
         while True:
             seconds, errors = fit(iterations)
             if errors[-1] <= accuracy:
                 seconds, errors = fit(int(np.argmax(errors <= 0.99 * accuracy)) or iterations)
-            if errors[-1] <= accuracy or seconds > 0.6 * cap or len(errors) < iterations:
+            if errors[-1] <= accuracy or seconds > cap or len(errors) < iterations:
                 return Trace([seconds], [float(errors[-1])])
-            iterations = int(iterations * cap / seconds)
+            # Aim past the cap, since a part of the time does not grow with the iterations.
+            iterations = math.ceil(iterations * 1.4 * cap / seconds)
 
 
 def trees(spark, X, y, n_trees):

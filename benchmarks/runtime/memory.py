@@ -16,7 +16,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from benchmarks import harness
-from benchmarks.pages import print_table, write_table
+from benchmarks.pages import print_table, ratio, write_table
 from daskml_cocoa import (
     GBDTClassifier,
     Lasso,
@@ -206,8 +206,9 @@ def partitions():
 
         rows, many = [], _works(3000, model)
         for name, work in _works(100, model).items():
-            few = np.median([cpu(work) for _ in range(4)][1:])
-            rows.append((name, cpu(many[name]) / few))
+            work()  # which loads the kernels
+            turns = [(cpu(many[name]), cpu(work)) for _ in range(3)]
+            rows.append((name, ratio(*np.transpose(turns))))
     write_table("many-partitions", ("work", "growth of the CPU time"), rows)
 
 

@@ -22,6 +22,7 @@ from benchmarks.tables.one_row import TREES, events
 from benchmarks.workloads import click_log
 
 RELEASE = "a632e5a"  # 0.3.0, in which each worker compiled every kernel when it was first called
+TURNS = 7  # a wait is the difference of two noisy times, so three give no steady median
 FIT = """
 import time, dask.dataframe as dd
 from distributed import Client
@@ -105,7 +106,8 @@ def fit():
         print(python(ROOT, warm, "-m", "daskml_cocoa.warm"))
         for name, model in MODELS.items():
             script.write_text(FIT.format(files=files, model=model))
-            turns = [[first_and_later(each, script) for each in (ROOT, release)] for _ in range(3)]
+            sources = ROOT, release
+            turns = [[first_and_later(each, script) for each in sources] for _ in range(TURNS)]
             (first, earlier), (later, earlier_later) = np.transpose(turns, (2, 1, 0))
             waits = first - later, earlier - earlier_later
             before, warmed = count_kernels(warm), float(python(ROOT, warm, script))
