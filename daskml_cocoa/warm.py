@@ -1,4 +1,4 @@
-"""Compile the numerical code in advance, on all cores, so that no first fit waits for it.
+"""Compile the numerical code of the usual fits and predictions in advance, on all cores.
 
 Run `python -m daskml_cocoa.warm` after installing, as in the last step of a container's image.
 """

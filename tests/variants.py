@@ -66,6 +66,7 @@ TREES = {
     "GBDTRegressor(samples)": GBDTRegressor(**FEW, subsample=0.5, colsample_bynode=0.5),
     "GBDTRegressor(absolute)": GBDTRegressor(**FEW, objective="reg:absoluteerror"),
     "GBDTRegressor(counts)": GBDTRegressor(**FEW, objective="reg:tweedie"),
+    "GBDTRegressor(interactions)": GBDTRegressor(**FEW, interaction_constraints=[[0, 1]]),
     "GBDTRanker": GBDTRanker(**FEW),
     "AutoGBDTClassifier": AutoGBDTClassifier(),
     "AutoGBDTRegressor": AutoGBDTRegressor(),
@@ -160,14 +161,53 @@ def others():
     steps = make_pipeline(TableEncoder(drop="first"), PoissonRegressor(alpha=0)).fit(table, counts)
     groups = {"cov": "cluster", "groups": np.arange(300) % 20}
     yield "coef_table", partial(coef_table, steps, table, counts, **groups)
+    queries = {"qid": np.arange(300) // 10}
+    ranker = GBDTRanker(**FEW).fit(X, score > 0, **queries)
+    yield "score a ranking", partial(ranker.score, X, score > 0, **queries)
     yield "LabelSpreading", partial(LabelSpreading().fit, X, np.digitize(score, [-1, 1]) - 1)
     edges = graph.from_edges(np.arange(99), np.arange(99) // 2)
     for algorithm in (graph.pagerank, graph.connected_components):
         yield algorithm.__name__, partial(algorithm, edges)
     yield "shortest_paths", partial(graph.shortest_paths, edges, 98)
+    sources = np.append(np.zeros(50, int), np.arange(49))  # the first vertex is a hub
+    weighted = graph.from_edges(sources, np.arange(99), np.arange(1.0, 100))
+    yield "pagerank in partitions", partial(graph.pagerank, weighted, n_partitions=2)
+    yield "paths in partitions", partial(graph.shortest_paths, weighted, 0, n_partitions=2)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "rows.svm")).write_text("1 1:0.5 3:2\n0 2:1\n")
         yield "read_svmlight", lambda: [part.compute() for part in read_svmlight(path)]
+
+
+def hard_fits():
+    """What only large or badly conditioned data leads to."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((9000, 500)) + 3 * rng.standard_normal((9000, 1))
+    score = X[:, :20] @ np.resize([1, -1], 20) + rng.standard_normal(9000)
+    single, few = X.astype("f4"), score[:100]
+    years = np.arange(1950.0, 2050)[:, None] ** np.arange(1, 7)
+    levels = sp.csr_matrix(np.eye(60)[rng.integers(60, size=9000)])
+    offset = sp.hstack([levels, 2000 + X[:, :1]], "csr")
+    for name, (model, *given) in {
+        "single, newton": (LogisticRegression(solver="newton"), single, score > 0),
+        "single, quasi-newton": (LogisticRegression(solver="quasi_newton"), single, score > 0),
+        "wide, single": (Lasso(0.01), single[:100], few),
+        "wide": (Lasso(0.01), X[:100], few),
+        "correlated": (Lasso(0.01), X[:600, :200], score[:600]),
+        "collinear": (LinearRegression(), years, few),
+        "offset": (LogisticRegression(solver="quasi_newton"), offset, score > 0),
+        "dual": (Ridge(solver=CoCoA("dual", 2), **ROUGH), X[:100], few),
+        "stalled": (LinearSVC(penalty="l1", C=1e4), *one_hot(rng)),
+    }.items():
+        yield f"hard, {name}", partial(model.fit, *given)
+    forest = GBDTRegressor(n_estimators=20).fit(X[:100, :3], few)
+    for rows in (X, single):
+        yield f"predict many trees, {rows.dtype}", partial(forest.predict, rows[:, :3].copy())
+
+
+def one_hot(rng):
+    codes = (rng.random((2, 3000)) ** 2 * 1500).astype(int)
+    columns = [sp.eye(1500, format="csr")[each] for each in codes]
+    return sp.hstack(columns, "csr"), rng.random(3000) < 0.4
 
 
 def calls():
@@ -178,6 +218,7 @@ def calls():
     yield from fits(LINEAR, [*arrays, "table"], 400)
     yield from fits(NAMED, arrays, 400)
     yield from others()
+    yield from hard_fits()
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
     with Client(n_workers=2, threads_per_worker=1, processes=False, **local, silence_logs=50):
         large = {name: (TREES | LINEAR)[name] for name in ON_WORKERS}
